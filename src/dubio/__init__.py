@@ -1,0 +1,1 @@
+"""Train an image classifier from partly wrong labels."""

@@ -1,0 +1,5 @@
+"""The one exception that a user's mistake raises."""
+
+
+class DubioError(Exception):
+    """A mistake in the input or the options. The message names the cause and the cure."""
