@@ -1,0 +1,1 @@
+"""Files in: folders, label tables, images and splits."""

@@ -1,0 +1,167 @@
+"""DATA in any of its forms, read into one checked set of labelled images."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dubio._console import progress
+from dubio._data.classes import compare_splits, match_classes, training_classes, unify_spellings
+from dubio._data.corrections import apply_corrections
+from dubio._data.entries import Entry, Inventory, describe_skipped, sequence_inventory, table_inventory
+from dubio._data.folders import folder_inventory
+from dubio._data.groups import find_conflicts, keep_groups_in_one_split, number_groups
+from dubio._data.images import ImageSource, UnreadableImageError, content_digest, has_image_suffix, open_image
+from dubio._data.text import counted, some_of, tidy
+from dubio._data.threads import map_ahead
+from dubio._data.walking import existing_path
+from dubio._errors import DubioError
+
+_CLASSES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    names: list[str]  # What goes in an output's `path` column.
+    sources: list[ImageSource]
+    labels: np.ndarray  # int64, an index into the classes.
+    groups: np.ndarray  # int64, equal for images that must stay in one split or fold.
+    digests: list[str]
+    reviewed: np.ndarray  # bool, true where a corrections file gave the label.
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def take(self, indices: Sequence[int] | np.ndarray) -> "LabelledImages":
+        """The images at these positions, or where this mask is true."""
+        chosen = np.arange(len(self))[np.asarray(indices)].tolist() if len(indices) else []
+        return LabelledImages(
+            names=[self.names[index] for index in chosen],
+            sources=[self.sources[index] for index in chosen],
+            labels=self.labels[chosen],
+            groups=self.groups[chosen],
+            digests=[self.digests[index] for index in chosen],
+            reviewed=self.reviewed[chosen],
+        )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    classes: list[str]
+    images: LabelledImages  # Of all splits.
+    split: np.ndarray  # "train", "val" or "test" for each image.
+    layout: str
+    skipped: list[tuple[str, str]]  # Name and reason.
+    conflicts: list[list[int]]  # Positions of identical images whose labels differ.
+    notes: list[str]
+
+    def summary(self) -> str:
+        sizes = {split: int(np.sum(self.split == split)) for split in ("train", "val", "test")}
+        found = f"Found {counted(len(self.images), 'image')} in {self.layout}"
+        if sizes["train"] < len(self.images):
+            found += ": " + ", ".join(f"{size:,} {split}" for split, size in sizes.items() if size)
+        lines = [found + ".", self._describe_classes(), *describe_skipped(self.skipped)]
+        if self.conflicts:
+            copies = (some_of((self.images.names[index] for index in indices), 3) for indices in self.conflicts)
+            lines.append(f"The same image has different labels: {some_of((f'({names})' for names in copies), 3)}.")
+        return "\n".join(lines + self.notes)
+
+    def _describe_classes(self) -> str:
+        counts = np.bincount(self.images.labels, minlength=len(self.classes))
+        listed = some_of((f"{name} ({n:,})" for name, n in zip(self.classes, counts, strict=True)), _CLASSES_SHOWN)
+        spread = f"; {counts.min():,} to {counts.max():,} images each" if len(counts) > _CLASSES_SHOWN else ""
+        return f"{counted(len(self.classes), 'class')}: {listed}{spread}."
+
+
+def read_dataset(
+    data: object,
+    labels: object = None,
+    *,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    group: str | None = None,
+    corrections: str | os.PathLike[str] | pd.DataFrame | None = None,
+    classes: Sequence[str] | None = None,
+) -> Dataset:
+    """Read and check a folder, a table, or images with `labels`. Pass a saved model's `classes` to score it."""
+    inventory = _take_inventory(data, labels, path_column, label_column, group)
+    if corrections is not None:
+        apply_corrections(inventory, corrections)
+    inventory.skip("no label", lambda entry: not tidy(entry.label))
+    _require_images(inventory)
+    unify_spellings(inventory)
+    if classes is None:
+        training_classes(inventory)  # Refuses one class before the images are decoded.
+    else:
+        match_classes(inventory, classes)
+    _check_images(inventory)
+    _require_images(inventory)
+    if classes is None:
+        classes = training_classes(inventory)
+        compare_splits(inventory, classes)
+    return _assemble(inventory, list(classes))
+
+
+def _take_inventory(
+    data: object, labels: object, path_column: str | None, label_column: str | None, group: str | None
+) -> Inventory:
+    source = existing_path(data) if isinstance(data, str | os.PathLike) else None
+    if labels is not None and (source is not None or isinstance(data, pd.DataFrame)):
+        raise DubioError("A folder or table brings its own labels. Leave out `labels`, or use --label-column.")
+    if isinstance(data, pd.DataFrame):
+        return table_inventory(data, path_column, label_column, group)
+    if source is not None and not source.is_dir():
+        if has_image_suffix(source.name):
+            raise DubioError(f"{source} is one image. Pass a folder of class folders, or a table of paths and labels.")
+        return table_inventory(source, path_column, label_column, group)
+    for option, value in {"--path-column": path_column, "--label-column": label_column, "--group": group}.items():
+        if value is not None:
+            raise DubioError(f"{option} names a column, but {source or 'the data'} is not a table. Pass a table.")
+    return sequence_inventory(data, labels) if source is None else folder_inventory(source)
+
+
+def _require_images(inventory: Inventory) -> None:
+    if not inventory.entries:
+        raise DubioError(
+            f"No images with labels could be read from {inventory.origin}. {inventory.explanation()}".strip()
+        )
+
+
+def _check_images(inventory: Inventory) -> None:
+    with progress("Checking images", len(inventory.entries)) as advance:
+        for entry, fault in zip(inventory.entries, map_ahead(_check, inventory.entries, ahead=64), strict=True):
+            if fault:
+                inventory.skipped.append((entry.name, fault))
+            advance(1)
+    inventory.entries = [entry for entry in inventory.entries if entry.digest]
+
+
+def _check(entry: Entry) -> str | None:
+    """Fill in the entry's digest, or say why its image cannot be read."""
+    try:
+        open_image(entry.source, at_least=1)
+        entry.digest = content_digest(entry.source)
+    except UnreadableImageError as error:
+        return error.reason
+    return None
+
+
+def _assemble(inventory: Inventory, classes: list[str]) -> Dataset:
+    entries = inventory.entries
+    groups = number_groups(entries)
+    keep_groups_in_one_split(inventory, groups)
+    numbers = {name: number for number, name in enumerate(classes)}
+    images = LabelledImages(
+        names=[entry.name for entry in entries],
+        sources=[entry.source for entry in entries],
+        labels=np.array([numbers[entry.label] for entry in entries], dtype=np.int64),
+        groups=groups,
+        digests=[entry.digest for entry in entries],
+        reviewed=np.array([entry.reviewed for entry in entries], dtype=bool),
+    )
+    split = np.array([entry.split for entry in entries], dtype="U5")
+    return Dataset(
+        classes, images, split, inventory.layout, inventory.skipped, find_conflicts(entries), inventory.notes
+    )

@@ -1,0 +1,84 @@
+"""From a path as written in a table to the file that it means."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from dubio._data.images import has_image_suffix
+from dubio._data.text import fold
+from dubio._data.walking import list_folder
+from dubio._errors import DubioError
+
+# `os.path` answers False for a name that is too long or not allowed, where `Path` raises.
+_is_file, _is_folder = os.path.isfile, os.path.isdir
+
+
+class FileFinder:
+    """Looks under several base folders. It lists each folder at most once, as a table may have millions of rows."""
+
+    def __init__(self, bases: Iterable[Path]) -> None:
+        self.bases = list({base.resolve(): base for base in bases}.values())
+        self._listings: dict[Path, dict[str, list[Path]]] = {}
+
+    def find(self, written: str) -> Path | None:
+        found = self.candidates(written)
+        if len(found) > 1:
+            raise DubioError(
+                f"'{written}' could be {found[0].absolute()} or {found[1].absolute()}. "
+                "Write its full path, with the extension, in the table."
+            )
+        return found[0] if found else None
+
+    def candidates(self, written: str) -> list[Path]:
+        """The different files that match exactly or, failing that, as Windows or macOS would match them."""
+        found = [path for base in self.bases if _is_file(path := base / written)]
+        if not found and "\0" not in written:
+            portable = Path(os.path.expanduser(written.strip().replace("\\", "/")))  # noqa: PTH111
+            found = [path for base in self.bases if _is_file(path := base / portable)]
+            found = found or [path for base in self.bases for path in self._loose_matches(base, portable.parts)]
+        return found if len(found) < 2 else list({path.resolve(): path for path in reversed(found)}.values())[::-1]
+
+    def _loose_matches(self, base: Path, parts: Sequence[str]) -> list[Path]:
+        if not parts:
+            return []
+        folders = [base]
+        for part in parts[:-1]:
+            exact = [folder / part for folder in folders if _is_folder(folder / part)]
+            folders = exact or [path for folder in folders for path in self._listing(folder).get(fold(part), [])]
+        return [path for folder in folders for path in self._listing(folder).get(fold(parts[-1]), []) if _is_file(path)]
+
+    def _listing(self, folder: Path) -> dict[str, list[Path]]:
+        """A folder's entries by folded name, and its images also by that name without the extension."""
+        if folder not in self._listings:
+            listing = self._listings[folder] = defaultdict(list)
+            folders, files = _list_if_allowed(folder)
+            for path in folders + files:
+                listing[fold(path.name)].append(path)
+                if has_image_suffix(path.name):
+                    listing[fold(path.stem)].append(path)
+        return self._listings[folder]
+
+
+def find_files(written: Sequence[str], table: Path | None) -> list[Path]:
+    """The file for each cell of a table. A cell that matches no file gives a path that does not exist."""
+    home = Path() if table is None else table.parent
+    found = _find_all(written, [Path(), home])
+    if table is not None and not any(found):
+        # Published data sets often list bare names, with the files in one folder beside the table.
+        beside, _ = _list_if_allowed(home)
+        namesakes = [folder for folder in beside if fold(folder.name) == fold(table.stem)]
+        found = _find_all(written, namesakes or beside)
+    return [path or home / text for path, text in zip(found, written, strict=True)]
+
+
+def _find_all(written: Sequence[str], bases: list[Path]) -> list[Path | None]:
+    finder = FileFinder(bases)
+    return [finder.find(text) for text in written]
+
+
+def _list_if_allowed(folder: Path) -> tuple[list[Path], list[Path]]:
+    try:
+        return list_folder(folder)
+    except DubioError:
+        return [], []

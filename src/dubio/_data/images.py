@@ -1,0 +1,180 @@
+"""The one image loader, shared by training, prediction and the report."""
+
+import functools
+import hashlib
+import itertools
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+from PIL import Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
+
+from dubio._data.pixels import array_problem, from_array, to_rgb
+from dubio._data.threads import map_ahead
+from dubio._errors import DubioError
+
+ImageSource: TypeAlias = Path | Image.Image | np.ndarray
+
+# Just under the size at which Pillow itself refuses.
+MAX_PIXELS = 175_000_000
+# Phones take 200-megapixel JPEGs, and those can be decoded at an eighth of their size.
+MAX_JPEG_PIXELS = 250_000_000
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".heic", ".heif", ".hif"),
+    *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"),
+)
+# Listed, because Pillow would otherwise hand a PostScript file named `.jpg` to Ghostscript.
+_FORMATS_BESIDES_JPEG = ("PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
+_JPEG_SIGNATURE = b"\xff\xd8\xff"
+
+# A caller's PIL image may not be loaded yet, and may be in the list twice.
+_CALLERS_IMAGE_LOCK = threading.Lock()
+
+
+class UnreadableImageError(DubioError):
+    """An image that cannot be used. `reason` is a few words that are the same for every image with that fault."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.name = name
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.name}: {self.reason}."
+
+
+def open_image(source: ImageSource, at_least: int) -> Image.Image:
+    """Upright RGB with the aspect kept. A large JPEG comes back smaller, but with no side under `at_least`."""
+    with _explained(source):
+        if isinstance(source, np.ndarray):
+            if problem := array_problem(source):
+                raise UnreadableImageError(_name(source), problem)
+            return to_rgb(from_array(source))
+        if isinstance(source, Image.Image):
+            _check_size(source, source)
+            with _CALLERS_IMAGE_LOCK:
+                image = ImageOps.exif_transpose(source)
+            return to_rgb(image)
+        with _open_file(source) as file:
+            return _decode(file, source, at_least)
+
+
+def load_image(source: ImageSource, size: int) -> np.ndarray:
+    """The whole image squeezed to uint8 `[size, size, 3]`, so that nothing at its ends is lost."""
+    return np.array(open_image(source, size).resize((size, size), Image.Resampling.BICUBIC))
+
+
+def load_batches(sources: Iterable[ImageSource], size: int, batch_size: int) -> Iterator[list[np.ndarray | None]]:
+    """Batches in order, with None for an unreadable image. The next two are decoded while this one is used."""
+    images = map_ahead(functools.partial(_load_or_none, size=size), sources, ahead=2 * batch_size)
+    while batch := list(itertools.islice(images, batch_size)):
+        yield batch
+
+
+def content_digest(source: ImageSource) -> str:
+    """SHA-256 of a file's bytes, or of an in-memory image's shape and pixels."""
+    if isinstance(source, Path):
+        with _explained(source), _open_file(source) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    image = open_image(source, 1)
+    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
+
+
+def has_image_suffix(name: str) -> bool:
+    return name.rstrip().lower().endswith(IMAGE_SUFFIXES)
+
+
+def looks_like_image(path: Path) -> bool:
+    """Judged by the name or, as downloads often lack an extension, by the header."""
+    if has_image_suffix(path.name):
+        return True
+    try:
+        with _explained(path), _open_file(path) as file:
+            _read_header(file)
+    except UnreadableImageError:
+        return False
+    return True
+
+
+def _load_or_none(source: ImageSource, size: int) -> np.ndarray | None:
+    try:
+        return load_image(source, size)
+    except UnreadableImageError:
+        return None
+
+
+def _open_file(path: Path) -> BinaryIO:
+    if not path.is_file():  # Opening a named pipe would wait for ever.
+        raise UnreadableImageError(str(path), "not a file" if path.exists() else "file not found")
+    if path.stat().st_size == 0:
+        raise UnreadableImageError(str(path), "empty file")
+    return path.open("rb")
+
+
+def _read_header(file: BinaryIO) -> Image.Image:
+    is_jpeg = file.read(len(_JPEG_SIGNATURE)) == _JPEG_SIGNATURE
+    file.seek(0)
+    if is_jpeg:  # Not through `Image.open`, whose size limit can only be raised for the whole process.
+        return JpegImagePlugin.JpegImageFile(file)
+    _register_heif()
+    return Image.open(file, formats=_FORMATS_BESIDES_JPEG)
+
+
+@functools.cache
+def _register_heif() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+
+
+def _decode(file: BinaryIO, path: Path, at_least: int) -> Image.Image:
+    image = _read_header(file)
+    _check_size(image, path)
+    if image.format == "JPEG":
+        image.draft(None, (at_least, at_least))
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    return to_rgb(image)
+
+
+def _check_size(image: Image.Image, source: ImageSource) -> None:
+    limit = MAX_JPEG_PIXELS if image.format == "JPEG" else MAX_PIXELS
+    if image.width * image.height > limit:
+        raise UnreadableImageError(_name(source), _over(limit))
+    if 0 in image.size:
+        raise UnreadableImageError(_name(source), "no pixels")
+
+
+@contextmanager
+def _explained(source: ImageSource) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableImageError:
+        raise
+    except Exception as error:  # Decoders raise almost any type on damaged input.
+        raise UnreadableImageError(_name(source), _reason(error)) from error
+
+
+def _reason(error: Exception) -> str:
+    match error:
+        case Image.DecompressionBombError():
+            return _over(min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)))
+        case UnidentifiedImageError():
+            return "not in a supported image format"
+        case MemoryError():
+            return "too large for the free memory"
+        case OSError(strerror=str(message)):
+            return message.lower()
+    return "damaged or cut off"
+
+
+def _over(limit: int) -> str:
+    return f"over the limit of {limit:,} pixels"
+
+
+def _name(source: ImageSource) -> str:
+    return str(source) if isinstance(source, Path) else "the image"
