@@ -8,6 +8,9 @@ import pandas as pd
 # Leading apostrophes count too, so that a name which really starts with one is told apart from a protected cell.
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
 _PLAIN_NUMBER = re.compile(r"[+-][0-9]+(?:\.[0-9]+)?")
+# A file name that is not valid UTF-8 reaches Python with lone surrogates, which no UTF-8 file can hold.
+_ESCAPE = re.compile(r"\\u(dc[89a-f][0-9a-f]|0000|005c)")
+_UNWRITABLE = re.compile(rf"[\udc80-\udcff\0]|(?={_ESCAPE.pattern})\\")
 
 
 def cell_text(value: object) -> str:
@@ -25,11 +28,14 @@ def cell_text(value: object) -> str:
 
 
 def protect(text: str) -> str:
+    text = _UNWRITABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
     return "'" + text if _needs_protection(text) else text
 
 
 def unprotect(text: str) -> str:
-    return text[1:] if text.startswith("'") and _needs_protection(text[1:]) else text
+    if text.startswith("'") and _needs_protection(text[1:]):
+        text = text[1:]
+    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text) if "\\u" in text else text
 
 
 def _needs_protection(text: str) -> bool:

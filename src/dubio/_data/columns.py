@@ -38,6 +38,8 @@ def known_headers(row: Sequence[str], named: Sequence[str]) -> int:
 
 def find_header(rows: Sequence[Sequence[str]], named: Sequence[str]) -> tuple[int | None, int]:
     """Among a table's first rows, the index of the header (None if it has none) and of the first row of data."""
+    if {"path", "label"} <= set(rows[0]):  # Even beside a column like `p_cat.jpg`, which looks like data.
+        return 0, 1
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     first_image = next((i for i, row in enumerate(rows) if any(map(has_image_suffix, row))), len(rows))
     usual = Counter(filled[first_image:] or filled[::-1]).most_common(1)[0][0]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dubio._data.cells import cell_text
-from dubio._data.images import ImageSource
+from dubio._data.images import IMAGE_SUFFIXES, ImageSource
 from dubio._data.sources import as_list, column_images, in_memory_image, is_in_memory
 from dubio._data.tables import read_table
 from dubio._data.text import counted, fold, some_of
@@ -75,6 +75,8 @@ def table_inventory(
         f"Paths are looked up from {inventory.folder.absolute()}."
     )
     for row, (image, label) in enumerate(zip(column_images(table, paths), table.texts(labels), strict=True)):
+        if "\n" in label and any(suffix in label.lower() for suffix in IMAGE_SUFFIXES):
+            raise DubioError(f'{table.where(row)}: the label runs on over the next rows. Close or remove its ".')
         if image is None:
             inventory.skipped.append((table.where(row), "no path"))
         else:

@@ -12,6 +12,7 @@ from dubio._errors import DubioError
 
 # `os.path` answers False for a name that is too long or not allowed, where `Path` raises.
 _is_file, _is_folder = os.path.isfile, os.path.isdir
+_SAMPLE_CELLS = 200
 
 
 class FileFinder:
@@ -65,11 +66,16 @@ def find_files(written: Sequence[str], table: Path | None) -> list[Path]:
     home = Path() if table is None else table.parent
     found = _find_all(written, [Path(), home])
     if table is not None and not any(found):
-        # Published data sets often list bare names, with the files in one folder beside the table.
-        beside, _ = _list_if_allowed(home)
-        namesakes = [folder for folder in beside if fold(folder.name) == fold(table.stem)]
-        found = _find_all(written, namesakes or beside)
+        found = _find_all(written, _image_folders(written, table))
     return [path or home / text for path, text in zip(found, written, strict=True)]
+
+
+def _image_folders(written: Sequence[str], table: Path) -> list[Path]:
+    """Published data sets often list bare names, with the files in a folder beside the table."""
+    beside, _ = _list_if_allowed(table.parent)
+    sample = written[:: 1 + len(written) // _SAMPLE_CELLS]
+    holding = [folder for folder in beside if any(map(FileFinder([folder]).candidates, sample))]
+    return [folder for folder in holding if fold(folder.name) == fold(table.stem)] or holding
 
 
 def _find_all(written: Sequence[str], bases: list[Path]) -> list[Path | None]:

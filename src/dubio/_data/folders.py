@@ -4,7 +4,6 @@ from pathlib import Path
 
 from dubio._data.entries import Entry, Inventory
 from dubio._data.images import looks_like_image
-from dubio._data.rows import TEXT_SUFFIXES, WORKBOOK_SUFFIXES
 from dubio._data.text import fold, some_of
 from dubio._data.walking import files_under, list_folder
 
@@ -41,14 +40,14 @@ def _are_splits(splits: dict[Path, str], folders: list[Path]) -> bool:
     others = [folder for folder in folders if folder not in splits]
     if not others:
         return len(splits) > 1 or any(list_folder(folder)[0] for folder in splits)
-    if not any(split == "train" and _holds_only_folders(folder) for folder, split in splits.items()):
+    if not any(map(_holds_mostly_folders, splits)):
         return False
-    return len(splits) > 1 or not all(map(_holds_only_folders, others))
+    return len(splits) > 1 or ("train" in splits.values() and not all(map(_holds_mostly_folders, others)))
 
 
-def _holds_only_folders(folder: Path) -> bool:
+def _holds_mostly_folders(folder: Path) -> bool:
     folders, files = list_folder(folder)
-    return len(folders) > sum(map(looks_like_image, files[:1000]))
+    return len(folders) > sum(map(looks_like_image, files))
 
 
 def _add_class_folders(inventory: Inventory, parent: Path, split: str) -> None:
@@ -73,7 +72,7 @@ def _skip_loose_images(inventory: Inventory, files: list[Path]) -> None:
 
 
 def _advice(root: Path, folders: list[Path], files: list[Path]) -> str:
-    if tables := [str(file) for file in files if file.suffix.lower() in (TEXT_SUFFIXES[:2] + WORKBOOK_SUFFIXES)]:
+    if tables := [str(file) for file in files if file.suffix.lower() in (".csv", ".tsv", ".xlsx")]:
         return f"If the labels are in a table, pass that instead: {some_of(tables)}."
     if len(folders) == 1 and not _split_of(folders[0]) and list_folder(folders[0])[0]:
         return f"If the class folders are inside {folders[0]}, pass that instead."

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 import numpy as np
-from PIL import Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from dubio._data.decoding import decode, read_header, upright
 from dubio._data.pixels import array_problem, from_array, to_rgb
 from dubio._data.threads import map_ahead
 from dubio._errors import DubioError
@@ -27,9 +28,6 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"),
 )
-# Listed, because Pillow would otherwise hand a PostScript file named `.jpg` to Ghostscript.
-_FORMATS_BESIDES_JPEG = ("PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
-_JPEG_SIGNATURE = b"\xff\xd8\xff"
 
 # A caller's PIL image may not be loaded yet, and may be in the list twice.
 _CALLERS_IMAGE_LOCK = threading.Lock()
@@ -57,10 +55,13 @@ def open_image(source: ImageSource, at_least: int) -> Image.Image:
         if isinstance(source, Image.Image):
             _check_size(source, source)
             with _CALLERS_IMAGE_LOCK:
-                image = ImageOps.exif_transpose(source)
+                source.load()
+                image = upright(source).copy()
             return to_rgb(image)
         with _open_file(source) as file:
-            return _decode(file, source, at_least)
+            header = read_header(file)
+            _check_size(header, source)
+            return to_rgb(decode(header, file, at_least))
 
 
 def load_image(source: ImageSource, size: int) -> np.ndarray:
@@ -94,7 +95,7 @@ def looks_like_image(path: Path) -> bool:
         return True
     try:
         with _explained(path), _open_file(path) as file:
-            _read_header(file)
+            read_header(file)
     except UnreadableImageError:
         return False
     return True
@@ -113,32 +114,6 @@ def _open_file(path: Path) -> BinaryIO:
     if path.stat().st_size == 0:
         raise UnreadableImageError(str(path), "empty file")
     return path.open("rb")
-
-
-def _read_header(file: BinaryIO) -> Image.Image:
-    is_jpeg = file.read(len(_JPEG_SIGNATURE)) == _JPEG_SIGNATURE
-    file.seek(0)
-    if is_jpeg:  # Not through `Image.open`, whose size limit can only be raised for the whole process.
-        return JpegImagePlugin.JpegImageFile(file)
-    _register_heif()
-    return Image.open(file, formats=_FORMATS_BESIDES_JPEG)
-
-
-@functools.cache
-def _register_heif() -> None:
-    import pillow_heif
-
-    pillow_heif.register_heif_opener()
-
-
-def _decode(file: BinaryIO, path: Path, at_least: int) -> Image.Image:
-    image = _read_header(file)
-    _check_size(image, path)
-    if image.format == "JPEG":
-        image.draft(None, (at_least, at_least))
-    image.load()
-    ImageOps.exif_transpose(image, in_place=True)
-    return to_rgb(image)
 
 
 def _check_size(image: Image.Image, source: ImageSource) -> None:

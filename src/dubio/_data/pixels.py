@@ -5,14 +5,10 @@ import io
 import numpy as np
 from PIL import Image, ImageCms
 
+from dubio._data.depth import to_8_bits
+
 # Mid-grey, so that both black and white figures on a clear ground stay visible.
 BACKGROUND = (128, 128, 128)
-
-# Cameras store 8, 10 or 12 bits in 16-bit files without saying so.
-_INTEGER_WHITES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**16 - 1)
-_FLOAT_WHITES = (1, *_INTEGER_WHITES)
-# Resampling leaves floats a little outside their range, which must not change the scale.
-_FLOAT_OVERSHOOT = 0.25
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -21,8 +17,11 @@ def to_rgb(image: Image.Image) -> Image.Image:
     elif image.mode == "CMYK" and image.info.get("icc_profile"):
         image = _from_profiled_cmyk(image)
     if image.has_transparency_data:
-        return _on_background(image)
-    return image if image.mode == "RGB" else image.convert("RGB")
+        image = _on_background(image)
+    elif image.mode != "RGB":
+        image = image.convert("RGB")
+    image.info = {}  # Its orientation and colour profile no longer describe these pixels.
+    return image
 
 
 def array_problem(array: np.ndarray) -> str | None:
@@ -37,36 +36,13 @@ def array_problem(array: np.ndarray) -> str | None:
 def from_array(array: np.ndarray) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 4:
         # An opaque alpha channel spans the full range even where the colours use only part of it.
-        return Image.fromarray(np.dstack([_to_8_bits(array[..., :3]), _to_8_bits(array[..., 3])]))
-    return Image.fromarray(_to_8_bits(array[..., 0] if array.shape[2:] == (1,) else array))
-
-
-def _to_8_bits(values: np.ndarray) -> np.ndarray:
-    if values.dtype == np.uint8:
-        return values
-    if values.dtype == np.bool_:
-        return values.astype(np.uint8) * 255
-    black, white = _black_and_white(values)
-    scaled = values.astype(np.result_type(values.dtype, np.float32))
-    scaled -= black
-    scaled /= white - black
-    scaled *= 255
-    return np.nan_to_num(scaled.clip(0, 255, out=scaled), copy=False).round(out=scaled).astype(np.uint8)
-
-
-def _black_and_white(values: np.ndarray) -> tuple[float, float]:
-    """The smallest usual range that holds the values, or else their own range."""
-    is_float = values.dtype.kind == "f"
-    finite = values[np.isfinite(values)] if is_float else values
-    low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
-    whites, slack = (_FLOAT_WHITES, _FLOAT_OVERSHOOT) if is_float else (_INTEGER_WHITES, 0.0)
-    white = next((white for white in whites if high <= white * (1 + slack)), None)
-    return (0, white) if white and low >= -white * slack else (low, high)
+        return Image.fromarray(np.dstack([to_8_bits(array[..., :3]), to_8_bits(array[..., 3])]))
+    return Image.fromarray(to_8_bits(array[..., 0] if array.shape[2:] == (1,) else array))
 
 
 def _from_deep_grey(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
-    grey = Image.fromarray(_to_8_bits(values))
+    grey = Image.fromarray(to_8_bits(values, from_file=True))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
     return grey

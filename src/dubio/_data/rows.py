@@ -25,6 +25,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 UNSUPPORTED_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".feather", ".json", ".jsonl")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 _DELIMITERS = ",;\t|"
+_SAMPLE_CHARACTERS = 1_000_000
 
 
 class Row(NamedTuple):
@@ -54,12 +55,16 @@ def _check_bytes(path: Path, size: int) -> None:
         raise DubioError(f"{path} holds more than the limit of {MAX_BYTES:,} bytes. Remove the columns you don't need.")
 
 
+def _check_counts(path: Path, rows: int, cells: int) -> None:
+    if rows > MAX_ROWS or cells > MAX_CELLS:
+        raise DubioError(f"{path} is over the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Use a part of it.")
+
+
 def _filled_rows(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
     cells = 0
     for count, row in enumerate(rows, start=1):
         cells += len(row.cells)
-        if count > MAX_ROWS or cells > MAX_CELLS:
-            raise DubioError(f"{path} is over the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Use a part of it.")
+        _check_counts(path, count, cells)
         if any(map(str.strip, row.cells)):
             yield row
 
@@ -69,7 +74,8 @@ def _read_text(path: Path, data: bytes, named: Sequence[str]) -> tuple[list[Row]
     text = decoded.unicode_markup if data and decoded.unicode_markup else ""
     if "\0" in text.partition("\n")[0]:
         raise DubioError(f"{path} is not a table of text. Save it as CSV UTF-8 or .xlsx.")
-    delimiter = max(_DELIMITERS, key=lambda delimiter: _fit(path, text, delimiter, named))
+    _check_counts(path, rows=text.count("\n"), cells=0)
+    delimiter = max(_DELIMITERS, key=lambda delimiter: _fit(path, text[:_SAMPLE_CHARACTERS], delimiter, named))
     notes = []
     if not (decoded.original_encoding or "utf").startswith("utf"):
         notes.append(f"{path} was read as {decoded.original_encoding}. If names look wrong, save it as CSV UTF-8.")

@@ -40,7 +40,7 @@ def in_memory_image(value: object, position: int) -> ImageSource:
     if isinstance(value, Image.Image):
         return value
     if not is_in_memory(value):
-        raise DubioError(f"Item {position} is a {type(value).__name__}. Pass paths, PIL images or arrays.")
+        raise DubioError(f"Item {position} has the type {type(value).__name__}. Pass paths, PIL images or arrays.")
     array = np.asarray(value)
     if problem := array_problem(array):
         raise DubioError(f"Image {position}: {problem}. Reshape it, with the channels last.")
@@ -49,5 +49,5 @@ def in_memory_image(value: object, position: int) -> ImageSource:
 
 def as_list(values: object, what: str) -> list[Any]:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0:
-        raise DubioError(f"Expected {what}, not a {type(values).__name__}.")
+        raise DubioError(f"Expected {what}, not {type(values).__name__}.")
     return list(np.asarray(values) if is_in_memory(values) else values)

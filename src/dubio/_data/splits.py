@@ -1,6 +1,7 @@
 """Folds for out-of-sample scores."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,15 +23,22 @@ def assign_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) 
     shuffled = np.random.default_rng(seed).permutation(len(members)).tolist()
     order = sorted(shuffled, key=lambda group: (-len(members[group]), members[group][0]))
 
-    class_shares = {label: np.zeros(folds) for label in class_sizes}
+    class_counts = {label: [0] * folds for label in class_sizes}
     fold_sizes = [0] * folds
-    fold_of_group = np.zeros(len(members), dtype=np.int64)
+    fold_of_group = [0] * len(members)
     for group in order:
-        shares = {label: count / class_sizes[label] for label, count in Counter(members[group]).items()}
-        crowding = np.add.reduce([share * class_shares[label] for label, share in shares.items()]).tolist()
+        crowding = _crowding(members[group], class_counts, class_sizes)
         _, _, fold = min(zip(crowding, fold_sizes, range(folds), strict=True))
-        for label, share in shares.items():
-            class_shares[label][fold] += share
+        for label in members[group]:
+            class_counts[label][fold] += 1
         fold_sizes[fold] += len(members[group])
         fold_of_group[group] = fold
-    return fold_of_group[group_of_image]
+    return np.array(fold_of_group, dtype=np.int64)[group_of_image]
+
+
+def _crowding(labels: list[int], class_counts: dict[int, list[int]], class_sizes: Counter[int]) -> Sequence[float]:
+    """For each fold, how much of these labels' classes it already holds."""
+    if len(labels) == 1:
+        return class_counts[labels[0]]
+    weights = {label: count / class_sizes[label] for label, count in Counter(labels).items()}
+    return np.dot(list(weights.values()), [class_counts[label] for label in weights]).tolist()
