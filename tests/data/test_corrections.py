@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dubio._data.dataset import read_dataset
+from dubio._errors import DubioError
+
+
+@pytest.fixture
+def corrected(make_images):
+    make_images("d/cat/1.png", "d/cat/2.png", "d/dog/1.png", "d/dgo/1.png")
+
+    def read(text):
+        Path("fixes.csv").write_text(text)
+        return read_dataset("d", corrections="fixes.csv")
+
+    return read
+
+
+def test_corrections_change_confirm_and_drop_before_the_classes_are_fixed(corrected, labels_of):
+    data = corrected("path,label\nd/dgo/1.png,Dog\nd/cat/1.png,cat\nd/cat/2.png,\n")
+    assert labels_of(data) == {"d/cat/1.png": "cat", "d/dgo/1.png": "dog", "d/dog/1.png": "dog"}
+    assert data.classes == ["cat", "dog"]
+    assert data.images.reviewed.tolist() == [True, True, False]
+    assert "1 label changed, 1 confirmed, 1 image dropped" in data.summary()
+
+
+@pytest.mark.parametrize("path", ["./d/cat/2.png", "d\\cat\\2.png", "cat/2.png", "{cwd}/d/cat/2.png"])
+def test_a_file_may_be_spelled_another_way(corrected, labels_of, path):
+    data = corrected(f"path;label\n{path.format(cwd=Path.cwd())};fox\n")
+    assert labels_of(data)["d/cat/2.png"] == "fox"
+    assert "new classes: 'fox'" in data.summary()
+
+
+def test_a_header_alone_corrects_nothing(corrected):
+    assert corrected("path,label\n").images.reviewed.tolist() == [False] * 4
+
+
+def test_an_unlabelled_image_in_memory_can_be_given_a_label():
+    fixes = pd.DataFrame({"path": [1], "label": ["b"]})
+    assert read_dataset([np.zeros((2, 2)), np.ones((2, 2))], ["a", None], corrections=fixes).classes == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("path,label\nd/cat/9.png,dog\n", r"line 2: 'd/cat/9\.png' matches no image"),
+        ("path,label\nd/cat/1.png,dog\ncat/1.png,cat\n", "line 3: .* corrected twice"),
+        ("path,given,suggested,score,flagged\nd/cat/1.png,cat,dog,0.9,true\n", "rename 'suggested'"),
+        ("path,given\nd/cat/1.png,cat\n", "column called 'label'"),
+    ],
+)
+def test_faulty_corrections_say_what_to_do(corrected, text, message):
+    with pytest.raises(DubioError, match=message):
+        corrected(text)
