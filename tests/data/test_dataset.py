@@ -68,7 +68,7 @@ def test_a_stray_quote_does_not_swallow_rows():
 
 
 def test_spellings_of_a_class_are_merged_with_a_note():
-    data = read_dataset(shades(7), ["Cat", "cat", "cat ", "cat", "caf\u00e9", "cafe\u0301", "cafe"])
+    data = read_dataset(shades(7), ["Cat", "cat", "cat ", "cat", "caf\u00e9\u200b\0", "cafe\u0301", "cafe"])
     assert data.classes == ["cafe", "caf\u00e9", "cat"]
     assert data.images.labels.tolist() == [2, 2, 2, 2, 1, 1, 0]
     assert "'cat', 'Cat', 'cat '" in data.summary()

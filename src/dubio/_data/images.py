@@ -2,12 +2,13 @@
 
 import functools
 import hashlib
+import io
 import itertools
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -80,7 +81,7 @@ def content_digest(source: ImageSource) -> str:
     """SHA-256 of a file's bytes, or of an in-memory image's shape and pixels."""
     if isinstance(source, Path):
         with _explained(source), _open_file(source) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()
     image = open_image(source, 1)
     return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
 
@@ -108,7 +109,7 @@ def _load_or_none(source: ImageSource, size: int) -> np.ndarray | None:
         return None
 
 
-def _open_file(path: Path) -> BinaryIO:
+def _open_file(path: Path) -> io.BufferedReader:
     if not path.is_file():  # Opening a named pipe would wait for ever.
         raise UnreadableImageError(str(path), "not a file" if path.exists() else "file not found")
     if path.stat().st_size == 0:
