@@ -1,0 +1,1 @@
+"""The training loop, the methods that plug into it, and inference."""

@@ -1,0 +1,159 @@
+"""Training the whole network on pixels: fine-tuning, and from scratch."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from dubio._console import progress
+from dubio._data.dataset import LabelledImages
+from dubio._engine.classifier import Classifier
+from dubio._engine.devices import Runtime
+from dubio._engine.features import FeatureExtractor
+from dubio._engine.loop import Schedule, run_epochs
+from dubio._engine.memory import PredictionMemory
+from dubio._engine.methods import METHODS, Batch
+from dubio._engine.pixels import TrainingPixels
+from dubio._nn.backbones import Backbone
+from dubio._nn.crops import crop, training_boxes
+from dubio._nn.heads import Head
+from dubio._outputs import Array
+from dubio._settings import TrainSettings
+from dubio._stats.noise import Observations, fit_noise, fit_without_noise
+
+_WEIGHT_DECAY = 0.05
+_FEWEST_STEPS, _MOST_DEFAULT_EPOCHS = 200, 100
+_AVERAGED_SHARE = 0.1  # of all steps: the horizon of the weight average
+
+
+@dataclass(frozen=True)
+class Ingredients:
+    """Guards against memorising wrong labels. The ingredients benchmark switches them one at a time."""
+
+    early_learning: float = 0.0
+    agreement: float = 0.0
+    weight_average: bool = False
+
+
+@dataclass(frozen=True)
+class Trained:
+    classifier: Classifier
+    remembered_logits: Array  # [training images, classes]: see `PredictionMemory`
+    history: list[dict[str, float]]
+
+
+def train_network(
+    backbone: Backbone,
+    training: LabelledImages,
+    validation: LabelledImages,
+    classes: int,
+    settings: TrainSettings,
+    runtime: Runtime,
+    ingredients: Ingredients,
+) -> Trained:
+    """Keeps the epoch under which the validation labels are likeliest, allowing for wrong ones."""
+    return _Trainer(backbone, training, classes, settings, runtime, ingredients).run(validation)
+
+
+class _Trainer:
+    def __init__(
+        self,
+        backbone: Backbone,
+        images: LabelledImages,
+        classes: int,
+        settings: TrainSettings,
+        runtime: Runtime,
+        ingredients: Ingredients,
+    ) -> None:
+        self._images, self._settings, self._runtime, self._ingredients = images, settings, runtime, ingredients
+        self._method = METHODS[settings.method](classes, settings.smoothing)
+        if settings.noise_model:
+            self._method.transition = torch.eye(classes, device=runtime.device)
+        head = Head(backbone.width(), len(self._method.initial_bias()))
+        head.bias.data[:] = self._method.initial_bias()
+        self._network = Classifier(backbone, head, classes).to(runtime.device)
+        backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._schedule = _schedule(len(images), settings)
+        decay = max(0.0, 1 - 1 / (_AVERAGED_SHARE * self._schedule.steps))
+        self._average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
+        self._memory = PredictionMemory(len(images), classes, runtime.device)
+        self._pixels = TrainingPixels(images, backbone.architecture.image_size)
+        self._labels = torch.from_numpy(images.labels).to(runtime.device)
+        self._reviewed = torch.from_numpy(images.reviewed).to(runtime.device)
+
+    def run(self, validation: LabelledImages) -> Trained:
+        history: list[dict[str, float]] = []
+        best, lowest = self._network, math.inf
+        with progress("Training", self._schedule.steps) as advance:
+            optimiser = _optimiser(self._network, self._settings)
+            for loss in run_epochs(self._losses, optimiser, self._schedule, self._runtime, advance):
+                network = self._average.module if self._ingredients.weight_average else self._network
+                assert isinstance(network, Classifier)
+                validation_loss = self._validation_loss(network, validation)
+                history.append({"training_loss": loss, "validation_loss": validation_loss})
+                if validation_loss < lowest:
+                    best, lowest = copy.deepcopy(network), validation_loss
+                if self._settings.noise_model:
+                    self._update_transition(len(history) / self._schedule.epochs)
+        return Trained(best, self._memory.logits(), history)
+
+    def _losses(self, batches: tuple[Tensor, ...]) -> Iterator[Tensor]:
+        self._network.train()
+        for ids, pixels in zip(batches, self._pixels.batches(batches), strict=True):
+            yield self._loss(self._runtime.images(pixels), ids.to(self._runtime.device))
+            if self._ingredients.weight_average:
+                self._average.update_parameters(self._network)
+
+    def _loss(self, images: Tensor, ids: Tensor) -> Tensor:
+        views = 2 if self._ingredients.agreement else 1
+        boxes = training_boxes(views * len(ids), self._settings.crop_scale, self._settings.flip)
+        crops = crop(images.repeat(views, 1, 1, 1), boxes).contiguous(memory_format=torch.channels_last)
+        with self._runtime.autocast():
+            features = self._network.backbone(crops)
+        outputs = self._network.head(features.float()).reshape(views, len(ids), -1)
+        batch = Batch(outputs, self._labels[ids], self._reviewed[ids], ids)
+        probabilities = self._method.probabilities(batch)
+        self._memory.add(ids, probabilities.detach().mean(0))
+        loss = self._method.losses(batch).mean()
+        if self._ingredients.early_learning:
+            loss = loss + self._ingredients.early_learning * self._memory.early_learning_loss(ids, probabilities)
+        if self._ingredients.agreement:
+            log_probabilities = outputs[..., : self._network.classes].log_softmax(-1)
+            other = log_probabilities.flip(0).detach()
+            loss = loss + self._ingredients.agreement * (other.exp() * (other - log_probabilities)).sum(-1).mean()
+        return loss
+
+    def _validation_loss(self, network: Classifier, images: LabelledImages) -> float:
+        features = FeatureExtractor(network.backbone, self._runtime, cached=False).of(images, quiet=True)
+        seen = Observations.of(network.outputs(features).logits[:, 0], images.labels)
+        noise = fit_noise(seen, by_hardness=False) if self._settings.noise_model else fit_without_noise(seen)
+        return -noise.log_likelihood(seen) / len(images)
+
+    def _update_transition(self, done: float) -> None:
+        if done >= 0.2:
+            noise = fit_noise(Observations.of(self._memory.logits(), self._images.labels), by_hardness=False)
+            self._method.transition = torch.from_numpy(noise.transition()).float().to(self._runtime.device)
+
+
+def _schedule(images: int, settings: TrainSettings) -> Schedule:
+    epochs, batch_size = (30, 64) if settings.from_scratch else (10, 32)
+    batch_size = settings.batch_size or batch_size
+    for_few_images = min(_MOST_DEFAULT_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(images / batch_size)))
+    return Schedule(images, settings.epochs or max(epochs, for_few_images), batch_size)
+
+
+def _optimiser(network: Classifier, settings: TrainSettings) -> torch.optim.Optimizer:
+    # Without BatchNorm, as in transformers, a pretrained network forgets what it knew at all but a low rate.
+    batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
+    rate = settings.learning_rate or (2e-3 if settings.from_scratch else 5e-4 if batch_norm else 2e-5)
+    parameters = list(network.backbone.parameters())
+    groups = [
+        {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": _WEIGHT_DECAY},
+        {"params": [parameter for parameter in parameters if parameter.ndim <= 1]},
+        {"params": network.head.parameters(), "lr": 10 * rate},
+    ]
+    return torch.optim.AdamW(groups, rate, weight_decay=0, fused=True)

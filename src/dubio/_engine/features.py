@@ -1,0 +1,87 @@
+"""The backbone's features of whole images and of their crops."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from dubio._console import progress
+from dubio._data.cache import FeatureCache
+from dubio._data.dataset import LabelledImages
+from dubio._data.images import ImageSource, load_batches
+from dubio._engine.devices import Runtime
+from dubio._engine.pixels import vanished
+from dubio._errors import DubioError
+from dubio._nn.backbones import Backbone
+from dubio._nn.crops import crop, view_boxes
+from dubio._outputs import Array, Crops
+
+# Runs with different seeds draw the same views, and so can share cached features.
+_VIEW_SEED = 0
+_IMAGES_PER_CACHE_WRITE = 64
+
+
+class FeatureExtractor:
+    def __init__(self, backbone: Backbone, runtime: Runtime, *, cached: bool) -> None:
+        self._backbone = backbone.to(runtime.device)
+        self._runtime = runtime
+        self._cached = cached
+        self._cache: FeatureCache | None = None
+
+    def stream(self, sources: Sequence[ImageSource], crops: Crops | None) -> Iterator[Array | None]:
+        """For each image its features [views, width], or None if it is unreadable. No `crops` is the whole image."""
+        size = self._backbone.architecture.image_size
+        images_per_batch = max(1, self._runtime.batch_size(size) // (crops.count if crops else 1))
+        for batch in load_batches(sources, size, images_per_batch):
+            readable = [pixels for pixels in batch if pixels is not None]
+            features = iter(self._forward(readable, crops) if readable else ())
+            yield from (None if pixels is None else next(features) for pixels in batch)
+
+    def of(self, images: LabelledImages, crops: Crops | None = None, *, quiet: bool = False) -> Array:
+        """Features [images, views, width] of images that have been checked, from the cache as far as it has them."""
+        views = crops.names() if crops else ["whole"]
+        keys = [[f"{digest}/{view}/{self._runtime.dtype}" for view in views] for digest in images.digests]
+        features = np.full((len(images), len(views), self._backbone.width()), np.nan, np.float32)
+        if cache := self._open_cache():
+            for position, found in enumerate(cache.read(itertools.chain.from_iterable(keys))):
+                if found is not None:
+                    features[divmod(position, len(views))] = found
+        missing = np.flatnonzero(np.isnan(features[:, :, 0]).any(1))
+        with progress("Looking at crops" if crops else "Looking at images", 0 if quiet else len(missing)) as advance:
+            for start in range(0, len(missing), _IMAGES_PER_CACHE_WRITE):
+                rows = missing[start : start + _IMAGES_PER_CACHE_WRITE]
+                features[rows] = self._compute(images.take(rows), crops, advance)
+                if cache:
+                    cache.write(entry for row in rows for entry in zip(keys[row], features[row], strict=True))
+        return features
+
+    def _open_cache(self) -> FeatureCache | None:
+        if self._cached and self._cache is None:
+            self._cache = FeatureCache(self._backbone.fingerprint())
+        return self._cache
+
+    def _compute(self, images: LabelledImages, crops: Crops | None, advance: Callable[[int], None]) -> list[Array]:
+        computed = []
+        for name, features in zip(images.names, self.stream(images.sources, crops), strict=True):
+            if features is None:
+                raise vanished(name)
+            computed.append(features)
+            advance(1)
+        return computed
+
+    @torch.no_grad()
+    def _forward(self, pixels: list[Array], crops: Crops | None) -> Array:
+        images = self._runtime.images(pixels)
+        self._backbone.eval()
+        with self._runtime.autocast():
+            if crops is None:
+                parts = [self._backbone(images)]
+            else:
+                boxes = view_boxes(images, crops.count, crops.scale, crops.flip, _VIEW_SEED).flatten(0, 1)
+                pairs = torch.arange(len(boxes), device=images.device).split(self._runtime.batch_size(images.shape[2]))
+                parts = [self._backbone(crop(images[pair // crops.count], boxes[pair])) for pair in pairs]
+        features = torch.cat(parts).float().cpu().numpy()
+        if not np.isfinite(features).all():
+            raise DubioError("The network's output is not finite. Train again with --no-mixed-precision.")
+        return features.reshape(len(pixels), -1, features.shape[1])

@@ -1,0 +1,76 @@
+"""Feature extractors from timm, transformers and this package, behind one interface."""
+
+import hashlib
+import inspect
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from dubio._nn.cnn9 import cnn9
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that is needed to build a backbone again, offline, and to prepare its input."""
+
+    library: Literal["dubio", "timm", "transformers"]
+    config: dict[str, Any]
+    image_size: int
+    mean: list[float]
+    std: list[float]
+
+
+class Backbone(nn.Module):
+    """Images [batch, 3, size, size] in 0 to 1, to features [batch, width]."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, architecture: Architecture, network: nn.Module | None = None) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.network = _untrained(architecture) if network is None else network
+        self.register_buffer("mean", torch.tensor(architecture.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(architecture.std).view(-1, 1, 1), persistent=False)
+        resizable = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if resizable else {}
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = (images - self.mean) / self.std
+        if self.architecture.library != "transformers":
+            return self.network(pixels)
+        hidden = self.network(pixel_values=pixels, **self._options).last_hidden_state
+        if hidden.ndim == 4:
+            return hidden.mean((2, 3))
+        return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1)
+
+    def width(self) -> int:
+        size = self.architecture.image_size
+        with torch.no_grad():
+            return self.eval()(torch.zeros(1, 3, size, size, device=self.mean.device)).shape[1]
+
+    def fingerprint(self) -> str:
+        """Equal for two backbones only if they give the same features."""
+        digest = hashlib.sha256(json.dumps(asdict(self.architecture), sort_keys=True).encode())
+        for tensor in self.state_dict().values():
+            digest.update(tensor.cpu().contiguous().numpy().tobytes())
+        return digest.hexdigest()
+
+
+def _untrained(architecture: Architecture) -> nn.Module:
+    config = architecture.config
+    if architecture.library == "dubio":
+        return cnn9(config["width"])
+    if architecture.library == "timm":
+        import timm
+
+        # `model_entrypoint` knows only timm's own networks, so a saved name cannot lead to a download or a file.
+        size = {"img_size": architecture.image_size} if config["fixed_size"] else {}
+        return timm.models.model_entrypoint(config["name"])(pretrained=False, num_classes=0, **size, **config["args"])
+
+    import transformers
+
+    return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(**config), trust_remote_code=False)

@@ -1,0 +1,66 @@
+"""From features to logits, with the log-variance as one more output for a method that has it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+MAX_LANDMARKS = 1024
+_SMALLEST_EIGENVALUE = 1e-4
+
+
+class KernelMap(nn.Module):
+    """Nyström coordinates for the kernel exp(cosine − 1) on centred features. A linear head on them bends a little."""
+
+    centre: Tensor
+    landmarks: Tensor
+    projection: Tensor
+    offset: Tensor
+
+    def __init__(self, width: int, landmarks: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("landmarks", torch.zeros(landmarks, width))
+        self.register_buffer("projection", torch.zeros(landmarks, landmarks))
+        self.register_buffer("offset", torch.zeros(landmarks))
+
+    def fit(self, features: Tensor) -> None:
+        """Needs no labels. The coordinates come out centred and uncorrelated, which suits Adam."""
+        self.centre = features.mean(0)
+        sample = features[torch.randperm(len(features))[: 8 * MAX_LANDMARKS]]
+        self.landmarks = functional.normalize(sample[: len(self.landmarks)] - self.centre, dim=1)
+        values, vectors = torch.linalg.eigh((self.landmarks.double() @ self.landmarks.double().T - 1).exp())
+        self.projection = (vectors * values.clamp(min=_SMALLEST_EIGENVALUE).rsqrt()).float()
+        similarities = self._similarities(sample)
+        self.offset = similarities.mean(0)
+        coordinates = (similarities - self.offset) @ self.projection
+        self.projection = self.projection @ torch.linalg.eigh((coordinates.T @ coordinates).double())[1].float()
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (self._similarities(features) - self.offset) @ self.projection
+
+    def _similarities(self, features: Tensor) -> Tensor:
+        return (functional.normalize(features - self.centre, dim=-1) @ self.landmarks.T - 1).exp()
+
+
+class Head(nn.Module):
+    """Linear maps side by side, one for each member: features [images, width] to [members, images, outputs]."""
+
+    def __init__(self, width: int, outputs: int, members: int = 1, landmarks: int = 0) -> None:
+        super().__init__()
+        self.shape = {"width": width, "outputs": outputs, "members": members, "landmarks": landmarks}
+        self.kernel = KernelMap(width, landmarks) if landmarks else None
+        self.weight = nn.Parameter(torch.zeros(landmarks or width, members, outputs))
+        self.bias = nn.Parameter(torch.zeros(members, outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.linear(features if self.kernel is None else self.kernel(features))
+
+    def fit_kernel(self, features: Tensor) -> Tensor:
+        """Returns the coordinates that `linear` takes, so that training works them out only once."""
+        assert self.kernel is not None
+        self.kernel.fit(features)
+        return torch.cat([self.kernel(part) for part in features.split(MAX_LANDMARKS)])
+
+    def linear(self, coordinates: Tensor) -> Tensor:
+        flat = torch.addmm(self.bias.flatten(), coordinates, self.weight.flatten(1))
+        return flat.unflatten(1, self.bias.shape).transpose(0, 1)

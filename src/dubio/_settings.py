@@ -1,0 +1,142 @@
+"""Each option, defined once for Python, the command line and the config file."""
+
+import difflib
+import math
+import numbers
+import os
+import tomllib
+import types
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from dubio._errors import DubioError
+
+VoteRule = Literal["mean", "mode", "confidence", "certainty", "confidence-hard", "certainty-hard"]
+MethodName = Literal["uanll", "ce", "mse"]
+
+# Networks that are trained from scratch, and by how much each divides the paper's width.
+SCRATCH_MODELS = {"cnn9": 1, "cnn9-small": 4}
+DEFAULT_MAX_ERROR = 0.05
+
+_RANGES: dict[str, tuple[float, float]] = {
+    "image_size": (8, 2048),
+    "epochs": (1, 100_000),
+    "batch_size": (2, 65_536),
+    "learning_rate": (1e-9, 10),
+    "seed": (0, 2**32 - 1),
+    "crop_scale": (0.01, 1),
+    "smoothing": (0, 0.9),
+    "max_error": (0.0001, 0.9),
+    "views": (1, 1000),
+    "bins": (1, 10_000),
+    "threshold": (0, 1),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    model: str = "facebook/dinov2-small"
+    """A Hugging Face id, a timm name, a local folder, or cnn9 (or cnn9-small) to train from scratch."""
+    finetune: bool = False
+    """Train the whole pretrained network, not only a head on its features."""
+    method: MethodName = "uanll"
+    """The loss: uncertainty-aware, cross-entropy or squared error."""
+    image_size: int | None = None
+    """Side of the square that images are resized to. By default the model's own."""
+    epochs: int | None = None
+    """Passes over the training images. By default chosen from their number."""
+    batch_size: int | None = None
+    """Images in a training step. By default chosen from the way of training."""
+    learning_rate: float | None = None
+    """Peak learning rate. By default chosen from the way of training."""
+    smoothing: float | None = None
+    """Label smoothing. By default 0.4, or 0 with --method ce."""
+    seed: int = 0
+    """Seed of the splits, the training and the search for views."""
+    device: str = "auto"
+    """cpu, cuda, cuda:1, mps, or auto for the fastest at hand."""
+    mixed_precision: bool | None = None
+    """Run the network in 16 bits. By default only on CUDA; it also speeds up CPUs that have bfloat16 instructions."""
+    flip: bool = True
+    """Mirror images in training and in views. Use --no-flip if left and right matter."""
+    crop_scale: float = 0.4
+    """The smallest share of an image's area that a random crop keeps."""
+    tune: bool = True
+    """Search for crops and a voting rule that beat the whole image alone."""
+    noise_model: bool = True
+    """Allow for wrong labels. With --no-noise-model, training and calibration take every label as true."""
+    balance: bool = False
+    """Treat all classes as equally common, so that rare ones are not passed over."""
+    max_error: float = DEFAULT_MAX_ERROR
+    """The share of wrong answers to accept. Stored as the default for predictions."""
+    group: str | None = None
+    """A column, such as patient or product, whose images must not be split between training and validation."""
+    path_column: str | None = None
+    """The table's column of image paths, if it is not found by itself."""
+    label_column: str | None = None
+    """The table's column of labels, if it is not found by itself."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(self, field.name, checked(field.name, getattr(self, field.name), field.type))
+
+    @property
+    def from_scratch(self) -> bool:
+        return self.model in SCRATCH_MODELS
+
+    @property
+    def frozen(self) -> bool:
+        return not (self.finetune or self.from_scratch)
+
+
+def train_settings(options: dict[str, Any], config: str | os.PathLike[str] | None = None) -> TrainSettings:
+    """Settings from `options`, then from the config file, then the defaults."""
+    from_file = {} if config is None else _read_config(Path(config).expanduser())
+    _refuse_unknown(options, "")
+    settings = TrainSettings(**{**from_file, **options})
+    if settings.finetune and settings.from_scratch:
+        raise DubioError(f"{settings.model} has no pretrained weights to fine-tune. Leave out --finetune.")
+    return settings
+
+
+def checked(name: str, value: Any, kind: Any) -> Any:
+    """The value as a plain `kind`, or an error that names the option."""
+    flag = "--" + name.replace("_", "-")
+    if isinstance(kind, types.UnionType):
+        return None if value is None else checked(name, value, get_args(kind)[0])
+    if get_origin(kind) is Literal:
+        if value not in get_args(kind):
+            raise DubioError(f"{flag} must be one of {', '.join(get_args(kind))}, not {value!r}.")
+        return value
+    if kind is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
+    if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
+        wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}[kind]
+        raise DubioError(f"{flag} must be {wanted}, not {value!r}.")
+    low, high = _RANGES.get(name, (-math.inf, math.inf))
+    if name in _RANGES and not low <= kind(value) <= high:
+        hint = " It is a fraction: 0.05 means 5%." if name == "max_error" else ""
+        raise DubioError(f"{flag} must be between {low:,} and {high:,}, not {value}.{hint}")
+    return kind(value)
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise DubioError(f"Cannot read the config file {file}: {error.strerror}.") from error
+    except ValueError as error:
+        raise DubioError(f'{file} is not TOML in UTF-8: {error}. Write lines such as: method = "ce"') from error
+    options = {key.replace("-", "_"): value for key, value in table.items()}
+    _refuse_unknown(options, f" in {file}")
+    return options
+
+
+def _refuse_unknown(options: dict[str, Any], where: str) -> None:
+    known = [field.name for field in fields(TrainSettings)]
+    for name in options.keys() - known:
+        close = difflib.get_close_matches(name, known, 1)
+        cure = f"Did you mean '{close[0]}'?" if close else f"The options are: {', '.join(known)}."
+        raise DubioError(f"There is no option '{name}'{where}. {cure}")

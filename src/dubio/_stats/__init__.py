@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: everything that happens after the network has run."""

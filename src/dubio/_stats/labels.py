@@ -1,0 +1,49 @@
+"""A verdict on each label."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dubio._outputs import Array
+from dubio._stats.metrics import pick
+from dubio._stats.noise import Noise, Observations
+
+# A model that is scored without having seen an image knows too little of a class as small as this.
+FEWEST_TO_CHECK = 5
+_FLAG_ABOVE = 0.5
+# People who err on hard images tend to pick the class that the model also finds plausible. Such mistakes are partly
+# invisible, every score is then too low, and so the bar for a flag is lower too.
+_FLAG_ABOVE_IF_HARDNESS_MATTERS = 0.2
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    given: Array
+    suggested: Array  # for a flagged label the likeliest other class, and otherwise the given one
+    score: Array
+    flagged: Array
+
+
+def judge_labels(truth: Array, labels: Array, reviewed: Array, *, hardness_matters: bool) -> Verdicts:
+    """`truth` [images, classes] is the chance of each true class. A label that a person has reviewed is right."""
+    score = np.clip(1 - pick(truth, labels), 0, 1)
+    checked = np.bincount(labels)[labels] >= FEWEST_TO_CHECK
+    score[~checked] = score[checked].mean() if checked.any() else 0
+    score[reviewed] = 0
+    flagged = checked & (score > (_FLAG_ABOVE_IF_HARDNESS_MATTERS if hardness_matters else _FLAG_ABOVE))
+    others = truth.copy()
+    others[np.arange(len(labels)), labels] = -1
+    return Verdicts(labels, np.where(flagged, others.argmax(1), labels), score, flagged)
+
+
+def confused_pairs(verdicts: Verdicts, most: int) -> list[tuple[int, int, int]]:
+    """The suggested class, the given class and the number of flags, commonest first."""
+    pairs = np.column_stack([verdicts.suggested, verdicts.given])[verdicts.flagged]
+    found, counts = np.unique(pairs, axis=0, return_counts=True)
+    return [(*found[index].tolist(), int(counts[index])) for index in np.argsort(-counts, kind="stable")[:most]]
+
+
+def class_shares(noise: Noise, seen: Observations) -> Array:
+    """Of the true classes, never 0."""
+    counts = noise.truth(seen).sum(0) + 1
+    return counts / counts.sum()

@@ -1,0 +1,159 @@
+"""How labels go wrong, from out-of-sample logits and the given labels alone.
+
+An image's true class follows its calibrated probabilities. Its label is then wrong with odds that depend on the class
+and on how hard the image is, and a wrong label follows that class's spread of mistakes. All of it is fitted together,
+by the likelihood of the given labels.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from dubio._outputs import Array
+from dubio._stats.calibration import MAX_LOG_TEMPERATURE, Calibration
+from dubio._stats.metrics import TINY, margins, pick
+from dubio._stats.transition import anchor_counts, normalised, spread_of_mistakes
+
+# Each class's share of wrong labels is drawn toward the overall share, with the weight of this many images.
+_RATE_PRIOR = 5.0
+_LOG_ODDS_RANGE = (-12.0, 2.0)
+_MAX_SLOPE = 1.0
+# The gain in log-likelihood, two standard errors, that shows mistakes to be more common on hard images.
+_SLOPE_EVIDENCE = 2.0
+
+
+@dataclass(frozen=True)
+class Observations:
+    logits: Array  # [images, classes], from a model that has not learnt these labels
+    labels: Array
+    weights: Array  # [images]; not all 1 only in a bootstrap
+    hardness: Array  # [images]; the gap between the two highest logits, negated and standardised
+
+    @classmethod
+    def of(cls, logits: Array, labels: Array) -> "Observations":
+        gaps = margins(logits)
+        hardness = np.clip((gaps.mean() - gaps) / (gaps.std() + TINY), -3, 3)
+        return cls(logits.astype(np.float64), labels, np.ones(len(labels)), hardness)
+
+
+@dataclass(frozen=True)
+class Noise:
+    calibration: Calibration
+    log_odds: Array  # [classes]; of a wrong label on an image of average hardness
+    spread: Array  # [true, given]
+    slope: float  # the rise in those log-odds for one standard deviation of hardness
+
+    @property
+    def has_mistakes(self) -> bool:
+        return bool(np.isfinite(self.log_odds).all())
+
+    def rates(self, seen: Observations) -> Array:
+        """[images, classes]: the chance of a wrong label, were the image of that class."""
+        odds = np.outer(np.exp(self.slope * seen.hardness), np.exp(self.log_odds))
+        return odds / (1 + odds)
+
+    def transition(self) -> Array:
+        """[true, given], for an image of average hardness."""
+        rates = expit(self.log_odds)
+        return np.diag(1 - rates) + rates[:, None] * self.spread
+
+    def truth(self, seen: Observations) -> Array:
+        """[images, classes]: the chance of each true class, given the image and its label."""
+        return normalised(self._joint(seen)[0])
+
+    def log_likelihood(self, seen: Observations) -> float:
+        return float(seen.weights @ np.log(self._joint(seen)[0].sum(1)))
+
+    def expected_labels(self, seen: Observations) -> Array:
+        """[images, classes]: the chance of each label, given the image alone."""
+        probabilities = self.calibration.probabilities(seen.logits)
+        mistaken = probabilities * self.rates(seen)
+        return probabilities - mistaken + mistaken @ self.spread
+
+    def _joint(self, seen: Observations) -> tuple[Array, Array, Array]:
+        probabilities, rates = self.calibration.probabilities(seen.logits), self.rates(seen)
+        likelihood = rates * self.spread.T[seen.labels]
+        likelihood[np.arange(len(rates)), seen.labels] = 1 - pick(rates, seen.labels)
+        return probabilities * likelihood + TINY**2, probabilities, rates
+
+
+def fit_noise(seen: Observations, *, by_hardness: bool = True) -> Noise:
+    """Start from anchor images, because a start near "no mistakes" is a local optimum on look-alike classes."""
+    noise = fit_without_noise(seen)
+    counts = anchor_counts(noise.calibration.probabilities(seen.logits), seen.labels)
+    wrong = counts.sum(1) - np.diag(counts)
+    rates = (wrong + _RATE_PRIOR * (wrong.sum() + 0.5) / (counts.sum() + 1)) / (counts.sum(1) + _RATE_PRIOR)
+    noise = replace(noise, log_odds=np.clip(logit(rates), *_LOG_ODDS_RANGE), spread=spread_of_mistakes(counts))
+    noise = refit_noise(_maximise(noise, seen, 0), seen, rounds=3)
+    if not by_hardness:
+        return noise
+    sloped = refit_noise(_maximise(noise, seen, _MAX_SLOPE), seen, rounds=2)
+    return sloped if sloped.log_likelihood(seen) - noise.log_likelihood(seen) > _SLOPE_EVIDENCE else noise
+
+
+def refit_noise(noise: Noise, seen: Observations, *, rounds: int) -> Noise:
+    for _ in range(rounds):
+        noise = replace(noise, spread=spread_of_mistakes(confusion_counts(noise.truth(seen), seen)))
+        noise = _maximise(noise, seen, _MAX_SLOPE if noise.slope else 0)
+    return noise
+
+
+def fit_without_noise(seen: Observations) -> Noise:
+    """Every label taken as true, which is ordinary temperature scaling."""
+    classes = seen.logits.shape[1]
+    calibration = Calibration(1.0, np.zeros(classes)).sharpened(seen.logits, seen.labels, seen.weights)
+    return Noise(calibration, np.full(classes, -np.inf), normalised(1 - np.eye(classes)), 0.0)
+
+
+def confusion_counts(truth: Array, seen: Observations) -> Array:
+    """[true, given]: the expected number of images."""
+    images, classes = truth.shape
+    return (sparse.csr_array((seen.weights, (seen.labels, np.arange(images))), shape=(classes, images)) @ truth).T
+
+
+def _maximise(start: Noise, seen: Observations, max_slope: float) -> Noise:
+    """Over all but the spread. The log-temperature and the offsets have standard normal priors."""
+    images, classes = seen.logits.shape
+    overall_rate = (seen.weights @ (1 - pick(start.truth(seen), seen.labels)) + 0.5) / (seen.weights.sum() + 1)
+    # In these units every parameter has a similar curvature, and L-BFGS needs few steps.
+    per_class = np.sqrt(np.bincount(seen.labels, minlength=classes) / 10 + 1)
+    units = np.concatenate([np.full(2, np.sqrt(images / 10 + 1)), per_class, per_class])
+
+    def unpack(point: Array) -> Noise:
+        (log_temperature, slope), offsets, log_odds = np.split(point / units, [2, 2 + classes])
+        return Noise(Calibration(float(np.exp(log_temperature)), offsets), log_odds, start.spread, float(slope))
+
+    def cost(point: Array) -> tuple[float, Array]:
+        value, gradient = _penalised_cost(unpack(point), seen, overall_rate)
+        return value, gradient / units
+
+    calibration = start.calibration
+    point = np.concatenate([[np.log(calibration.temperature), start.slope], calibration.offsets, start.log_odds])
+    temperatures, offsets = (-MAX_LOG_TEMPERATURE, MAX_LOG_TEMPERATURE), (-np.inf, np.inf)
+    bounds = np.array([temperatures, (0, max_slope), *[offsets] * classes, *[_LOG_ODDS_RANGE] * classes])
+    options = {"maxiter": 30, "gtol": 0.05}
+    return unpack(minimize(cost, point * units, jac=True, bounds=bounds * units[:, None], options=options).x)
+
+
+def _penalised_cost(noise: Noise, seen: Observations, overall_rate: float) -> tuple[float, Array]:
+    """With its gradient in the log-temperature, the slope, the offsets and the log-odds."""
+    joint, probabilities, rates = noise._joint(seen)
+    evidence = joint.sum(1)
+    truth = joint / evidence[:, None]
+    surprise = truth - probabilities
+    excess = truth * (1 - rates)  # of mistakes, over the number that the rates expect
+    excess[np.arange(len(truth)), seen.labels] -= pick(truth, seen.labels)
+
+    temperature, offsets = noise.calibration.temperature, noise.calibration.offsets
+    rate_prior = _RATE_PRIOR * (np.logaddexp(0, noise.log_odds) - overall_rate * noise.log_odds).sum()
+    priors = (np.log(temperature) ** 2 + offsets @ offsets) / 2 + rate_prior
+    gradient = [
+        [np.log(temperature) + seen.weights @ np.einsum("ik,ik->i", surprise, seen.logits) / temperature],
+        [-(seen.weights * seen.hardness) @ excess.sum(1)],
+        offsets - seen.weights @ surprise,
+        _RATE_PRIOR * (expit(noise.log_odds) - overall_rate) - seen.weights @ excess,
+    ]
+    return priors - seen.weights @ np.log(evidence), np.concatenate(gradient)

@@ -1,0 +1,63 @@
+"""Whether an image is unlike every training image, judged in the backbone's features."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dubio._outputs import Array
+
+NEIGHBOURS = 5
+# A fixed number of references keeps the search linear in the number of images.
+MAX_REFERENCES = 4096
+FALSE_ALARMS = 0.01
+_CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class Novelty:
+    centre: Array  # [width]
+    references: Array  # [references, width]; unit vectors in float16
+    threshold: float
+
+    @classmethod
+    def fit(cls, features: Array, labels: Array, groups: Array, probes: Array, random: np.random.Generator) -> Self:
+        """Set the threshold on the images where `probes` is true, each compared only with other groups' images."""
+        # Every class gets references before any gets many, so that a rare one is not unfamiliar as a whole.
+        shuffled = random.permutation(len(features))
+        by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+        place_in_class = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+        share_of_class = place_in_class / np.sqrt(np.bincount(labels))[labels[by_class]]
+        kept = by_class[np.argsort(share_of_class, kind="stable")[:MAX_REFERENCES]]
+
+        centre = features.mean(0)
+        unset = cls(centre, _unit(features[kept] - centre).astype(np.float16), -1.0)
+        tried = shuffled[probes[shuffled]][:MAX_REFERENCES]
+        similarities = unset._similarities(features[tried])
+        similarities[groups[tried, None] == groups[kept]] = -1
+        scores = np.sort(_mean_of_nearest(similarities))
+        # A new image falls below the r-th lowest of n scores with chance r/(n + 1).
+        rank = max(1, int(FALSE_ALARMS * (len(scores) + 1)))
+        enough = rank / (len(scores) + 1) <= 2 * FALSE_ALARMS
+        return cls(centre, unset.references, float(scores[rank - 1])) if enough else unset
+
+    @property
+    def is_set(self) -> bool:
+        return self.threshold > -1
+
+    def unfamiliar(self, features: Array) -> Array:
+        chunks = np.array_split(features, 1 + len(features) // _CHUNK)
+        scores = np.concatenate([_mean_of_nearest(self._similarities(chunk)) for chunk in chunks])
+        return (scores < self.threshold) & self.is_set
+
+    def _similarities(self, features: Array) -> Array:
+        return _unit(features - self.centre) @ self.references.astype(np.float32).T
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+
+
+def _mean_of_nearest(similarities: Array) -> Array:
+    count = min(NEIGHBOURS, similarities.shape[1])
+    return np.partition(similarities, -count, axis=1)[:, -count:].mean(1)

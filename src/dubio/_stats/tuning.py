@@ -1,0 +1,92 @@
+"""Algorithm 1 of the paper: a particle swarm over the crop scale and the threshold of the hard voting rules.
+
+The swarm reads a bank of views that were drawn once, largest crop first, so a scale is a number of views to keep.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from dubio._outputs import Array, ViewOutputs
+from dubio._settings import VoteRule
+from dubio._stats.metrics import pick
+from dubio._stats.swarm import minimise
+from dubio._stats.voting import Ballots, needs_variance
+
+_FOLDS = 5
+_FEWEST_IMAGES = 2 * _FOLDS
+
+
+@dataclass(frozen=True)
+class Choice:
+    crops: int
+    rule: VoteRule
+    thresholds: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    choice: Choice
+    gain: float  # more right answers than from the whole image alone, on images that the search had not seen
+    standard_error: float
+
+    @property
+    def adopted(self) -> bool:
+        return self.gain > self.standard_error
+
+
+def tune_views(bank: ViewOutputs, credit: Array, seed: int) -> Tuning:
+    """`credit` [images, classes] is what each answer earns: with true labels, 1 for the label and 0 for the rest."""
+    search = _Search(bank, credit, seed)
+    choice = search.best(np.ones(len(bank), bool))
+    if len(bank) < _FEWEST_IMAGES:
+        return Tuning(choice, 0.0, 0.0)
+    gains = -pick(credit, bank.logits[:, 0].argmax(1))
+    folds = np.random.default_rng(seed).permutation(len(bank)) % _FOLDS
+    for fold in range(_FOLDS):
+        gains[folds == fold] += search.earned(search.best(folds != fold))[folds == fold]
+    return Tuning(choice, float(gains.sum()), float(gains.std() * math.sqrt(len(gains))))
+
+
+def median_thresholds(outputs: ViewOutputs) -> dict[str, float]:
+    return _thresholds(Ballots.of(outputs), _rules(outputs), 0.5)
+
+
+class _Search:
+    def __init__(self, bank: ViewOutputs, credit: Array, seed: int) -> None:
+        self._credit, self._seed = credit, seed
+        self._rules = _rules(bank)
+        self._most_crops = bank.views - 1
+        self._ballots = functools.cache(lambda crops: Ballots.of(bank.first_views(1 + crops)))
+
+    def earned(self, choice: Choice) -> Array:
+        winners = self._ballots(choice.crops).winners(choice.rule, choice.thresholds.get(choice.rule, 0.0))
+        return pick(self._credit, winners)
+
+    def best(self, images: Array) -> Choice:
+        def score(choice: Choice) -> float:
+            return float(self.earned(choice)[images].sum())
+
+        def cost(point: Array) -> float:
+            return -max(score(choice) for choice in self._choices(point) if choice.rule.endswith("-hard"))
+
+        # The simplest rule comes first, and so wins a tie.
+        return max(self._choices(minimise(cost, 2, seed=self._seed)), key=score)
+
+    def _choices(self, point: Array) -> list[Choice]:
+        crops = max(1, math.ceil(point[0] * self._most_crops))
+        thresholds = _thresholds(self._ballots(crops), self._rules, point[1])
+        return [Choice(crops, rule, thresholds) for rule in self._rules]
+
+
+def _rules(outputs: ViewOutputs) -> list[VoteRule]:
+    has_variance = not np.isnan(outputs.log_variance).any()
+    return [rule for rule in get_args(VoteRule) if has_variance or not needs_variance(rule)]
+
+
+def _thresholds(ballots: Ballots, rules: list[VoteRule], quantile: float) -> dict[str, float]:
+    """Certainties all lie near 1, so a threshold is searched as a quantile of the scores and not over 0 to 1."""
+    return {rule: float(np.quantile(ballots.scores(rule), quantile)) for rule in rules if rule.endswith("-hard")}

@@ -1,0 +1,1 @@
+"""Whole jobs: train, tune, calibrate, predict, evaluate, and the run folder."""
