@@ -8,7 +8,7 @@ import tomllib
 import types
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 from dubio._errors import DubioError
 
@@ -18,6 +18,7 @@ MethodName = Literal["uanll", "ce", "mse"]
 # Networks that are trained from scratch, and by how much each divides the paper's width.
 SCRATCH_MODELS = {"cnn9": 1, "cnn9-small": 4}
 DEFAULT_MAX_ERROR = 0.05
+DEFAULT_BINS = 15
 
 _RANGES: dict[str, tuple[float, float]] = {
     "image_size": (8, 2048),
@@ -35,7 +36,22 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings:
+class _Checked:
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(self, field.name, checked(field.name, getattr(self, field.name), field.type))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableColumns(_Checked):
+    path_column: str | None = None
+    """The table's column of image paths, if it is not found by itself."""
+    label_column: str | None = None
+    """The table's column of labels, if it is not found by itself."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(TableColumns):
     model: str = "facebook/dinov2-small"
     """A Hugging Face id, a timm name, a local folder, or cnn9 (or cnn9-small) to train from scratch."""
     finetune: bool = False
@@ -72,14 +88,6 @@ class TrainSettings:
     """The share of wrong answers to accept. Stored as the default for predictions."""
     group: str | None = None
     """A column, such as patient or product, whose images must not be split between training and validation."""
-    path_column: str | None = None
-    """The table's column of image paths, if it is not found by itself."""
-    label_column: str | None = None
-    """The table's column of labels, if it is not found by itself."""
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            object.__setattr__(self, field.name, checked(field.name, getattr(self, field.name), field.type))
 
     @property
     def from_scratch(self) -> bool:
@@ -88,6 +96,16 @@ class TrainSettings:
     @property
     def frozen(self) -> bool:
         return not (self.finetune or self.from_scratch)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerSettings(_Checked):
+    max_error: float | None = None
+    """The share of wrong answers to accept among those marked ok. By default the run's own, usually 0.05."""
+    views: int | None = None
+    """Draw exactly this many views of every image: the whole image, then crops. By default as tuning chose."""
+    vote: VoteRule | None = None
+    """How views are combined. By default as tuning chose."""
 
 
 def train_settings(options: dict[str, Any], config: str | os.PathLike[str] | None = None) -> TrainSettings:
@@ -103,7 +121,7 @@ def train_settings(options: dict[str, Any], config: str | os.PathLike[str] | Non
 def checked(name: str, value: Any, kind: Any) -> Any:
     """The value as a plain `kind`, or an error that names the option."""
     flag = "--" + name.replace("_", "-")
-    if isinstance(kind, types.UnionType):
+    if get_origin(kind) in (types.UnionType, Union):
         return None if value is None else checked(name, value, get_args(kind)[0])
     if get_origin(kind) is Literal:
         if value not in get_args(kind):

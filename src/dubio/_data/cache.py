@@ -1,8 +1,9 @@
 """Features of a frozen backbone, kept between runs."""
 
+import itertools
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -25,16 +26,18 @@ class FeatureCache:
     def __init__(self, fingerprint: str) -> None:
         self._file = cache_folder() / f"features-{fingerprint[:32]}.sqlite"
 
-    def read(self, keys: Iterable[str]) -> Iterator[Array | None]:
+    def read(self, keys: list[list[str]]) -> list[Array | None]:
+        """`keys` has a row for each image and a key for each view. Gives [views, width], or None if any is missing."""
+        query = "SELECT value FROM features WHERE key = ?"
         with self._connection() as connection:
-            for key in keys:
-                rows = connection.execute("SELECT value FROM features WHERE key = ?", (key,)).fetchall()
-                yield np.frombuffer(rows[0][0], "<f4") if rows else None
+            found = [[connection.execute(query, (key,)).fetchone() for key in row] for row in keys]
+        return [np.array([np.frombuffer(value, "<f4") for (value,) in row]) if all(row) else None for row in found]
 
-    def write(self, entries: Iterable[tuple[str, Array]]) -> None:
-        rows = [(key, value.astype("<f4").tobytes()) for key, value in entries]
+    def write(self, keys: list[list[str]], features: list[Array]) -> None:
+        values = (view.astype("<f4").tobytes() for views in features for view in views)
         with self._connection() as connection, connection:
-            connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
+            entries = zip(itertools.chain.from_iterable(keys), values, strict=True)
+            connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", entries)
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:

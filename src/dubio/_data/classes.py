@@ -7,7 +7,7 @@ from dubio._data.entries import Inventory
 from dubio._data.text import counted, fold, natural_key, quoted, some_of, tidy
 from dubio._errors import DubioError
 
-MAX_CLASSES = 10_000
+MAX_CLASSES = 2_000
 
 
 def unify_spellings(inventory: Inventory) -> None:

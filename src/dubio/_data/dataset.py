@@ -36,7 +36,8 @@ class LabelledImages:
 
     def take(self, indices: Sequence[int] | np.ndarray) -> "LabelledImages":
         """The images at these positions, or where this mask is true."""
-        chosen = np.arange(len(self))[np.asarray(indices)].tolist() if len(indices) else []
+        wanted = np.asarray(indices)
+        chosen = (np.flatnonzero(wanted) if wanted.dtype == bool else wanted).tolist()
         return LabelledImages(
             names=[self.names[index] for index in chosen],
             sources=[self.sources[index] for index in chosen],

@@ -23,7 +23,7 @@ from dubio._nn.crops import crop, training_boxes
 from dubio._nn.heads import Head
 from dubio._outputs import Array
 from dubio._settings import TrainSettings
-from dubio._stats.noise import Observations, fit_noise, fit_without_noise
+from dubio._stats.noise import Observations, fit_labels, fit_noise
 
 _WEIGHT_DECAY = 0.05
 _FEWEST_STEPS, _MOST_DEFAULT_EPOCHS = 200, 100
@@ -43,6 +43,7 @@ class Ingredients:
 class Trained:
     classifier: Classifier
     remembered_logits: Array  # [training images, classes]: see `PredictionMemory`
+    remembered_validation_logits: Array  # the same for the validation images, so that one noise model fits both
     history: list[dict[str, float]]
 
 
@@ -53,10 +54,10 @@ def train_network(
     classes: int,
     settings: TrainSettings,
     runtime: Runtime,
-    ingredients: Ingredients,
+    ingredients: Ingredients | None,
 ) -> Trained:
     """Keeps the epoch under which the validation labels are likeliest, allowing for wrong ones."""
-    return _Trainer(backbone, training, classes, settings, runtime, ingredients).run(validation)
+    return _Trainer(backbone, training, classes, settings, runtime, ingredients or Ingredients()).run(validation)
 
 
 class _Trainer:
@@ -88,18 +89,22 @@ class _Trainer:
     def run(self, validation: LabelledImages) -> Trained:
         history: list[dict[str, float]] = []
         best, lowest = self._network, math.inf
+        remembered = PredictionMemory(len(validation), self._network.classes, torch.device("cpu"))
         with progress("Training", self._schedule.steps) as advance:
             optimiser = _optimiser(self._network, self._settings)
             for loss in run_epochs(self._losses, optimiser, self._schedule, self._runtime, advance):
                 network = self._average.module if self._ingredients.weight_average else self._network
                 assert isinstance(network, Classifier)
-                validation_loss = self._validation_loss(network, validation)
+                features = FeatureExtractor(network.backbone, self._runtime, cached=False).of(validation, quiet=True)
+                logits = network.outputs(features).logits[:, 0]
+                remembered.add(torch.arange(len(validation)), torch.from_numpy(logits).softmax(1))
+                validation_loss = self._validation_loss(Observations.of(logits, validation.labels))
                 history.append({"training_loss": loss, "validation_loss": validation_loss})
                 if validation_loss < lowest:
                     best, lowest = copy.deepcopy(network), validation_loss
                 if self._settings.noise_model:
                     self._update_transition(len(history) / self._schedule.epochs)
-        return Trained(best, self._memory.logits(), history)
+        return Trained(best, self._memory.logits(), remembered.logits(), history)
 
     def _losses(self, batches: tuple[Tensor, ...]) -> Iterator[Tensor]:
         self._network.train()
@@ -127,11 +132,9 @@ class _Trainer:
             loss = loss + self._ingredients.agreement * (other.exp() * (other - log_probabilities)).sum(-1).mean()
         return loss
 
-    def _validation_loss(self, network: Classifier, images: LabelledImages) -> float:
-        features = FeatureExtractor(network.backbone, self._runtime, cached=False).of(images, quiet=True)
-        seen = Observations.of(network.outputs(features).logits[:, 0], images.labels)
-        noise = fit_noise(seen, by_hardness=False) if self._settings.noise_model else fit_without_noise(seen)
-        return -noise.log_likelihood(seen) / len(images)
+    def _validation_loss(self, seen: Observations) -> float:
+        noise = fit_labels(seen, allow_mistakes=self._settings.noise_model, by_hardness=False)
+        return -noise.log_likelihood(seen) / len(seen.labels)
 
     def _update_transition(self, done: float) -> None:
         if done >= 0.2:

@@ -1,6 +1,5 @@
 """The backbone's features of whole images and of their crops."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -19,15 +18,15 @@ from dubio._outputs import Array, Crops
 
 # Runs with different seeds draw the same views, and so can share cached features.
 _VIEW_SEED = 0
-_IMAGES_PER_CACHE_WRITE = 64
+_FEWEST_IN_A_CHUNK = 64
 
 
 class FeatureExtractor:
     def __init__(self, backbone: Backbone, runtime: Runtime, *, cached: bool) -> None:
         self._backbone = backbone.to(runtime.device)
         self._runtime = runtime
-        self._cached = cached
-        self._cache: FeatureCache | None = None
+        self._cache = FeatureCache(backbone.fingerprint()) if cached else None
+        self.chunk_size = max(_FEWEST_IN_A_CHUNK, 2 * runtime.batch_size(backbone.architecture.image_size))
 
     def stream(self, sources: Sequence[ImageSource], crops: Crops | None) -> Iterator[Array | None]:
         """For each image its features [views, width], or None if it is unreadable. No `crops` is the whole image."""
@@ -38,28 +37,33 @@ class FeatureExtractor:
             features = iter(self._forward(readable, crops) if readable else ())
             yield from (None if pixels is None else next(features) for pixels in batch)
 
-    def of(self, images: LabelledImages, crops: Crops | None = None, *, quiet: bool = False) -> Array:
-        """Features [images, views, width] of images that have been checked, from the cache as far as it has them."""
+    def of(self, images: LabelledImages, *, quiet: bool = False) -> Array:
+        """Features [images, 1, width] of whole images that have been checked."""
+        return np.concatenate([features for _, features in self.chunks(images, None, quiet=quiet)])
+
+    def chunks(
+        self, images: LabelledImages, crops: Crops | None, *, quiet: bool = False
+    ) -> Iterator[tuple[Array, Array]]:
+        """Positions and their features [images, views, width], from the cache as far as it has them."""
+        with progress("Looking at crops" if crops else "Looking at images", 0 if quiet else len(images)) as advance:
+            for start in range(0, len(images), self.chunk_size):
+                positions = np.arange(start, min(start + self.chunk_size, len(images)))
+                yield positions, self._cached_or_computed(images.take(positions), crops, advance)
+
+    def _cached_or_computed(self, images: LabelledImages, crops: Crops | None, advance: Callable[[int], None]) -> Array:
         views = crops.names() if crops else ["whole"]
         keys = [[f"{digest}/{view}/{self._runtime.dtype}" for view in views] for digest in images.digests]
-        features = np.full((len(images), len(views), self._backbone.width()), np.nan, np.float32)
-        if cache := self._open_cache():
-            for position, found in enumerate(cache.read(itertools.chain.from_iterable(keys))):
-                if found is not None:
-                    features[divmod(position, len(views))] = found
-        missing = np.flatnonzero(np.isnan(features[:, :, 0]).any(1))
-        with progress("Looking at crops" if crops else "Looking at images", 0 if quiet else len(missing)) as advance:
-            for start in range(0, len(missing), _IMAGES_PER_CACHE_WRITE):
-                rows = missing[start : start + _IMAGES_PER_CACHE_WRITE]
-                features[rows] = self._compute(images.take(rows), crops, advance)
-                if cache:
-                    cache.write(entry for row in rows for entry in zip(keys[row], features[row], strict=True))
-        return features
-
-    def _open_cache(self) -> FeatureCache | None:
-        if self._cached and self._cache is None:
-            self._cache = FeatureCache(self._backbone.fingerprint())
-        return self._cache
+        features: list[Array | None] = [None] * len(images)
+        if self._cache:
+            features = self._cache.read(keys)
+        missing = [row for row, found in enumerate(features) if found is None]
+        advance(len(images) - len(missing))
+        computed = self._compute(images.take(missing), crops, advance)
+        for row, found in zip(missing, computed, strict=True):
+            features[row] = found
+        if self._cache and missing:
+            self._cache.write([keys[row] for row in missing], computed)
+        return np.array(features)
 
     def _compute(self, images: LabelledImages, crops: Crops | None, advance: Callable[[int], None]) -> list[Array]:
         computed = []

@@ -17,7 +17,7 @@ from dubio._engine.methods import METHODS, Batch
 from dubio._nn.heads import MAX_LANDMARKS, Head
 from dubio._outputs import Array
 from dubio._settings import TrainSettings
-from dubio._stats.noise import Noise, Observations, fit_noise, fit_without_noise
+from dubio._stats.noise import Noise, Observations, fit_labels, fit_noise
 
 FOLDS = 5
 _RIDGE_PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
@@ -72,7 +72,7 @@ class _Fitter:
         images = self._judged
         logits = head.linear(self._coordinates[images])[self._folds[images], torch.arange(len(images))]
         seen = Observations.of(logits[:, : self._classes].numpy(), self._labels[images].numpy())
-        noise = fit_noise(seen, by_hardness=False) if self._settings.noise_model else fit_without_noise(seen)
+        noise = fit_labels(seen, allow_mistakes=self._settings.noise_model, by_hardness=False)
         return _Candidate(head, noise, noise.log_likelihood(seen))
 
     def ridge_heads(self) -> Iterator[Head]:

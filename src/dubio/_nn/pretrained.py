@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from dubio._console import note
 from dubio._errors import DubioError
 from dubio._nn.backbones import Architecture, Backbone
 from dubio._nn.cnn9 import PAPER_WIDTH
@@ -23,6 +24,7 @@ def fetch_backbone(name: str, image_size: int | None) -> Backbone:
         config = {"width": PAPER_WIDTH // SCRATCH_MODELS[name]}
         backbone = Backbone(Architecture("dubio", config, image_size or _CNN9_SIZE, _CNN9_MEAN, _CNN9_STD))
     else:
+        note(f"Loading {name}. A model from the hub is downloaded on first use.")
         backbone = _download(name, image_size)
     try:
         backbone.width()
@@ -109,12 +111,15 @@ def _quiet_transformers() -> Iterator[None]:
     """It reports every dropped classifier weight, which is just what we want it to drop."""
     from transformers import logging
 
-    verbosity = logging.get_verbosity()
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
+    logging.disable_progress_bar()
     try:
         yield
     finally:
         logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
 
 
 def _first_line(error: Exception) -> str:

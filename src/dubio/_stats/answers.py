@@ -5,13 +5,12 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
 
 from dubio._outputs import Array, Crops, ViewOutputs
 from dubio._settings import VoteRule
 from dubio._stats.calibration import Calibration
 from dubio._stats.metrics import margins, pick
-from dubio._stats.voting import Ballots
+from dubio._stats.voting import Ballots, pooled_logits
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,9 @@ class Evidence:
 
     @cached_property
     def logits(self) -> Array:
-        """The logarithm of the views' mean probabilities, up to a constant for each image."""
         logits = self.whole.logits[:, 0].astype(np.float64)
         if self.cropped.any():
-            logits[self.cropped] = logsumexp(log_softmax(self.all_views.logits.astype(np.float64), axis=2), axis=1)
+            logits[self.cropped] = pooled_logits(self.all_views)
         return logits
 
     def variance(self) -> Array:
@@ -84,10 +82,6 @@ def answer(evidence: Evidence, plan: ViewPlan, calibration: Calibration) -> Answ
     probabilities = calibration.probabilities(evidence.logits)
     labels = probabilities.argmax(1)
     if plan.rule != "mean" and evidence.cropped.any():
-        ballots = Ballots.of(calibrated(evidence.all_views, calibration))
+        ballots = Ballots.of(evidence.all_views, calibration)
         labels[evidence.cropped] = ballots.winners(plan.rule, plan.thresholds.get(plan.rule, 0.0))
     return Answers(labels, probabilities)
-
-
-def calibrated(outputs: ViewOutputs, calibration: Calibration) -> ViewOutputs:
-    return ViewOutputs(calibration.logits(outputs.logits), outputs.log_variance)

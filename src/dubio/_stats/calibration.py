@@ -18,11 +18,19 @@ class Calibration:
     temperature: float
     offsets: Array  # [classes]
 
+    @classmethod
+    def identity(cls, classes: int) -> Self:
+        return cls(1.0, np.zeros(classes))
+
     def logits(self, raw: Array) -> Array:
         return raw.astype(np.float64) / self.temperature + self.offsets
 
     def probabilities(self, raw: Array) -> Array:
         return softmax(self.logits(raw), axis=-1)
+
+    def shifted(self, raw: Array) -> Array:
+        """With the offsets, but at the network's own temperature, on which voting thresholds were chosen."""
+        return raw.astype(np.float64) + self.temperature * self.offsets
 
     def sharpened(self, raw: Array, labels: Array, weights: Array) -> Self:
         """Rescaled to fit true labels, which changes no answer. A prior keeps it finite if all of them are right."""

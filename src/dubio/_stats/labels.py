@@ -23,17 +23,20 @@ class Verdicts:
     score: Array
     flagged: Array
 
+    def worst_first(self) -> Array:
+        return np.argsort(-self.score, kind="stable")
 
-def judge_labels(truth: Array, labels: Array, reviewed: Array, *, hardness_matters: bool) -> Verdicts:
-    """`truth` [images, classes] is the chance of each true class. A label that a person has reviewed is right."""
+
+def judge_labels(noise: Noise, seen: Observations, reviewed: Array) -> Verdicts:
+    """A label that a person has reviewed is right."""
+    truth, labels = noise.truth(seen), seen.labels
     score = np.clip(1 - pick(truth, labels), 0, 1)
     checked = np.bincount(labels)[labels] >= FEWEST_TO_CHECK
     score[~checked] = score[checked].mean() if checked.any() else 0
     score[reviewed] = 0
-    flagged = checked & (score > (_FLAG_ABOVE_IF_HARDNESS_MATTERS if hardness_matters else _FLAG_ABOVE))
-    others = truth.copy()
-    others[np.arange(len(labels)), labels] = -1
-    return Verdicts(labels, np.where(flagged, others.argmax(1), labels), score, flagged)
+    flagged = checked & (score > (_FLAG_ABOVE_IF_HARDNESS_MATTERS if noise.slope > 0 else _FLAG_ABOVE))
+    truth[np.arange(len(labels)), labels] = -1
+    return Verdicts(labels, np.where(flagged, truth.argmax(1), labels), score, flagged)
 
 
 def confused_pairs(verdicts: Verdicts, most: int) -> list[tuple[int, int, int]]:

@@ -15,7 +15,7 @@ from scipy.special import expit, logit
 from dubio._outputs import Array
 from dubio._stats.calibration import MAX_LOG_TEMPERATURE, Calibration
 from dubio._stats.metrics import TINY, margins, pick
-from dubio._stats.transition import anchor_counts, normalised, spread_of_mistakes
+from dubio._stats.transition import anchor_counts, normalised, spread_of_mistakes, unmixing
 
 # Each class's share of wrong labels is drawn toward the overall share, with the weight of this many images.
 _RATE_PRIOR = 5.0
@@ -60,6 +60,10 @@ class Noise:
         rates = expit(self.log_odds)
         return np.diag(1 - rates) + rates[:, None] * self.spread
 
+    def credit(self, labels: Array) -> Array:
+        """[images, classes]: what each answer earns, so that its mean over the given labels is the true accuracy."""
+        return unmixing(self.transition())[labels]
+
     def truth(self, seen: Observations) -> Array:
         """[images, classes]: the chance of each true class, given the image and its label."""
         return normalised(self._joint(seen)[0])
@@ -94,6 +98,10 @@ def fit_noise(seen: Observations, *, by_hardness: bool = True) -> Noise:
     return sloped if sloped.log_likelihood(seen) - noise.log_likelihood(seen) > _SLOPE_EVIDENCE else noise
 
 
+def fit_labels(seen: Observations, *, allow_mistakes: bool, by_hardness: bool = True) -> Noise:
+    return fit_noise(seen, by_hardness=by_hardness) if allow_mistakes else fit_without_noise(seen)
+
+
 def refit_noise(noise: Noise, seen: Observations, *, rounds: int) -> Noise:
     for _ in range(rounds):
         noise = replace(noise, spread=spread_of_mistakes(confusion_counts(noise.truth(seen), seen)))
@@ -104,7 +112,7 @@ def refit_noise(noise: Noise, seen: Observations, *, rounds: int) -> Noise:
 def fit_without_noise(seen: Observations) -> Noise:
     """Every label taken as true, which is ordinary temperature scaling."""
     classes = seen.logits.shape[1]
-    calibration = Calibration(1.0, np.zeros(classes)).sharpened(seen.logits, seen.labels, seen.weights)
+    calibration = Calibration.identity(classes).sharpened(seen.logits, seen.labels, seen.weights)
     return Noise(calibration, np.full(classes, -np.inf), normalised(1 - np.eye(classes)), 0.0)
 
 

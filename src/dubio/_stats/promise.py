@@ -9,7 +9,6 @@ from scipy.stats import beta, binom
 
 from dubio._outputs import Array
 from dubio._stats.answers import Answers
-from dubio._stats.metrics import pick
 
 RISK = 0.05  # the chance, over calibration samples, that a promise is broken
 LABEL_ONLY = 2.0  # a cutoff that no probability reaches
@@ -55,32 +54,6 @@ class Promise:
         return int(np.argmax(power >= 0.99 * power.max())) if power.any() else len(power) - 1
 
 
-@dataclass(frozen=True)
-class Pilot:
-    """Thresholds to try, and what to expect at each. It must not depend on the sample that certifies them."""
-
-    thresholds: Array
-    answered: Array
-    errors: Array
-
-    @classmethod
-    def of(cls, confidence: Array) -> "Pilot":
-        thresholds = levels(confidence)
-        counts = sums_above(confidence, thresholds, np.ones_like(confidence))
-        return cls(thresholds, counts / len(confidence), sums_above(confidence, thresholds, 1 - confidence) / counts)
-
-
-def certify(answers: Answers, familiar: Array, labels: Array, pilot: Pilot) -> Promise:
-    """From a random sample with true `labels`. Unfamiliar images are never answered, as in deployment."""
-    wrong = answers.labels != labels
-    counts = sums_above(answers.confidence, pilot.thresholds, familiar)
-    bounds = upper_bound(sums_above(answers.confidence, pilot.thresholds, familiar & wrong), counts)
-    # Split conformal prediction: the r-th lowest score of n misses a new image with chance at most r/(n + 1).
-    cutoffs = np.append(np.sort(pick(answers.probabilities, labels)[wrong]), LABEL_ONLY)
-    misses = np.arange(1, len(cutoffs) + 1) / (len(labels) + 1)
-    return Promise("certified", len(labels), pilot.thresholds, pilot.answered, pilot.errors, bounds, cutoffs, misses)
-
-
 def levels(confidence: Array) -> Array:
     quantiles = np.quantile(confidence, np.arange(1, _LEVELS) / _LEVELS, method="lower")
     return np.unique(np.append(quantiles, 0))[::-1].copy()
@@ -95,11 +68,3 @@ def sums_above(confidence: Array, thresholds: Array, values: Array) -> Array:
 def upper_bound(wrong: Array, count: Array) -> Array:
     """Clopper and Pearson's one-sided bound on an error rate."""
     return np.where(wrong < count, beta.ppf(1 - RISK, wrong + 1, np.maximum(count - wrong, 1e-9)), 1.0)
-
-
-def images_needed(max_error: float, error: float = 0.0) -> int:
-    """The fewest answers that back `max_error` if the share `error` of them, which must be lower, is wrong."""
-    count = math.ceil(math.log(RISK) / math.log1p(-max_error))
-    while upper_bound(np.array(error * count), np.array(count)) > max_error:
-        count = math.ceil(count * 1.05)
-    return count

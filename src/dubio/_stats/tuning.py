@@ -12,6 +12,7 @@ import numpy as np
 
 from dubio._outputs import Array, ViewOutputs
 from dubio._settings import VoteRule
+from dubio._stats.calibration import Calibration
 from dubio._stats.metrics import pick
 from dubio._stats.swarm import minimise
 from dubio._stats.voting import Ballots, needs_variance
@@ -38,29 +39,29 @@ class Tuning:
         return self.gain > self.standard_error
 
 
-def tune_views(bank: ViewOutputs, credit: Array, seed: int) -> Tuning:
+def tune_views(bank: ViewOutputs, calibration: Calibration, credit: Array, seed: int) -> Tuning:
     """`credit` [images, classes] is what each answer earns: with true labels, 1 for the label and 0 for the rest."""
-    search = _Search(bank, credit, seed)
+    search = _Search(bank, calibration, credit, seed)
     choice = search.best(np.ones(len(bank), bool))
     if len(bank) < _FEWEST_IMAGES:
         return Tuning(choice, 0.0, 0.0)
-    gains = -pick(credit, bank.logits[:, 0].argmax(1))
+    gains = -pick(credit, calibration.logits(bank.logits[:, 0]).argmax(1))
     folds = np.random.default_rng(seed).permutation(len(bank)) % _FOLDS
     for fold in range(_FOLDS):
         gains[folds == fold] += search.earned(search.best(folds != fold))[folds == fold]
     return Tuning(choice, float(gains.sum()), float(gains.std() * math.sqrt(len(gains))))
 
 
-def median_thresholds(outputs: ViewOutputs) -> dict[str, float]:
-    return _thresholds(Ballots.of(outputs), _rules(outputs), 0.5)
+def median_thresholds(outputs: ViewOutputs, calibration: Calibration) -> dict[str, float]:
+    return _thresholds(Ballots.of(outputs, calibration), _rules(outputs), 0.5)
 
 
 class _Search:
-    def __init__(self, bank: ViewOutputs, credit: Array, seed: int) -> None:
+    def __init__(self, bank: ViewOutputs, calibration: Calibration, credit: Array, seed: int) -> None:
         self._credit, self._seed = credit, seed
         self._rules = _rules(bank)
         self._most_crops = bank.views - 1
-        self._ballots = functools.cache(lambda crops: Ballots.of(bank.first_views(1 + crops)))
+        self._ballots = functools.cache(lambda crops: Ballots.of(bank.first_views(1 + crops), calibration))
 
     def earned(self, choice: Choice) -> Array:
         winners = self._ballots(choice.crops).winners(choice.rule, choice.thresholds.get(choice.rule, 0.0))

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, log_softmax, logsumexp, softmax
 
 from dubio._outputs import Array, ViewOutputs
 from dubio._settings import VoteRule
+from dubio._stats.calibration import Calibration
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,11 @@ class Ballots:
     mean_probabilities: Array  # [images, classes]
 
     @classmethod
-    def of(cls, outputs: ViewOutputs) -> Self:
-        probabilities = softmax(outputs.logits.astype(np.float64), axis=2)
+    def of(cls, outputs: ViewOutputs, calibration: Calibration) -> Self:
+        probabilities = softmax(calibration.shifted(outputs.logits), axis=2)
         certainty = expit(-outputs.log_variance.astype(np.float64))
-        return cls(probabilities.argmax(2), probabilities.max(2), certainty, probabilities.mean(1))
+        mean = calibration.probabilities(pooled_logits(outputs))
+        return cls(probabilities.argmax(2), probabilities.max(2), certainty, mean)
 
     def scores(self, rule: VoteRule) -> Array:
         """The per-view score that a weighted or hard rule looks at."""
@@ -49,6 +51,11 @@ class Ballots:
             return self.scores(rule)
         passed = self.scores(rule) > threshold
         return (passed | ~passed.any(1, keepdims=True)).astype(np.float64)
+
+
+def pooled_logits(outputs: ViewOutputs) -> Array:
+    """The logarithm of the views' mean probabilities, up to a constant for each image."""
+    return logsumexp(log_softmax(outputs.logits.astype(np.float64), axis=2), axis=1)
 
 
 def needs_variance(rule: VoteRule) -> bool:

@@ -1,0 +1,75 @@
+"""Tune the views, calibrate and estimate the error, on held-out images whose labels may be wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dubio._engine.held_out import HeldOut
+from dubio._outputs import Array, Crops
+from dubio._settings import TrainSettings
+from dubio._stats.answers import Evidence, ViewPlan, answer
+from dubio._stats.calibration import Calibration
+from dubio._stats.estimation import estimate_errors
+from dubio._stats.labels import class_shares
+from dubio._stats.metrics import margins
+from dubio._stats.noise import Noise, Observations, fit_labels
+from dubio._stats.tuning import median_thresholds, tune_views
+from dubio._workflows.run import Estimate
+
+_MOST_ESTIMATED = 20_000
+_MOST_TUNED = 4_000
+# The share of images that are doubtful enough to get crops, and how many they get. A frozen backbone never trained on
+# crops and gains little from them, and it is the costly part of its run.
+_FROZEN_BUDGET = (0.15, 4)
+_TRAINED_BUDGET = (0.5, 16)
+
+
+def fit_estimate(held_out: HeldOut, settings: TrainSettings, *, tune: bool, views: int | None = None) -> Estimate:
+    held_out = held_out.sample(_MOST_ESTIMATED, settings.seed)
+    doubtful_share, crops = _FROZEN_BUDGET if settings.frozen else _TRAINED_BUDGET
+    bank = Crops(crops if views is None else views - 1, settings.crop_scale, settings.flip)
+    fit = _Fit(Evidence.whole_only(held_out.whole), held_out.images.labels, settings)
+    plan = ViewPlan(bank, "mean", median_thresholds(held_out.whole, fit.calibration), margin=0.0)
+    if not (tune and bank.count):
+        return fit.estimate(plan, None)
+
+    sample = held_out.sample(_MOST_TUNED, settings.seed)
+    plan_tried = replace(plan, margin=float(np.quantile(margins(sample.whole.logits[:, 0]), doubtful_share)))
+    evidence = sample.evidence(plan_tried)
+    if not evidence.cropped.any():
+        return fit.estimate(plan, None)
+    credit = fit.credit(sample.images.labels[evidence.cropped])
+    tuning = tune_views(evidence.all_views, fit.calibration, credit, settings.seed)
+    if not tuning.adopted:
+        return fit.estimate(plan, tuning.gain / len(sample))
+
+    choice = tuning.choice
+    plan = ViewPlan(bank.first(choice.crops), choice.rule, choice.thresholds, plan_tried.margin)
+    evidence = replace(evidence, all_views=evidence.all_views.first_views(1 + choice.crops))
+    return _Fit(evidence, sample.images.labels, settings).estimate(plan, tuning.gain / len(sample))
+
+
+class _Fit:
+    def __init__(self, evidence: Evidence, labels: Array, settings: TrainSettings) -> None:
+        self._evidence, self._seed = evidence, settings.seed
+        self._seen = Observations.of(evidence.logits, labels)
+        self._noise = fit_labels(self._seen, allow_mistakes=settings.noise_model)
+        self._weights = _balancing_weights(self._noise, self._seen) if settings.balance else None
+
+    @property
+    def calibration(self) -> Calibration:
+        fitted = self._noise.calibration
+        return fitted if self._weights is None else replace(fitted, offsets=fitted.offsets + np.log(self._weights))
+
+    def credit(self, labels: Array) -> Array:
+        return self._noise.credit(labels) * (1 if self._weights is None else self._weights)
+
+    def estimate(self, plan: ViewPlan, view_gain: float | None) -> Estimate:
+        answers = answer(self._evidence, plan, self.calibration)
+        promise, accuracy = estimate_errors(self._noise, self._seen, answers, self._weights, self._seed)
+        return Estimate(plan, view_gain, self.calibration, promise, accuracy, self._noise.slope > 0)
+
+
+def _balancing_weights(noise: Noise, seen: Observations) -> Array:
+    shares = class_shares(noise, seen)
+    return 1 / (len(shares) * shares)

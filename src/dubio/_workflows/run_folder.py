@@ -1,0 +1,173 @@
+"""A run on disk. docs/run-folder.md describes the format; a change to it needs a new version and a migration."""
+
+import hashlib
+import json
+import os
+import tempfile
+from dataclasses import dataclass, fields
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, get_origin
+
+import cattrs
+import numpy as np
+import safetensors.numpy
+import torch
+
+from dubio._data.tables import write_csv
+from dubio._engine.classifier import Classifier
+from dubio._errors import DubioError
+from dubio._nn.backbones import Architecture, Backbone
+from dubio._nn.heads import Head
+from dubio._outputs import Array
+from dubio._settings import TrainSettings
+from dubio._stats.labels import Verdicts
+from dubio._stats.novelty import Novelty
+from dubio._workflows.files import current, is_empty, replacing_in, writing
+from dubio._workflows.run import Certificate, Estimate, Run, SeenImages
+
+FORMAT = 1
+RECORD_FILE, WEIGHTS_FILE, ISSUES_FILE = "model.json", "model.safetensors", "label_issues.csv"
+_LIBRARIES = ("dubio", "torch", "timm", "transformers", "numpy", "pillow")
+
+_converter = cattrs.Converter(detailed_validation=False)
+_converter.register_structure_hook_func(lambda kind: kind is Array, lambda values, _: np.array(values, np.float64))
+_converter.register_unstructure_hook_func(lambda kind: get_origin(kind) is get_origin(Array), np.ndarray.tolist)
+
+
+@dataclass(frozen=True)
+class Saved:
+    folder: Path
+    checksum: str  # of the weights file; it ties the record to its weights
+
+
+@dataclass(frozen=True)
+class _Record:
+    format: int
+    classes: list[str]
+    settings: TrainSettings
+    versions: dict[str, str]
+    weights_sha256: str
+    backbone: Architecture
+    head: dict[str, int]
+    novelty_threshold: float
+    estimate: Estimate
+    certificate: Certificate | None
+    history: list[dict[str, float]]
+
+
+def check_destination(folder: Path, *, overwrite: bool) -> None:
+    """Called before the long work, which a refusal at the end would waste."""
+    with writing(folder):
+        if folder.exists() and not folder.is_dir():
+            raise DubioError(f"{folder} is a file, but a run is a folder. Choose another --out.")
+        if folder.exists() and not (overwrite or is_empty(folder)):
+            holds = "already holds a run" if current(folder, RECORD_FILE).exists() else "is not empty"
+            raise DubioError(f"{folder} {holds}. Choose another --out, or pass --overwrite.")
+        nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+        tempfile.TemporaryFile(dir=nearest).close()
+
+
+def save_run(run: Run, folder: Path) -> Saved:
+    weights = safetensors.numpy.save(_tensors(run))
+    saved = Saved(folder.absolute(), hashlib.sha256(weights).hexdigest())
+    with replacing_in(folder) as new:
+        (new / WEIGHTS_FILE).write_bytes(weights)
+        _write_record(run, saved, new)
+        with (new / ISSUES_FILE).open("w", encoding="utf-8", newline="") as file:
+            write_csv(run.label_issues(), file)
+    return saved
+
+
+def update_run(run: Run, saved: Saved) -> None:
+    """After tuning or calibration. It leaves the label issues alone, which someone may be editing."""
+    if _read_record(saved.folder).weights_sha256 != saved.checksum:
+        raise DubioError(f"{saved.folder} now holds another run. Load it again.")
+    with replacing_in(saved.folder) as new:
+        _write_record(run, saved, new)
+
+
+def load_run(folder: Path) -> tuple[Run, Saved]:
+    record = _read_record(folder)
+    weights = _read(folder, WEIGHTS_FILE)
+    if hashlib.sha256(weights).hexdigest() != record.weights_sha256:
+        raise DubioError(f"{folder / WEIGHTS_FILE} is damaged or belongs to another run. Copy the whole folder again.")
+    try:
+        return _assemble(record, safetensors.numpy.load(weights)), Saved(folder.absolute(), record.weights_sha256)
+    except Exception as error:  # Each library refuses a wrong description of its network in its own way.
+        written_with = ", ".join(f"{name} {number}" for name, number in record.versions.items())
+        raise DubioError(
+            f"Cannot build the model that {folder / RECORD_FILE} describes: {str(error)[:300]}\n"
+            f"If the file has been edited, restore it. It was written with {written_with}."
+        ) from error
+
+
+def _write_record(run: Run, saved: Saved, folder: Path) -> None:
+    record = _Record(
+        format=FORMAT,
+        classes=run.classes,
+        settings=run.settings,
+        versions={name: version(name) for name in _LIBRARIES},
+        weights_sha256=saved.checksum,
+        backbone=run.classifier.backbone.architecture,
+        head=run.classifier.head.shape,
+        novelty_threshold=run.novelty.threshold,
+        estimate=run.estimate,
+        certificate=run.certificate,
+        history=run.history,
+    )
+    (folder / RECORD_FILE).write_text(json.dumps(_converter.unstructure(record), indent=1) + "\n", "utf-8")
+
+
+def _read_record(folder: Path) -> _Record:
+    text = _read(folder, RECORD_FILE)
+    try:
+        content = json.loads(text)
+        if content["format"] > FORMAT:
+            raise DubioError(f"{folder} was saved by a newer dubio (format {content['format']}). Upgrade dubio.")
+        return _converter.structure(content, _Record)
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise DubioError(f"{folder / RECORD_FILE} is damaged, or not dubio's ({error!r:.200}). Restore it.") from error
+
+
+def _read(folder: Path, name: str) -> bytes:
+    try:
+        return current(folder, name).read_bytes()
+    except OSError as error:
+        raise DubioError(
+            f"{folder} is not a run folder: cannot read {name} ({error.strerror}). "
+            "Pass the folder that `dubio train --out` wrote."
+        ) from error
+
+
+def _tensors(run: Run) -> dict[str, Array]:
+    network = {f"network.{name}": tensor.cpu().numpy() for name, tensor in run.classifier.state_dict().items()}
+    verdicts = {f"images.{field.name}": getattr(run.seen.verdicts, field.name) for field in fields(Verdicts)}
+    rest = {
+        "novelty.centre": run.novelty.centre,
+        "novelty.references": run.novelty.references,
+        "images.members": run.seen.members,
+        "images.names": np.frombuffer(json.dumps(run.seen.names).encode(), np.uint8),
+        "images.digests": np.frombuffer(bytes.fromhex("".join(run.seen.digests)), np.uint8).reshape(-1, 32),
+    }
+    return {name: np.asarray(array, order="C") for name, array in (network | verdicts | rest).items()}
+
+
+def _assemble(record: _Record, tensors: dict[str, Any]) -> Run:
+    classes = len(record.classes)
+    if classes != len(record.estimate.calibration.offsets):
+        raise ValueError("the number of classes has changed")
+    with torch.random.fork_rng(devices=[]):
+        classifier = Classifier(Backbone(record.backbone), Head(**record.head), classes)
+    weights = {name.removeprefix("network."): array for name, array in tensors.items() if name.startswith("network.")}
+    classifier.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    seen = SeenImages(
+        names=json.loads(tensors["images.names"].tobytes()),
+        digests=[digest.tobytes().hex() for digest in tensors["images.digests"]],
+        members=tensors["images.members"],
+        verdicts=Verdicts(**{field.name: tensors[f"images.{field.name}"] for field in fields(Verdicts)}),
+    )
+    novelty = Novelty(tensors["novelty.centre"], tensors["novelty.references"], record.novelty_threshold)
+    return Run(
+        record.classes, record.settings, classifier, novelty, seen, record.history, record.estimate, record.certificate
+    )
