@@ -1,1 +1,36 @@
-"""Train an image classifier from partly wrong labels."""
+"""Train an image classifier from partly wrong labels, find those labels, and abstain when in doubt."""
+
+import importlib
+from importlib.metadata import version as _version
+from typing import TYPE_CHECKING
+
+from dubio._errors import DubioError
+
+if TYPE_CHECKING:
+    from dubio._model import Model, load, train
+    from dubio._multi_view import MultiView
+    from dubio._nn.losses import UANLLLoss
+    from dubio._noise_model import NoiseModel
+
+__all__ = ["DubioError", "Model", "MultiView", "NoiseModel", "UANLLLoss", "load", "train"]
+__version__ = _version("dubio")
+
+# Imported on first use, as torch takes seconds to load and `dubio --help` should not.
+_MODULES = {
+    "Model": "_model",
+    "load": "_model",
+    "train": "_model",
+    "MultiView": "_multi_view",
+    "NoiseModel": "_noise_model",
+    "UANLLLoss": "_nn.losses",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'dubio' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"dubio.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

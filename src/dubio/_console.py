@@ -1,4 +1,4 @@
-"""Notes and progress bars. Both go to stderr, so that stdout holds results only."""
+"""Results go to stdout. Notes and progress bars go to stderr."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -17,6 +17,10 @@ def printable(text: str) -> str:
 
 def note(text: str) -> None:
     _stderr().print(printable(text))
+
+
+def result(text: str) -> None:
+    print(printable(text))
 
 
 @contextmanager

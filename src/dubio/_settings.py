@@ -19,6 +19,7 @@ MethodName = Literal["uanll", "ce", "mse"]
 SCRATCH_MODELS = {"cnn9": 1, "cnn9-small": 4}
 DEFAULT_MAX_ERROR = 0.05
 DEFAULT_BINS = 15
+MAX_CLASSES = 2_000  # The noise model has an entry for every pair.
 
 _RANGES: dict[str, tuple[float, float]] = {
     "image_size": (8, 2048),

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dubio._data.entries import Inventory
 from dubio._data.text import counted, fold, natural_key, quoted, some_of, tidy
 from dubio._errors import DubioError
-
-MAX_CLASSES = 2_000
+from dubio._settings import MAX_CLASSES
 
 
 def unify_spellings(inventory: Inventory) -> None:

@@ -17,7 +17,7 @@ from dubio._engine.methods import METHODS, Batch
 from dubio._nn.heads import MAX_LANDMARKS, Head
 from dubio._outputs import Array
 from dubio._settings import TrainSettings
-from dubio._stats.noise import Noise, Observations, fit_labels, fit_noise
+from dubio._stats.noise import Noise, Observations, fit_labels
 
 FOLDS = 5
 _RIDGE_PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
@@ -36,7 +36,9 @@ class _Candidate:
     likelihood: float  # of the held-out labels
 
 
-def train_head(features: Array, labels: Array, reviewed: Array, folds: Array, classes: int, settings: TrainSettings) -> Head:
+def train_head(
+    features: Array, labels: Array, reviewed: Array, folds: Array, classes: int, settings: TrainSettings
+) -> Head:
     """Ridge regression gives a first noise model, and the head is trained through it.
 
     Every choice is made by the likelihood of held-out labels under their own noise model.
@@ -86,7 +88,9 @@ class _Fitter:
             for penalty in _RIDGE_PENALTIES:
                 factors = torch.linalg.cholesky(grams + penalty * torch.eye(grams.shape[1]))
                 head = copy.deepcopy(self._blank)
-                head.weight.data[..., : self._classes] = _RIDGE_GAIN * torch.cholesky_solve(moments, factors).transpose(0, 1)
+                head.weight.data[..., : self._classes] = _RIDGE_GAIN * torch.cholesky_solve(moments, factors).transpose(
+                    0, 1
+                )
                 yield head
                 advance(1)
 

@@ -45,6 +45,10 @@ class Evidence:
         cropped = np.zeros(len(whole), bool)
         return cls(whole, cropped, whole.take(cropped))
 
+    @classmethod
+    def of_all(cls, all_views: ViewOutputs) -> Self:
+        return cls(all_views.first_views(1), np.ones(len(all_views), bool), all_views)
+
     def __len__(self) -> int:
         return len(self.whole)
 

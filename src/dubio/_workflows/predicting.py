@@ -43,7 +43,9 @@ class Policy:
         if options.vote and plan.whole_only:
             note("--vote has no effect on a single view. Pass --views too.")
         if not policy.as_fitted:
-            note("Confidence and the error rate were fitted for the run's own views and vote, and may be off for these.")
+            note(
+                "Confidence and the error rate were fitted for the run's own views and vote, and may be off for these."
+            )
         if run.promise.level(policy.max_error) is None:
             note(
                 f"No answer can be promised at --max-error {policy.max_error:g}, so none is marked ok. "

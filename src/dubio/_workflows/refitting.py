@@ -52,7 +52,9 @@ def calibrate_run(run: Run, dataset: Dataset, device: str, max_error: float) -> 
             if needed is None
             else f"At the error rates seen on them, that takes about {needed:,}. Add images, or raise --max-error."
         )
-        raise DubioError(f"{len(images):,} images do not certify --max-error {max_error:g}. {cure} The run is unchanged.")
+        raise DubioError(
+            f"{len(images):,} images do not certify --max-error {max_error:g}. {cure} The run is unchanged."
+        )
     settings = replace(run.settings, max_error=max_error)
     return replace(run, settings=settings, certificate=Certificate(calibration, promise))
 

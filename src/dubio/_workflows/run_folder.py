@@ -7,9 +7,8 @@ import tempfile
 from dataclasses import dataclass, fields
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any
 
-import cattrs
 import numpy as np
 import safetensors.numpy
 import torch
@@ -20,6 +19,7 @@ from dubio._errors import DubioError
 from dubio._nn.backbones import Architecture, Backbone
 from dubio._nn.heads import Head
 from dubio._outputs import Array
+from dubio._plain import from_plain, to_plain
 from dubio._settings import TrainSettings
 from dubio._stats.labels import Verdicts
 from dubio._stats.novelty import Novelty
@@ -29,10 +29,6 @@ from dubio._workflows.run import Certificate, Estimate, Run, SeenImages
 FORMAT = 1
 RECORD_FILE, WEIGHTS_FILE, ISSUES_FILE = "model.json", "model.safetensors", "label_issues.csv"
 _LIBRARIES = ("dubio", "torch", "timm", "transformers", "numpy", "pillow")
-
-_converter = cattrs.Converter(detailed_validation=False)
-_converter.register_structure_hook_func(lambda kind: kind is Array, lambda values, _: np.array(values, np.float64))
-_converter.register_unstructure_hook_func(lambda kind: get_origin(kind) is get_origin(Array), np.ndarray.tolist)
 
 
 @dataclass(frozen=True)
@@ -116,7 +112,7 @@ def _write_record(run: Run, saved: Saved, folder: Path) -> None:
         certificate=run.certificate,
         history=run.history,
     )
-    (folder / RECORD_FILE).write_text(json.dumps(_converter.unstructure(record), indent=1) + "\n", "utf-8")
+    (folder / RECORD_FILE).write_text(json.dumps(to_plain(record), indent=1) + "\n", "utf-8")
 
 
 def _read_record(folder: Path) -> _Record:
@@ -125,7 +121,7 @@ def _read_record(folder: Path) -> _Record:
         content = json.loads(text)
         if content["format"] > FORMAT:
             raise DubioError(f"{folder} was saved by a newer dubio (format {content['format']}). Upgrade dubio.")
-        return _converter.structure(content, _Record)
+        return from_plain(content, _Record)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise DubioError(f"{folder / RECORD_FILE} is damaged, or not dubio's ({error!r:.200}). Restore it.") from error
 

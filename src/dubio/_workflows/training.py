@@ -63,7 +63,12 @@ def train_run(dataset: Dataset, settings: TrainSettings, ingredients: Ingredient
 
 
 def _train_frozen(
-    backbone: Backbone, images: LabelledImages, validation: Array, classes: int, settings: TrainSettings, runtime: Runtime
+    backbone: Backbone,
+    images: LabelledImages,
+    validation: Array,
+    classes: int,
+    settings: TrainSettings,
+    runtime: Runtime,
 ) -> _Learnt:
     extractor = FeatureExtractor(backbone, runtime, cached=True)
     features, training = extractor.of(images), images.take(~validation)

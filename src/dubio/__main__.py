@@ -1,0 +1,5 @@
+import sys
+
+from dubio._cli import main
+
+sys.exit(main())

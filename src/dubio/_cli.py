@@ -1,0 +1,219 @@
+"""The command line. Torch is imported only inside a command, so that `--help` is quick."""
+
+import json
+import os
+import shlex
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from cyclopts import App, CycloptsError, Parameter
+
+import dubio
+from dubio._console import note, result
+from dubio._errors import DubioError
+from dubio._settings import DEFAULT_BINS, AnswerSettings, TableColumns, TrainSettings
+
+_MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+_FLAT = Parameter(name="*")
+_Switch = Annotated[bool, Parameter(negative=())]
+_Device = Annotated[str, Parameter(help="cpu, cuda, cuda:1, mps, or auto for the fastest at hand.")]
+_Run = Annotated[Path, Parameter(help="A folder that `dubio train` wrote.")]
+_Data = Annotated[
+    Path, Parameter(help="A folder of class folders, a folder with train/ and val/, or a table of paths and labels.")
+]
+
+
+class _TypedSettings(TrainSettings):
+    """Remembers which options were typed, as only those override a config file."""
+
+    typed: dict[str, Any]
+
+    def __new__(cls, **typed: Any) -> Self:
+        settings = super().__new__(cls)
+        object.__setattr__(settings, "typed", typed)
+        return settings
+
+
+app = App(
+    name="dubio",
+    help=dubio.__doc__,
+    version=dubio.__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative_iterable=()),
+)
+
+
+@app.command(sort_key=0)
+def demo(*, out: Path = Path("runs/demo")) -> None:
+    """Do the whole job on handwritten digits with some labels made wrong. Downloads nothing.
+
+    Args:
+        out: The folder for the run and its images.
+    """
+    from dubio._workflows.demo import DEMO_OPTIONS, describe_flags, write_digits
+    from dubio._workflows.run_folder import check_destination
+    from dubio._workflows.summary import describe_scores
+
+    out = out.expanduser()
+    digits = out / "demo-digits"
+    check_destination(out, overwrite=digits.is_dir())
+    wrong = write_digits(digits)
+    model = dubio.train(digits / "train.csv", out=out, overwrite=True, config=None, **DEMO_OPTIONS)
+    scores = model.evaluate(digits / "test.csv")
+    result(f"\n{model.summary()}\n\n{describe_flags(model.label_issues(), wrong)}")
+    result(f"\nOn new digits, against their true labels:\n{describe_scores(scores, DEFAULT_BINS)}")
+    result(
+        f"\nNext\n  dubio predict {_shell(out)} {_shell(digits / 'test')}\n  dubio train YOUR_PHOTOS --out runs/mine"
+    )
+
+
+@app.command(sort_key=1)
+def train(
+    data: _Data,
+    /,
+    *,
+    out: Path,
+    overwrite: _Switch = False,
+    corrections: Path | None = None,
+    config: Path | None = None,
+    settings: Annotated[_TypedSettings, _FLAT] = _TypedSettings(),
+) -> None:
+    """Train a model, check the labels, tune the views and calibrate.
+
+    Args:
+        out: The folder for the run.
+        overwrite: Replace the run in that folder.
+        corrections: A table of path,label with labels that you have checked. An empty label drops the image.
+        config: A TOML file with any of the options below. The command line overrides it.
+    """
+    model = dubio.train(data, out=out, overwrite=overwrite, corrections=corrections, config=config, **settings.typed)
+    run = _shell(out)
+    result(f"""
+{model.summary()}
+
+Next
+  Label new images:  dubio predict {run} IMAGES --out predictions.csv
+  Score a test set:  dubio evaluate {run} DATA
+  Fix labels:        review {out / "label_issues.csv"}, then train again with --corrections FILE
+  Certify:           dubio calibrate {run} CHECKED_SAMPLE""")
+
+
+@app.command(sort_key=2)
+def predict(
+    run: _Run,
+    /,
+    *images: Path,
+    out: Path | None = None,
+    answers: Annotated[AnswerSettings, _FLAT] = AnswerSettings(),
+    probabilities: _Switch = False,
+    path_column: str | None = None,
+    device: _Device = "auto",
+) -> None:
+    """Label images, with a confidence and a status for each.
+
+    Args:
+        images: Files, folders, or a table of paths.
+        out: The CSV file to write. By default the rows are printed.
+        probabilities: Add a column p_<class> for every class.
+        path_column: The table's column of image paths, if it is not found by itself.
+    """
+    from dubio._workflows.prediction_file import check_replaceable, write_predictions
+
+    if out is not None:
+        check_replaceable(out.expanduser())
+    parts = dubio.load(run, device=device)._predictions(images, answers, probabilities, path_column)
+    statuses = write_predictions(parts, out and out.expanduser())
+    note(
+        ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
+        + (f". Wrote {out}." if out else ".")
+    )
+
+
+@app.command(sort_key=3)
+def evaluate(
+    run: _Run,
+    data: _Data,
+    /,
+    *,
+    as_json: Annotated[_Switch, Parameter(name="--json")] = False,
+    bins: int = DEFAULT_BINS,
+    answers: Annotated[AnswerSettings, _FLAT] = AnswerSettings(),
+    columns: Annotated[TableColumns, _FLAT] = TableColumns(),
+    device: _Device = "auto",
+) -> None:
+    """Score a run on images whose labels are taken as true.
+
+    Args:
+        as_json: Print the scores as JSON.
+        bins: The number of bins for the expected calibration error. The paper uses 32.
+    """
+    from dubio._workflows.summary import describe_scores
+
+    scores = dubio.load(run, device=device).evaluate(data, bins=bins, **asdict(answers), **asdict(columns))
+    result(json.dumps(scores, indent=2) if as_json else describe_scores(scores, bins))
+
+
+@app.command(sort_key=4)
+def tune(
+    run: _Run,
+    data: _Data,
+    /,
+    *,
+    views: int | None = None,
+    columns: Annotated[TableColumns, _FLAT] = TableColumns(),
+    device: _Device = "auto",
+) -> None:
+    """Search the view settings again, then recalibrate. The labels may be wrong.
+
+    Args:
+        views: The most views to try for an image. By default 5 with a frozen backbone, and otherwise 17.
+    """
+    model = dubio.load(run, device=device)
+    model.tune(data, views=views, **asdict(columns))
+    result(model.summary())
+
+
+@app.command(sort_key=5)
+def calibrate(
+    run: _Run,
+    data: _Data,
+    /,
+    *,
+    max_error: float | None = None,
+    columns: Annotated[TableColumns, _FLAT] = TableColumns(),
+    device: _Device = "auto",
+) -> None:
+    """Certify the error rate on a random sample of new images with checked labels.
+
+    Args:
+        max_error: The share of wrong answers to certify, which becomes the run's default. By default the run's own.
+    """
+    model = dubio.load(run, device=device)
+    model.calibrate(data, max_error=max_error, **asdict(columns))
+    result(model.summary())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    warnings.filterwarnings("ignore", module="PIL")  # About odd but readable files, which need no action.
+    try:
+        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        command(*bound.args, **bound.kwargs)
+        sys.stdout.flush()
+    except (DubioError, CycloptsError) as error:
+        note(f"Error: {error}")
+        return _MISTAKE
+    except KeyboardInterrupt:
+        note("Stopped.")
+        return _INTERRUPTED
+    except BrokenPipeError:  # As after `| head`. Python would fail once more when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    return 0
+
+
+def _shell(path: Path) -> str:
+    return shlex.quote(str(path))

@@ -1,0 +1,178 @@
+"""The public model, and the two ways to get one."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dubio._console import note
+from dubio._data.dataset import Dataset, read_dataset
+from dubio._data.listing import list_images
+from dubio._engine.devices import choose_runtime
+from dubio._errors import DubioError
+from dubio._settings import DEFAULT_BINS, AnswerSettings, VoteRule, checked, train_settings
+from dubio._workflows.evaluating import evaluate
+from dubio._workflows.predicting import Policy, predict
+from dubio._workflows.refitting import calibrate_run, tune_run
+from dubio._workflows.run import Run
+from dubio._workflows.run_folder import Saved, check_destination, load_run, save_run, update_run
+from dubio._workflows.summary import describe_run
+from dubio._workflows.training import train_run
+
+_PathLike = str | os.PathLike[str]
+
+
+class Model:
+    """A trained classifier. Get one from `dubio.train` or `dubio.load`.
+
+    Wherever a method takes `data`, that is a folder of class folders, a table, a DataFrame, or a sequence of images
+    with `labels`.
+    """
+
+    def __init__(self, _run: Run, _saved: Saved | None, _device: str) -> None:
+        self._run, self._saved, self._device = _run, _saved, _device
+
+    def __repr__(self) -> str:
+        return f"<dubio.Model {self._run.settings.model!r}, {len(self.classes)} classes>"
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._run.classes)
+
+    def summary(self) -> str:
+        """How good the model is, in plain words."""
+        return describe_run(self._run)
+
+    def label_issues(self) -> pd.DataFrame:
+        """A row for every training image, worst first: path, given, suggested, score, flagged."""
+        return self._run.label_issues()
+
+    def predict(
+        self,
+        images: object,
+        *,
+        max_error: float | None = None,
+        views: int | None = None,
+        vote: VoteRule | None = None,
+        probabilities: bool = False,
+        path_column: str | None = None,
+    ) -> pd.DataFrame:
+        """A row for every image: path, label, confidence, status, variance, views, candidates.
+
+        `images` is a file, a folder, a table, a PIL image or an array, or a sequence of those.
+        """
+        options = AnswerSettings(max_error=max_error, views=views, vote=vote)
+        return pd.concat(self._predictions(images, options, probabilities, path_column), ignore_index=True)
+
+    def evaluate(
+        self,
+        data: object,
+        labels: object = None,
+        *,
+        max_error: float | None = None,
+        views: int | None = None,
+        vote: VoteRule | None = None,
+        bins: int = DEFAULT_BINS,
+        path_column: str | None = None,
+        label_column: str | None = None,
+    ) -> dict[str, Any]:
+        """Accuracy, ECE and the other scores, taking the labels as true."""
+        bins = checked("bins", bins, int)
+        policy = Policy.of(self._run, AnswerSettings(max_error=max_error, views=views, vote=vote))
+        return evaluate(policy, self._read(data, labels, path_column, label_column), self._device, bins)
+
+    def tune(
+        self,
+        data: object,
+        labels: object = None,
+        *,
+        views: int | None = None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+    ) -> None:
+        """Search the view settings again, up to `views` views, and recalibrate. Updates the run folder."""
+        views = checked("views", views, int | None)
+        self._update(tune_run(self._run, self._read(data, labels, path_column, label_column), self._device, views))
+
+    def calibrate(
+        self,
+        data: object,
+        labels: object = None,
+        *,
+        max_error: float | None = None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+    ) -> None:
+        """Certify the error rate on a random sample of new images with checked labels. Updates the run folder."""
+        max_error = checked("max_error", max_error, float | None) or self._run.settings.max_error
+        dataset = self._read(data, labels, path_column, label_column)
+        self._update(calibrate_run(self._run, dataset, self._device, max_error))
+
+    def save(self, out: _PathLike, *, overwrite: bool = False) -> None:
+        """Write a run folder, which from then on is this model's."""
+        check_destination(folder := Path(out).expanduser(), overwrite=overwrite)
+        self._saved = save_run(self._run, folder)
+
+    def _predictions(
+        self, images: object, options: AnswerSettings, probabilities: bool, path_column: str | None
+    ) -> Iterator[pd.DataFrame]:
+        names, sources = list_images(images, path_column=path_column)
+        return predict(Policy.of(self._run, options), names, sources, self._device, probabilities=probabilities)
+
+    def _read(self, data: object, labels: object, path_column: str | None, label_column: str | None) -> Dataset:
+        dataset = read_dataset(data, labels, path_column=path_column, label_column=label_column, classes=self.classes)
+        note(dataset.summary())
+        return dataset
+
+    def _update(self, run: Run) -> None:
+        if self._saved:
+            update_run(run, self._saved)
+        self._run = run
+
+
+def train(
+    data: object,
+    labels: object = None,
+    *,
+    out: _PathLike | None = None,
+    overwrite: bool = False,
+    corrections: _PathLike | pd.DataFrame | None = None,
+    config: _PathLike | None = None,
+    **options: Any,
+) -> Model:
+    """Train, check the labels, tune the views and calibrate. With `out`, save the run there.
+
+    `data` is a folder of class folders, a table, a DataFrame, or a sequence of images with `labels`.
+    `options` are those of `dubio train --help`, such as `model="cnn9"`, `finetune=True` or `flip=False`.
+    """
+    settings = train_settings(options, config)
+    choose_runtime(settings.device)
+    if out is not None:
+        _refuse_inside(Path(out).expanduser(), data)
+        check_destination(Path(out).expanduser(), overwrite=overwrite)
+    dataset = read_dataset(
+        data,
+        labels,
+        path_column=settings.path_column,
+        label_column=settings.label_column,
+        group=settings.group,
+        corrections=corrections,
+    )
+    note(dataset.summary())
+    model = Model(train_run(dataset, settings), None, settings.device)
+    if out is not None:
+        model.save(out, overwrite=overwrite)
+    return model
+
+
+def load(run: _PathLike, *, device: str = "auto") -> Model:
+    """Open a run folder. It needs no network and none of the training images."""
+    choose_runtime(device)
+    return Model(*load_run(Path(run).expanduser()), device)
+
+
+def _refuse_inside(out: Path, data: object) -> None:
+    if isinstance(data, str | os.PathLike) and out.resolve().is_relative_to(Path(data).expanduser().resolve()):
+        raise DubioError(f"{out} is inside {data}, where it would be taken for a class. Choose another --out.")

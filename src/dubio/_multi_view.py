@@ -1,0 +1,141 @@
+"""Voting over views, for a network of one's own."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dubio._errors import DubioError
+from dubio._nn.crops import crop, view_boxes
+from dubio._nn.losses import bounded
+from dubio._outputs import Crops, ViewOutputs
+from dubio._plain import from_plain, to_plain
+from dubio._settings import VoteRule, checked
+from dubio._stats.answers import Evidence, ViewPlan, answer
+from dubio._stats.calibration import Calibration
+from dubio._stats.noise import Observations, fit_labels
+from dubio._stats.tuning import tune_views
+from dubio._stats.voting import needs_variance
+
+
+class Vote(NamedTuple):
+    labels: Tensor  # [batch]
+    confidence: Tensor  # [batch]
+    probabilities: Tensor  # [batch, classes]
+    variance: Tensor  # [batch]; NaN for a network without a variance output
+
+
+class MultiView(nn.Module):
+    """Shows `network` the whole image and `views` − 1 random crops of it, and returns their `Vote`.
+
+    The network takes images [batch, channels, height, width] and returns logits, a pair (logits, log-variances), or an
+    object with `.logits`. It runs in evaluation mode, without gradients. The hard rules need a `threshold`.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        views: int = 50,
+        *,
+        vote: VoteRule = "mean",
+        threshold: float | None = None,
+        crop_scale: float = 0.4,
+        flip: bool = True,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self.network = network
+        vote, threshold = checked("vote", vote, VoteRule), checked("threshold", threshold, float | None)
+        if vote.endswith("-hard") == (threshold is None):
+            raise DubioError("Pass a threshold with confidence-hard and certainty-hard, and with no other rule.")
+        self._bank = Crops(checked("views", views, int) - 1, checked("crop_scale", crop_scale, float), bool(flip))
+        self._plan = ViewPlan(self._bank, vote, {} if threshold is None else {vote: threshold}, margin=None)
+        self._calibration: Calibration | None = None
+        self._seed = checked("seed", seed, int)
+
+    def forward(self, images: Tensor) -> Vote:
+        outputs = self._outputs(images, self._plan.crops)
+        if needs_variance(self._plan.rule) and np.isnan(outputs.log_variance).any():
+            raise DubioError(f"The rule {self._plan.rule} needs a network that returns (logits, log_variance).")
+        evidence = Evidence.of_all(outputs)
+        answers = answer(evidence, self._plan, self._calibration or Calibration.identity(outputs.logits.shape[2]))
+        figures = (answers.confidence, answers.probabilities, evidence.variance())
+        labels = torch.from_numpy(answers.labels).to(images.device)
+        return Vote(labels, *(torch.from_numpy(array).float().to(images.device) for array in figures))
+
+    def tune(self, batches: Iterable[tuple[Tensor, Tensor]], *, noise_model: bool = True) -> None:
+        """Choose the crops, rule and threshold by particle swarm, then calibrate. The result is part of `state_dict`.
+
+        `batches` are held-out (images, labels), and the labels may be wrong unless `noise_model` is off.
+        If no vote beats the whole image alone, that is all that is used from then on.
+        """
+        device = next(self.network.parameters(), torch.empty(0)).device
+        parts = [(self._outputs(images.to(device), self._bank), labels.cpu().numpy()) for images, labels in batches]
+        if not parts:
+            raise DubioError("There are no batches to tune on.")
+        bank, labels = ViewOutputs.join([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+        if labels.shape != (len(bank),) or not np.isin(labels, np.arange(bank.logits.shape[2])).all():
+            raise DubioError(f"Each image needs one label, a class number from 0 to {bank.logits.shape[2] - 1}.")
+        labels = labels.astype(np.int64)
+
+        plan = ViewPlan(replace(self._bank, count=0), "mean", {}, margin=None)
+        noise = fit_labels(Observations.of(bank.logits[:, 0], labels), allow_mistakes=noise_model)
+        tuning = tune_views(bank, noise.calibration, noise.credit(labels), self._seed) if self._bank.count else None
+        if tuning and tuning.adopted:
+            choice = tuning.choice
+            plan = ViewPlan(self._bank.first(choice.crops), choice.rule, choice.thresholds, margin=None)
+        logits = Evidence.of_all(bank.first_views(1 + plan.crops.count)).logits
+        self._plan = plan
+        self._calibration = fit_labels(Observations.of(logits, labels), allow_mistakes=noise_model).calibration
+
+    def extra_repr(self) -> str:
+        plan = self._plan
+        threshold = f", threshold={plan.thresholds[plan.rule]:.6g}" if plan.rule in plan.thresholds else ""
+        return f"views={1 + plan.crops.count}, vote={plan.rule!r}{threshold}, crop_scale={plan.crops.scale:.3g}"
+
+    def get_extra_state(self) -> object:
+        return to_plain(_State(self._plan, self._calibration))
+
+    def set_extra_state(self, state: object) -> None:
+        restored = from_plain(state, _State)
+        self._plan, self._calibration = restored.plan, restored.calibration
+
+    @torch.no_grad()
+    def _outputs(self, images: Tensor, crops: Crops) -> ViewOutputs:
+        if images.ndim != 4 or not images.is_floating_point():
+            raise DubioError(
+                f"Expected float images [batch, channels, height, width], not {images.dtype} {images.shape}."
+            )
+        boxes = view_boxes(images, crops.count, crops.scale, crops.flip, self._seed).unbind(1) if crops.count else ()
+        with _evaluating(self.network):
+            views = [self._view(images), *(self._view(crop(images, box).to(images.dtype)) for box in boxes)]
+        return ViewOutputs.join(views, axis=1)
+
+    def _view(self, images: Tensor) -> ViewOutputs:
+        output = self.network(images)
+        output = getattr(output, "logits", output)
+        logits, log_variance = (output, torch.full((len(images),), torch.nan)) if isinstance(output, Tensor) else output
+        if logits.ndim != 2 or logits.shape[1] < 2 or log_variance.numel() != len(images):
+            raise DubioError("The network must return logits [batch, classes], or those and log-variances [batch].")
+        return ViewOutputs(logits[:, None].float().cpu().numpy(), bounded(log_variance).reshape(-1, 1).cpu().numpy())
+
+
+@dataclass(frozen=True)
+class _State:
+    plan: ViewPlan
+    calibration: Calibration | None
+
+
+@contextmanager
+def _evaluating(network: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in network.modules()}
+    network.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training

@@ -1,0 +1,42 @@
+"""Predictions as CSV, written as they come."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import nullcontext
+from io import StringIO
+from pathlib import Path
+
+import pandas as pd
+
+from dubio._console import printable
+from dubio._data.tables import write_csv
+from dubio._errors import DubioError
+from dubio._workflows.files import replacing_text, writing
+
+_HEADER = b"path,label,confidence,status,"
+
+
+def check_replaceable(file: Path) -> None:
+    """Earlier predictions may be replaced. Anything else might be the labels or an image, named by a slip."""
+    with writing(file):
+        if file.is_dir():
+            raise DubioError(f"{file} is a folder. Give --out a file name, such as {file / 'predictions.csv'}.")
+        if file.is_file():
+            with file.open("rb") as existing:
+                if existing.read(len(_HEADER)) not in (_HEADER, b""):
+                    raise DubioError(f"{file} exists, and does not hold dubio's predictions. Choose another --out.")
+    if file.suffix.lower() in (".xlsx", ".xls", ".json", ".parquet", ".tsv"):
+        raise DubioError(f"Predictions are written as CSV. Pass --out {file.with_suffix('.csv')}.")
+
+
+def write_predictions(parts: Iterable[pd.DataFrame], file: Path | None) -> Counter[str]:
+    """To stdout if there is no `file`. Returns how many rows have each status."""
+    statuses: Counter[str] = Counter()
+    with nullcontext(sys.stdout) if file is None else replacing_text(file) as stream:
+        for rows in parts:
+            text = StringIO()
+            write_csv(rows.assign(candidates=rows.candidates.map("|".join)), text, header=not statuses)
+            stream.write(printable(text.getvalue()) if stream.isatty() else text.getvalue())
+            statuses.update(rows.status)
+    return statuses
