@@ -62,7 +62,7 @@ def demo(*, out: Path = Path("runs/demo")) -> None:
     digits = out / "demo-digits"
     check_destination(out, overwrite=digits.is_dir())
     wrong = write_digits(digits)
-    model = dubio.train(digits / "train.csv", out=out, overwrite=True, config=None, **DEMO_OPTIONS)
+    model = dubio.train(digits / "train.csv", out=out, overwrite=True, **DEMO_OPTIONS)
     scores = model.evaluate(digits / "test.csv")
     result(f"\n{model.summary()}\n\n{describe_flags(model.label_issues(), wrong)}")
     result(f"\nOn new digits, against their true labels:\n{describe_scores(scores, DEFAULT_BINS)}")

@@ -6,11 +6,6 @@ import pytest
 from PIL import Image
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
 def make_images():
     """Writes a different tiny image at each path."""

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -77,7 +78,7 @@ class _Trainer:
         head = Head(backbone.width(), len(self._method.initial_bias()))
         head.bias.data[:] = self._method.initial_bias()
         self._network = Classifier(backbone, head, classes).to(runtime.device)
-        backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        backbone.to(memory_format=torch.channels_last)
         self._schedule = _schedule(len(images), settings)
         decay = max(0.0, 1 - 1 / (_AVERAGED_SHARE * self._schedule.steps))
         self._average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
@@ -154,7 +155,7 @@ def _optimiser(network: Classifier, settings: TrainSettings) -> torch.optim.Opti
     batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
     rate = settings.learning_rate or (2e-3 if settings.from_scratch else 5e-4 if batch_norm else 2e-5)
     parameters = list(network.backbone.parameters())
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": _WEIGHT_DECAY},
         {"params": [parameter for parameter in parameters if parameter.ndim <= 1]},
         {"params": network.head.parameters(), "lr": 10 * rate},

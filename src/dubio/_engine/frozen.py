@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -103,7 +104,7 @@ class _Fitter:
             for penalty in _PENALTIES:
                 head = copy.deepcopy(self._blank)
                 rate = self._settings.learning_rate or _LEARNING_RATE
-                weights = {"params": [head.weight], "lr": rate, "weight_decay": penalty / images}
+                weights: dict[str, Any] = {"params": [head.weight], "lr": rate, "weight_decay": penalty / images}
                 optimiser = torch.optim.Adam([weights, {"params": [head.bias]}], _BIAS_RATE_SHARE * rate, (0.9, 0.99))
                 losses = functools.partial(self._losses, head)
                 list(run_epochs(losses, optimiser, schedule, Runtime(torch.device("cpu")), advance))

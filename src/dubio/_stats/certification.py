@@ -35,11 +35,10 @@ def certify_sample(
     labels: Array,
     plan: ViewPlan,
     calibration: Calibration,
-    earlier: Promise,
+    pilot: Pilot,
     seed: int,
 ) -> tuple[Calibration, Promise]:
     """From a random sample with true `labels`. A part of a large one refits the temperature, and the rest certifies."""
-    pilot = Pilot(earlier.thresholds, earlier.answered, earlier.errors)
     refits = np.zeros(len(labels), bool)
     if len(labels) >= _FEWEST_TO_REFIT:
         refits[np.random.default_rng(seed).permutation(len(labels))[: int(_REFIT_SHARE * len(labels))]] = True

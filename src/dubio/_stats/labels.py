@@ -43,7 +43,8 @@ def confused_pairs(verdicts: Verdicts, most: int) -> list[tuple[int, int, int]]:
     """The suggested class, the given class and the number of flags, commonest first."""
     pairs = np.column_stack([verdicts.suggested, verdicts.given])[verdicts.flagged]
     found, counts = np.unique(pairs, axis=0, return_counts=True)
-    return [(*found[index].tolist(), int(counts[index])) for index in np.argsort(-counts, kind="stable")[:most]]
+    commonest = np.argsort(-counts, kind="stable")[:most]
+    return [(int(found[index, 0]), int(found[index, 1]), int(counts[index])) for index in commonest]
 
 
 def class_shares(noise: Noise, seen: Observations) -> Array:

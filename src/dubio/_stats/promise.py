@@ -13,6 +13,7 @@ from dubio._stats.answers import Answers
 RISK = 0.05  # the chance, over calibration samples, that a promise is broken
 LABEL_ONLY = 2.0  # a cutoff that no probability reaches
 _LEVELS = 200
+_HEDGE = 0.2  # of the accepted error; added to expected errors, which a model that is too sure understates
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,9 @@ class Promise:
 
     def _likeliest_to_pass(self, max_error: float) -> int:
         """Judged by expectations that were fixed before the checked labels were seen."""
-        counts = np.round(self.answered * self.images)
+        counts = binom.ppf(0.01, self.images, self.answered)  # The sample may hold fewer sure answers than expected.
         most_wrong = binom.ppf(RISK, counts, max_error) - 1
-        power = binom.cdf(most_wrong, counts, self.errors)
+        power = binom.cdf(most_wrong, counts, np.minimum(self.errors + _HEDGE * max_error, 1))
         return int(np.argmax(power >= 0.99 * power.max())) if power.any() else len(power) - 1
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from dubio._outputs import Array
 
-# Clerc and Kennedy's constriction values, under which a swarm settles without a speed limit.
+# Clerc and Kennedy's constriction values.
 INERTIA = 0.729
 ATTRACTION = 1.494
+MAX_SPEED = 0.2  # In few rounds, faster particles only overshoot into the walls.
 
 
 def minimise(
@@ -26,5 +27,6 @@ def minimise(
         to_own, to_swarm = ATTRACTION * random.random((2, particles, dimensions))
         swarm_best = own_best[own_cost.argmin()]
         velocity = INERTIA * velocity + to_own * (own_best - position) + to_swarm * (swarm_best - position)
+        velocity = np.clip(velocity, -MAX_SPEED, MAX_SPEED)
         position = np.clip(position + velocity, 0, 1)
     return own_best[own_cost.argmin()]

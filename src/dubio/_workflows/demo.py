@@ -1,6 +1,7 @@
 """Scikit-learn's handwritten digits as image files, with some training labels made wrong."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from dubio._data.noise import symmetric_noise
 from dubio._data.tables import write_csv
 from dubio._workflows.files import replacing_text, writing
 
-DEMO_OPTIONS = {"model": "cnn9-small", "flip": False, "crop_scale": 0.7, "epochs": 25}
+DEMO_OPTIONS: dict[str, Any] = {"model": "cnn9-small", "flip": False, "crop_scale": 0.7, "epochs": 25}
 _WRONG_SHARE = 0.2
 _TEST_IMAGES = 300
 _SIDE = 32

@@ -36,7 +36,11 @@ def write_predictions(parts: Iterable[pd.DataFrame], file: Path | None) -> Count
     with nullcontext(sys.stdout) if file is None else replacing_text(file) as stream:
         for rows in parts:
             text = StringIO()
-            write_csv(rows.assign(candidates=rows.candidates.map("|".join)), text, header=not statuses)
+            write_csv(rows.assign(candidates=rows.candidates.map(_joined)), text, header=not statuses)
             stream.write(printable(text.getvalue()) if stream.isatty() else text.getvalue())
             statuses.update(rows.status)
     return statuses
+
+
+def _joined(names: list[str]) -> str:
+    return "|".join(name.replace("\\", "\\\\").replace("|", "\\|") for name in names)

@@ -9,7 +9,7 @@ from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.text import counted
 from dubio._engine.held_out import HeldOut
 from dubio._errors import DubioError
-from dubio._stats.certification import certify_sample, images_needed, sample_needed
+from dubio._stats.certification import Pilot, certify_sample, images_needed, sample_needed
 from dubio._workflows.estimating import fit_estimate
 from dubio._workflows.run import LEARNT, Certificate, Run
 
@@ -42,8 +42,9 @@ def calibrate_run(run: Run, dataset: Dataset, device: str, max_error: float) -> 
         )
     sample, estimate = _held_out(run, images, device), run.estimate
     evidence, familiar = sample.evidence(estimate.views), ~run.novelty.unfamiliar(sample.features[:, 0])
+    pilot = Pilot(estimate.promise.thresholds, estimate.promise.answered, estimate.promise.errors)
     calibration, promise = certify_sample(
-        evidence, familiar, images.labels, estimate.views, estimate.calibration, estimate.promise, run.settings.seed
+        evidence, familiar, images.labels, estimate.views, estimate.calibration, pilot, run.settings.seed
     )
     if promise.level(max_error) is None:
         needed = sample_needed(evidence, familiar, images.labels, estimate.views, calibration, max_error)

@@ -1,0 +1,50 @@
+"""Small pictures whose class is a colour, and a tiny backbone that needs no download."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import timm
+import torch
+from PIL import Image
+
+from dubio._data.noise import symmetric_noise
+
+CLASSES = ["blue", "green", "red"]
+_COLOURS = np.array([[80, 80, 170], [80, 170, 80], [170, 80, 80]])
+
+
+def pictures(count, seed, blur=20, shares=None):
+    """Arrays and their true class names. A larger `blur` makes the classes overlap."""
+    random = np.random.default_rng([seed, 2])
+    true = np.arange(count) % 3 if shares is None else random.choice(3, count, p=shares)
+    pixels = (
+        _COLOURS[true, None, None] + random.normal(0, blur, (count, 1, 1, 3)) + random.normal(0, 8, (count, 8, 8, 3))
+    )
+    return pixels.clip(0, 255).astype(np.uint8), np.array(CLASSES)[true]
+
+
+def mislabel(names, rate, seed=0):
+    return np.array(CLASSES)[symmetric_noise(np.searchsorted(CLASSES, names), 3, rate, seed)]
+
+
+def write_folders(folder, images, labels):
+    paths = [Path(folder, label, f"{index}.png") for index, label in enumerate(labels)]
+    for path, pixels in zip(paths, images, strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path)
+    return paths
+
+
+def write_backbone(folder):
+    """A randomly initialised timm network, in the layout of a downloaded one."""
+    args = {"channels": [4, 8, 8, 16], "stem_width": 4}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        network = timm.create_model("test_resnet", **args)
+    recipe = {**network.pretrained_cfg, "input_size": [3, 16, 16]}
+    config = {"architecture": "test_resnet", "pretrained_cfg": recipe, "model_args": args}
+    Path(folder, "config.json").write_text(json.dumps(config))
+    safetensors.torch.save_file(network.state_dict(), Path(folder, "model.safetensors"))
+    return str(folder)

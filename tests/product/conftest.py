@@ -1,0 +1,47 @@
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import dubio
+from dubio._cli import main
+from pictures import mislabel, pictures, write_backbone, write_folders
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    return write_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory, backbone):
+    """A folder with a fifth of its labels wrong, a clean test folder, and a run trained on the first."""
+    folder = tmp_path_factory.mktemp("shop")
+    images, true = pictures(450, seed=0)
+    given = mislabel(true, 0.2)
+    paths = np.array([path.as_posix() for path in write_folders(folder / "photos", images, given)])
+    write_folders(folder / "test", *pictures(300, seed=1))
+    dubio.train(folder / "photos", out=folder / "run", model=backbone)
+    truth = dict(zip(paths, true, strict=True))
+    return SimpleNamespace(
+        photos=folder / "photos", test=folder / "test", run=folder / "run", truth=truth, wrong=set(paths[given != true])
+    )
+
+
+@pytest.fixture
+def run(shop, tmp_path):
+    """A copy that a test may change."""
+    return shutil.copytree(shop.run, tmp_path / "run")
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments, status=0):
+        capsys.readouterr()
+        found = main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        assert found == status, captured.err
+        return captured
+
+    return call

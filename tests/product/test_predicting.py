@@ -1,0 +1,97 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import dubio
+from dubio._outputs import Crops
+from dubio._settings import VoteRule
+from dubio._stats.answers import ViewPlan
+from pictures import CLASSES, mislabel, pictures, write_folders
+
+
+@pytest.fixture
+def model(shop):
+    return dubio.load(shop.run)
+
+
+@pytest.fixture
+def adaptive(model):
+    """With crops for its doubtful images, whatever tuning chose."""
+    plan = ViewPlan(Crops(3, 0.5, True), "mode", {}, margin=3.0)
+    model._run = replace(model._run, estimate=replace(model._run.estimate, views=plan))
+    return model
+
+
+def test_columns_and_probabilities(model):
+    predictions = model.predict(pictures(70, seed=3, blur=40)[0], probabilities=True)
+    chances = predictions[[f"p_{name}" for name in CLASSES]]
+    assert list(predictions)[:7] == ["path", "label", "confidence", "status", "variance", "views", "candidates"]
+    assert predictions.path.tolist() == list(map(str, range(70)))
+    assert np.allclose(chances.sum(axis=1), 1)
+    assert all(
+        row.confidence == row[f"p_{row.label}"] and row.label in row.candidates for _, row in predictions.iterrows()
+    )
+
+
+def test_files_pil_images_and_arrays_agree(model):
+    images, labels = pictures(3, seed=3)
+    paths = write_folders("new", images, labels)
+    expected = model.predict(images).confidence.tolist()
+    assert model.predict(paths).confidence.tolist() == pytest.approx(expected)
+    assert model.predict(Image.open(paths[0])).confidence.tolist() == pytest.approx(expected[:1], abs=1e-4)
+
+
+@pytest.mark.parametrize("views", [None, 5])
+def test_an_answer_does_not_depend_on_the_batch(adaptive, views):
+    images, _ = pictures(40, seed=3, blur=40)
+    together = adaptive.predict(images, views=views)
+    alone = pd.concat([adaptive.predict(image, views=views) for image in images], ignore_index=True)
+    assert set(together.views) == ({5} if views else {1, 4})
+    pd.testing.assert_frame_equal(together.drop(columns="path"), alone.drop(columns="path"), atol=1e-3)
+
+
+@pytest.mark.parametrize("vote", [None, *get_args(VoteRule)])
+def test_evaluate_scores_what_predict_answers(adaptive, vote):
+    images, true = pictures(90, seed=3, blur=40)
+    predictions, scores = adaptive.predict(images, vote=vote), adaptive.evaluate(images, true, vote=vote)
+    right, ok = predictions.label == true, predictions.status == "ok"
+    assert scores["accuracy"] == right.mean()
+    assert scores["answered"] == ok.mean()
+    assert scores["error_when_answered"] == pytest.approx(1 - right[ok].mean())
+    assert scores["mean_views"] == predictions.views.mean()
+
+
+def test_every_input_gets_a_row(model):
+    good = write_folders("new", *pictures(2, seed=3))
+    Path("broken.jpg").write_bytes(b"not an image")
+    predictions = model.predict([good[0], "broken.jpg", good[1]], views=3, probabilities=True)
+    assert (predictions.status == "unreadable").tolist() == [False, True, False]
+    assert predictions.loc[1, ["label", "views", "candidates"]].tolist() == ["", 0, []]
+    assert model.predict("broken.jpg").dtypes.equals(model.predict(good[0]).dtypes)
+
+
+def test_a_strange_image_is_unfamiliar(model):
+    stripes = np.zeros((8, 8, 3), np.uint8)
+    stripes[::2] = 255
+    assert model.predict(stripes).status.tolist() == ["unfamiliar"]
+
+
+def test_a_lower_error_answers_fewer_and_lists_more_candidates(backbone):
+    images, true = pictures(1500, seed=0, blur=35)
+    model = dubio.train(images, mislabel(true, 0.1), model=backbone)
+    strict, lax = (model.evaluate(*pictures(1500, seed=1, blur=35), max_error=error) for error in (0.04, 0.2))
+    assert 0.2 < strict["answered"] < lax["answered"]
+    assert strict["error_when_answered"] <= 0.04 < lax["error_when_answered"]
+    assert strict["candidate_coverage"] >= 0.96
+    assert 2 > strict["mean_candidates"] > lax["mean_candidates"] == 1
+
+
+def test_certainty_needs_a_variance(backbone):
+    model = dubio.train(*pictures(30, seed=0), model=backbone, method="ce")
+    with pytest.raises(dubio.DubioError, match="needs a variance"):
+        model.predict(pictures(1, seed=0)[0], views=3, vote="certainty")

@@ -1,0 +1,105 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dubio
+from dubio._workflows.run_folder import FORMAT
+from pictures import pictures, write_backbone
+
+FIXTURES = Path(__file__).parents[1] / "saved_runs"
+
+
+@pytest.fixture(scope="module")
+def other(backbone):
+    return dubio.train(pictures(12, seed=0)[0], ["x", "y"] * 6, model=backbone)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_run_of_every_format_opens_whole(version):
+    folder = FIXTURES / f"format-{version}"
+    expected = json.loads((folder / "expected.json").read_text())
+    model = dubio.load(folder / "run")
+    predictions = model.predict(np.array(expected["images"], np.uint8))
+    columns = pd.DataFrame(expected["predictions"])
+    pd.testing.assert_frame_equal(predictions[list(columns)], columns, atol=2e-3)
+    issues = pd.read_csv(folder / "run" / "label_issues.csv", dtype={"path": str})
+    pd.testing.assert_frame_equal(model.label_issues()[list(issues)], issues, rtol=1e-4)
+    assert "certified" in model.summary()
+
+
+def test_a_run_needs_neither_its_backbone_nor_its_place(tmp_path):
+    (tmp_path / "backbone").mkdir()
+    images, labels = pictures(30, seed=0)
+    expected = dubio.train(images, labels, out="run", model=write_backbone(tmp_path / "backbone")).predict(images)
+    shutil.rmtree("backbone")
+    assert sorted(os.listdir("run")) == ["label_issues.csv", "model.json", "model.safetensors"]  # noqa: PTH208
+    assert dubio.load(Path("run").rename("moved")).predict(images).equals(expected)
+
+
+@pytest.mark.parametrize("steps", range(4))
+def test_a_crash_at_any_step_leaves_one_whole_run(run, other, monkeypatch, steps):
+    remaining = iter(range(steps))
+
+    def until_the_crash(move):
+        def counted(source, target):
+            if next(remaining, None) is None:
+                raise KeyboardInterrupt
+            return move(source, target)
+
+        return counted
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", until_the_crash(Path.rename))
+        patch.setattr(Path, "replace", until_the_crash(Path.replace))
+        with pytest.raises(KeyboardInterrupt):
+            other.save(run, overwrite=True)
+    assert dubio.load(run).classes == (["x", "y"] if steps else ["blue", "green", "red"])
+    other.save(run, overwrite=True)
+    assert len(list(run.iterdir())) == 3
+
+
+def test_a_full_disk_keeps_the_earlier_run(run, other, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(dubio.DubioError, match="No space left"):
+        other.save(run, overwrite=True)
+    assert len(dubio.load(run).classes) == len(list(run.iterdir())) == 3
+
+
+def test_nothing_is_replaced_unless_asked(run, other):
+    (run / "notes.txt").write_text("mine")
+    with pytest.raises(dubio.DubioError, match="already holds a run"):
+        other.save(run)
+    other.save(run, overwrite=True)
+    assert (run / "notes.txt").read_text() == "mine"
+
+
+def test_a_model_does_not_write_into_a_run_that_replaced_it(run, other, shop):
+    stale = dubio.load(run)
+    other.save(run, overwrite=True)
+    with pytest.raises(dubio.DubioError, match="now holds another run"):
+        stale.tune(shop.test)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("model.json", lambda text: text[:100], r"model\.json is damaged"),
+        ("model.json", lambda _: b"[]", r"model\.json is damaged"),
+        ("model.json", lambda text: text.replace(b'"format": 1', b'"format": 99'), "newer dubio"),
+        ("model.json", lambda text: text.replace(b'"blue",', b""), "number of classes"),
+        ("model.json", lambda text: text.replace(b"test_resnet", b"hf-hub:x/y"), "Cannot build the model"),
+        ("model.safetensors", lambda data: data[:-1], r"model\.safetensors is damaged"),
+    ],
+)
+def test_damage_is_named(run, name, damage, message):
+    (run / name).write_bytes(damage((run / name).read_bytes()))
+    with pytest.raises(dubio.DubioError, match=message):
+        dubio.load(run)

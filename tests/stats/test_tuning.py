@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from dubio._data.noise import symmetric_noise
+from dubio._outputs import Crops, ViewOutputs
+from dubio._stats.calibration import Calibration
+from dubio._stats.noise import Observations, fit_noise
+from dubio._stats.swarm import minimise
+from dubio._stats.tuning import tune_views
+
+CLASSES = 4
+TRUE = np.arange(600) % CLASSES
+ONE_HOT = np.eye(CLASSES)[TRUE]
+
+
+def bank(strengths, seed=0):
+    """View j sees the true class with the j-th strength."""
+    noise = np.random.default_rng(seed).normal(size=(len(TRUE), len(strengths), CLASSES))
+    return ViewOutputs(noise + np.array(strengths)[:, None] * ONE_HOT[:, None], np.full(noise.shape[:2], np.nan))
+
+
+def tuned(outputs, credit=ONE_HOT):
+    return tune_views(outputs, Calibration.identity(CLASSES), credit, seed=0)
+
+
+def test_the_swarm_finds_a_minimum_and_is_seeded():
+    def cost(point):
+        return float(((point - [0.3, 0.8]) ** 2).sum())
+
+    assert minimise(cost, 2, seed=0) == pytest.approx([0.3, 0.8], abs=0.05)
+    assert minimise(cost, 2, seed=1).tolist() == minimise(cost, 2, seed=1).tolist()
+    assert minimise(cost, 2, seed=1).tolist() != minimise(cost, 2, seed=2).tolist()
+
+
+def test_the_scale_stops_where_crops_begin_to_mislead():
+    tuning = tuned(bank([1, 1, 1, 1, -3, -3, -3, -3, -3]))
+    assert tuning.adopted
+    assert tuning.choice.crops == 3
+
+
+def test_crops_that_do_no_good_are_not_adopted():
+    assert not tuned(bank([2, 0, 0, 0, 0])).adopted
+
+
+def test_a_hard_threshold_wins_where_the_variance_marks_bad_views():
+    outputs = bank([1] + [2] * 8)
+    bad = np.random.default_rng(1).random((len(TRUE), 9)) < 0.6
+    logits = np.where(bad[..., None], np.roll(outputs.logits, 1, axis=2), outputs.logits)
+    tuning = tuned(ViewOutputs(logits, np.where(bad, -3.0, -5.0) + outputs.logits[:, ::-1, 0] / 100))
+    assert (tuning.adopted, tuning.choice.rule) == (True, "certainty-hard")
+
+
+def test_the_gain_is_about_true_classes_when_labels_are_wrong():
+    outputs, labels = bank([2] * 6), symmetric_noise(TRUE, CLASSES, 0.3, seed=0)
+    credit = fit_noise(Observations.of(outputs.logits[:, 0], labels)).credit(labels)
+    true_gain = tuned(outputs).gain
+    assert tuned(outputs, credit).gain == pytest.approx(true_gain, rel=0.25)
+    assert tuned(outputs, np.eye(CLASSES)[labels]).gain < 0.75 * true_gain
+
+
+def test_the_first_crops_of_a_bank_keep_their_names():
+    crops = Crops(16, 0.4, True)
+    assert all(crops.first(count).names() == crops.names()[:count] for count in range(1, 17))
