@@ -1,0 +1,24 @@
+# `make demo` and `make test` need only Python 3.11 or later. They install into .venv on first use.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --no-compile -e '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/dubio demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
