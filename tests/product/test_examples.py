@@ -1,0 +1,20 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_the_loss_and_the_vote_work_in_a_loop_of_ones_own():
+    result = runpy.run_path(EXAMPLES / "own_loop.py")
+    assert result["accuracy"] > 0.9
+    assert result["confidence"] == pytest.approx(result["accuracy"], abs=0.05)
+
+
+def test_the_noise_model_works_on_another_classifier():
+    result = runpy.run_path(EXAMPLES / "any_classifier.py")
+    true, noise, answered = result["true"], result["noise"], result["answered"]
+    assert noise.wrong_share == pytest.approx((result["labels"] != true).mean(), abs=0.02)
+    assert answered.mean() > 0.7
+    assert (noise.calibrate(result["probabilities"]).argmax(1) != true)[answered].mean() < 0.03
