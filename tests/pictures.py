@@ -39,7 +39,7 @@ def write_folders(folder, images, labels):
 
 def write_backbone(folder):
     """A randomly initialised timm network, in the layout of a downloaded one."""
-    args = {"channels": [4, 8, 8, 16], "stem_width": 4}
+    args = {"channels": [8, 16, 16, 32], "stem_width": 16}
     with torch.random.fork_rng():
         torch.manual_seed(0)
         network = timm.create_model("test_resnet", **args)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
@@ -24,10 +25,12 @@ from dubio._nn.crops import crop, training_boxes
 from dubio._nn.heads import Head
 from dubio._outputs import Array
 from dubio._settings import TrainSettings
-from dubio._stats.noise import Observations, fit_labels, fit_noise
+from dubio._stats.noise import Observations, fit_labels
+from dubio._stats.witnesses import Witnesses
 
 _WEIGHT_DECAY = 0.05
 _FEWEST_STEPS, _MOST_DEFAULT_EPOCHS = 200, 100
+_TRUSTING_SHARE = 0.2  # of all epochs: until then the network knows too little to doubt a label
 _AVERAGED_SHARE = 0.1  # of all steps: the horizon of the weight average
 
 
@@ -43,69 +46,57 @@ class Ingredients:
 @dataclass(frozen=True)
 class Trained:
     classifier: Classifier
-    remembered_logits: Array  # [training images, classes]: see `PredictionMemory`
-    remembered_validation_logits: Array  # the same for the validation images, so that one noise model fits both
+    remembered_logits: Array  # [images, classes], also of the validation images: see `PredictionMemory`
     history: list[dict[str, float]]
 
 
-def train_network(
-    backbone: Backbone,
-    training: LabelledImages,
-    validation: LabelledImages,
-    classes: int,
-    settings: TrainSettings,
-    runtime: Runtime,
-    ingredients: Ingredients | None,
-) -> Trained:
-    """Keeps the epoch under which the validation labels are likeliest, allowing for wrong ones."""
-    return _Trainer(backbone, training, classes, settings, runtime, ingredients or Ingredients()).run(validation)
+class Trainer:
+    """`validation` marks the images that are not learnt."""
 
-
-class _Trainer:
     def __init__(
         self,
         backbone: Backbone,
         images: LabelledImages,
+        validation: Array,
         classes: int,
         settings: TrainSettings,
         runtime: Runtime,
         ingredients: Ingredients,
     ) -> None:
-        self._images, self._settings, self._runtime, self._ingredients = images, settings, runtime, ingredients
+        self._settings, self._runtime, self._ingredients = settings, runtime, ingredients
+        self._validation, self._held_out, training = validation, images.take(validation), images.take(~validation)
         self._method = METHODS[settings.method](classes, settings.smoothing)
-        if settings.noise_model:
-            self._method.transition = torch.eye(classes, device=runtime.device)
         head = Head(backbone.width(), len(self._method.initial_bias()))
         head.bias.data[:] = self._method.initial_bias()
         self._network = Classifier(backbone, head, classes).to(runtime.device)
         backbone.to(memory_format=torch.channels_last)
-        self._schedule = _schedule(len(images), settings)
+        self._schedule = _schedule(len(training), settings)
         decay = max(0.0, 1 - 1 / (_AVERAGED_SHARE * self._schedule.steps))
         self._average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
-        self._memory = PredictionMemory(len(images), classes, runtime.device)
-        self._pixels = TrainingPixels(images, backbone.architecture.image_size)
-        self._labels = torch.from_numpy(images.labels).to(runtime.device)
-        self._reviewed = torch.from_numpy(images.reviewed).to(runtime.device)
+        self._memory = PredictionMemory(len(training), classes, runtime.device)
+        self._validation_memory = PredictionMemory(len(self._held_out), classes, torch.device("cpu"))
+        self._pixels = TrainingPixels(training, backbone.architecture.image_size)
+        self._labels = torch.from_numpy(training.labels).to(runtime.device)
+        self._reviewed = torch.from_numpy(training.reviewed).to(runtime.device)
 
-    def run(self, validation: LabelledImages) -> Trained:
+    def run(self, witnesses: Witnesses) -> Trained:
+        """Keeps the epoch under which the validation labels are likeliest, allowing for wrong ones."""
         history: list[dict[str, float]] = []
         best, lowest = self._network, math.inf
-        remembered = PredictionMemory(len(validation), self._network.classes, torch.device("cpu"))
+        if self._settings.noise_model:
+            self._train_through(witnesses.first_transition(self._network.classes))
         with progress("Training", self._schedule.steps) as advance:
             optimiser = _optimiser(self._network, self._settings)
             for loss in run_epochs(self._losses, optimiser, self._schedule, self._runtime, advance):
                 network = self._average.module if self._ingredients.weight_average else self._network
                 assert isinstance(network, Classifier)
-                features = FeatureExtractor(network.backbone, self._runtime, cached=False).of(validation, quiet=True)
-                logits = network.outputs(features).logits[:, 0]
-                remembered.add(torch.arange(len(validation)), torch.from_numpy(logits).softmax(1))
-                validation_loss = self._validation_loss(Observations.of(logits, validation.labels))
+                validation_loss = self._validate(network)
                 history.append({"training_loss": loss, "validation_loss": validation_loss})
                 if validation_loss < lowest:
                     best, lowest = copy.deepcopy(network), validation_loss
-                if self._settings.noise_model:
-                    self._update_transition(len(history) / self._schedule.epochs)
-        return Trained(best, self._memory.logits(), remembered.logits(), history)
+                if self._settings.noise_model and len(history) >= _TRUSTING_SHARE * self._schedule.epochs:
+                    self._train_through(witnesses.combine(self._remembered_logits())[0].transition())
+        return Trained(best, self._remembered_logits(), history)
 
     def _losses(self, batches: tuple[Tensor, ...]) -> Iterator[Tensor]:
         self._network.train()
@@ -133,14 +124,21 @@ class _Trainer:
             loss = loss + self._ingredients.agreement * (other.exp() * (other - log_probabilities)).sum(-1).mean()
         return loss
 
-    def _validation_loss(self, seen: Observations) -> float:
+    def _validate(self, network: Classifier) -> float:
+        features = FeatureExtractor(network.backbone, self._runtime, cached=False).of(self._held_out, quiet=True)
+        logits = network.outputs(features).logits[:, 0]
+        self._validation_memory.add(torch.arange(len(logits)), torch.from_numpy(logits).softmax(1))
+        seen = Observations.of(logits, self._held_out.labels)
         noise = fit_labels(seen, allow_mistakes=self._settings.noise_model, by_hardness=False)
-        return -noise.log_likelihood(seen) / len(seen.labels)
+        return -noise.log_likelihood(seen) / len(logits)
 
-    def _update_transition(self, done: float) -> None:
-        if done >= 0.2:
-            noise = fit_noise(Observations.of(self._memory.logits(), self._images.labels), by_hardness=False)
-            self._method.transition = torch.from_numpy(noise.transition()).float().to(self._runtime.device)
+    def _remembered_logits(self) -> Array:
+        logits = np.empty((len(self._validation), self._network.classes))
+        logits[~self._validation], logits[self._validation] = self._memory.logits(), self._validation_memory.logits()
+        return logits
+
+    def _train_through(self, transition: Array) -> None:
+        self._method.transition = torch.from_numpy(transition).float().to(self._runtime.device)
 
 
 def _schedule(images: int, settings: TrainSettings) -> Schedule:

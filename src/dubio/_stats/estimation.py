@@ -62,7 +62,7 @@ def _replicate_truths(noise: Noise, seen: Observations, random: np.random.Genera
     """
     for _ in range(_REPLICATES):
         weights = random.exponential(size=len(seen.labels))
-        refitted = refit_noise(noise, replace(seen, weights=weights), rounds=2) if noise.has_mistakes else noise
+        refitted = refit_noise(noise, replace(seen, weights=weights)) if noise.has_mistakes else noise
         residuals = -refitted.expected_labels(seen)
         residuals[np.arange(len(residuals)), seen.labels] += 1
         corrected = refitted.calibration.probabilities(seen.logits) + residuals @ unmixing(refitted.transition())

@@ -1,6 +1,6 @@
 """From a checked data set to a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from dubio._data.splits import assign_folds
 from dubio._data.text import counted
 from dubio._engine.classifier import ALL_MEMBERS, Classifier
 from dubio._engine.devices import Runtime, choose_runtime
-from dubio._engine.end_to_end import Ingredients, train_network
+from dubio._engine.end_to_end import Ingredients, Trainer
 from dubio._engine.features import FeatureExtractor
 from dubio._engine.frozen import FOLDS, train_head
 from dubio._engine.held_out import HeldOut
@@ -20,8 +20,9 @@ from dubio._nn.pretrained import fetch_backbone
 from dubio._outputs import Array
 from dubio._settings import TrainSettings
 from dubio._stats.labels import judge_labels
-from dubio._stats.noise import Observations, fit_noise
+from dubio._stats.noise import Noise, Observations, fit_noise
 from dubio._stats.novelty import Novelty
+from dubio._stats.witnesses import Witnesses
 from dubio._workflows.estimating import fit_estimate
 from dubio._workflows.run import LEARNT, Run, SeenImages
 
@@ -33,7 +34,8 @@ _FEWEST_FOLDS, _ENOUGH_TO_VALIDATE = 6, 5000
 @dataclass(frozen=True)
 class _Learnt:
     everything: HeldOut  # all images, also those marked LEARNT
-    logits: Array  # [images, classes], as free of each image's own label as this way of training allows
+    observed: Observations  # as free of each image's own label as this way of training allows
+    noise: Noise
     history: list[dict[str, float]]
 
 
@@ -56,8 +58,7 @@ def train_run(dataset: Dataset, settings: TrainSettings, ingredients: Ingredient
     estimate = fit_estimate(everything.take(unlearnt), settings, tune=settings.tune)
     random = np.random.default_rng(settings.seed)
     novelty = Novelty.fit(everything.features[:, 0], images.labels, images.groups, unlearnt, random)
-    observed = Observations.of(learnt.logits, images.labels)
-    verdicts = judge_labels(fit_noise(observed), observed, images.reviewed)
+    verdicts = judge_labels(learnt.noise, learnt.observed, images.reviewed)
     seen = SeenImages(images.names, images.digests, everything.members, verdicts)
     return Run(dataset.classes, settings, everything.classifier, novelty, seen, learnt.history, estimate)
 
@@ -76,7 +77,8 @@ def _train_frozen(
     members[~validation] = folds = assign_folds(training.labels, training.groups, FOLDS, settings.seed)
     head = train_head(features[~validation, 0], training.labels, training.reviewed, folds, classes, settings)
     everything = HeldOut(Classifier(backbone, head, classes), extractor, images, members, features)
-    return _Learnt(everything, everything.whole.logits[:, 0], [])
+    observed = Observations.of(everything.whole.logits[:, 0], images.labels)
+    return _Learnt(everything, observed, fit_noise(observed), [])
 
 
 def _train_whole(
@@ -90,15 +92,19 @@ def _train_whole(
 ) -> _Learnt:
     if not validation.any():
         validation = _hold_out(images, settings.seed)
-    trained = train_network(
-        backbone, images.take(~validation), images.take(validation), classes, settings, runtime, ingredients
+    probe_logits = None
+    if settings.finetune:
+        head_settings = replace(settings, epochs=None, batch_size=None, learning_rate=None)
+        probe_logits = _train_frozen(backbone, images, validation, classes, head_settings, runtime).observed.logits
+    witnesses = Witnesses(images.labels, validation, probe_logits)
+    trained = Trainer(backbone, images, validation, classes, settings, runtime, ingredients or Ingredients()).run(
+        witnesses
     )
     extractor = FeatureExtractor(trained.classifier.backbone, runtime, cached=False)
     members = np.where(validation, ALL_MEMBERS, LEARNT)
-    features = extractor.of(images)
-    logits = np.empty((len(images), classes))
-    logits[~validation], logits[validation] = trained.remembered_logits, trained.remembered_validation_logits
-    return _Learnt(HeldOut(trained.classifier, extractor, images, members, features), logits, trained.history)
+    everything = HeldOut(trained.classifier, extractor, images, members, extractor.of(images))
+    noise, observed = witnesses.combine(trained.remembered_logits)
+    return _Learnt(everything, observed, noise, trained.history)
 
 
 def _hold_out(images: LabelledImages, seed: int) -> Array:
