@@ -17,7 +17,8 @@ from dubio._plain import from_plain, to_plain
 from dubio._settings import VoteRule, checked
 from dubio._stats.answers import Evidence, ViewPlan, answer
 from dubio._stats.calibration import Calibration
-from dubio._stats.noise import Observations, fit_labels
+from dubio._stats.noise import Observations
+from dubio._stats.noise_fit import fit_labels
 from dubio._stats.tuning import tune_views
 from dubio._stats.voting import needs_variance
 

@@ -12,7 +12,8 @@ from dubio._settings import DEFAULT_MAX_ERROR, MAX_CLASSES, checked
 from dubio._stats.answers import Answers
 from dubio._stats.estimation import Accuracy, estimate_errors
 from dubio._stats.labels import judge_labels
-from dubio._stats.noise import Observations, fit_noise
+from dubio._stats.noise import Observations
+from dubio._stats.noise_fit import fit_noise
 from dubio._stats.promise import Promise
 
 # Trees and neighbours give exact zeros, which say "unlikely" and not "impossible".

@@ -76,9 +76,8 @@ def test_every_input_gets_a_row(model):
 
 
 def test_a_strange_image_is_unfamiliar(model):
-    stripes = np.zeros((8, 8, 3), np.uint8)
-    stripes[::2] = 255
-    assert model.predict(stripes).status.tolist() == ["unfamiliar"]
+    blank = np.full((8, 8, 3), 255, np.uint8)
+    assert model.predict(blank).status.tolist() == ["unfamiliar"]
 
 
 def test_a_lower_error_answers_fewer_and_lists_more_candidates(backbone):

@@ -24,7 +24,7 @@ def test_a_run_of_every_format_opens_whole(version):
     folder = FIXTURES / f"format-{version}"
     expected = json.loads((folder / "expected.json").read_text())
     model = dubio.load(folder / "run")
-    predictions = model.predict(np.array(expected["images"], np.uint8))
+    predictions = model.predict(np.array(expected["images"], np.uint8), probabilities=True)
     columns = pd.DataFrame(expected["predictions"])
     pd.testing.assert_frame_equal(predictions[list(columns)], columns, atol=2e-3)
     issues = pd.read_csv(folder / "run" / "label_issues.csv", dtype={"path": str})

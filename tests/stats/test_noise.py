@@ -7,11 +7,12 @@ from scipy.special import softmax
 
 import dubio
 from dubio._data.noise import asymmetric_noise, symmetric_noise
-from dubio._stats import noise as noise_module
+from dubio._stats import noise_fit
 from dubio._stats.calibration import Calibration
 from dubio._stats.labels import judge_labels
 from dubio._stats.metrics import expected_calibration_error
-from dubio._stats.noise import Noise, Observations, fit_noise, fit_without_noise
+from dubio._stats.noise import Noise, Observations
+from dubio._stats.noise_fit import fit_noise, fit_without_noise
 from simulated import calibrated_logits, calibrated_probabilities, f1
 
 
@@ -38,7 +39,7 @@ def test_the_gradient_equals_finite_differences():
 
     def cost(point):
         moved = Noise(Calibration(np.exp(point[0]), point[2:5]), point[5:], noise.spread, point[1])
-        return noise_module._penalised_cost(moved, seen, 0.2)
+        return noise_fit._penalised_cost(moved, seen, 0.2)
 
     point = np.array([np.log(1.3), 0.4, *noise.calibration.offsets, *noise.log_odds])
     assert cost(point)[1] == pytest.approx(approx_fprime(point, lambda at: cost(at)[0]), abs=1e-4)
@@ -73,6 +74,42 @@ def test_a_rare_class_is_neither_condemned_nor_spared():
     flagged = dubio.NoiseModel(labels, probabilities).label_issues().sort_index().flagged.to_numpy()
     assert flagged[(true == 3) & (labels == 3)].mean() < 0.2
     assert flagged[(true != 3) & (labels == 3)].mean() > 0.9
+
+
+@pytest.mark.parametrize("share", [0.5, 0.25])
+def test_classes_that_the_model_cannot_tell_apart_keep_their_labels(share):
+    logits, true = calibrated_logits(3000, 4, 4, seed=0)
+    random = np.random.default_rng(1)
+    labels = np.where((true == 0) & (random.random(3000) < share), 4, true)
+    twin = logits[:, 0] + random.normal(0, 0.5, 3000) - 3
+    model = dubio.NoiseModel(labels, softmax(np.column_stack([logits, twin]), axis=1))
+    assert model.label_issues().flagged.mean() < 0.005
+    assert model.accuracy()[0] == pytest.approx(1 - share / 4, abs=0.03)
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_model_that_knows_nothing_does_not_blame_the_labels(classes, seed):
+    random = np.random.default_rng(seed)
+    model = dubio.NoiseModel(random.integers(0, classes, 500), random.dirichlet(np.ones(classes), 500))
+    assert not model.label_issues().flagged.any()
+    assert model.accuracy()[0] == pytest.approx(1 / classes, abs=0.08)
+
+
+def test_the_blind_spots_of_a_weak_model_are_not_wrong_labels():
+    logits, true = calibrated_logits(4000, 10, 2, seed=0)
+    logits[:320] = np.roll(logits[:320], 1, axis=0)
+    model = dubio.NoiseModel(true, softmax(logits, axis=1))
+    assert model.label_issues().flagged.mean() < 0.02
+    assert model.accuracy()[0] == pytest.approx((logits.argmax(1) == true).mean(), abs=0.03)
+
+
+@pytest.mark.parametrize("images", [60, 200, 2000])
+def test_a_few_mistakes_between_two_easy_classes_are_found(images):
+    logits, true = calibrated_logits(images, 2, 9, seed=0)
+    labels = np.where(np.arange(images) < images // 20, 1 - true, true)
+    flagged = dubio.NoiseModel(labels, softmax(logits / 25, axis=1)).label_issues().sort_index().flagged
+    assert (flagged == (labels != true)).all()
 
 
 def test_the_interval_covers_the_true_accuracy_and_the_threshold_keeps_its_promise():

@@ -4,7 +4,8 @@ import pytest
 from dubio._data.noise import symmetric_noise
 from dubio._outputs import Crops, ViewOutputs
 from dubio._stats.calibration import Calibration
-from dubio._stats.noise import Observations, fit_noise
+from dubio._stats.noise import Observations
+from dubio._stats.noise_fit import fit_noise
 from dubio._stats.swarm import minimise
 from dubio._stats.tuning import tune_views
 

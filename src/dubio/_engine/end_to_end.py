@@ -25,7 +25,8 @@ from dubio._nn.crops import crop, training_boxes
 from dubio._nn.heads import Head
 from dubio._outputs import Array
 from dubio._settings import TrainSettings
-from dubio._stats.noise import Observations, fit_labels
+from dubio._stats.noise import Observations
+from dubio._stats.noise_fit import fit_labels
 from dubio._stats.witnesses import Witnesses
 
 _WEIGHT_DECAY = 0.05

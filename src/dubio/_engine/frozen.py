@@ -18,7 +18,8 @@ from dubio._engine.methods import METHODS, Batch
 from dubio._nn.heads import MAX_LANDMARKS, Head
 from dubio._outputs import Array
 from dubio._settings import TrainSettings
-from dubio._stats.noise import Noise, Observations, fit_labels
+from dubio._stats.noise import Noise, Observations
+from dubio._stats.noise_fit import fit_labels
 
 FOLDS = 5
 _RIDGE_PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)

@@ -9,7 +9,8 @@ from scipy.stats import norm
 from dubio._outputs import Array
 from dubio._stats.answers import Answers
 from dubio._stats.metrics import TINY, pick
-from dubio._stats.noise import Noise, Observations, refit_noise
+from dubio._stats.noise import Noise, Observations
+from dubio._stats.noise_fit import refit_noise
 from dubio._stats.promise import LABEL_ONLY, RISK, Promise, levels, sums_above, upper_bound
 from dubio._stats.transition import unmixing
 

@@ -12,7 +12,8 @@ from dubio._stats.calibration import Calibration
 from dubio._stats.estimation import estimate_errors
 from dubio._stats.labels import class_shares
 from dubio._stats.metrics import margins
-from dubio._stats.noise import Noise, Observations, fit_labels
+from dubio._stats.noise import Noise, Observations
+from dubio._stats.noise_fit import fit_labels
 from dubio._stats.tuning import median_thresholds, tune_views
 from dubio._workflows.run import Estimate
 

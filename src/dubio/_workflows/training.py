@@ -20,7 +20,8 @@ from dubio._nn.pretrained import fetch_backbone
 from dubio._outputs import Array
 from dubio._settings import TrainSettings
 from dubio._stats.labels import judge_labels
-from dubio._stats.noise import Noise, Observations, fit_noise
+from dubio._stats.noise import Noise, Observations
+from dubio._stats.noise_fit import fit_noise
 from dubio._stats.novelty import Novelty
 from dubio._stats.witnesses import Witnesses
 from dubio._workflows.estimating import fit_estimate

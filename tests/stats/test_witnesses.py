@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from dubio._data.noise import symmetric_noise
+from dubio._stats.labels import judge_labels
+from dubio._stats.witnesses import Witnesses
+from simulated import calibrated_logits, f1
+
+HONEST, TRUE = calibrated_logits(2400, 5, 3.5, seed=0)
+LABELS = symmetric_noise(TRUE, 5, 0.25, seed=0)
+VALIDATION = np.arange(2400) < 400
+
+
+def flag_f1(memorised, probe_logits):
+    remembered = HONEST + memorised * np.eye(5)[LABELS] * ~VALIDATION[:, None]
+    noise, seen = Witnesses(LABELS, VALIDATION, probe_logits).combine(remembered)
+    return f1(judge_labels(noise, seen, np.zeros(2400, bool)).flagged, LABELS != TRUE)
+
+
+def test_labels_that_are_partly_memorised_are_still_found():
+    assert flag_f1(4, None) > 0.85
+
+
+def test_the_probe_finds_labels_that_are_memorised_further():
+    assert flag_f1(12, HONEST) > flag_f1(12, None) + 0.2
+
+
+def test_a_useless_probe_does_little_harm():
+    useless = np.random.default_rng(0).normal(size=HONEST.shape)
+    assert flag_f1(0, useless) == pytest.approx(flag_f1(0, None), abs=0.02)
+
+
+def test_training_starts_from_the_probes_mistakes():
+    assert Witnesses(LABELS, VALIDATION, HONEST).first_transition(5).diagonal() == pytest.approx(0.75, abs=0.06)
+    assert (Witnesses(LABELS, VALIDATION, None).first_transition(5) == np.eye(5)).all()
