@@ -22,7 +22,8 @@ _STRENGTHS = (1, 3, 10, 30, 100)
 
 def score_peers(labels: LabelSet, seed: int) -> list[dict[str, object]]:
     settings = TrainSettings(**labels.options)
-    extractor = FeatureExtractor(fetch_backbone(settings.model, settings.image_size), choose_runtime(), cached=True)
+    runtime = choose_runtime(settings.device, settings.mixed_precision)
+    extractor = FeatureExtractor(fetch_backbone(settings.model, settings.image_size), runtime, cached=True)
     dataset = read_dataset(labels.train)
     train, test = dataset.images, read_dataset(labels.test, classes=dataset.classes).images
     features, test_features = extractor.of(train)[:, 0], extractor.of(test)[:, 0]

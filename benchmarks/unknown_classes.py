@@ -27,11 +27,13 @@ def main(*, clothing: Path | None = None) -> None:
 
 def _statuses(labels: LabelSet, left_out: tuple[str, str], seed: int) -> list[dict[str, object]]:
     model = dubio.train(labels.train[~labels.train.label.isin(left_out)], seed=seed)
-    status, unknown = model.predict(labels.test).status, labels.test.label.isin(left_out)
-    return [
-        {"test images": name, **{each: (status[chosen] == each).mean() for each in _STATUSES}}
-        for name, chosen in {"left-out classes": unknown, "known classes": ~unknown}.items()
-    ]
+    unknown, records = labels.test.label.isin(left_out), []
+    for name, chosen in {"left-out classes": unknown, "known classes": ~unknown}.items():
+        # Unlike `predict`, `evaluate` uses cached features. A status does not depend on the label.
+        scores = model.evaluate(labels.test[chosen].assign(label=model.classes[0]))
+        unfamiliar, ok = scores["unfamiliar"], scores["answered"]
+        records.append({"test images": name, "unfamiliar": unfamiliar, "unsure": 1 - unfamiliar - ok, "ok": ok})
+    return records
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ def fetch_backbone(name: str, image_size: int | None) -> Backbone:
         config = {"width": PAPER_WIDTH // SCRATCH_MODELS[name]}
         backbone = Backbone(Architecture("dubio", config, image_size or _CNN9_SIZE, _CNN9_MEAN, _CNN9_STD))
     else:
-        note(f"Loading {name}. A model from the hub is downloaded on first use.")
+        local = Path(name).expanduser().is_dir()
+        note(f"Loading {name}." + ("" if local else " It is downloaded on first use."))
         backbone = _download(name, image_size)
     try:
         backbone.width()
