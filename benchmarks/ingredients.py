@@ -19,19 +19,20 @@ from dubio._settings import TrainSettings
 from dubio._workflows.training import train_run
 
 _SEEDS = (0, 1)
-_SCORED_IMAGES = 4_000
+_SCORED_IMAGES = 3_000
 _COMMON = TrainSettings(tune=False, mixed_precision=True)
 _TASKS = {
-    "cnn9-small": (2_400, replace(_COMMON, model="cnn9-small", image_size=32)),
+    "cnn9-small": (1_800, replace(_COMMON, model="cnn9-small", image_size=32)),
     "resnet18": (1_500, replace(_COMMON, model="resnet18.a1_in1k", finetune=True, image_size=64)),
 }
 _NONE = Ingredients(early_learning=0, agreement=0, weight_average=False)
+_AVERAGED = replace(_NONE, weight_average=True)
 _RECIPES = {
     "plain cross-entropy": ({"method": "ce", "noise_model": False}, _NONE),
     "UANLL, noise model": ({}, _NONE),
-    "+ early learning": ({}, replace(_NONE, early_learning=3)),
-    "+ weight average": ({}, replace(_NONE, weight_average=True)),
-    "+ agreement": ({}, replace(_NONE, agreement=1)),
+    "+ weight average": ({}, _AVERAGED),
+    "+ weight average, agreement": ({}, replace(_AVERAGED, agreement=1)),
+    "+ weight average, early learning": ({}, replace(_AVERAGED, early_learning=1)),
 }
 
 

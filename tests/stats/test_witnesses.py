@@ -17,12 +17,20 @@ def flag_f1(memorised, probe_logits):
     return f1(judge_labels(noise, seen, np.zeros(2400, bool)).flagged, LABELS != TRUE)
 
 
-def test_labels_that_are_partly_memorised_are_still_found():
-    assert flag_f1(4, None) > 0.85
+@pytest.mark.parametrize("memorised", [0, 4, 30])
+def test_memorised_labels_are_still_found(memorised):
+    assert flag_f1(memorised, None) > 0.9
 
 
-def test_the_probe_finds_labels_that_are_memorised_further():
-    assert flag_f1(12, HONEST) > flag_f1(12, None) + 0.2
+def test_memorised_labels_that_are_right_are_left_alone():
+    remembered = HONEST + 30 * np.eye(5)[TRUE] * ~VALIDATION[:, None]
+    noise, seen = Witnesses(TRUE, VALIDATION, None).combine(remembered)
+    assert judge_labels(noise, seen, np.zeros(2400, bool)).flagged.mean() < 0.01
+
+
+def test_the_probe_helps_where_memorising_is_uneven():
+    uneven = np.random.default_rng(0).uniform(0, 40, (2400, 1))
+    assert flag_f1(uneven, HONEST) > flag_f1(uneven, None) + 0.02
 
 
 def test_a_useless_probe_does_little_harm():

@@ -24,32 +24,26 @@ _MAX_SLOPE = 1.0
 class _Limits:
     visible: Array  # [true, given]: the mistakes that may occur
     max_slope: float
-    temperature: float | None = None  # None leaves it free
-    log_odds: Array | None = None  # likewise
+    log_odds: Array | None = None  # None leaves them free
 
     def bounds(self) -> Array:
         """[parameters, 2]: for the log-temperature, the slope, the offsets and the log-odds."""
         temperatures = (-MAX_LOG_TEMPERATURE, MAX_LOG_TEMPERATURE)
-        if self.temperature is not None:
-            temperatures = (np.log(self.temperature),) * 2
         log_odds = np.where(self.visible.any(1, keepdims=True), _LOG_ODDS_RANGE, _LOG_ODDS_RANGE[0])
         if self.log_odds is not None:
             log_odds = np.column_stack([self.log_odds] * 2)
         return np.array([temperatures, (0, self.max_slope), *[(-np.inf, np.inf)] * len(log_odds), *log_odds])
 
 
-def fit_noise(seen: Observations, *, by_hardness: bool = True, temperature: float | None = None) -> Noise:
-    """Start from anchor images, because a start near "no mistakes" is a local optimum on look-alike classes.
-
-    Pass a `temperature` for logits that have seen their labels, as a fitted one would trust those labels too far.
-    """
+def fit_noise(seen: Observations, *, by_hardness: bool = True) -> Noise:
+    """Start from anchor images, because a start near "no mistakes" is a local optimum on look-alike classes."""
     noise = fit_without_noise(seen)
     anchors = anchor_counts(noise.calibration.probabilities(seen.logits), seen.labels)
     counts, visible = anchors[0], visible_mistakes(anchors)
     wrong = (counts * visible).sum(1)
     rates = (wrong + _RATE_PRIOR * (wrong.sum() + 0.5) / (counts.sum() + 1)) / (counts.sum(1) + _RATE_PRIOR)
     noise = replace(noise, log_odds=logit(rates), spread=spread_of_mistakes(counts, visible))
-    limits = _Limits(visible, 0, temperature)
+    limits = _Limits(visible, 0)
     noise = _alternate(_maximise(noise, seen, limits), seen, limits, rounds=3)
     evidence_needed = np.log(len(seen.labels)) / 2  # for each parameter, by the Bayesian information criterion
     if noise.log_likelihood(seen) - _likelihood_without_images(seen) < 2 * evidence_needed:
@@ -72,12 +66,6 @@ def refit_noise(noise: Noise, seen: Observations) -> Noise:
     visible = (noise.spread > 0) & (noise.log_odds > _LOG_ODDS_RANGE[0] + TINY)[:, None]
     limits = _Limits(visible, _MAX_SLOPE if noise.slope else 0)
     return _without_blind_spots(_alternate(noise, seen, limits, rounds=2), seen, limits)
-
-
-def recalibrated(noise: Noise, seen: Observations) -> Noise:
-    """The same mistakes, with a calibration for other logits."""
-    start = replace(noise, calibration=fit_without_noise(seen).calibration)
-    return _maximise(start, seen, _Limits(noise.spread > 0, 0, log_odds=noise.log_odds))
 
 
 def fit_without_noise(seen: Observations) -> Noise:

@@ -5,42 +5,43 @@ toward the labels. The other, for a pretrained network, is a head that was cross
 fine-tuning, which is impartial but may be weak.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
+from scipy.stats import rankdata
 
 from dubio._outputs import Array
+from dubio._stats.metrics import pick
 from dubio._stats.noise import Noise, Observations
-from dubio._stats.noise_fit import fit_noise, recalibrated
+from dubio._stats.noise_fit import fit_noise
 
 
 class Witnesses:
     def __init__(self, labels: Array, validation: Array, probe_logits: Array | None) -> None:
         self._labels, self._validation = labels, validation
-        self._probe: list[tuple[Noise, Array]] = []
-        if probe_logits is not None:
-            noise = fit_noise(Observations.of(probe_logits[~validation], labels[~validation]), by_hardness=False)
-            self._probe.append((noise, probe_logits))
+        self._probe = None if probe_logits is None else self._fit(probe_logits)
 
     def first_transition(self, classes: int) -> Array:
-        return self._probe[0][0].transition() if self._probe else np.eye(classes)
+        return np.eye(classes) if self._probe is None else self._probe[0].transition()
 
     def combine(self, remembered_logits: Array) -> tuple[Noise, Observations]:
-        """The mean of their calibrated logits. Each tends to find too few mistakes, so the larger count is taken."""
-        witnesses = [(self._remembered_noise(remembered_logits), remembered_logits), *self._probe]
-        mistakes = _most_mistakes(noise for noise, _ in witnesses)
-        logits = np.mean([noise.calibration.logits(raw) for noise, raw in witnesses], axis=0)
-        return recalibrated(mistakes, self._unseen(logits)), Observations.of(logits, self._labels)
+        """The noise model of the mean of their calibrated logits."""
+        remembered = self._fit(without_memorising(remembered_logits, self._labels, self._validation))
+        if self._probe is None:
+            return remembered
+        calibrated = [noise.calibration.logits(seen.logits) for noise, seen in (remembered, self._probe)]
+        return self._fit(np.mean(calibrated, axis=0))
 
-    def _remembered_noise(self, logits: Array) -> Noise:
-        """Only the validation images give an unbiased temperature, but they may be too few to show any mistakes."""
-        unbiased = fit_noise(self._unseen(logits), by_hardness=False).calibration.temperature
+    def _fit(self, logits: Array) -> tuple[Noise, Observations]:
         seen = Observations.of(logits, self._labels)
-        return _most_mistakes(fit_noise(seen, by_hardness=False, temperature=each) for each in (unbiased, None))
-
-    def _unseen(self, logits: Array) -> Observations:
-        return Observations.of(logits[self._validation], self._labels[self._validation])
+        return fit_noise(seen, by_hardness=False), seen
 
 
-def _most_mistakes(fits: Iterable[Noise]) -> Noise:
-    return min(fits, key=lambda noise: noise.transition().trace())
+def without_memorising(logits: Array, labels: Array, validation: Array) -> Array:
+    """Memorising raises a label's lead over the best other class, but mostly keeps the order of those leads.
+
+    So each learnt label gets the lead that the validation label of the same rank has.
+    """
+    is_label = labels[:, None] == np.arange(logits.shape[1])
+    leads = pick(logits, labels) - np.where(is_label, -np.inf, logits).max(1)
+    honest, learnt = leads.copy(), ~validation
+    honest[learnt] = np.quantile(leads[validation], (rankdata(leads[learnt]) - 0.5) / learnt.sum())
+    return logits + is_label * (honest - leads)[:, None]

@@ -9,6 +9,7 @@ from dubio._stats.labels import FEWEST_TO_CHECK, confused_pairs
 from dubio._workflows.run import Run
 
 _PAIRS_SHOWN = 3
+_WEAK_ACCURACY = 0.75
 
 
 def describe_run(run: Run) -> str:
@@ -68,6 +69,8 @@ def _labels(run: Run) -> list[str]:
     lines = [f"About {verdicts.score.mean():.1%} look wrong. {verdicts.flagged.sum():,} flagged for review."]
     for true, given, count in confused_pairs(verdicts, _PAIRS_SHOWN):
         lines.append(f"{count:,} labelled {quoted([classes[given]])} look like {quoted([classes[true]])}.")
+    if run.estimate.accuracy.estimate < _WEAK_ACCURACY:
+        lines.append("Take this as rough: a model this weak cannot well tell wrong labels from its own mistakes.")
     sizes = np.bincount(verdicts.given, minlength=len(classes))
     if small := [name for name, size in zip(classes, sizes, strict=True) if size < FEWEST_TO_CHECK]:
         lines.append(f"Not checked, with fewer than {FEWEST_TO_CHECK} images: {quoted(small)}.")
