@@ -20,7 +20,7 @@ from dubio._workflows.training import train_run
 
 _SEEDS = (0, 1)
 _SCORED_IMAGES = 3_000
-_COMMON = TrainSettings(tune=False, mixed_precision=True)
+_COMMON = TrainSettings(tune=False)
 _TASKS = {
     "cnn9-small": (1_800, replace(_COMMON, model="cnn9-small", image_size=32)),
     "resnet18": (1_500, replace(_COMMON, model="resnet18.a1_in1k", finetune=True, image_size=64)),
@@ -36,14 +36,16 @@ _RECIPES = {
 }
 
 
-def main(*, cifar: Path | None = None) -> None:
+def main(*, cifar: Path | None = None, tasks: tuple[str, ...] = tuple(_TASKS), mixed_precision: bool = False) -> None:
     """Measure the missing cells if the CIFAR folder is given, then print all results."""
     cells = Cells("ingredients")
     for seed in _SEEDS if cifar else ():
-        for task, (images, settings) in _TASKS.items():
+        for task in tasks:
+            images, settings = _TASKS[task]
+            settings = replace(settings, seed=seed, mixed_precision=mixed_precision)
             labels = label_sets.cifar_without_test(cifar, "worst", images, _SCORED_IMAGES, seed)
             for recipe, (options, ingredients) in _RECIPES.items():
-                measure = partial(_score, labels, replace(settings, seed=seed, **options), ingredients)
+                measure = partial(_score, labels, replace(settings, **options), ingredients)
                 cells.fill({"task": task, "recipe": recipe, "seed": seed}, measure)
     print(cells.table(["task", "recipe"], {"accuracy": ".1%", "ece": ".3f", "f1": ".3f"}))
 
@@ -51,7 +53,8 @@ def main(*, cifar: Path | None = None) -> None:
 def _score(labels: LabelSet, settings: TrainSettings, ingredients: Ingredients) -> list[dict[str, object]]:
     model = Model(train_run(read_dataset(labels.train), settings, ingredients), None, settings.device)
     issues = model.label_issues()
-    return [model.evaluate(labels.test) | labels.flag_scores(issues.path[issues.flagged])]
+    scores = model.evaluate(labels.test) | labels.flag_scores(issues.path[issues.flagged])
+    return [scores | {"mixed_precision": settings.mixed_precision}]
 
 
 if __name__ == "__main__":
