@@ -10,7 +10,8 @@ from dubio._outputs import Array
 NEIGHBOURS = 5
 # A fixed number of references keeps the search linear in the number of images.
 MAX_REFERENCES = 4096
-FALSE_ALARMS = 0.01
+# Images from a new source, such as another photographer, raise about twice as many alarms as held-out ones.
+FALSE_ALARMS, _MOST_FALSE_ALARMS = 0.005, 0.02
 _CHUNK = 2048
 
 
@@ -38,7 +39,7 @@ class Novelty:
         scores = np.sort(_mean_of_nearest(similarities))
         # A new image falls below the r-th lowest of n scores with chance r/(n + 1).
         rank = max(1, int(FALSE_ALARMS * (len(scores) + 1)))
-        enough = rank / (len(scores) + 1) <= 2 * FALSE_ALARMS
+        enough = rank / (len(scores) + 1) <= _MOST_FALSE_ALARMS
         return cls(centre, unset.references, float(scores[rank - 1])) if enough else unset
 
     @property
