@@ -13,7 +13,7 @@ from cells import Cells
 from label_sets import LabelSet
 
 from dubio._data.dataset import read_dataset
-from dubio._engine.end_to_end import Ingredients
+from dubio._engine.recipe import Ingredients
 from dubio._model import Model
 from dubio._settings import TrainSettings
 from dubio._workflows.training import train_run

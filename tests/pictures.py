@@ -48,3 +48,15 @@ def write_backbone(folder):
     Path(folder, "config.json").write_text(json.dumps(config))
     safetensors.torch.save_file(network.state_dict(), Path(folder, "model.safetensors"))
     return str(folder)
+
+
+def write_transformer(folder):
+    """A randomly initialised transformers network, which has neither BatchNorm nor dropout."""
+    import transformers
+
+    config = transformers.Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=8)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        transformers.Dinov2Model(config).save_pretrained(folder)
+    transformers.BitImageProcessor(crop_size={"height": 16, "width": 16}).save_pretrained(folder)
+    return str(folder)

@@ -13,8 +13,9 @@ from typing import Annotated, Any, Self
 from cyclopts import App, CycloptsError, Parameter
 
 import dubio
-from dubio._console import note, result
+from dubio._console import complain, note, result
 from dubio._errors import DubioError
+from dubio._launch import process_count
 from dubio._settings import DEFAULT_BINS, AnswerSettings, TableColumns, TrainSettings
 
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
@@ -54,14 +55,11 @@ def demo(*, out: Path = Path("runs/demo")) -> None:
     Args:
         out: The folder for the run and its images.
     """
-    from dubio._workflows.demo import DEMO_OPTIONS, describe_flags, write_digits
-    from dubio._workflows.run_folder import check_destination
+    from dubio._workflows.demo import DEMO_OPTIONS, describe_flags, prepare_demo
     from dubio._workflows.summary import describe_scores
 
     out = out.expanduser()
-    digits = out / "demo-digits"
-    check_destination(out, overwrite=digits.is_dir())
-    wrong = write_digits(digits)
+    digits, wrong = prepare_demo(out)
     model = dubio.train(digits / "train.csv", out=out, overwrite=True, **DEMO_OPTIONS)
     scores = model.evaluate(digits / "test.csv")
     result(f"\n{model.summary()}\n\n{describe_flags(model.label_issues(), wrong)}")
@@ -78,6 +76,7 @@ def train(
     *,
     out: Path,
     overwrite: _Switch = False,
+    resume: _Switch = False,
     corrections: Path | None = None,
     config: Path | None = None,
     settings: Annotated[_TypedSettings, _FLAT] = _TypedSettings(),
@@ -87,10 +86,13 @@ def train(
     Args:
         out: The folder for the run.
         overwrite: Replace the run in that folder.
+        resume: Continue the training that was interrupted in that folder, if there is any.
         corrections: A table of path,label with labels that you have checked. An empty label drops the image.
         config: A TOML file with any of the options below. The command line overrides it.
     """
-    model = dubio.train(data, out=out, overwrite=overwrite, corrections=corrections, config=config, **settings.typed)
+    model = dubio.train(
+        data, out=out, overwrite=overwrite, resume=resume, corrections=corrections, config=config, **settings.typed
+    )
     run = _shell(out)
     result(f"""
 {model.summary()}
@@ -204,15 +206,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except (DubioError, CycloptsError) as error:
-        note(f"Error: {error}")
+        complain(f"Error: {error}")
         return _MISTAKE
     except KeyboardInterrupt:
-        note("Stopped.")
+        note(_after_stopping(sys.argv[1:] if arguments is None else list(arguments)))
         return _INTERRUPTED
     except BrokenPipeError:  # As after `| head`. Python would fail once more when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     return 0
+
+
+def _after_stopping(arguments: list[str]) -> str:
+    if arguments[:1] != ["train"]:
+        return "Stopped."
+    if process_count() > 1:
+        return "Stopped. To continue, run the same torchrun command with --resume at its end."
+    options = [word for word in arguments[1:] if word != "--resume"]
+    end = options.index("--") if "--" in options else len(options)
+    return f"Stopped. To continue:\n  {shlex.join(['dubio', 'train', *options[:end], '--resume', *options[end:]])}"
 
 
 def _shell(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""Results go to stdout. Notes and progress bars go to stderr."""
+"""Results go to stdout. Notes and progress bars go to stderr. Of several processes, only the main one speaks."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from dubio._launch import is_main_process
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -16,15 +18,22 @@ def printable(text: str) -> str:
 
 
 def note(text: str) -> None:
+    if is_main_process():
+        complain(text)
+
+
+def complain(text: str) -> None:
+    """From any process, as a fault may be one machine's alone."""
     _stderr().print(printable(text))
 
 
 def result(text: str) -> None:
-    print(printable(text))
+    if is_main_process():
+        print(printable(text))
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Show a bar with the time left. Yields a function that advances it by a number of steps."""
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -32,8 +41,9 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
         MofNCompleteColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with Progress(*columns, console=_stderr(), redirect_stdout=False, disable=total == 0) as bar:
-        task = bar.add_task(description, total=total)
+    shown = total > 0 and is_main_process()
+    with Progress(*columns, console=_stderr(), redirect_stdout=False, disable=not shown) as bar:
+        task = bar.add_task(description, total=total, completed=done)
         yield lambda steps: bar.advance(task, steps)
 
 

@@ -11,13 +11,15 @@ from dubio._console import note
 from dubio._data.dataset import Dataset, read_dataset
 from dubio._data.listing import list_images
 from dubio._engine.devices import choose_runtime
+from dubio._engine.processes import require_same_input
 from dubio._errors import DubioError
 from dubio._settings import DEFAULT_BINS, AnswerSettings, VoteRule, checked, train_settings
+from dubio._workflows.destination import check_destination, train_into
 from dubio._workflows.evaluating import evaluate
 from dubio._workflows.predicting import Policy, predict
 from dubio._workflows.refitting import calibrate_run, tune_run
 from dubio._workflows.run import Run
-from dubio._workflows.run_folder import Saved, check_destination, load_run, save_run, update_run
+from dubio._workflows.run_folder import Saved, load_run, save_run, update_run
 from dubio._workflows.summary import describe_run
 from dubio._workflows.training import train_run
 
@@ -123,8 +125,7 @@ class Model:
 
     def _read(self, data: object, labels: object, path_column: str | None, label_column: str | None) -> Dataset:
         dataset = read_dataset(data, labels, path_column=path_column, label_column=label_column, classes=self.classes)
-        note(dataset.summary())
-        return dataset
+        return _announced(dataset)
 
     def _update(self, run: Run) -> None:
         if self._saved:
@@ -138,20 +139,25 @@ def train(
     *,
     out: _PathLike | None = None,
     overwrite: bool = False,
+    resume: bool = False,
     corrections: _PathLike | pd.DataFrame | None = None,
     config: _PathLike | None = None,
     **options: Any,
 ) -> Model:
     """Train, check the labels, tune the views and calibrate. With `out`, save the run there.
 
+    With `resume`, continue the training that was interrupted in `out`, if there is any.
     `data` is a folder of class folders, a table, a DataFrame, or a sequence of images with `labels`.
     `options` are those of `dubio train --help`, such as `model="cnn9"`, `finetune=True` or `flip=False`.
     """
     settings = train_settings(options, config)
     choose_runtime(settings.device)
-    if out is not None:
-        _refuse_inside(Path(out).expanduser(), data)
-        check_destination(Path(out).expanduser(), overwrite=overwrite)
+    folder = None if out is None else Path(out).expanduser()
+    if folder is not None:
+        _refuse_inside(folder, data)
+        check_destination(folder, overwrite=overwrite, resume=resume)
+    elif resume:
+        raise DubioError("`resume` needs `out`, the folder of the interrupted training.")
     dataset = read_dataset(
         data,
         labels,
@@ -160,17 +166,22 @@ def train(
         group=settings.group,
         corrections=corrections,
     )
-    note(dataset.summary())
-    model = Model(train_run(dataset, settings), None, settings.device)
-    if out is not None:
-        model.save(out, overwrite=overwrite)
-    return model
+    if folder is None:
+        return Model(train_run(_announced(dataset), settings), None, settings.device)
+    run, saved = train_into(folder, _announced(dataset), settings, overwrite=overwrite, resume=resume)
+    return Model(run, saved, settings.device)
 
 
 def load(run: _PathLike, *, device: str = "auto") -> Model:
     """Open a run folder. It needs no network and none of the training images."""
     choose_runtime(device)
     return Model(*load_run(Path(run).expanduser()), device)
+
+
+def _announced(dataset: Dataset) -> Dataset:
+    require_same_input(dataset.fingerprint())
+    note(dataset.summary())
+    return dataset
 
 
 def _refuse_inside(out: Path, data: object) -> None:

@@ -1,5 +1,7 @@
 """DATA in any of its forms, read into one checked set of labelled images."""
 
+import hashlib
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -57,6 +59,12 @@ class Dataset:
     skipped: list[tuple[str, str]]  # Name and reason.
     conflicts: list[list[int]]  # Positions of identical images whose labels differ.
     notes: list[str]
+
+    def fingerprint(self) -> str:
+        """Equal for two data sets that train alike, wherever their files are."""
+        images = self.images
+        columns = [column.tolist() for column in (images.labels, images.groups, images.reviewed, self.split)]
+        return hashlib.sha256(json.dumps([self.classes, images.digests, *columns]).encode()).hexdigest()
 
     def summary(self) -> str:
         sizes = {split: int(np.sum(self.split == split)) for split in ("train", "val", "test")}

@@ -22,6 +22,12 @@ class Classifier(nn.Module):
     def has_variance(self) -> bool:
         return self.head.bias.shape[1] > self.classes
 
+    def forward(self, images: Tensor) -> Tensor:
+        """[members, images, outputs], in float32 whatever the backbone's precision."""
+        features = self.backbone(images).float()
+        with torch.autocast(images.device.type, enabled=False):
+            return self.head(features)
+
     @torch.no_grad()
     def outputs(self, features: Array, members: Array | None = None) -> ViewOutputs:
         """From features [images, views, width]: the mean over the head's members.

@@ -1,12 +1,16 @@
 """Where the network runs, and in what precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dubio._engine.processes import join
 from dubio._errors import DubioError
+from dubio._launch import process_count
 from dubio._outputs import Array
 
 # Pixels in an inference batch. On a CPU a small batch stays in the cache, and is faster for it.
@@ -22,6 +26,13 @@ class Runtime:
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
 
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Leaves the caller's generators for the CPU and this GPU as they were."""
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            yield
+
     def batch_size(self, image_size: int) -> int:
         return max(1, min(1024, _BATCH_PIXELS[self.device.type] // image_size**2))
 
@@ -31,12 +42,21 @@ class Runtime:
 
 
 def choose_runtime(device: str = "auto", mixed_precision: bool | None = None) -> Runtime:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    available = [*(["cuda", *gpus] if gpus else []), *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    available = _available_devices()
     if device != "auto" and device not in available:
         raise DubioError(f"There is no device '{device}' here. Pass --device one of: auto, {', '.join(available)}.")
     chosen = torch.device(available[0] if device == "auto" else device)
+    if process_count() > 1:
+        own = join(cpu=chosen.type == "cpu")
+        chosen = own if own.type == chosen.type else chosen
     if not (chosen.type == "cuda" if mixed_precision is None else mixed_precision):
         return Runtime(chosen)
     has_bfloat16 = chosen.type == "cpu" or (chosen.type == "cuda" and torch.cuda.get_device_capability(chosen)[0] >= 8)
     return Runtime(chosen, torch.bfloat16 if has_bfloat16 else torch.float16)
+
+
+def _available_devices() -> list[str]:
+    """Fastest first. Several processes each take a GPU of their own, and cannot share Apple's."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    chosen_by_hand = [*gpus, *(["mps"] if torch.backends.mps.is_available() else [])]
+    return [*(["cuda"] if gpus else []), *(chosen_by_hand if process_count() == 1 else []), "cpu"]

@@ -11,7 +11,9 @@ from dubio._data.dataset import LabelledImages
 from dubio._data.images import ImageSource, load_batches
 from dubio._engine.devices import Runtime
 from dubio._engine.pixels import vanished
+from dubio._engine.processes import shared
 from dubio._errors import DubioError
+from dubio._launch import process_count
 from dubio._nn.backbones import Backbone
 from dubio._nn.crops import crop, view_boxes
 from dubio._outputs import Array, Crops
@@ -39,16 +41,27 @@ class FeatureExtractor:
 
     def of(self, images: LabelledImages, *, quiet: bool = False) -> Array:
         """Features [images, 1, width] of whole images that have been checked."""
-        return np.concatenate([features for _, features in self.chunks(images, None, quiet=quiet)])
+        features = np.empty((0, 1, 0), np.float32)
+        for positions, part in self.chunks(images, None, quiet=quiet):
+            if not positions[0]:  # Filling one array takes half the memory of joining the parts.
+                features = np.empty((len(images), *part.shape[1:]), np.float32)
+            features[positions] = part
+        return features
 
     def chunks(
         self, images: LabelledImages, crops: Crops | None, *, quiet: bool = False
     ) -> Iterator[tuple[Array, Array]]:
         """Positions and their features [images, views, width], from the cache as far as it has them."""
+        chunks = np.split(np.arange(len(images)), range(self.chunk_size, len(images), self.chunk_size))
         with progress("Looking at crops" if crops else "Looking at images", 0 if quiet else len(images)) as advance:
-            for start in range(0, len(images), self.chunk_size):
-                positions = np.arange(start, min(start + self.chunk_size, len(images)))
-                yield positions, self._cached_or_computed(images.take(positions), crops, advance)
+
+            def work(own: Sequence[Array]) -> Iterator[Array]:
+                return (self._cached_or_computed(images.take(positions), crops, advance) for positions in own)
+
+            for turn, (positions, features) in enumerate(zip(chunks, shared(chunks, work), strict=True)):
+                if turn % process_count():  # The main process, which draws the bar, has counted only its own.
+                    advance(len(positions))
+                yield positions, features
 
     def _cached_or_computed(self, images: LabelledImages, crops: Crops | None, advance: Callable[[int], None]) -> Array:
         views = crops.names() if crops else ["whole"]

@@ -82,9 +82,9 @@ class _Fitter:
     def ridge_heads(self) -> Iterator[Head]:
         targets = functional.one_hot(self._labels, self._classes).float()
         targets -= targets.mean(0)
-        held_out = [(self._coordinates[~learns], targets[~learns]) for learns in self._learns]
-        grams = torch.stack([inputs.T @ inputs for inputs, _ in held_out])
-        moments = torch.stack([inputs.T @ wanted for inputs, wanted in held_out])
+        held_out = ((self._coordinates[~learns], targets[~learns]) for learns in self._learns)
+        products = [(inputs.T @ inputs, inputs.T @ wanted) for inputs, wanted in held_out]
+        grams, moments = map(torch.stack, zip(*products, strict=True))
         grams, moments = grams.sum(0) - grams, moments.sum(0) - moments
         with progress("Estimating label noise", len(_RIDGE_PENALTIES)) as advance:
             for penalty in _RIDGE_PENALTIES:

@@ -9,6 +9,7 @@ import numpy as np
 from dubio._data.dataset import LabelledImages
 from dubio._engine.classifier import Classifier
 from dubio._engine.features import FeatureExtractor
+from dubio._engine.processes import agreed
 from dubio._outputs import Array, Crops, ViewOutputs
 from dubio._stats.answers import Evidence, ViewPlan
 
@@ -29,16 +30,16 @@ class HeldOut:
             self, images=self.images.take(chosen), members=self.members[chosen], features=self.features[chosen]
         )
 
-    def sample(self, most: int, seed: int) -> Self:
-        """Smaller samples of one seed lie within larger ones."""
-        return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[:most]))
+    def sample(self, most: int, seed: int, among: Array | None = None) -> Self:
+        positions = np.arange(len(self)) if among is None else np.flatnonzero(among)
+        return self.take(np.sort(np.random.default_rng(seed).permutation(positions)[:most]))
 
     @cached_property
     def whole(self) -> ViewOutputs:
         return self.classifier.outputs(self.features, self.members)
 
     def evidence(self, plan: ViewPlan) -> Evidence:
-        wanted = plan.wants_crops(self.whole)
+        wanted = agreed(plan.wants_crops(self.whole))
         if not wanted.any():
             return Evidence.whole_only(self.whole)
         return Evidence(self.whole, wanted, self.take(wanted)._all_views(plan.crops))

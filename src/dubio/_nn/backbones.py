@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dubio._nn.cnn9 import cnn9
+from dubio._nn.configs import transformers_config
 
 
 @dataclass(frozen=True)
@@ -73,4 +74,4 @@ def _untrained(architecture: Architecture) -> nn.Module:
 
     import transformers
 
-    return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(**config), trust_remote_code=False)
+    return transformers.AutoModel.from_config(transformers_config(config), trust_remote_code=False)

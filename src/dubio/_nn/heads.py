@@ -59,7 +59,10 @@ class Head(nn.Module):
         """Returns the coordinates that `linear` takes, so that training works them out only once."""
         assert self.kernel is not None
         self.kernel.fit(features)
-        return torch.cat([self.kernel(part) for part in features.split(MAX_LANDMARKS)])
+        coordinates = torch.empty(len(features), len(self.weight))
+        for part, place in zip(features.split(MAX_LANDMARKS), coordinates.split(MAX_LANDMARKS), strict=True):
+            place.copy_(self.kernel(part))
+        return coordinates
 
     def linear(self, coordinates: Tensor) -> Tensor:
         flat = torch.addmm(self.bias.flatten(), coordinates, self.weight.flatten(1))

@@ -13,6 +13,7 @@ from dubio._console import note
 from dubio._errors import DubioError
 from dubio._nn.backbones import Architecture, Backbone
 from dubio._nn.cnn9 import PAPER_WIDTH
+from dubio._nn.configs import transformers_config
 from dubio._settings import SCRATCH_MODELS
 
 _CNN9_SIZE = 32
@@ -70,7 +71,7 @@ def _from_any_library(name: str, image_size: int | None) -> Backbone:
     config = json.loads(config_file.read_bytes())
     if "pretrained_cfg" in config:
         return _from_timm(("local-dir:" if local else "hf-hub:") + name, image_size, config)
-    return _from_transformers(name, image_size)
+    return _from_transformers(name, image_size, config)
 
 
 def _from_timm(source: str, image_size: int | None, config: dict[str, Any]) -> Backbone:
@@ -87,11 +88,11 @@ def _from_timm(source: str, image_size: int | None, config: dict[str, Any]) -> B
     return Backbone(Architecture("timm", rebuild, size, list(recipe["mean"]), list(recipe["std"])), network)
 
 
-def _from_transformers(name: str, image_size: int | None) -> Backbone:
+def _from_transformers(name: str, image_size: int | None, values: dict[str, Any]) -> Backbone:
     import transformers
 
     with _quiet_transformers():
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = transformers_config(values)
         config = getattr(config, "vision_config", config)  # CLIP and its kind also hold a text model.
         network = transformers.AutoModel.from_pretrained(
             name, config=config, dtype=torch.float32, trust_remote_code=False

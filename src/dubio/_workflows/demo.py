@@ -10,6 +10,9 @@ from sklearn.datasets import load_digits
 
 from dubio._data.noise import symmetric_noise
 from dubio._data.tables import write_csv
+from dubio._engine.devices import choose_runtime
+from dubio._engine.processes import from_main
+from dubio._workflows.destination import check_destination
 from dubio._workflows.files import replacing_text, writing
 
 DEMO_OPTIONS: dict[str, Any] = {"model": "cnn9-small", "flip": False, "crop_scale": 0.7, "epochs": 25}
@@ -18,8 +21,15 @@ _TEST_IMAGES = 300
 _SIDE = 32
 
 
-def write_digits(folder: Path) -> set[str]:
-    """Writes `train.csv`, `test.csv` and their images. Returns the paths whose training label is wrong."""
+def prepare_demo(out: Path) -> tuple[Path, set[str]]:
+    """The folder of `train.csv`, `test.csv` and their images, and the paths whose training label is wrong."""
+    choose_runtime()
+    folder = out / "demo-digits"
+    check_destination(out, overwrite=folder.is_dir())
+    return folder, from_main(lambda: _write_digits(folder))
+
+
+def _write_digits(folder: Path) -> set[str]:
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
     paths = [f"{'test' if index < _TEST_IMAGES else 'train'}/{index:04d}.png" for index in range(len(order))]

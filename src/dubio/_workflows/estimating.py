@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dubio._engine.held_out import HeldOut
+from dubio._engine.processes import agreed
 from dubio._outputs import Array, Crops
 from dubio._settings import TrainSettings
 from dubio._stats.answers import Evidence, ViewPlan, answer
@@ -25,8 +26,13 @@ _FROZEN_BUDGET = (0.15, 4)
 _TRAINED_BUDGET = (0.5, 16)
 
 
-def fit_estimate(held_out: HeldOut, settings: TrainSettings, *, tune: bool, views: int | None = None) -> Estimate:
-    held_out = held_out.sample(_MOST_ESTIMATED, settings.seed)
+def fit_estimate(
+    images: HeldOut, unlearnt: Array | None, settings: TrainSettings, *, tune: bool, views: int | None = None
+) -> Estimate:
+    return agreed(_estimate(images.sample(_MOST_ESTIMATED, settings.seed, unlearnt), settings, tune, views))
+
+
+def _estimate(held_out: HeldOut, settings: TrainSettings, tune: bool, views: int | None) -> Estimate:
     doubtful_share, crops = _FROZEN_BUDGET if settings.frozen else _TRAINED_BUDGET
     bank = Crops(crops if views is None else views - 1, settings.crop_scale, settings.flip)
     fit = _Fit(Evidence.whole_only(held_out.whole), held_out.images.labels, settings)

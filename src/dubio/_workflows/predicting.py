@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from dubio._console import note, progress
 from dubio._data.images import ImageSource
 from dubio._engine.features import FeatureExtractor
 from dubio._engine.pixels import vanished
+from dubio._engine.processes import require_same_input, shared
 from dubio._errors import DubioError
 from dubio._outputs import Array, ViewOutputs
 from dubio._settings import AnswerSettings
@@ -75,11 +76,19 @@ def predict(
     """A few rows at a time, in the order of the input."""
     extractor = policy.run.extractor(device, cached=False)
     views = 1 + policy.plan.crops.count if policy.plan.margin is None else 1
-    images = zip(names, sources, extractor.stream(sources, None), strict=True)
+    size = math.ceil(extractor.chunk_size / views)
+    require_same_input(names)
+
+    def work(chunks: Sequence[range]) -> Iterator[pd.DataFrame]:
+        features = extractor.stream([sources[position] for chunk in chunks for position in chunk], None)
+        for chunk in chunks:
+            images = [_Image(names[position], sources[position], next(features)) for position in chunk]
+            yield _rows(policy, extractor, images, probabilities)
+
     with progress("Predicting", len(names)) as advance:
-        while chunk := [_Image(*image) for image in itertools.islice(images, math.ceil(extractor.chunk_size / views))]:
-            yield _rows(policy, extractor, chunk, probabilities)
-            advance(len(chunk))
+        for rows in shared([range(len(names))[start : start + size] for start in range(0, len(names), size)], work):
+            yield rows
+            advance(len(rows))
 
 
 @dataclass(frozen=True)

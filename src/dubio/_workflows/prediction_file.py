@@ -12,6 +12,7 @@ import pandas as pd
 from dubio._console import printable
 from dubio._data.tables import write_csv
 from dubio._errors import DubioError
+from dubio._launch import is_main_process
 from dubio._workflows.files import replacing_text, writing
 
 _HEADER = b"path,label,confidence,status,"
@@ -33,11 +34,14 @@ def check_replaceable(file: Path) -> None:
 def write_predictions(parts: Iterable[pd.DataFrame], file: Path | None) -> Counter[str]:
     """To stdout if there is no `file`. Returns how many rows have each status."""
     statuses: Counter[str] = Counter()
+    if not is_main_process():
+        return Counter(status for rows in parts for status in rows.status)
     with nullcontext(sys.stdout) if file is None else replacing_text(file) as stream:
         for rows in parts:
             text = StringIO()
             write_csv(rows.assign(candidates=rows.candidates.map(_joined)), text, header=not statuses)
             stream.write(printable(text.getvalue()) if stream.isatty() else text.getvalue())
+            stream.flush()
             statuses.update(rows.status)
     return statuses
 

@@ -27,7 +27,7 @@ def tune_run(run: Run, dataset: Dataset, device: str, views: int | None) -> Run:
             f"Tuning needs at least {_FEWEST_TO_TUNE} images that the network was not trained on, and there are "
             f"{len(images)}. The run is unchanged."
         )
-    estimate = fit_estimate(_held_out(run, images, device), run.settings, tune=True, views=views)
+    estimate = fit_estimate(_held_out(run, images, device), None, run.settings, tune=True, views=views)
     if run.certificate:
         note("The certificate held for the earlier settings only. Run `dubio calibrate` again to renew it.")
     return replace(run, estimate=estimate, certificate=None)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from dataclasses import dataclass, fields
 from importlib.metadata import version
 from pathlib import Path
@@ -15,6 +14,7 @@ import torch
 
 from dubio._data.tables import write_csv
 from dubio._engine.classifier import Classifier
+from dubio._engine.processes import from_main
 from dubio._errors import DubioError
 from dubio._nn.backbones import Architecture, Backbone
 from dubio._nn.heads import Head
@@ -23,7 +23,7 @@ from dubio._plain import from_plain, to_plain
 from dubio._settings import TrainSettings
 from dubio._stats.labels import Verdicts
 from dubio._stats.novelty import Novelty
-from dubio._workflows.files import current, is_empty, replacing_in, writing
+from dubio._workflows.files import CHECKPOINT_FILE, current, replacing_in
 from dubio._workflows.run import Certificate, Estimate, Run, SeenImages
 
 FORMAT = 1
@@ -52,19 +52,35 @@ class _Record:
     history: list[dict[str, float]]
 
 
-def check_destination(folder: Path, *, overwrite: bool) -> None:
-    """Called before the long work, which a refusal at the end would waste."""
-    with writing(folder):
-        if folder.exists() and not folder.is_dir():
-            raise DubioError(f"{folder} is a file, but a run is a folder. Choose another --out.")
-        if folder.exists() and not (overwrite or is_empty(folder)):
-            holds = "already holds a run" if current(folder, RECORD_FILE).exists() else "is not empty"
-            raise DubioError(f"{folder} {holds}. Choose another --out, or pass --overwrite.")
-        nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-        tempfile.TemporaryFile(dir=nearest).close()
-
-
 def save_run(run: Run, folder: Path) -> Saved:
+    return from_main(lambda: _save(run, folder))
+
+
+def update_run(run: Run, saved: Saved) -> None:
+    """After tuning or calibration. It leaves the label issues alone, which someone may be editing."""
+    from_main(lambda: _update(run, saved))
+
+
+def load_run(folder: Path) -> tuple[Run, Saved]:
+    record, weights = from_main(lambda: (_read_record(folder), _read(folder, WEIGHTS_FILE)))
+    if hashlib.sha256(weights).hexdigest() != record.weights_sha256:
+        raise DubioError(f"{folder / WEIGHTS_FILE} is damaged or belongs to another run. Copy the whole folder again.")
+    try:
+        return _assemble(record, safetensors.numpy.load(weights)), Saved(folder.absolute(), record.weights_sha256)
+    except Exception as error:  # Each library refuses a wrong description of its network in its own way.
+        written_with = ", ".join(f"{name} {number}" for name, number in record.versions.items())
+        raise DubioError(
+            f"Cannot build the model that {folder / RECORD_FILE} describes: {str(error)[:300]}\n"
+            f"It was written with {written_with}."
+        ) from error
+
+
+def checksum_of(content: dict[str, Any]) -> str:
+    """Of a record's values, whatever its indentation and line ends."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _save(run: Run, folder: Path) -> Saved:
     weights = safetensors.numpy.save(_tensors(run))
     saved = Saved(folder.absolute(), hashlib.sha256(weights).hexdigest())
     with replacing_in(folder) as new:
@@ -75,27 +91,11 @@ def save_run(run: Run, folder: Path) -> Saved:
     return saved
 
 
-def update_run(run: Run, saved: Saved) -> None:
-    """After tuning or calibration. It leaves the label issues alone, which someone may be editing."""
+def _update(run: Run, saved: Saved) -> None:
     if _read_record(saved.folder).weights_sha256 != saved.checksum:
         raise DubioError(f"{saved.folder} now holds another run. Load it again.")
     with replacing_in(saved.folder) as new:
         _write_record(run, saved, new)
-
-
-def load_run(folder: Path) -> tuple[Run, Saved]:
-    record = _read_record(folder)
-    weights = _read(folder, WEIGHTS_FILE)
-    if hashlib.sha256(weights).hexdigest() != record.weights_sha256:
-        raise DubioError(f"{folder / WEIGHTS_FILE} is damaged or belongs to another run. Copy the whole folder again.")
-    try:
-        return _assemble(record, safetensors.numpy.load(weights)), Saved(folder.absolute(), record.weights_sha256)
-    except Exception as error:  # Each library refuses a wrong description of its network in its own way.
-        written_with = ", ".join(f"{name} {number}" for name, number in record.versions.items())
-        raise DubioError(
-            f"Cannot build the model that {folder / RECORD_FILE} describes: {str(error)[:300]}\n"
-            f"If the file has been edited, restore it. It was written with {written_with}."
-        ) from error
 
 
 def _write_record(run: Run, saved: Saved, folder: Path) -> None:
@@ -112,7 +112,8 @@ def _write_record(run: Run, saved: Saved, folder: Path) -> None:
         certificate=run.certificate,
         history=run.history,
     )
-    (folder / RECORD_FILE).write_text(json.dumps(to_plain(record), indent=1) + "\n", "utf-8")
+    content = to_plain(record)
+    (folder / RECORD_FILE).write_text(json.dumps(content | {"sha256": checksum_of(content)}, indent=1) + "\n", "utf-8")
 
 
 def _read_record(folder: Path) -> _Record:
@@ -121,6 +122,8 @@ def _read_record(folder: Path) -> _Record:
         content = json.loads(text)
         if content["format"] > FORMAT:
             raise DubioError(f"{folder} was saved by a newer dubio (format {content['format']}). Upgrade dubio.")
+        if content.pop("sha256") != checksum_of(content):
+            raise ValueError("it has changed since it was written")
         return from_plain(content, _Record)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise DubioError(f"{folder / RECORD_FILE} is damaged, or not dubio's ({error!r:.200}). Restore it.") from error
@@ -130,6 +133,8 @@ def _read(folder: Path, name: str) -> bytes:
     try:
         return current(folder, name).read_bytes()
     except OSError as error:
+        if os.path.exists(folder / CHECKPOINT_FILE):  # noqa: PTH110 - `Path.exists` raises for a folder without rights.
+            raise DubioError(f"The training in {folder} is unfinished. Run it again with --resume.") from error
         raise DubioError(
             f"{folder} is not a run folder: cannot read {name} ({error.strerror}). "
             "Pass the folder that `dubio train --out` wrote."

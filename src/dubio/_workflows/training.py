@@ -5,17 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from dubio._console import note
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.splits import assign_folds
 from dubio._data.text import counted
 from dubio._engine.classifier import ALL_MEMBERS, Classifier
 from dubio._engine.devices import Runtime, choose_runtime
-from dubio._engine.end_to_end import Ingredients, Trainer
+from dubio._engine.end_to_end import Trainer
 from dubio._engine.features import FeatureExtractor
 from dubio._engine.frozen import FOLDS, train_head
 from dubio._engine.held_out import HeldOut
+from dubio._engine.processes import agreed, from_main
+from dubio._engine.recipe import Ingredients
 from dubio._errors import DubioError
 from dubio._nn.backbones import Backbone
+from dubio._nn.heads import Head
 from dubio._nn.pretrained import fetch_backbone
 from dubio._outputs import Array
 from dubio._settings import TrainSettings
@@ -24,12 +28,23 @@ from dubio._stats.noise import Noise, Observations
 from dubio._stats.noise_fit import fit_noise
 from dubio._stats.novelty import Novelty
 from dubio._stats.witnesses import Witnesses
+from dubio._workflows.checkpoint import Checkpoint
 from dubio._workflows.estimating import fit_estimate
 from dubio._workflows.run import LEARNT, Run, SeenImages
 
 _FEWEST_IMAGES, _FEWEST_GROUPS = 4, 2
 # Training the whole network holds out a sixth of the images, up to about this many.
 _FEWEST_FOLDS, _ENOUGH_TO_VALIDATE = 6, 5000
+
+
+@dataclass(frozen=True)
+class _Job:
+    backbone: Backbone
+    images: LabelledImages
+    validation: Array  # true for the images that are not to be learnt
+    classes: int
+    settings: TrainSettings
+    runtime: Runtime
 
 
 @dataclass(frozen=True)
@@ -40,72 +55,83 @@ class _Learnt:
     history: list[dict[str, float]]
 
 
-def train_run(dataset: Dataset, settings: TrainSettings, ingredients: Ingredients | None = None) -> Run:
+def train_run(
+    dataset: Dataset,
+    settings: TrainSettings,
+    ingredients: Ingredients | None = None,
+    checkpoint: Checkpoint | None = None,
+) -> Run:
     used = dataset.split != "test"
     images, validation = dataset.images.take(used), dataset.split[used] == "val"
     _require_enough(images.take(~validation))
     runtime = choose_runtime(settings.device, settings.mixed_precision)
-    classes = len(dataset.classes)
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-        torch.manual_seed(settings.seed)
+    with runtime.seeded(settings.seed):
         backbone = fetch_backbone(settings.model, settings.image_size)
+        job = _Job(backbone, images, validation, len(dataset.classes), settings, runtime)
         if settings.frozen:
-            learnt = _train_frozen(backbone, images, validation, classes, settings, runtime)
+            learnt = _train_frozen(job)
         else:
-            learnt = _train_whole(backbone, images, validation, classes, settings, runtime, ingredients)
+            learnt = _train_whole(job, ingredients or Ingredients.default(settings), checkpoint)
 
     everything = learnt.everything
     unlearnt = everything.members != LEARNT
-    estimate = fit_estimate(everything.take(unlearnt), settings, tune=settings.tune)
+    estimate = fit_estimate(everything, unlearnt, settings, tune=settings.tune)
     random = np.random.default_rng(settings.seed)
     novelty = Novelty.fit(everything.features[:, 0], images.labels, images.groups, unlearnt, random)
     verdicts = judge_labels(learnt.noise, learnt.observed, images.reviewed)
-    seen = SeenImages(images.names, images.digests, everything.members, verdicts)
-    return Run(dataset.classes, settings, everything.classifier, novelty, seen, learnt.history, estimate)
+    seen = SeenImages(images.names, images.digests, everything.members, agreed(verdicts))
+    return Run(dataset.classes, settings, everything.classifier, agreed(novelty), seen, learnt.history, estimate)
 
 
-def _train_frozen(
-    backbone: Backbone,
-    images: LabelledImages,
-    validation: Array,
-    classes: int,
-    settings: TrainSettings,
-    runtime: Runtime,
-) -> _Learnt:
-    extractor = FeatureExtractor(backbone, runtime, cached=True)
-    features, training = extractor.of(images), images.take(~validation)
-    members = np.full(len(images), ALL_MEMBERS)
-    members[~validation] = folds = assign_folds(training.labels, training.groups, FOLDS, settings.seed)
-    head = train_head(features[~validation, 0], training.labels, training.reviewed, folds, classes, settings)
-    everything = HeldOut(Classifier(backbone, head, classes), extractor, images, members, features)
-    observed = Observations.of(everything.whole.logits[:, 0], images.labels)
-    return _Learnt(everything, observed, fit_noise(observed), [])
+def _train_frozen(job: _Job) -> _Learnt:
+    extractor = FeatureExtractor(job.backbone, job.runtime, cached=True)
+    features, training = extractor.of(job.images), job.images.take(~job.validation)
+    members = np.full(len(job.images), ALL_MEMBERS)
+    members[~job.validation] = folds = assign_folds(training.labels, training.groups, FOLDS, job.settings.seed)
 
+    def head() -> Head:
+        learnt = features[~job.validation, 0] if job.validation.any() else features[:, 0]  # A view saves memory.
+        return train_head(learnt, training.labels, training.reviewed, folds, job.classes, job.settings)
 
-def _train_whole(
-    backbone: Backbone,
-    images: LabelledImages,
-    validation: Array,
-    classes: int,
-    settings: TrainSettings,
-    runtime: Runtime,
-    ingredients: Ingredients | None,
-) -> _Learnt:
-    if not validation.any():
-        validation = _hold_out(images, settings.seed)
-    probe_logits = None
-    if settings.finetune:
-        head_settings = replace(settings, epochs=None, batch_size=None, learning_rate=None)
-        probe_logits = _train_frozen(backbone, images, validation, classes, head_settings, runtime).observed.logits
-    witnesses = Witnesses(images.labels, validation, probe_logits)
-    trained = Trainer(backbone, images, validation, classes, settings, runtime, ingredients or Ingredients()).run(
-        witnesses
+    everything = HeldOut(
+        Classifier(job.backbone, from_main(head), job.classes), extractor, job.images, members, features
     )
-    extractor = FeatureExtractor(trained.classifier.backbone, runtime, cached=False)
-    members = np.where(validation, ALL_MEMBERS, LEARNT)
-    everything = HeldOut(trained.classifier, extractor, images, members, extractor.of(images))
+    observed = Observations.of(everything.whole.logits[:, 0], job.images.labels)
+    return _Learnt(everything, observed, from_main(lambda: fit_noise(observed)), [])
+
+
+def _train_whole(job: _Job, ingredients: Ingredients, checkpoint: Checkpoint | None) -> _Learnt:
+    if not job.validation.any():
+        job = replace(job, validation=_hold_out(job.images, job.settings.seed))
+    probe_logits = None
+    if job.settings.finetune:
+        head_settings = replace(job.settings, epochs=None, batch_size=None, learning_rate=None)
+        probe_logits = _train_frozen(replace(job, settings=head_settings)).observed.logits
+    witnesses = Witnesses(job.images.labels, job.validation, probe_logits)
+    trainer = Trainer(job.backbone, job.images, job.validation, job.classes, job.settings, job.runtime, ingredients)
+    if checkpoint and (state := checkpoint.load()):
+        _resume(trainer, state)
+        del state
+    for _ in trainer.epochs(witnesses):
+        if checkpoint:
+            checkpoint.save(trainer.state())
+    trained = trainer.result()
+    extractor = FeatureExtractor(trained.classifier.backbone, job.runtime, cached=False)
+    members = np.where(job.validation, ALL_MEMBERS, LEARNT)
+    everything = HeldOut(trained.classifier, extractor, job.images, members, extractor.of(job.images))
     noise, observed = witnesses.combine(trained.remembered_logits)
     return _Learnt(everything, observed, noise, trained.history)
+
+
+def _resume(trainer: Trainer, state: dict[str, torch.Tensor]) -> None:
+    try:
+        trainer.restore(state)
+    except (KeyError, RuntimeError) as error:
+        raise DubioError(
+            "The unfinished training does not fit the network that --model names now. "
+            "Start again: leave out --resume, and pass --overwrite."
+        ) from error
+    note(f"Resuming after epoch {len(state['history'])}.")
 
 
 def _hold_out(images: LabelledImages, seed: int) -> Array:

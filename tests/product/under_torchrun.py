@@ -1,0 +1,70 @@
+"""The program that tests/product/test_processes.py runs alone and under torchrun. It records what each process did."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import safetensors.torch
+
+import dubio
+from dubio._cli import main
+from dubio._engine import features
+from dubio._engine.end_to_end import Trainer
+from dubio._workflows import run_folder
+from dubio._workflows.checkpoint import Checkpoint
+
+data, nine, convolutional, transformer = sys.argv[1:]
+rank = os.environ.get("RANK", "0")
+record = {"looked_at": [], "learnt": [], "writes": 0}
+load_batches, loss, save, save_checkpoint = features.load_batches, Trainer._loss, run_folder._save, Checkpoint.save
+
+
+def recorded_batches(sources, *sizes):
+    record["looked_at"] += map(str, sources)
+    return load_batches(sources, *sizes)
+
+
+def recorded_loss(self, images, boxes, ids):
+    record["learnt"] += ids.tolist()
+    return loss(self, images, boxes, ids)
+
+
+def counted_save(*arguments):
+    record["writes"] += 1
+    return save(*arguments)
+
+
+def copied_checkpoint(self, state):
+    safetensors.torch.save_file({name: tensor.contiguous() for name, tensor in state.items()}, f"state-{rank}")
+    save_checkpoint(self, state)
+
+
+def stop_after_checkpoint(self, state):
+    save_checkpoint(self, state)
+    raise KeyboardInterrupt
+
+
+def step(name, *arguments):
+    record.update(looked_at=[], learnt=[], writes=0)
+    status = main(list(arguments))
+    Path(f"{name}-{rank}.json").write_text(json.dumps(record | {"status": status}))
+
+
+features.load_batches, Trainer._loss, run_folder._save = recorded_batches, recorded_loss, counted_save
+features._FEWEST_IN_A_CHUNK = 4
+step("frozen", "train", data, "--out", "frozen", "--model", convolutional, "--image-size", "128", "--no-tune")
+step("tune", "tune", "frozen", data)
+step("predict", "predict", "frozen", nine, "--views", "8", "--out", "nine.csv")
+step("taken", "train", data, "--out", "frozen", "--model", convolutional)
+Path(f"scores-{rank}.json").write_text(json.dumps(dubio.load("frozen").evaluate(nine)))
+step("different", "predict", "frozen", nine if rank == "0" else data, "--out", "different.csv")
+
+finetune = ["train", data, "--finetune", "--epochs", "3", "--no-tune"]
+Checkpoint.save = copied_checkpoint
+step("transformer", *finetune, "--model", transformer, "--out", "transformer", "--learning-rate", "1e-3")
+Checkpoint.save = stop_after_checkpoint
+step("stopped", *finetune, "--model", convolutional, "--out", "resumed")
+Checkpoint.save = save_checkpoint
+step("resumed", *finetune, "--model", convolutional, "--out", "resumed", "--resume")
+step("unbroken", *finetune, "--model", convolutional, "--out", "unbroken")
