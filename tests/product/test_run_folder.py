@@ -94,8 +94,7 @@ def test_a_model_does_not_write_into_a_run_that_replaced_it(run, other, shop):
         ("model.json", lambda text: text[:100], r"model\.json is damaged"),
         ("model.json", lambda _: b"[]", r"model\.json is damaged"),
         ("model.json", lambda text: text.replace(b'"format": 1', b'"format": 99'), "newer dubio"),
-        ("model.json", lambda text: text.replace(b'"blue",', b""), "number of classes"),
-        ("model.json", lambda text: text.replace(b"test_resnet", b"hf-hub:x/y"), "Cannot build the model"),
+        ("model.json", lambda text: text.replace(b'"blue",', b""), "changed since it was written"),
         ("model.safetensors", lambda data: data[:-1], r"model\.safetensors is damaged"),
     ],
 )

@@ -25,7 +25,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 UNSUPPORTED_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".feather", ".json", ".jsonl")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 _DELIMITERS = ",;\t|"
-_SAMPLE_CHARACTERS = 1_000_000
+_SAMPLE_CHARACTERS = _BLOCK_BYTES = 1_000_000
 
 
 class Row(NamedTuple):
@@ -43,7 +43,8 @@ def read_rows(path: Path, named: Sequence[str]) -> tuple[list[Row], list[str]]:
     try:
         with path.open("rb") as file:
             _check_bytes(path, path.stat().st_size)
-            data = file.read(MAX_BYTES + 1)
+            # A pipe states no size, and one read of the limit would reserve all that memory.
+            data = b"".join(file.read(_BLOCK_BYTES) for _ in range(MAX_BYTES // _BLOCK_BYTES + 1))
     except OSError as error:
         raise DubioError(f"Cannot read {path}: {error.strerror}.") from error
     _check_bytes(path, len(data))
@@ -74,7 +75,7 @@ def _read_text(path: Path, data: bytes, named: Sequence[str]) -> tuple[list[Row]
     text = decoded.unicode_markup if data and decoded.unicode_markup else ""
     if "\0" in text.partition("\n")[0]:
         raise DubioError(f"{path} is not a table of text. Save it as CSV UTF-8 or .xlsx.")
-    _check_counts(path, rows=text.count("\n"), cells=0)
+    _check_counts(path, rows=max(text.count("\n"), text.count("\r")), cells=0)
     delimiter = max(_DELIMITERS, key=lambda delimiter: _fit(path, text[:_SAMPLE_CHARACTERS], delimiter, named))
     notes = []
     if not (decoded.original_encoding or "utf").startswith("utf"):

@@ -120,13 +120,13 @@ def _read_record(folder: Path) -> _Record:
     text = _read(folder, RECORD_FILE)
     try:
         content = json.loads(text)
-        if content["format"] > FORMAT:
-            raise DubioError(f"{folder} was saved by a newer dubio (format {content['format']}). Upgrade dubio.")
-        if content.pop("sha256") != checksum_of(content):
-            raise ValueError("it has changed since it was written")
-        return from_plain(content, _Record)
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        if content["format"] <= FORMAT:
+            if content.pop("sha256") != checksum_of(content):
+                raise ValueError("it has changed since it was written")
+            return from_plain(content, _Record)
+    except Exception as error:  # Each wrong type of value fails in its own way.
         raise DubioError(f"{folder / RECORD_FILE} is damaged, or not dubio's ({error!r:.200}). Restore it.") from error
+    raise DubioError(f"{folder} was saved by a newer dubio (format {content['format']}). Upgrade dubio.")
 
 
 def _read(folder: Path, name: str) -> bytes:
