@@ -1,0 +1,45 @@
+"""Fine-tuning, and training from scratch, on real images. One seed each, as they are slow on a CPU."""
+
+from functools import partial
+from pathlib import Path
+
+import cyclopts
+import label_sets
+from cells import Cells
+from label_sets import LabelSet
+
+import dubio
+
+_FINETUNE = {"model": "resnet18.a1_in1k", "finetune": True}
+_CLOTHING = {
+    "resnet18, clothing clean": ("clean", _FINETUNE),
+    "resnet18 at 112 px, clothing uniform20": ("uniform20", _FINETUNE | {"image_size": 112}),
+}
+_CIFAR = {
+    "cnn9-small, 12 epochs, 15,000 CIFAR worst": ("worst", 15_000, {"model": "cnn9-small", "epochs": 12}),
+    "cnn9, 10 epochs, 5,000 CIFAR clean": ("clean", 5_000, {"model": "cnn9", "epochs": 10}),
+}
+_CIFAR_TEST_IMAGES = 2_000
+_SCORES = {"accuracy": ".1%", "ece": ".3f", "flagged": ".1%", "f1": ".3f", "answered": ".1%"}
+_SCORES |= {"error_when_answered": ".1%", "mean_views": ".1f"}
+
+
+def main(*, clothing: Path | None = None, cifar: Path | None = None, runs: Path = Path("runs/whole-network")) -> None:
+    """Measure the missing cells for the data given, then print all results. Training resumes from `runs`."""
+    cells = Cells("whole_network")
+    for task, (labels, options) in _CLOTHING.items() if clothing else ():
+        cells.fill({"task": task}, partial(_score, label_sets.clothing(clothing, labels), runs / task, options))
+    for task, (labels, images, options) in _CIFAR.items() if cifar else ():
+        label_set = label_sets.cifar(cifar, labels, images, _CIFAR_TEST_IMAGES, 32, 0)
+        cells.fill({"task": task}, partial(_score, label_set, runs / task, options))
+    print(cells.table(["task"], _SCORES))
+
+
+def _score(labels: LabelSet, out: Path, options: dict[str, object]) -> list[dict[str, object]]:
+    model = dubio.train(labels.train, out=out, resume=True, **options)
+    issues = model.label_issues()
+    return [model.evaluate(labels.test) | labels.flag_scores(issues.path[issues.flagged])]
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)
