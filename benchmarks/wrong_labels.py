@@ -1,6 +1,5 @@
 """The default way of training against its peers, on labels that are partly wrong, scored against the true ones."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +23,7 @@ def main(*, clothing: Path | None = None, cifar: Path | None = None, whole_cifar
     Args:
         clothing: The clothing folder.
         cifar: The CIFAR folder, of which 10,000 training and 4,000 test images are used at 112 pixels.
-        whole_cifar: The same folder, for one run on all 60,000 images at 224 pixels, in mixed precision.
+        whole_cifar: The same folder, for one run on all 60,000 images at 224 pixels.
     """
     cells = Cells("wrong_labels")
     for seed in SEEDS:
@@ -33,8 +32,7 @@ def main(*, clothing: Path | None = None, cifar: Path | None = None, whole_cifar
         for name in ("aggregate", "worst", "asymmetric40") if cifar else ():
             _fill(cells, f"CIFAR {name}", label_sets.cifar(cifar, name, 10_000, 4_000, 112, seed), seed)
     if whole_cifar:
-        labels = label_sets.cifar(whole_cifar, "worst", 50_000, 10_000, 224, 0)
-        _fill(cells, "whole CIFAR worst", replace(labels, options=labels.options | {"mixed_precision": True}), 0)
+        _fill(cells, "whole CIFAR worst", label_sets.cifar(whole_cifar, "worst", 50_000, 10_000, 224, 0), 0)
     print(*(cells.table(["labels", "pipeline"], columns) for columns in (_SCORES, _ESTIMATES)), sep="\n\n")
 
 
