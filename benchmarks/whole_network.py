@@ -15,8 +15,10 @@ _CLOTHING = {
     "resnet18, clothing clean": ("clean", _FINETUNE),
     "resnet18 at 112 px, clothing uniform20": ("uniform20", _FINETUNE | {"image_size": 112}),
 }
+_SMALL, _PLAIN = {"model": "cnn9-small", "epochs": 12}, {"method": "ce", "noise_model": False}
 _CIFAR = {
-    "cnn9-small, 12 epochs, 15,000 CIFAR worst": ("worst", 15_000, {"model": "cnn9-small", "epochs": 12}),
+    "cnn9-small, 12 epochs, 15,000 CIFAR worst": ("worst", 15_000, _SMALL),
+    "cnn9-small, 12 epochs, 15,000 CIFAR worst, plain cross-entropy": ("worst", 15_000, _SMALL | _PLAIN),
     "cnn9, 10 epochs, 5,000 CIFAR clean": ("clean", 5_000, {"model": "cnn9", "epochs": 10}),
 }
 _CIFAR_TEST_IMAGES = 2_000
