@@ -32,6 +32,8 @@ class Cells:
         if records.empty:
             return "Nothing has been measured yet."
         rows = [[*by, *columns, "seeds"], ["---"] * (len(by) + len(columns) + 1)]
+        # Cells that were measured at the same time are interleaved in the file.
+        records = pd.concat(group for _, group in records.groupby(by[0], sort=False))
         for names, group in records.groupby(by, sort=False):
             figures = [_mean_and_spread(group[name].dropna(), style) for name, style in columns.items()]
             rows.append([*names, *figures, str(len(group))])
