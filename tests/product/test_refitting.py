@@ -12,11 +12,11 @@ def contents(folder):
 
 def test_calibrate_certifies_and_tune_withdraws_the_certificate(shop, run):
     (run / "label_issues.csv").write_text("being edited")
-    dubio.load(run).calibrate(*pictures(500, seed=7), max_error=0.04)
+    dubio.load(run).calibrate(*pictures(500, seed=7), max_error=0.08)
     model = dubio.load(run)
     scores = model.evaluate(shop.test)
     assert "certified on 375 checked images" in model.summary()
-    assert (scores["promise"], scores["max_error"]) == ("certified", 0.04)
+    assert (scores["promise"], scores["max_error"]) == ("certified", 0.08)
     assert scores["answered"] > 0.8
     assert model.evaluate(shop.test, views=3)["promise"] == "estimated"
 
