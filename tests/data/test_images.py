@@ -14,7 +14,8 @@ from PIL import Image
 
 from dubio._data.images import UnreadableImageError, content_digest, load_batches, load_image, open_image
 
-FORMATS = Path(__file__).parents[3] / "shared" / "data" / "formats"
+# A folder with a subfolder for each third-party collection, such as PngSuite and exif-orientation-examples.
+FORMATS = os.environ.get("DUBIO_TEST_IMAGES")
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 40, 3), dtype=np.uint8)
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
 GREY = [128, 128, 128]
@@ -214,9 +215,10 @@ def test_importing_changes_nothing_in_pillow():
     assert output.split() == [str(Image.MAX_IMAGE_PIXELS), "False", "False"]
 
 
-@pytest.mark.skipif(not FORMATS.is_dir(), reason="the collection of third-party image files is not on this machine")
+@pytest.mark.skipif(not FORMATS, reason="DUBIO_TEST_IMAGES names no folder of third-party image files")
 def test_real_files_of_many_formats():
-    images = {p.name: load_image(p, 32).astype(int) for p in FORMATS.glob("*/*") if "LICENSE" not in p.name}
+    images = {p.name: load_image(p, 32).astype(int) for p in Path(FORMATS).glob("*/*") if "LICENSE" not in p.name}
+    assert images
     for name, image in images.items():
         assert 5 < image.mean() < 250, name
     for prefix, reference in (("Landscape", "Landscape_1.jpg"), ("hopper.", "hopper.png")):

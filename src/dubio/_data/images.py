@@ -1,4 +1,4 @@
-"""The one image loader, shared by training, prediction and the report."""
+"""The one image loader, for training and prediction alike."""
 
 import functools
 import hashlib
