@@ -16,7 +16,7 @@ import dubio
 from dubio._console import complain, note, result
 from dubio._errors import DubioError
 from dubio._launch import process_count
-from dubio._settings import DEFAULT_BINS, AnswerSettings, TableColumns, TrainSettings
+from dubio._settings import DEFAULT_BINS, AnswerSettings, ReproduceSettings, TableColumns, TrainSettings
 
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 _FLAT = Parameter(name="*")
@@ -197,6 +197,19 @@ def calibrate(
     model = dubio.load(run, device=device)
     model.calibrate(data, max_error=max_error, **asdict(columns))
     result(model.summary())
+
+
+@app.command(sort_key=7)
+def reproduce(
+    *,
+    options: Annotated[
+        ReproduceSettings, Parameter(name="*", consume_multiple=True, negative=())
+    ] = ReproduceSettings(),
+) -> None:
+    """Run the paper's experiments on CIFAR-10, and make its tables and figures."""
+    from dubio._workflows.paper.reproducing import reproduce
+
+    result(reproduce(options))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

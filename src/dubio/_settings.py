@@ -13,7 +13,11 @@ from typing import Any, Literal, Union, get_args, get_origin
 from dubio._errors import DubioError
 
 VoteRule = Literal["mean", "mode", "confidence", "certainty", "confidence-hard", "certainty-hard"]
-MethodName = Literal["uanll", "ce", "mse"]
+MethodName = Literal["uanll", "ce", "mse", "coteaching", "cnlcu", "s2e", "lvcm", "ln", "gls", "evidential", "elr"]
+NoveltyName = Literal["neighbours", "gmm"]
+ProfileName = Literal["paper", "cpu"]
+RowName = Literal[MethodName, "ensemble", "dubio"]
+NoiseName = Literal["two-way", "one-way", "symmetric", "pair-flip", "aggregate", "random1", "worst"]
 
 # Networks that are trained from scratch, and by how much each divides the paper's width.
 SCRATCH_MODELS = {"cnn9": 1, "cnn9-small": 4}
@@ -21,6 +25,15 @@ DEFAULT_MAX_ERROR = 0.05
 DEFAULT_BINS = 15
 MAX_CLASSES = 2_000  # The noise model has an entry for every pair.
 
+_CORRECTED_METHODS = ("uanll", "ce", "mse")
+# Options that only some methods have.
+_METHODS_WITH = {
+    "smoothing": (*_CORRECTED_METHODS, "gls"),
+    "forget_rate": ("coteaching", "cnlcu"),
+    "trials": ("s2e",),
+    "temperature": ("lvcm", "ln"),
+    "elr_weight": ("elr",),
+}
 _RANGES: dict[str, tuple[float, float]] = {
     "image_size": (8, 2048),
     "epochs": (1, 100_000),
@@ -28,7 +41,13 @@ _RANGES: dict[str, tuple[float, float]] = {
     "learning_rate": (1e-9, 10),
     "seed": (0, 2**32 - 1),
     "crop_scale": (0.01, 1),
-    "smoothing": (0, 0.9),
+    "smoothing": (-8, 0.9),
+    "forget_rate": (0, 0.95),
+    "trials": (1, 1000),
+    "temperature": (0.01, 100),
+    "elr_weight": (0, 100),
+    "ensemble": (1, 100),
+    "rate": (0, 1),
     "max_error": (0.0001, 0.9),
     "views": (1, 1000),
     "bins": (1, 10_000),
@@ -58,7 +77,9 @@ class TrainSettings(TableColumns):
     finetune: bool = False
     """Train the whole pretrained network, not only a head on its features."""
     method: MethodName = "uanll"
-    """The loss: uncertainty-aware, cross-entropy or squared error."""
+    """The loss. uanll, ce and mse learn through the noise model; the rest are the paper's comparison methods."""
+    ensemble: int = 1
+    """Train this many networks, and average their probabilities. Needs --finetune or a model from scratch."""
     image_size: int | None = None
     """Side of the square that images are resized to. By default the model's own."""
     epochs: int | None = None
@@ -68,7 +89,15 @@ class TrainSettings(TableColumns):
     learning_rate: float | None = None
     """Peak learning rate. By default chosen from the way of training."""
     smoothing: float | None = None
-    """Label smoothing. By default 0.4, or 0 with --method ce."""
+    """Label smoothing. By default 0.4, or 0 with --method ce. With --method gls it may be negative."""
+    forget_rate: float | None = None
+    """For coteaching and cnlcu: the share of each batch to leave out. By default that of wrong labels, as estimated."""
+    trials: int | None = None
+    """For s2e: how many schedules to try, each by a whole training. By default 12."""
+    temperature: float | None = None
+    """For lvcm and ln: the temperature of the softmax. By default 1."""
+    elr_weight: float | None = None
+    """For elr: the weight of the pull toward earlier predictions. By default 3; 1 suits look-alike mistakes."""
     seed: int = 0
     """Seed of the splits, the training and the search for views."""
     device: str = "auto"
@@ -85,6 +114,8 @@ class TrainSettings(TableColumns):
     """Allow for wrong labels. With --no-noise-model, training and calibration take every label as true."""
     balance: bool = False
     """Treat all classes as equally common, so that rare ones are not passed over."""
+    novelty: NoveltyName = "neighbours"
+    """How unfamiliar images are found: by their nearest training images, or by a Gaussian mixture's density."""
     max_error: float = DEFAULT_MAX_ERROR
     """The share of wrong answers to accept. Stored as the default for predictions."""
     group: str | None = None
@@ -98,6 +129,15 @@ class TrainSettings(TableColumns):
     def frozen(self) -> bool:
         return not (self.finetune or self.from_scratch)
 
+    @property
+    def corrected(self) -> bool:
+        """Whether the loss is taken through the noise model."""
+        return self.noise_model and self.method in _CORRECTED_METHODS
+
+    @property
+    def needs_transition(self) -> bool:
+        return self.corrected or (self.method in _METHODS_WITH["forget_rate"] and self.forget_rate is None)
+
 
 @dataclass(frozen=True, kw_only=True)
 class AnswerSettings(_Checked):
@@ -109,13 +149,34 @@ class AnswerSettings(_Checked):
     """How views are combined. By default as tuning chose."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ReproduceSettings(_Checked):
+    data: str | None = None
+    """A folder with CIFAR-10's binary files. They are downloaded into it, or into the cache, if they are missing."""
+    profile: ProfileName = "cpu"
+    """paper is the exact protocol, which needs a GPU. cpu is scaled down to minutes a cell."""
+    out: str = "runs/reproduce"
+    """The folder for the cells, tables and figures. A cell that is there already is skipped."""
+    method: tuple[RowName, ...] = ()
+    """Run only these rows. mse is the paper's ablation, and dubio its noise-aware training at the same budget."""
+    noise: NoiseName = "two-way"
+    """two-way and one-way swap look-alike classes. aggregate, random1 and worst are CIFAR-10N's human labels."""
+    rate: tuple[float, ...] = ()
+    """Run only these rates of noise, such as 0.4."""
+    seed: tuple[int, ...] = ()
+    """Run only these seeds."""
+    tables_only: bool = False
+    """Run nothing, and make the tables and figures from the cells that there are."""
+    device: str = "auto"
+    """cpu, cuda, cuda:1, mps, or auto for the fastest at hand."""
+
+
 def train_settings(options: dict[str, Any], config: str | os.PathLike[str] | None = None) -> TrainSettings:
     """Settings from `options`, then from the config file, then the defaults."""
     from_file = {} if config is None else _read_config(Path(config).expanduser())
     _refuse_unknown(options, "")
     settings = TrainSettings(**{**from_file, **options})
-    if settings.finetune and settings.from_scratch:
-        raise DubioError(f"{settings.model} has no pretrained weights to fine-tune. Leave out --finetune.")
+    _refuse_senseless(settings)
     return settings
 
 
@@ -124,6 +185,8 @@ def checked(name: str, value: Any, kind: Any) -> Any:
     flag = "--" + name.replace("_", "-")
     if get_origin(kind) in (types.UnionType, Union):
         return None if value is None else checked(name, value, get_args(kind)[0])
+    if get_origin(kind) is tuple:
+        return tuple(checked(name, each, get_args(kind)[0]) for each in value)
     if get_origin(kind) is Literal:
         if value not in get_args(kind):
             raise DubioError(f"{flag} must be one of {', '.join(get_args(kind))}, not {value!r}.")
@@ -136,9 +199,32 @@ def checked(name: str, value: Any, kind: Any) -> Any:
         raise DubioError(f"{flag} must be {wanted}, not {value!r}.")
     low, high = _RANGES.get(name, (-math.inf, math.inf))
     if name in _RANGES and not low <= kind(value) <= high:
-        hint = " It is a fraction: 0.05 means 5%." if name == "max_error" else ""
+        hint = " It is a fraction: 0.05 means 5%." if name in ("max_error", "rate") else ""
         raise DubioError(f"{flag} must be between {low:,} and {high:,}, not {value}.{hint}")
     return kind(value)
+
+
+def _refuse_senseless(settings: TrainSettings) -> None:
+    if settings.finetune and settings.from_scratch:
+        raise DubioError(f"{settings.model} has no pretrained weights to fine-tune. Leave out --finetune.")
+    for name, methods in _METHODS_WITH.items():
+        if getattr(settings, name) is not None and settings.method not in methods:
+            raise DubioError(
+                f"--method {settings.method} has no --{name.replace('_', '-')}. "
+                f"Leave it out, or choose a method that has: {', '.join(methods)}."
+            )
+    if (settings.smoothing or 0) < 0 and settings.method != "gls":
+        raise DubioError("A negative --smoothing needs the warm-up of --method gls, or training runs away.")
+    if settings.ensemble > 1 and settings.frozen:
+        raise DubioError(
+            "Heads on one frozen backbone learn the same, and five are averaged already. "
+            "Use --ensemble with --finetune, or with --model cnn9."
+        )
+    if settings.needs_transition and not settings.noise_model:
+        raise DubioError(
+            f"With --no-noise-model nothing estimates the share of wrong labels, which --method {settings.method} "
+            "needs. Pass it as --forget-rate."
+        )
 
 
 def _read_config(file: Path) -> dict[str, Any]:

@@ -7,10 +7,10 @@ import torch
 import transformers
 
 from dubio import DubioError
-from dubio._engine.methods import METHODS
+from dubio._engine.methods import method_for
 from dubio._nn.backbones import Backbone
-from dubio._nn.heads import Head
 from dubio._nn.pretrained import fetch_backbone
+from dubio._settings import TrainSettings
 
 MEAN, STD = [0.1, 0.2, 0.3], [0.5, 0.6, 0.7]
 
@@ -54,7 +54,7 @@ def test_a_local_model_keeps_its_preprocessing_and_is_rebuilt_without_its_folder
 
 def test_cnn9_has_the_papers_size():
     backbone = fetch_backbone("cnn9", None)
-    head = Head(backbone.width(), len(METHODS["uanll"](10, None).initial_bias()))
+    head = method_for(TrainSettings(), 10).new_head(backbone.width())
     assert sum(parameter.numel() for part in (backbone, head) for parameter in part.parameters()) == 4_434_699
 
 

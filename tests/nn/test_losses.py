@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dubio
-from dubio._engine.methods import METHODS, Batch
+from dubio._engine.methods import method_for
+from dubio._engine.methods.base import Batch
+from dubio._settings import TrainSettings
 
 
 def sample(seed, classes, images=5):
@@ -34,9 +36,10 @@ def literal_uanll(logits, log_variances, labels, smoothing, transition=None):
 
 
 def method_losses(name, outputs, labels, smoothing, transition=None, reviewed=False):
-    method = METHODS[name](3, smoothing)
+    method = method_for(TrainSettings(method=name, smoothing=smoothing), 3)
     method.transition = transition
-    return method.losses(Batch(outputs[None], labels, torch.full(labels.shape, reviewed), torch.arange(len(labels))))[0]
+    checked, learns = torch.full(labels.shape, reviewed), torch.ones(1, len(labels), dtype=torch.bool)
+    return method.losses(Batch(outputs[None], labels, checked, torch.arange(len(labels)), learns))[0]
 
 
 @given(st.integers(0, 999), st.integers(2, 12), st.floats(0, 0.9))

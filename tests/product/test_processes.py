@@ -75,7 +75,7 @@ def test_without_batch_norm_the_weights_and_each_images_state_are_those_of_one_p
     alone = safetensors.torch.load_file(runs.one / "state-0")
     first, second = (safetensors.torch.load_file(runs.two / f"state-{rank}") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    compared = [name for name in alone if name.startswith(("memory", "validation", "network.head", "history"))]
+    compared = [name for name in alone if name.startswith(("memory", "validation", "best.head", "history"))]
     torch.testing.assert_close(
         [first[name] for name in compared], [alone[name] for name in compared], rtol=0, atol=1e-3
     )

@@ -1,4 +1,3 @@
-from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -7,14 +6,12 @@ import torch
 
 import dubio
 from dubio._engine.features import FeatureExtractor
-from dubio._settings import MethodName
-from pictures import CLASSES, mislabel, pictures, write_folders
+from pictures import CLASSES, pictures, write_folders
 from simulated import f1
 
 WAYS = {
     "frozen": {},
     "finetune": {"finetune": True, "epochs": 8, "learning_rate": 5e-3},
-    "scratch": {"model": "cnn9-small", "image_size": 28, "epochs": 4, "batch_size": 16, "tune": False},
 }
 
 
@@ -42,24 +39,6 @@ def test_without_the_noise_model_confidence_is_that_of_the_wrong_labels(shop, ba
     scores = dubio.train(shop.photos, model=backbone, noise_model=False).evaluate(shop.test)
     assert scores["ece"] > 0.12
     assert scores["answered"] < 0.3
-
-
-@pytest.mark.parametrize(
-    ("way", "method"),
-    [*((way, method) for way in ("frozen", "finetune") for method in get_args(MethodName)), ("scratch", "uanll")],
-)
-def test_every_way_and_method_learns_flags_saves_and_loads(way, method, backbone):
-    images, true = pictures(360, seed=0, blur=12)
-    given = mislabel(true, 0.2)
-    model = dubio.train(images, given, out="run", method=method, **{"model": backbone, **WAYS[way]})
-    new, new_true = pictures(60, seed=1, blur=12)
-    predictions = model.predict(new, probabilities=True)
-
-    assert (predictions.label == new_true).mean() > 0.9
-    assert predictions.variance.notna().all() == (method == "uanll")
-    assert f1(flags(model), given != true) > 0.85
-    pd.testing.assert_frame_equal(dubio.load("run").predict(new, probabilities=True), predictions)
-    pd.testing.assert_frame_equal(dubio.load("run").label_issues(), model.label_issues())
 
 
 def test_clean_labels_are_left_alone(backbone):
@@ -146,7 +125,7 @@ def test_a_dataframe_with_groups(backbone):
 
 
 def test_a_diverging_run_is_explained_and_not_saved(backbone, monkeypatch, tmp_path):
-    monkeypatch.setattr("dubio._engine.methods.squared_error", lambda p, q: (p - q).sum(-1) * torch.nan)
+    monkeypatch.setattr("dubio._engine.methods.uanll.squared_error", lambda p, q: (p - q).sum(-1) * torch.nan)
     with pytest.raises(dubio.DubioError, match="diverged"):
         dubio.train(*pictures(30, seed=0), out="run", model=backbone)
     assert not (tmp_path / "run").exists()

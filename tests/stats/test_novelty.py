@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
+from scipy.stats import multivariate_normal
 
 from dubio._stats import novelty as novelty_module
-from dubio._stats.novelty import Novelty
+from dubio._stats.density import Density
+from dubio._stats.novelty import Neighbours
 
 CENTRES = 2 * np.random.default_rng(0).normal(size=(4, 32))
 
@@ -10,14 +13,15 @@ def features(labels, seed):
     return CENTRES[labels] + np.random.default_rng(seed).normal(size=(len(labels), 32))
 
 
-def fit(known, labels, groups=None):
+def fit(known, labels, groups=None, kind=Neighbours):
     groups = np.arange(len(labels)) if groups is None else groups
-    return Novelty.fit(known, labels, groups, np.ones(len(labels), bool), np.random.default_rng(0))
+    return kind.fit(known, labels, groups, np.ones(len(labels), bool), np.random.default_rng(0))
 
 
-def test_a_new_class_is_unfamiliar_and_ordinary_images_are_not():
+@pytest.mark.parametrize("kind", [Neighbours, Density])
+def test_a_new_class_is_unfamiliar_and_ordinary_images_are_not(kind):
     labels = np.arange(1500) % 3
-    novelty = fit(features(labels, 1), labels)
+    novelty = fit(features(labels, 1), labels, kind=kind)
     assert 0 < novelty.unfamiliar(features(labels, 2)).mean() <= 0.02
     assert novelty.unfamiliar(features(np.full(200, 3), 3)).mean() > 0.95
 
@@ -34,6 +38,19 @@ def test_a_rare_class_keeps_references(monkeypatch):
     assert fit(features(labels, 1), labels).unfamiliar(features(np.full(100, 2), 2)).mean() < 0.1
 
 
-def test_too_few_images_call_nothing_unfamiliar():
+@pytest.mark.parametrize("kind", [Neighbours, Density])
+def test_too_few_images_call_nothing_unfamiliar(kind):
     labels = np.arange(20) % 2
-    assert not fit(features(labels, 1), labels).unfamiliar(features(np.full(50, 3), 2)).any()
+    assert not fit(features(labels, 1), labels, kind=kind).unfamiliar(features(np.full(50, 3), 2)).any()
+
+
+def test_the_density_is_that_of_a_gaussian_for_each_class():
+    labels = np.arange(3000) % 3
+    known, new = features(labels, 1), features(np.arange(20) % 4, 2)
+    ridge = 1e-3 * known.var(0).mean() * np.eye(32)
+    parts = [
+        multivariate_normal(known[labels == k].mean(0), np.cov(known[labels == k].T, bias=True) + ridge).logpdf(new)
+        for k in range(3)
+    ]
+    expected = np.logaddexp.reduce(parts) - np.log(3) + 16 * np.log(2 * np.pi)
+    assert Density._of(known, labels).scores(new) == pytest.approx(expected, rel=1e-3)

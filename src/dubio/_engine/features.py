@@ -99,6 +99,10 @@ class FeatureExtractor:
                 pairs = torch.arange(len(boxes), device=images.device).split(self._runtime.batch_size(images.shape[2]))
                 parts = [self._backbone(crop(images[pair // crops.count], boxes[pair])) for pair in pairs]
         features = torch.cat(parts).float().cpu().numpy()
-        if not np.isfinite(features).all():
-            raise DubioError("The network's output is not finite. Train again with --no-mixed-precision.")
+        require_finite(features)
         return features.reshape(len(pixels), -1, features.shape[1])
+
+
+def require_finite(outputs: Array) -> None:
+    if not np.isfinite(outputs).all():
+        raise DubioError("The network's output is not finite. Train again with --no-mixed-precision.")

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,13 @@ from torch.nn import functional
 from dubio._console import progress
 from dubio._engine.devices import Runtime
 from dubio._engine.loop import Schedule, run_epochs
-from dubio._engine.methods import METHODS, Batch
+from dubio._engine.methods import method_for
+from dubio._engine.methods.base import Batch, Method
+from dubio._engine.methods.s2e import SearchedCoTeaching
 from dubio._nn.heads import MAX_LANDMARKS, Head
 from dubio._outputs import Array
 from dubio._settings import TrainSettings
+from dubio._stats.forgetting import DEFAULT_TRIALS, search_forgetting
 from dubio._stats.noise import Noise, Observations
 from dubio._stats.noise_fit import fit_labels
 
@@ -46,10 +49,10 @@ def train_head(
     Every choice is made by the likelihood of held-out labels under their own noise model.
     """
     fitter = _Fitter(features, labels, reviewed, folds, classes, settings)
-    ridge = max(map(fitter.judge, fitter.ridge_heads()), key=_likelihood) if settings.noise_model else None
+    ridge = max(fitter.ridge_candidates(), key=_likelihood) if settings.needs_transition else None
     transition = None if ridge is None else torch.from_numpy(ridge.noise.transition()).float()
-    best = max(map(fitter.judge, fitter.trained_heads(transition)), key=_likelihood)
-    if ridge is not None:
+    best = max(fitter.trained_candidates(transition), key=_likelihood)
+    if ridge is not None and settings.corrected:
         # Ridge regression is the steadier where mistakes are spread widely, and the worse where they pair classes.
         best = max(best, fitter.judge(_blend(best, ridge, classes)), key=_likelihood)
     return best.head
@@ -62,59 +65,80 @@ class _Fitter:
         self, features: Array, labels: Array, reviewed: Array, folds: Array, classes: int, settings: TrainSettings
     ) -> None:
         self._settings, self._classes = settings, classes
-        self._method = METHODS[settings.method](classes, settings.smoothing)
+        self._method = method_for(settings, classes)
         self._labels, self._reviewed, self._folds = map(torch.from_numpy, (labels, reviewed, folds))
-        outputs, landmarks = len(self._method.initial_bias()), min(len(features), MAX_LANDMARKS)
-        self._blank = Head(features.shape[1], outputs, int(folds.max()) + 1, landmarks)
-        self._blank.bias.data[:] = self._method.initial_bias()
+        self._members = int(folds.max()) + 1
+        members, landmarks = self._method.networks * self._members, min(len(features), MAX_LANDMARKS)
+        self._blank = self._method.new_head(features.shape[1], members, landmarks)
         self._coordinates = self._blank.fit_kernel(torch.from_numpy(features))
-        self._learns = self._folds != torch.arange(len(self._blank.bias))[:, None]  # [members, images]
+        self._learns = self._folds != torch.arange(members)[:, None] % self._members  # [members, images]
         self._judged = torch.randperm(len(labels))[:_MOST_JUDGED]
 
-    @torch.no_grad()
     def judge(self, head: Head) -> _Candidate:
-        images = self._judged
-        logits = head.linear(self._coordinates[images])[self._folds[images], torch.arange(len(images))]
-        seen = Observations.of(logits[:, : self._classes].numpy(), self._labels[images].numpy())
+        seen = self._held_out(head)
         noise = fit_labels(seen, allow_mistakes=self._settings.noise_model, by_hardness=False)
         return _Candidate(head, noise, noise.log_likelihood(seen))
 
-    def ridge_heads(self) -> Iterator[Head]:
+    def ridge_candidates(self) -> Iterator[_Candidate]:
         targets = functional.one_hot(self._labels, self._classes).float()
         targets -= targets.mean(0)
-        held_out = ((self._coordinates[~learns], targets[~learns]) for learns in self._learns)
+        held_out = ((self._coordinates[~learns], targets[~learns]) for learns in self._learns[: self._members])
         products = [(inputs.T @ inputs, inputs.T @ wanted) for inputs, wanted in held_out]
         grams, moments = map(torch.stack, zip(*products, strict=True))
         grams, moments = grams.sum(0) - grams, moments.sum(0) - moments
         with progress("Estimating label noise", len(_RIDGE_PENALTIES)) as advance:
             for penalty in _RIDGE_PENALTIES:
                 factors = torch.linalg.cholesky(grams + penalty * torch.eye(grams.shape[1]))
+                weights = _RIDGE_GAIN * torch.cholesky_solve(moments, factors)
                 head = copy.deepcopy(self._blank)
-                head.weight.data[..., : self._classes] = _RIDGE_GAIN * torch.cholesky_solve(moments, factors).transpose(
-                    0, 1
-                )
-                yield head
+                head.keep_first(self._members)
+                head.weight.data[..., : self._classes] = weights.transpose(0, 1)
+                yield self.judge(head)
                 advance(1)
 
-    def trained_heads(self, transition: Tensor | None) -> Iterator[Head]:
-        self._method.transition = transition
-        images, batch_size = len(self._labels), self._settings.batch_size or _BATCH_SIZE
+    def trained_candidates(self, transition: Tensor | None) -> Iterator[_Candidate]:
+        method, settings = self._method, self._settings
+        method.transition = transition
+        images, batch_size = len(self._labels), settings.batch_size or _BATCH_SIZE
         epochs = max(_FEWEST_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(images / batch_size)))
-        schedule = Schedule(images, self._settings.epochs or epochs, batch_size)
-        with progress("Training", len(_PENALTIES) * schedule.steps) as advance:
+        schedule = Schedule(images, settings.epochs or epochs, batch_size)
+        trials = (settings.trials or DEFAULT_TRIALS) if isinstance(method, SearchedCoTeaching) else 0
+        with progress("Training", (trials + len(_PENALTIES)) * schedule.steps) as advance:
+            if isinstance(method, SearchedCoTeaching):
+
+                def accuracy(curve: Array) -> float:
+                    method.curve = curve
+                    seen = self._held_out(self._train(method, schedule, _PENALTIES[1], advance))
+                    return float((seen.logits.argmax(1) == seen.labels).mean())
+
+                method.curve = search_forgetting(accuracy, trials, settings.seed)
             for penalty in _PENALTIES:
-                head = copy.deepcopy(self._blank)
-                rate = self._settings.learning_rate or _LEARNING_RATE
-                weights: dict[str, Any] = {"params": [head.weight], "lr": rate, "weight_decay": penalty / images}
-                optimiser = torch.optim.Adam([weights, {"params": [head.bias]}], _BIAS_RATE_SHARE * rate, (0.9, 0.99))
-                losses = functools.partial(self._losses, head)
-                list(run_epochs(losses, optimiser, schedule, Runtime(torch.device("cpu")), advance))
-                yield head
+                yield self.judge(self._train(method, schedule, penalty, advance))
+
+    def _train(self, method: Method, schedule: Schedule, penalty: float, advance: Callable[[int], None]) -> Head:
+        head, rate = copy.deepcopy(self._blank), self._settings.learning_rate or _LEARNING_RATE
+        if method.networks > 1:
+            head.jitter()
+        method.begin(self._labels, len(self._learns), schedule.epochs)
+        weights: dict[str, Any] = {"params": [head.weight], "lr": rate, "weight_decay": penalty / schedule.images}
+        optimiser = torch.optim.Adam([weights, {"params": [head.bias]}], _BIAS_RATE_SHARE * rate, (0.9, 0.99))
+        losses = functools.partial(self._losses, head)
+        list(run_epochs(losses, method, optimiser, schedule, Runtime(torch.device("cpu")), advance))
+        head.keep_first(self._members)
+        return head
 
     def _losses(self, head: Head, batches: tuple[Tensor, ...]) -> Iterator[Tensor]:
         for ids in batches:
-            batch = Batch(head.linear(self._coordinates[ids]), self._labels[ids], self._reviewed[ids], ids)
-            yield (self._method.losses(batch) * self._learns[:, ids]).sum() / len(ids)
+            outputs, learns = head.linear(self._coordinates[ids]), self._learns[:, ids]
+            losses = self._method.losses(Batch(outputs, self._labels[ids], self._reviewed[ids], ids, learns))
+            yield (losses * learns).sum() / len(ids)
+
+    @torch.no_grad()
+    def _held_out(self, head: Head) -> Observations:
+        images = self._judged
+        outputs = head.linear(self._coordinates[images])[self._folds[images], torch.arange(len(images))]
+        logits = torch.cat([self._method.readout(part) for part in outputs.split(_BATCH_SIZE)])
+        return Observations.of(logits[:, : self._classes].numpy(), self._labels[images].numpy())
 
 
 @torch.no_grad()

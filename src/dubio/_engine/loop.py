@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dubio._engine.devices import Runtime
+from dubio._engine.methods.base import Method
 from dubio._errors import DubioError
 
 _WARM_UP_SHARE = 0.05
@@ -38,6 +39,7 @@ class Schedule:
 
 def run_epochs(
     losses: Callable[[tuple[Tensor, ...]], Iterator[Tensor]],
+    method: Method,
     optimiser: torch.optim.Optimizer,
     schedule: Schedule,
     runtime: Runtime,
@@ -54,23 +56,24 @@ def run_epochs(
     parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
     skipped = 0
     for epoch in range(first_epoch, schedule.epochs):
-        total = 0.0
+        method.start_epoch(epoch)
+        total = torch.zeros((), device=runtime.device)
         batches = torch.randperm(schedule.images).tensor_split(schedule.steps_per_epoch)
         for step, loss in enumerate(losses(batches), epoch * schedule.steps_per_epoch):
             for group, peak in zip(optimiser.param_groups, peaks, strict=True):
-                group["lr"] = peak * schedule.rate_factor(step)
+                group["lr"] = peak * schedule.rate_factor(step) * method.rate_share(epoch)
             optimiser.zero_grad()
             scaler.scale(loss).backward()
             scaler.unscale_(optimiser)
             gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
             if torch.nn.utils.get_total_norm(gradients).isfinite():
                 optimiser.step()
-                total, skipped = total + loss.item(), 0
+                total, skipped = total + loss.detach(), 0
             elif (skipped := skipped + 1) >= min(_MAX_SKIPPED_IN_A_ROW, schedule.steps):
                 raise DubioError("Training diverged: the loss is not finite. Try a lower --learning-rate.")
             scaler.update()
             advance(1)
-        yield total / schedule.steps_per_epoch
+        yield total.item() / schedule.steps_per_epoch
 
 
 def optimiser_state(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:

@@ -1,38 +1,50 @@
-"""The pixels of training batches."""
+"""The pixels of images that are needed in every epoch."""
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from dubio._data.dataset import LabelledImages
 from dubio._data.images import load_batches
 from dubio._errors import DubioError
-from dubio._outputs import Array
 
 _KEPT_BYTES = 2**29
+_DECODED_AHEAD = 32
 
 
-class TrainingPixels:
-    """Keeps decoded images up to a fixed amount of memory, and decodes the rest again in every epoch."""
+class KeptPixels:
+    """Keeps the first images on the device, up to a fixed amount of memory, and decodes the rest each time."""
 
-    def __init__(self, images: LabelledImages, size: int) -> None:
-        self._images, self._size = images, size
-        self._kept: dict[int, Array] = {}
+    def __init__(self, images: LabelledImages, size: int, device: torch.device) -> None:
+        self._images, self._size, self._device = images, size, device
 
-    def batches(self, batches: Sequence[Tensor]) -> Iterator[list[Array]]:
-        order = [batch.tolist() for batch in batches]
-        missing = [self._images.sources[index] for batch in order for index in batch if index not in self._kept]
-        decoded = itertools.chain.from_iterable(load_batches(missing, self._size, len(order[0])))
-        for batch in order:
-            yield [self._kept[index] if index in self._kept else self._keep(index, next(decoded)) for index in batch]
+    def batches(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        """For each batch of positions, its images [batch, 3, size, size] in 0 to 1."""
+        kept = self._kept
+        decoded = self._decode([index for batch in batches for index in batch[batch >= len(kept)].tolist()])
+        for batch in batches:
+            pixels = kept[batch.clamp(max=len(kept) - 1).to(self._device)]
+            for place in (batch >= len(kept)).nonzero()[:, 0].tolist():
+                pixels[place] = next(decoded)
+            yield pixels.permute(0, 3, 1, 2) / 255
 
-    def _keep(self, index: int, pixels: Array | None) -> Array:
-        if pixels is None:
-            raise vanished(self._images.names[index])
-        if len(self._kept) * pixels.nbytes < _KEPT_BYTES:
-            self._kept[index] = pixels
-        return pixels
+    @cached_property
+    def _kept(self) -> Tensor:
+        count = min(len(self._images), max(1, _KEPT_BYTES // (3 * self._size**2)))
+        kept = torch.empty(count, self._size, self._size, 3, dtype=torch.uint8)
+        for index, pixels in enumerate(self._decode(range(count))):
+            kept[index] = pixels
+        return kept.to(self._device)
+
+    def _decode(self, positions: Sequence[int]) -> Iterator[Tensor]:
+        batches = load_batches((self._images.sources[index] for index in positions), self._size, _DECODED_AHEAD)
+        for index, pixels in zip(positions, itertools.chain.from_iterable(batches), strict=True):
+            if pixels is None:
+                raise vanished(self._images.names[index])
+            yield torch.from_numpy(pixels)
 
 
 def vanished(name: str) -> DubioError:

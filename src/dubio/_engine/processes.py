@@ -85,6 +85,14 @@ def summed(tensor: Tensor) -> Tensor:
     return reduce(tensor, "sum")
 
 
+def merge_rows(tables: list[Tensor], own_rows: Tensor) -> None:
+    """After an epoch, in which each image went to one process: take its row from that process."""
+    for table in tables if process_count() > 1 else ():
+        own = torch.zeros_like(table)
+        own[own_rows] = table[own_rows]
+        table.copy_(summed(own))
+
+
 def data_parallel(network: nn.Module) -> nn.Module:
     """The network, with its gradients averaged over the processes."""
     if process_count() == 1:

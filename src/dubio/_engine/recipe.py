@@ -1,6 +1,8 @@
 """How a whole network is trained, where the user has not said."""
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -30,10 +32,26 @@ class Ingredients:
     @classmethod
     def default(cls, settings: TrainSettings) -> Self:
         """Those that the benchmark found worth their cost."""
-        return cls(early_learning=1.0, weight_average=True) if settings.finetune and settings.noise_model else cls()
+        return cls(early_learning=1.0, weight_average=True) if settings.finetune and settings.corrected else cls()
 
 
-def choose_schedule(images: int, settings: TrainSettings) -> Schedule:
+@dataclass(frozen=True)
+class Recipe:
+    schedule: Schedule
+    optimiser: Callable[[Sequence[Classifier]], torch.optim.Optimizer]
+    ingredients: Ingredients
+    # The paper's way: PyTorch's first weights for the head, torchvision's crops, and the epoch of lowest plain loss.
+    as_published: bool = False
+    compiled: bool = False
+    trial_epochs: int | None = None  # of each training in S2E's search; by default as many as in the last
+
+    @classmethod
+    def default(cls, images: int, settings: TrainSettings, ingredients: Ingredients | None) -> Self:
+        optimiser = functools.partial(_optimiser, settings=settings)
+        return cls(_schedule(images, settings), optimiser, ingredients or Ingredients.default(settings))
+
+
+def _schedule(images: int, settings: TrainSettings) -> Schedule:
     epochs, batch_size = (30, 64) if settings.from_scratch else (10, 32)
     batch_size = settings.batch_size or max(batch_size, _DEFAULT_FEWEST_PER_PROCESS * process_count())
     smallest_batch = _FEWEST_PER_PROCESS * process_count()
@@ -46,14 +64,14 @@ def choose_schedule(images: int, settings: TrainSettings) -> Schedule:
     return Schedule(images, settings.epochs or max(epochs, for_few_images), batch_size, smallest_batch)
 
 
-def choose_optimiser(network: Classifier, settings: TrainSettings) -> torch.optim.Optimizer:
+def _optimiser(networks: Sequence[Classifier], settings: TrainSettings) -> torch.optim.Optimizer:
     # Without BatchNorm, as in transformers, a pretrained network forgets what it knew at all but a low rate.
-    batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
+    batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in networks[0].modules())
     rate = settings.learning_rate or (2e-3 if settings.from_scratch else 5e-4 if batch_norm else 2e-5)
-    parameters = list(network.backbone.parameters())
+    parameters = [parameter for network in networks for parameter in network.backbone.parameters()]
     groups: list[dict[str, Any]] = [
         {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": _WEIGHT_DECAY},
         {"params": [parameter for parameter in parameters if parameter.ndim <= 1]},
-        {"params": network.head.parameters(), "lr": 10 * rate},
+        {"params": [parameter for network in networks for parameter in network.head.parameters()], "lr": 10 * rate},
     ]
     return torch.optim.AdamW(groups, rate, weight_decay=0, fused=True)

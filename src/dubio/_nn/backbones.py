@@ -1,10 +1,12 @@
 """Feature extractors from timm, transformers and this package, behind one interface."""
 
+import copy
 import hashlib
 import inspect
 import json
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +24,7 @@ class Architecture:
     image_size: int
     mean: list[float]
     std: list[float]
+    copies: int = 1  # networks of an ensemble, whose features are joined
 
 
 class Backbone(nn.Module):
@@ -39,7 +42,17 @@ class Backbone(nn.Module):
         resizable = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if resizable else {}
 
+    @classmethod
+    def joined(cls, backbones: Sequence["Backbone"]) -> Self:
+        return cls(replace(backbones[0].architecture, copies=len(backbones)), _Joined(backbones))
+
+    def sibling(self) -> Self:
+        """Another start for training: the same pretrained weights, or new random ones."""
+        return type(self)(self.architecture) if self.architecture.library == "dubio" else copy.deepcopy(self)
+
     def forward(self, images: Tensor) -> Tensor:
+        if self.architecture.copies > 1:
+            return self.network(images)
         pixels = (images - self.mean) / self.std
         if self.architecture.library != "transformers":
             return self.network(pixels)
@@ -61,7 +74,14 @@ class Backbone(nn.Module):
         return digest.hexdigest()
 
 
+class _Joined(nn.ModuleList):
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([backbone(images) for backbone in self], 1)
+
+
 def _untrained(architecture: Architecture) -> nn.Module:
+    if architecture.copies > 1:
+        return _Joined(Backbone(replace(architecture, copies=1)) for _ in range(architecture.copies))
     config = architecture.config
     if architecture.library == "dubio":
         return cnn9(config["width"])

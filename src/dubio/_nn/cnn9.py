@@ -26,5 +26,9 @@ def _convolutions(channels: list[int], padding: int) -> list[nn.Module]:
     return [
         layer
         for before, after in pairwise(channels)
-        for layer in (nn.Conv2d(before, after, 3, padding=padding), nn.BatchNorm2d(after), nn.LeakyReLU(0.01))
+        for layer in (
+            nn.Conv2d(before, after, 3, padding=padding),
+            nn.BatchNorm2d(after),
+            nn.LeakyReLU(0.01, inplace=True),
+        )
     ]

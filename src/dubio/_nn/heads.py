@@ -1,5 +1,8 @@
 """From features to logits, with the log-variance as one more output for a method that has it."""
 
+from collections.abc import Sequence
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -51,6 +54,24 @@ class Head(nn.Module):
         self.kernel = KernelMap(width, landmarks) if landmarks else None
         self.weight = nn.Parameter(torch.zeros(landmarks or width, members, outputs))
         self.bias = nn.Parameter(torch.zeros(members, outputs))
+
+    @classmethod
+    def joined(cls, heads: Sequence["Head"]) -> Self:
+        """A member for each head, on their features side by side."""
+        first = heads[0].shape
+        joined = cls(len(heads) * first["width"], first["outputs"], len(heads))
+        joined.weight.data[:] = torch.block_diag(*(head.weight[:, 0].cpu() for head in heads)).view_as(joined.weight)
+        joined.bias.data[:] = torch.cat([head.bias.cpu() for head in heads])
+        return joined
+
+    def jitter(self) -> None:
+        """Adds the random first values of a `torch.nn.Linear`."""
+        for parameter in (self.weight, self.bias):
+            parameter.data += (2 * torch.rand_like(parameter) - 1) / len(self.weight) ** 0.5
+
+    def keep_first(self, members: int) -> None:
+        self.shape = self.shape | {"members": members}
+        self.weight, self.bias = nn.Parameter(self.weight[:, :members].clone()), nn.Parameter(self.bias[:members])
 
     def forward(self, features: Tensor) -> Tensor:
         return self.linear(features if self.kernel is None else self.kernel(features))

@@ -22,8 +22,7 @@ _CNN9_MEAN, _CNN9_STD = [0.4914, 0.4822, 0.4465], [0.2470, 0.2435, 0.2616]  # CI
 
 def fetch_backbone(name: str, image_size: int | None) -> Backbone:
     if name in SCRATCH_MODELS:
-        config = {"width": PAPER_WIDTH // SCRATCH_MODELS[name]}
-        backbone = Backbone(Architecture("dubio", config, image_size or _CNN9_SIZE, _CNN9_MEAN, _CNN9_STD))
+        backbone = untrained_cnn9(PAPER_WIDTH // SCRATCH_MODELS[name], image_size)
     else:
         local = Path(name).expanduser().is_dir()
         note(f"Loading {name}." + ("" if local else " It is downloaded on first use."))
@@ -37,6 +36,10 @@ def fetch_backbone(name: str, image_size: int | None) -> Backbone:
             "Choose another --image-size, or a --model that takes images."
         ) from error
     return backbone
+
+
+def untrained_cnn9(width: int, image_size: int | None = None) -> Backbone:
+    return Backbone(Architecture("dubio", {"width": width}, image_size or _CNN9_SIZE, _CNN9_MEAN, _CNN9_STD))
 
 
 def _download(name: str, image_size: int | None) -> Backbone:

@@ -1,6 +1,7 @@
 """Whether an image is unlike every training image, judged in the backbone's features."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,14 +17,42 @@ _CHUNK = 2048
 
 
 @dataclass(frozen=True)
-class Novelty:
+class Familiarity(ABC):
+    """A subclass's further fields are arrays, which a run stores by name."""
+
+    threshold: float | None  # a lower score is unfamiliar; None if there were too few images to set it
+
+    def unfamiliar(self, features: Array) -> Array:
+        return np.zeros(len(features), bool) if self.threshold is None else self.scores(features) < self.threshold
+
+    def scores(self, features: Array) -> Array:
+        return np.concatenate([self._scores(chunk) for chunk in np.array_split(features, 1 + len(features) // _CHUNK)])
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, features: Array, labels: Array, groups: Array, probes: Array, random: np.random.Generator) -> Self:
+        """The threshold is set on images where `probes` is true."""
+
+    @abstractmethod
+    def _scores(self, features: Array) -> Array: ...
+
+
+def alarm_threshold(scores: Array) -> float | None:
+    """A new image falls below the r-th lowest of n scores with chance r/(n + 1)."""
+    rank = max(1, int(FALSE_ALARMS * (len(scores) + 1)))
+    return float(np.sort(scores)[rank - 1]) if rank / (len(scores) + 1) <= _MOST_FALSE_ALARMS else None
+
+
+@dataclass(frozen=True)
+class Neighbours(Familiarity):
+    """The mean cosine similarity to the nearest training images."""
+
     centre: Array  # [width]
     references: Array  # [references, width]; unit vectors in float16
-    threshold: float
 
     @classmethod
     def fit(cls, features: Array, labels: Array, groups: Array, probes: Array, random: np.random.Generator) -> Self:
-        """Set the threshold on the images where `probes` is true, each compared only with other groups' images."""
+        """Each probe is compared only with other groups' images."""
         # Every class gets references before any gets many, so that a rare one is not unfamiliar as a whole.
         shuffled = random.permutation(len(features))
         by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
@@ -32,24 +61,14 @@ class Novelty:
         kept = by_class[np.argsort(share_of_class, kind="stable")[:MAX_REFERENCES]]
 
         centre = features.mean(0)
-        unset = cls(centre, _unit(features[kept] - centre).astype(np.float16), -1.0)
+        unset = cls(None, centre, _unit(features[kept] - centre).astype(np.float16))
         tried = shuffled[probes[shuffled]][:MAX_REFERENCES]
         similarities = unset._similarities(features[tried])
         similarities[groups[tried, None] == groups[kept]] = -1
-        scores = np.sort(_mean_of_nearest(similarities))
-        # A new image falls below the r-th lowest of n scores with chance r/(n + 1).
-        rank = max(1, int(FALSE_ALARMS * (len(scores) + 1)))
-        enough = rank / (len(scores) + 1) <= _MOST_FALSE_ALARMS
-        return cls(centre, unset.references, float(scores[rank - 1])) if enough else unset
+        return replace(unset, threshold=alarm_threshold(_mean_of_nearest(similarities)))
 
-    @property
-    def is_set(self) -> bool:
-        return self.threshold > -1
-
-    def unfamiliar(self, features: Array) -> Array:
-        chunks = np.array_split(features, 1 + len(features) // _CHUNK)
-        scores = np.concatenate([_mean_of_nearest(self._similarities(chunk)) for chunk in chunks])
-        return (scores < self.threshold) & self.is_set
+    def _scores(self, features: Array) -> Array:
+        return _mean_of_nearest(self._similarities(features))
 
     def _similarities(self, features: Array) -> Array:
         return _unit(features - self.centre) @ self.references.astype(np.float32).T

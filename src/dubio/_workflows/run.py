@@ -10,14 +10,16 @@ from dubio._engine.classifier import ALL_MEMBERS, Classifier
 from dubio._engine.devices import choose_runtime
 from dubio._engine.features import FeatureExtractor
 from dubio._outputs import Array
-from dubio._settings import TrainSettings
+from dubio._settings import NoveltyName, TrainSettings
 from dubio._stats.answers import ViewPlan
 from dubio._stats.calibration import Calibration
+from dubio._stats.density import Density
 from dubio._stats.estimation import Accuracy
 from dubio._stats.labels import Verdicts
-from dubio._stats.novelty import Novelty
+from dubio._stats.novelty import Familiarity, Neighbours
 from dubio._stats.promise import Promise
 
+NOVELTIES: dict[NoveltyName, type[Familiarity]] = {"neighbours": Neighbours, "gmm": Density}
 LEARNT = -2  # in place of a member: every part of the model has learnt this image's label
 
 
@@ -66,7 +68,7 @@ class Run:
     classes: list[str]
     settings: TrainSettings
     classifier: Classifier
-    novelty: Novelty
+    novelty: Familiarity
     seen: SeenImages
     history: list[dict[str, float]]
     estimate: Estimate

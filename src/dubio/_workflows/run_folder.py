@@ -22,9 +22,8 @@ from dubio._outputs import Array
 from dubio._plain import from_plain, to_plain
 from dubio._settings import TrainSettings
 from dubio._stats.labels import Verdicts
-from dubio._stats.novelty import Novelty
 from dubio._workflows.files import CHECKPOINT_FILE, current, replacing_in
-from dubio._workflows.run import Certificate, Estimate, Run, SeenImages
+from dubio._workflows.run import NOVELTIES, Certificate, Estimate, Run, SeenImages
 
 FORMAT = 1
 RECORD_FILE, WEIGHTS_FILE, ISSUES_FILE = "model.json", "model.safetensors", "label_issues.csv"
@@ -46,7 +45,7 @@ class _Record:
     weights_sha256: str
     backbone: Architecture
     head: dict[str, int]
-    novelty_threshold: float
+    novelty_threshold: float | None
     estimate: Estimate
     certificate: Certificate | None
     history: list[dict[str, float]]
@@ -144,14 +143,13 @@ def _read(folder: Path, name: str) -> bytes:
 def _tensors(run: Run) -> dict[str, Array]:
     network = {f"network.{name}": tensor.cpu().numpy() for name, tensor in run.classifier.state_dict().items()}
     verdicts = {f"images.{field.name}": getattr(run.seen.verdicts, field.name) for field in fields(Verdicts)}
+    novelty = {f"novelty.{name}": array for name, array in vars(run.novelty).items() if name != "threshold"}
     rest = {
-        "novelty.centre": run.novelty.centre,
-        "novelty.references": run.novelty.references,
         "images.members": run.seen.members,
         "images.names": np.frombuffer(json.dumps(run.seen.names).encode(), np.uint8),
         "images.digests": np.frombuffer(bytes.fromhex("".join(run.seen.digests)), np.uint8).reshape(-1, 32),
     }
-    return {name: np.asarray(array, order="C") for name, array in (network | verdicts | rest).items()}
+    return {name: np.asarray(array, order="C") for name, array in (network | verdicts | novelty | rest).items()}
 
 
 def _assemble(record: _Record, tensors: dict[str, Any]) -> Run:
@@ -159,16 +157,19 @@ def _assemble(record: _Record, tensors: dict[str, Any]) -> Run:
     if classes != len(record.estimate.calibration.offsets):
         raise ValueError("the number of classes has changed")
     with torch.random.fork_rng(devices=[]):
-        classifier = Classifier(Backbone(record.backbone), Head(**record.head), classes)
-    weights = {name.removeprefix("network."): array for name, array in tensors.items() if name.startswith("network.")}
-    classifier.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        classifier = Classifier(Backbone(record.backbone), Head(**record.head), classes, record.settings)
+    classifier.load_state_dict({name: torch.tensor(array) for name, array in _under("network.", tensors).items()})
     seen = SeenImages(
         names=json.loads(tensors["images.names"].tobytes()),
         digests=[digest.tobytes().hex() for digest in tensors["images.digests"]],
         members=tensors["images.members"],
         verdicts=Verdicts(**{field.name: tensors[f"images.{field.name}"] for field in fields(Verdicts)}),
     )
-    novelty = Novelty(tensors["novelty.centre"], tensors["novelty.references"], record.novelty_threshold)
+    novelty = NOVELTIES[record.settings.novelty](record.novelty_threshold, **_under("novelty.", tensors))
     return Run(
         record.classes, record.settings, classifier, novelty, seen, record.history, record.estimate, record.certificate
     )
+
+
+def _under(prefix: str, tensors: dict[str, Array]) -> dict[str, Any]:
+    return {name.removeprefix(prefix): array for name, array in tensors.items() if name.startswith(prefix)}

@@ -15,6 +15,7 @@ _WEAK_ACCURACY = 0.75
 def describe_run(run: Run) -> str:
     settings = run.settings
     way = "frozen" if settings.frozen else "from scratch" if settings.from_scratch else "fine-tuned"
+    way += f", {settings.ensemble} networks" if settings.ensemble > 1 else ""
     size = f"{counted(len(run.seen.names), 'image')} in {counted(len(run.classes), 'class')}"
     sections = {
         "Model": [f"{settings.model} ({way}, {settings.method}) on {size}."],
@@ -94,7 +95,7 @@ def _answers(run: Run) -> list[str]:
             "answers are wrong.",
             f"This promise is {basis[promise.kind]}.",
         ]
-    if not run.novelty.is_set:
+    if run.novelty.threshold is None:
         lines.append("There are too few images to tell which new ones are unfamiliar.")
     return lines
 

@@ -3,20 +3,19 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
-from dubio._console import note
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.splits import assign_folds
 from dubio._data.text import counted
 from dubio._engine.classifier import ALL_MEMBERS, Classifier
-from dubio._engine.devices import Runtime, choose_runtime
-from dubio._engine.end_to_end import Trainer
+from dubio._engine.devices import choose_runtime
 from dubio._engine.features import FeatureExtractor
 from dubio._engine.frozen import FOLDS, train_head
 from dubio._engine.held_out import HeldOut
+from dubio._engine.job import Job
 from dubio._engine.processes import agreed, from_main
-from dubio._engine.recipe import Ingredients
+from dubio._engine.recipe import Ingredients, Recipe
+from dubio._engine.stages import Store, train_networks
 from dubio._errors import DubioError
 from dubio._nn.backbones import Backbone
 from dubio._nn.heads import Head
@@ -26,25 +25,13 @@ from dubio._settings import TrainSettings
 from dubio._stats.labels import judge_labels
 from dubio._stats.noise import Noise, Observations
 from dubio._stats.noise_fit import fit_noise
-from dubio._stats.novelty import Novelty
 from dubio._stats.witnesses import Witnesses
-from dubio._workflows.checkpoint import Checkpoint
 from dubio._workflows.estimating import fit_estimate
-from dubio._workflows.run import LEARNT, Run, SeenImages
+from dubio._workflows.run import LEARNT, NOVELTIES, Run, SeenImages
 
 _FEWEST_IMAGES, _FEWEST_GROUPS = 4, 2
 # Training the whole network holds out a sixth of the images, up to about this many.
 _FEWEST_FOLDS, _ENOUGH_TO_VALIDATE = 6, 5000
-
-
-@dataclass(frozen=True)
-class _Job:
-    backbone: Backbone
-    images: LabelledImages
-    validation: Array  # true for the images that are not to be learnt
-    classes: int
-    settings: TrainSettings
-    runtime: Runtime
 
 
 @dataclass(frozen=True)
@@ -59,31 +46,30 @@ def train_run(
     dataset: Dataset,
     settings: TrainSettings,
     ingredients: Ingredients | None = None,
-    checkpoint: Checkpoint | None = None,
+    checkpoint: Store | None = None,
+    backbone: Backbone | None = None,
 ) -> Run:
+    """A `backbone` takes the place of the one that the settings name."""
     used = dataset.split != "test"
     images, validation = dataset.images.take(used), dataset.split[used] == "val"
     _require_enough(images.take(~validation))
     runtime = choose_runtime(settings.device, settings.mixed_precision)
     with runtime.seeded(settings.seed):
-        backbone = fetch_backbone(settings.model, settings.image_size)
-        job = _Job(backbone, images, validation, len(dataset.classes), settings, runtime)
-        if settings.frozen:
-            learnt = _train_frozen(job)
-        else:
-            learnt = _train_whole(job, ingredients or Ingredients.default(settings), checkpoint)
+        backbone = backbone or fetch_backbone(settings.model, settings.image_size)
+        job = Job(backbone, images, validation, len(dataset.classes), settings, runtime)
+        learnt = _train_frozen(job) if settings.frozen else _train_whole(job, ingredients, checkpoint)
 
     everything = learnt.everything
     unlearnt = everything.members != LEARNT
     estimate = fit_estimate(everything, unlearnt, settings, tune=settings.tune)
     random = np.random.default_rng(settings.seed)
-    novelty = Novelty.fit(everything.features[:, 0], images.labels, images.groups, unlearnt, random)
+    novelty = NOVELTIES[settings.novelty].fit(everything.features[:, 0], images.labels, images.groups, unlearnt, random)
     verdicts = judge_labels(learnt.noise, learnt.observed, images.reviewed)
     seen = SeenImages(images.names, images.digests, everything.members, agreed(verdicts))
     return Run(dataset.classes, settings, everything.classifier, agreed(novelty), seen, learnt.history, estimate)
 
 
-def _train_frozen(job: _Job) -> _Learnt:
+def _train_frozen(job: Job) -> _Learnt:
     extractor = FeatureExtractor(job.backbone, job.runtime, cached=True)
     features, training = extractor.of(job.images), job.images.take(~job.validation)
     members = np.full(len(job.images), ALL_MEMBERS)
@@ -94,44 +80,29 @@ def _train_frozen(job: _Job) -> _Learnt:
         return train_head(learnt, training.labels, training.reviewed, folds, job.classes, job.settings)
 
     everything = HeldOut(
-        Classifier(job.backbone, from_main(head), job.classes), extractor, job.images, members, features
+        Classifier(job.backbone, from_main(head), job.classes, job.settings), extractor, job.images, members, features
     )
     observed = Observations.of(everything.whole.logits[:, 0], job.images.labels)
     return _Learnt(everything, observed, from_main(lambda: fit_noise(observed)), [])
 
 
-def _train_whole(job: _Job, ingredients: Ingredients, checkpoint: Checkpoint | None) -> _Learnt:
+def _train_whole(job: Job, ingredients: Ingredients | None, checkpoint: Store | None) -> _Learnt:
     if not job.validation.any():
         job = replace(job, validation=_hold_out(job.images, job.settings.seed))
     probe_logits = None
     if job.settings.finetune:
         head_settings = replace(job.settings, epochs=None, batch_size=None, learning_rate=None)
+        if not job.settings.corrected:  # The witness is to be the same whichever method it helps to judge.
+            head_settings = TrainSettings(seed=job.settings.seed, noise_model=job.settings.noise_model)
         probe_logits = _train_frozen(replace(job, settings=head_settings)).observed.logits
     witnesses = Witnesses(job.images.labels, job.validation, probe_logits)
-    trainer = Trainer(job.backbone, job.images, job.validation, job.classes, job.settings, job.runtime, ingredients)
-    if checkpoint and (state := checkpoint.load()):
-        _resume(trainer, state)
-        del state
-    for _ in trainer.epochs(witnesses):
-        if checkpoint:
-            checkpoint.save(trainer.state())
-    trained = trainer.result()
+    recipe = Recipe.default(int((~job.validation).sum()), job.settings, ingredients)
+    trained = train_networks(job, recipe, witnesses, checkpoint)
     extractor = FeatureExtractor(trained.classifier.backbone, job.runtime, cached=False)
     members = np.where(job.validation, ALL_MEMBERS, LEARNT)
     everything = HeldOut(trained.classifier, extractor, job.images, members, extractor.of(job.images))
     noise, observed = witnesses.combine(trained.remembered_logits)
     return _Learnt(everything, observed, noise, trained.history)
-
-
-def _resume(trainer: Trainer, state: dict[str, torch.Tensor]) -> None:
-    try:
-        trainer.restore(state)
-    except (KeyError, RuntimeError) as error:
-        raise DubioError(
-            "The unfinished training does not fit the network that --model names now. "
-            "Start again: leave out --resume, and pass --overwrite."
-        ) from error
-    note(f"Resuming after epoch {len(state['history'])}.")
 
 
 def _hold_out(images: LabelledImages, seed: int) -> Array:

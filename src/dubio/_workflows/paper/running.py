@@ -1,0 +1,132 @@
+"""One cell: train, then measure."""
+
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dubio._data.dataset import Dataset
+from dubio._engine.classifier import Classifier
+from dubio._engine.devices import Runtime, choose_runtime
+from dubio._engine.job import Job
+from dubio._engine.stages import train_networks
+from dubio._nn.pretrained import untrained_cnn9
+from dubio._settings import TrainSettings
+from dubio._stats.calibration import Calibration
+from dubio._stats.witnesses import Witnesses
+from dubio._workflows.checkpoint import Checkpoint
+from dubio._workflows.paper import probes, protocol, scoring
+from dubio._workflows.paper.cifar import CLASSES, Cifar
+from dubio._workflows.paper.protocol import MAIN_ROWS, VIEW_SCALE, VIEWS, Cell, Profile
+from dubio._workflows.paper.results import Result
+from dubio._workflows.paper.views import Bank, Viewer
+from dubio._workflows.run import NOVELTIES
+from dubio._workflows.training import train_run
+
+_SECONDS_BETWEEN_CHECKPOINTS = 60
+_SMOOTHED_ROWS = ("uanll", "mse", "gls", "dubio")
+
+
+def run_cell(cell: Cell, profile: Profile, cifar: Cifar, device: str, workspace: Path) -> Result:
+    """Training continues from a checkpoint in `workspace`, if there is one."""
+    start, runtime = time.monotonic(), choose_runtime(device)
+    dataset, true_labels = protocol.cell_dataset(cell, profile, cifar)
+    settings = protocol.cell_settings(cell, profile, device)
+    with runtime.seeded(cell.seed):
+        checkpoint = _OccasionalCheckpoint(workspace, dataset, settings)
+        checkpoint.check()
+        classifier, calibration, history = _train(cell, profile, dataset, settings, runtime, checkpoint)
+    result = Result(cell, profile, _machine(runtime), float(np.mean(dataset.images.labels != true_labels)), history)
+    with runtime.seeded(0):  # Every cell sees the same test crops.
+        measuring = _Measuring(result, Viewer(classifier, runtime), calibration, dataset, cifar)
+        if cell.method in MAIN_ROWS:
+            measuring.in_full()
+        else:
+            measuring.in_brief()
+    result.seconds = time.monotonic() - start
+    return result
+
+
+def _train(
+    cell: Cell, profile: Profile, dataset: Dataset, settings: TrainSettings, runtime: Runtime, checkpoint: Checkpoint
+) -> tuple[Classifier, Calibration, list[dict[str, float]]]:
+    backbone = untrained_cnn9(profile.width)
+    if cell.method == "dubio":
+        run = train_run(dataset, settings, checkpoint=checkpoint, backbone=backbone)
+        return run.classifier, run.calibration, run.history
+    job = Job(backbone, dataset.images, dataset.split == "val", len(CLASSES), settings, runtime)
+    recipe = protocol.published_recipe(profile, compiled=runtime.device.type == "cuda")
+    trained = train_networks(job, recipe, Witnesses(job.images.labels, job.validation, None), checkpoint)
+    return trained.classifier, Calibration.identity(len(CLASSES)), trained.history
+
+
+class _Measuring:
+    def __init__(
+        self, result: Result, viewer: Viewer, calibration: Calibration, dataset: Dataset, cifar: Cifar
+    ) -> None:
+        self._result, self._viewer, self._calibration, self._cifar = result, viewer, calibration, cifar
+        pixels, held_out = np.array(dataset.images.sources), dataset.split == "val"
+        self._training, self._training_labels = pixels[~held_out], dataset.images.labels[~held_out]
+        self._validation, self._given = pixels[held_out], dataset.images.labels[held_out]
+        self._test, self._true = cifar.test_pixels[: result.profile.test], cifar.test_labels[: result.profile.test]
+
+    def in_brief(self) -> None:
+        self._score(self._viewer.bank(self._test, VIEWS))
+
+    def in_full(self) -> None:
+        result, calibration, depth = self._result, self._calibration, self._result.profile.bank_depth
+        bank = self._viewer.wide_bank(self._test, depth)
+        self._score(bank)
+        validation = self._viewer.wide_bank(self._validation, depth)
+        scale, threshold = scoring.swarm(validation, self._given, calibration, result.cell.seed)
+        result.swarm = {"scale": scale, "threshold": threshold}
+        result.accuracy |= scoring.voted(bank.at(scale), self._true, calibration, scoring.HARD_RULES, threshold)
+        result.sweeps = scoring.sweeps(bank, self._true, calibration)
+        self._probe()
+
+    def _score(self, bank: Bank) -> None:
+        result, calibration, views = self._result, self._calibration, bank.at(VIEW_SCALE)
+        result.accuracy = {
+            "whole": scoring.one_view(self._viewer.whole(self._test), self._true, calibration),
+            "cropped": scoring.one_view(views, self._true, calibration),
+            **scoring.voted(views, self._true, calibration, scoring.SOFT_RULES),
+        }
+        smoothing = protocol.SMOOTHING if result.cell.method in _SMOOTHED_ROWS else 0
+        validation = self._viewer.bank(self._validation, 1).outputs
+        result.ece = scoring.calibration_errors(views, self._true, validation, self._given, smoothing)
+
+    def _probe(self) -> None:
+        result, viewer = self._result, self._viewer
+        if viewer.classifier.has_variance:
+            cropped = viewer.bank(self._validation, 1, protocol.TRAINING_SCALE).outputs
+            result.variance = probes.variance_against_error(cropped, self._given)
+            if (votes := self._cifar.votes()) is not None:
+                result.variance |= probes.against_people(viewer.whole(self._cifar.test_pixels), votes)
+        features, labels = viewer.features(self._training)[:, 0], self._training_labels
+        each_alone, everyone, random = np.arange(len(labels)), np.ones(len(labels), bool), np.random.default_rng(0)
+        novelties = {
+            str(name): kind.fit(features, labels, each_alone, everyone, random) for name, kind in NOVELTIES.items()
+        }
+        result.other_images = probes.on_other_images(viewer, self._test, self._true, novelties)
+
+
+class _OccasionalCheckpoint(Checkpoint):
+    """On a GPU an epoch takes about as long as writing it."""
+
+    _written = time.monotonic()
+
+    def save(self, state: dict[str, Tensor]) -> None:
+        if time.monotonic() - self._written > _SECONDS_BETWEEN_CHECKPOINTS:
+            super().save(state)
+            self._written = time.monotonic()
+
+
+def _machine(runtime: Runtime) -> str:
+    if runtime.device.type == "cuda":
+        hardware = torch.cuda.get_device_name(runtime.device)
+    else:
+        hardware = f"{torch.cpu.get_capabilities()['cpu_name']} ({runtime.device}, threads: {torch.get_num_threads()})"
+    return f"{hardware}, torch {version('torch')}"
