@@ -21,7 +21,7 @@ from dubio._settings import DEFAULT_BINS, AnswerSettings, ReproduceSettings, Tab
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 _FLAT = Parameter(name="*")
 _Switch = Annotated[bool, Parameter(negative=())]
-_Device = Annotated[str, Parameter(help="cpu, cuda, cuda:1, mps, or auto for the fastest at hand.")]
+_Device = Annotated[str, Parameter(help="auto, cpu, cuda, cuda:1, mps, or cpu-int8 for speed without a GPU.")]
 _Run = Annotated[Path, Parameter(help="A folder that `dubio train` wrote.")]
 _Data = Annotated[
     Path, Parameter(help="A folder of class folders, a folder with train/ and val/, or a table of paths and labels.")
@@ -64,9 +64,11 @@ def demo(*, out: Path = Path("runs/demo")) -> None:
     scores = model.evaluate(digits / "test.csv")
     result(f"\n{model.summary()}\n\n{describe_flags(model.label_issues(), wrong)}")
     result(f"\nOn new digits, against their true labels:\n{describe_scores(scores, DEFAULT_BINS)}")
-    result(
-        f"\nNext\n  dubio predict {_shell(out)} {_shell(digits / 'test')}\n  dubio train YOUR_PHOTOS --out runs/mine"
-    )
+    result(f"""
+Next
+  Open {out / "report.html"} in a browser.
+  dubio predict {_shell(out)} {_shell(digits / "test")}
+  dubio train YOUR_PHOTOS --out runs/mine""")
 
 
 @app.command(sort_key=1)
@@ -98,9 +100,9 @@ def train(
 {model.summary()}
 
 Next
+  Review the labels: open {out / "report.html"}, then train again with --corrections FILE
   Label new images:  dubio predict {run} IMAGES --out predictions.csv
   Score a test set:  dubio evaluate {run} DATA
-  Fix labels:        review {out / "label_issues.csv"}, then train again with --corrections FILE
   Certify:           dubio calibrate {run} CHECKED_SAMPLE""")
 
 
@@ -143,6 +145,7 @@ def evaluate(
     *,
     as_json: Annotated[_Switch, Parameter(name="--json")] = False,
     bins: int = DEFAULT_BINS,
+    report: Path | None = None,
     answers: Annotated[AnswerSettings, _FLAT] = AnswerSettings(),
     columns: Annotated[TableColumns, _FLAT] = TableColumns(),
     device: _Device = "auto",
@@ -152,10 +155,13 @@ def evaluate(
     Args:
         as_json: Print the scores as JSON.
         bins: The number of bins for the expected calibration error. The paper uses 32.
+        report: An HTML file to write, with the plots and the mistakes.
     """
     from dubio._workflows.summary import describe_scores
 
-    scores = dubio.load(run, device=device).evaluate(data, bins=bins, **asdict(answers), **asdict(columns))
+    scores = dubio.load(run, device=device).evaluate(
+        data, bins=bins, report=report, **asdict(answers), **asdict(columns)
+    )
     result(json.dumps(scores, indent=2) if as_json else describe_scores(scores, bins))
 
 
@@ -199,6 +205,26 @@ def calibrate(
     result(model.summary())
 
 
+@app.command(sort_key=6)
+def export(
+    run: _Run,
+    /,
+    *,
+    out: Path,
+    int8: _Switch = False,
+    check: Path | None = None,
+    answers: Annotated[AnswerSettings, _FLAT] = AnswerSettings(),
+) -> None:
+    """Write one ONNX file that goes from pixels to label, confidence and status.
+
+    Args:
+        out: The file to write, such as model.onnx.
+        int8: Use 8-bit integers, for a smaller and faster file whose answers differ a little.
+        check: Images on which the file must match `dubio predict`. By default the report's thumbnails.
+    """
+    dubio.load(run, device="cpu").export(out, int8=int8, check=check, **asdict(answers))
+
+
 @app.command(sort_key=7)
 def reproduce(
     *,
@@ -210,6 +236,21 @@ def reproduce(
     from dubio._workflows.paper.reproducing import reproduce
 
     result(reproduce(options))
+
+
+@app.command(sort_key=8)
+def cache(*, clear: _Switch = False) -> None:
+    """Show where the cache is, and its size.
+
+    Args:
+        clear: Delete it. Runs do not depend on it.
+    """
+    from dubio._data.cache import cache_folder, cached_files, clear_cache
+
+    megabytes = sum(file.stat().st_size for file in cached_files()) / 1e6
+    if clear:
+        clear_cache()
+    result(f"{cache_folder()}: {megabytes:,.1f} MB{', deleted' if clear else ''}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

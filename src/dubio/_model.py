@@ -10,14 +10,15 @@ import pandas as pd
 from dubio._console import note
 from dubio._data.dataset import Dataset, read_dataset
 from dubio._data.listing import list_images
-from dubio._engine.devices import choose_runtime
+from dubio._engine.devices import choose_runtime, require_onnx
 from dubio._engine.processes import require_same_input
 from dubio._errors import DubioError
 from dubio._settings import DEFAULT_BINS, AnswerSettings, VoteRule, checked, train_settings
 from dubio._workflows.destination import check_destination, train_into
-from dubio._workflows.evaluating import evaluate
+from dubio._workflows.evaluating import Evaluation
 from dubio._workflows.predicting import Policy, predict
 from dubio._workflows.refitting import calibrate_run, tune_run
+from dubio._workflows.report.of_evaluation import check_report_file, write_evaluation_report
 from dubio._workflows.run import Run
 from dubio._workflows.run_folder import Saved, load_run, save_run, update_run
 from dubio._workflows.summary import describe_run
@@ -77,13 +78,19 @@ class Model:
         views: int | None = None,
         vote: VoteRule | None = None,
         bins: int = DEFAULT_BINS,
+        report: _PathLike | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
     ) -> dict[str, Any]:
-        """Accuracy, ECE and the other scores, taking the labels as true."""
+        """Accuracy, ECE and the other scores, taking the labels as true. `report` is an HTML file to write."""
         bins = checked("bins", bins, int)
-        policy = Policy.of(self._run, AnswerSettings(max_error=max_error, views=views, vote=vote))
-        return evaluate(policy, self._read(data, labels, path_column, label_column), self._device, bins)
+        policy = Policy.of(self._run, AnswerSettings(max_error=max_error, views=views, vote=vote), self._device)
+        if file := None if report is None else Path(report).expanduser():
+            check_report_file(file)
+        evaluation = Evaluation.of(policy, self._read(data, labels, path_column, label_column))
+        if file:
+            write_evaluation_report(evaluation, bins, file)
+        return evaluation.scores(bins)
 
     def tune(
         self,
@@ -112,6 +119,26 @@ class Model:
         dataset = self._read(data, labels, path_column, label_column)
         self._update(calibrate_run(self._run, dataset, self._device, max_error))
 
+    def export(
+        self,
+        out: _PathLike,
+        *,
+        int8: bool = False,
+        check: object = None,
+        max_error: float | None = None,
+        views: int | None = None,
+        vote: VoteRule | None = None,
+    ) -> None:
+        """Write the whole decision as one ONNX file, once it has matched `predict` on some images.
+
+        Those are the report's thumbnails, or `check`, which takes what `predict` takes.
+        """
+        require_onnx("Export")
+        from dubio._workflows.export.exporting import export
+
+        options = AnswerSettings(max_error=max_error, views=views, vote=vote)
+        export(self._run, Path(out).expanduser(), options, check, int8=checked("int8", int8, bool))
+
     def save(self, out: _PathLike, *, overwrite: bool = False) -> None:
         """Write a run folder, which from then on is this model's."""
         check_destination(folder := Path(out).expanduser(), overwrite=overwrite)
@@ -121,7 +148,7 @@ class Model:
         self, images: object, options: AnswerSettings, probabilities: bool, path_column: str | None
     ) -> Iterator[pd.DataFrame]:
         names, sources = list_images(images, path_column=path_column)
-        return predict(Policy.of(self._run, options), names, sources, self._device, probabilities=probabilities)
+        return predict(Policy.of(self._run, options, self._device), names, sources, probabilities=probabilities)
 
     def _read(self, data: object, labels: object, path_column: str | None, label_column: str | None) -> Dataset:
         dataset = read_dataset(data, labels, path_column=path_column, label_column=label_column, classes=self.classes)

@@ -12,7 +12,7 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class ViewOutputs:
-    """What a network said about each view of each image."""
+    """What a network said about each view of each image. Views that were not drawn come last, and are NaN."""
 
     logits: Array  # [images, views, classes]
     log_variance: Array  # [images, views]; NaN for a network without a variance output
@@ -24,11 +24,28 @@ class ViewOutputs:
     def views(self) -> int:
         return self.logits.shape[1]
 
+    @property
+    def drawn(self) -> Array:
+        """[images, views]"""
+        return ~np.isnan(self.logits[..., 0])
+
     def take(self, images: Array) -> Self:
         return type(self)(self.logits[images], self.log_variance[images])
 
     def first_views(self, count: int) -> Self:
         return type(self)(self.logits[:, :count], self.log_variance[:, :count])
+
+    @classmethod
+    def padded(cls, images: Sequence[Array], classes: int) -> Self:
+        """From each image's own views [views, logits and the log-variance]."""
+        values = np.full((len(images), max(map(len, images), default=1), classes + 1), np.nan, np.float32)
+        for row, views in zip(values, images, strict=True):
+            row[: len(views)] = views
+        return cls(values[..., :-1], values[..., -1])
+
+    def rows(self) -> Array:
+        """[images, views, logits and the log-variance]"""
+        return np.concatenate([self.logits, self.log_variance[..., None]], axis=2)
 
     @classmethod
     def join(cls, parts: Sequence[Self], *, axis: int = 0) -> Self:
@@ -51,6 +68,9 @@ class Crops:
         """The first `count` of these very crops."""
         return type(self)(count, 1 - count * (1 - self.scale) / self.count, self.flip)
 
-    def names(self) -> list[str]:
-        """For each crop, a name that is the same in every set that holds it."""
-        return [f"{index}/{(1 - self.scale) / self.count:.6f}/{self.flip:d}" for index in range(self.count)]
+    def name(self, view: int) -> str:
+        """The same in every set that holds that view. View 0 is the whole image."""
+        return f"{view - 1}/{(1 - self.scale) / self.count:.6f}/{self.flip:d}" if view else "whole"
+
+
+NO_CROPS = Crops(0, 1.0, False)

@@ -101,7 +101,7 @@ class TrainSettings(TableColumns):
     seed: int = 0
     """Seed of the splits, the training and the search for views."""
     device: str = "auto"
-    """cpu, cuda, cuda:1, mps, or auto for the fastest at hand."""
+    """auto, cpu, cuda, cuda:1, mps, or cpu-int8 for speed without a GPU."""
     mixed_precision: bool | None = None
     """Run the network in 16 bits. By default only on CUDA; it also speeds up CPUs that have bfloat16 instructions."""
     flip: bool = True
@@ -168,7 +168,7 @@ class ReproduceSettings(_Checked):
     tables_only: bool = False
     """Run nothing, and make the tables and figures from the cells that there are."""
     device: str = "auto"
-    """cpu, cuda, cuda:1, mps, or auto for the fastest at hand."""
+    """auto, cpu, cuda, cuda:1 or mps."""
 
 
 def train_settings(options: dict[str, Any], config: str | os.PathLike[str] | None = None) -> TrainSettings:

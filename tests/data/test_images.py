@@ -12,7 +12,7 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from dubio._data.images import UnreadableImageError, content_digest, load_batches, load_image, open_image
+from dubio._data.images import UnreadableImageError, content_digest, load_image, load_images, open_image
 
 # A folder with a subfolder for each third-party collection, such as PngSuite and exif-orientation-examples.
 FORMATS = os.environ.get("DUBIO_TEST_IMAGES")
@@ -193,16 +193,16 @@ def test_digests():
     assert content_digest(NOISE) == content_digest(Image.fromarray(NOISE)) != content_digest(NOISE.reshape(40, 24, 3))
 
 
-def test_batches_keep_their_order_and_mark_unreadable_images():
+def test_images_keep_their_order_and_mark_unreadable_images():
     sources = [np.full((2, 2), shade, dtype=np.uint8) for shade in range(4)]
-    batches = load_batches([*sources[:1], Path("gone.jpg"), *sources[1:]], 4, 2)
-    assert [[None if image is None else image.max() for image in b] for b in batches] == [[0, None], [1, 2], [3]]
+    images = load_images([*sources[:1], Path("gone.jpg"), *sources[1:]], 4, 2)
+    assert [None if image is None else image.max() for image in images] == [0, None, 1, 2, 3]
 
 
-def test_batches_read_a_bounded_distance_ahead():
+def test_images_are_read_a_bounded_distance_ahead():
     sources = iter([RAMP] * 1000)
-    next(load_batches(sources, 4, 10))
-    assert 10 < 1000 - len(list(sources)) <= 30
+    next(load_images(sources, 4, 10))
+    assert 1000 - len(list(sources)) == 11
 
 
 def test_importing_changes_nothing_in_pillow():

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import dubio
 from dubio._workflows import demo
 from pictures import pictures, write_folders
 
@@ -113,3 +114,13 @@ def test_help_imports_no_torch():
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "--crop-scale" in finished.stdout
     assert not list(Path().iterdir())
+
+
+def test_clearing_the_cache_leaves_other_files(cli, backbone, monkeypatch, tmp_path):
+    monkeypatch.setenv("DUBIO_CACHE", str(tmp_path))
+    (tmp_path / "mine.txt").write_text("mine")
+    dubio.train(*pictures(12, seed=0), model=backbone, epochs=1)
+    assert str(tmp_path) in cli("cache").out
+    assert len(list(tmp_path.iterdir())) == 2
+    cli("cache", "--clear")
+    assert [file.name for file in tmp_path.iterdir()] == ["mine.txt"]

@@ -196,7 +196,7 @@ def test_resuming_keeps_the_features_already_computed(cli, photos, backbone, mon
     monkeypatch.setattr(
         FeatureExtractor,
         "_forward",
-        lambda self, pixels, crops: computed.extend(pixels) or forward(self, pixels, crops),
+        lambda self, pixels, *views: computed.extend(pixels) or forward(self, pixels, *views),
     )
     cli(*command, "--out", "run", "--resume")
     assert len(computed) == 150 - 64

@@ -6,8 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.special import softmax
 
 import dubio
+from dubio._data.images import load_image
+from dubio._engine.devices import Runtime
+from dubio._engine.features import FeatureExtractor
 from dubio._outputs import Crops
 from dubio._settings import VoteRule
 from dubio._stats.answers import ViewPlan
@@ -51,7 +55,7 @@ def test_an_answer_does_not_depend_on_the_batch(adaptive, views):
     images, _ = pictures(40, seed=3, blur=40)
     together = adaptive.predict(images, views=views)
     alone = pd.concat([adaptive.predict(image, views=views) for image in images], ignore_index=True)
-    assert set(together.views) == ({5} if views else {1, 4})
+    assert set(together.views) == ({5} if views else {1, 2, 3, 4})
     pd.testing.assert_frame_equal(together.drop(columns="path"), alone.drop(columns="path"), atol=1e-3)
 
 
@@ -94,3 +98,34 @@ def test_certainty_needs_a_variance(backbone):
     model = dubio.train(*pictures(30, seed=0), model=backbone, method="ce")
     with pytest.raises(dubio.DubioError, match="needs a variance"):
         model.predict(pictures(1, seed=0)[0], views=3, vote="certainty")
+
+
+def test_views_stop_as_they_would_for_one_image_at_a_time(adaptive):
+    images, _ = pictures(40, seed=3, blur=40)
+    run, expected = adaptive._run, []
+    extractor, plan = run.extractor("cpu", cached=False), run.estimate.views
+    for image in images:
+        pixels, seen = load_image(image, extractor.image_size), []
+        for view in range(1 + plan.crops.count):
+            features = extractor.of_views([pixels], [view], plan.crops, [""])
+            seen.append(softmax(run.classifier.outputs(features[:, None]).logits[0, 0]))
+            second, first = np.sort(np.mean(seen, axis=0))[-2:]
+            if np.log(first / second) * len(seen) ** 0.5 >= plan.margin:
+                break
+        expected.append((len(seen), run.calibration.probabilities(np.log(np.mean(seen, axis=0)))))
+    predictions = adaptive.predict(images, probabilities=True)
+    assert predictions.views.tolist() == [views for views, _ in expected]
+    assert predictions.iloc[:, -3:].to_numpy() == pytest.approx(np.array([each for _, each in expected]), abs=1e-3)
+
+
+def test_batches_stay_full_as_images_drop_out(adaptive, monkeypatch):
+    sizes, forward = [], FeatureExtractor._forward
+    monkeypatch.setattr(Runtime, "batch_size", lambda *_: 8)
+    monkeypatch.setattr(
+        FeatureExtractor,
+        "_forward",
+        lambda self, pixels, *rest: sizes.append(len(pixels)) or forward(self, pixels, *rest),
+    )
+    predictions = adaptive.predict(pictures(200, seed=3, blur=40)[0])
+    assert sum(sizes) == predictions.views.sum() > 250
+    assert set(sizes[:-4]) == {8}  # The last image may need four views in turn.

@@ -12,6 +12,7 @@ from dubio._workflows.run_folder import FORMAT
 from pictures import pictures, write_backbone
 
 FIXTURES = Path(__file__).parents[1] / "saved_runs"
+FILES = ["gallery.json", "label_issues.csv", "model.json", "model.safetensors", "report.html"]
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +38,11 @@ def test_a_run_needs_neither_its_backbone_nor_its_place(tmp_path):
     images, labels = pictures(30, seed=0)
     expected = dubio.train(images, labels, out="run", model=write_backbone(tmp_path / "backbone")).predict(images)
     shutil.rmtree("backbone")
-    assert sorted(os.listdir("run")) == ["label_issues.csv", "model.json", "model.safetensors"]  # noqa: PTH208
+    assert sorted(os.listdir("run")) == FILES  # noqa: PTH208
     assert dubio.load(Path("run").rename("moved")).predict(images).equals(expected)
 
 
-@pytest.mark.parametrize("steps", range(4))
+@pytest.mark.parametrize("steps", range(1 + len(FILES)))
 def test_a_crash_at_any_step_leaves_one_whole_run(run, other, monkeypatch, steps):
     remaining = iter(range(steps))
 
@@ -60,7 +61,7 @@ def test_a_crash_at_any_step_leaves_one_whole_run(run, other, monkeypatch, steps
             other.save(run, overwrite=True)
     assert dubio.load(run).classes == (["x", "y"] if steps else ["blue", "green", "red"])
     other.save(run, overwrite=True)
-    assert len(list(run.iterdir())) == 3
+    assert sorted(file.name for file in run.iterdir()) == FILES
 
 
 def test_a_full_disk_keeps_the_earlier_run(run, other, monkeypatch):
@@ -70,7 +71,8 @@ def test_a_full_disk_keeps_the_earlier_run(run, other, monkeypatch):
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(dubio.DubioError, match="No space left"):
         other.save(run, overwrite=True)
-    assert len(dubio.load(run).classes) == len(list(run.iterdir())) == 3
+    assert len(dubio.load(run).classes) == 3
+    assert sorted(file.name for file in run.iterdir()) == FILES
 
 
 def test_nothing_is_replaced_unless_asked(run, other):
@@ -95,6 +97,7 @@ def test_a_model_does_not_write_into_a_run_that_replaced_it(run, other, shop):
         ("model.json", lambda _: b"[]", r"model\.json is damaged"),
         ("model.json", lambda text: text.replace(b'"format": 1', b'"format": 99'), "newer dubio"),
         ("model.json", lambda text: text.replace(b'"blue",', b""), "changed since it was written"),
+        ("gallery.json", lambda text: text[:100], r"gallery\.json is damaged"),
         ("model.safetensors", lambda data: data[:-1], r"model\.safetensors is damaged"),
     ],
 )

@@ -9,20 +9,21 @@ import safetensors.torch
 
 import dubio
 from dubio._cli import main
-from dubio._engine import features
+from dubio._engine import features, pixels
 from dubio._engine.end_to_end import Trainer
-from dubio._workflows import run_folder
+from dubio._workflows import predicting, run_folder
 from dubio._workflows.checkpoint import Checkpoint
 
 data, nine, convolutional, transformer = sys.argv[1:]
 rank = os.environ.get("RANK", "0")
 record = {"looked_at": [], "learnt": [], "writes": 0}
-load_batches, loss, save, save_checkpoint = features.load_batches, Trainer._loss, run_folder._save, Checkpoint.save
+load_images, loss, save, save_checkpoint = pixels.load_images, Trainer._loss, run_folder._save, Checkpoint.save
 
 
-def recorded_batches(sources, *sizes):
+def recorded_images(sources, *sizes):
+    sources = list(sources)
     record["looked_at"] += map(str, sources)
-    return load_batches(sources, *sizes)
+    return load_images(sources, *sizes)
 
 
 def recorded_loss(self, images, boxes, ids):
@@ -51,7 +52,8 @@ def step(name, *arguments):
     Path(f"{name}-{rank}.json").write_text(json.dumps(record | {"status": status}))
 
 
-features.load_batches, Trainer._loss, run_folder._save = recorded_batches, recorded_loss, counted_save
+pixels.load_images = predicting.load_images = recorded_images
+Trainer._loss, run_folder._save = recorded_loss, counted_save
 features._FEWEST_IN_A_CHUNK = 4
 step("frozen", "train", data, "--out", "frozen", "--model", convolutional, "--image-size", "128", "--no-tune")
 step("tune", "tune", "frozen", data)

@@ -61,4 +61,4 @@ def test_the_gain_is_about_true_classes_when_labels_are_wrong():
 
 def test_the_first_crops_of_a_bank_keep_their_names():
     crops = Crops(16, 0.4, True)
-    assert all(crops.first(count).names() == crops.names()[:count] for count in range(1, 17))
+    assert all(crops.first(count).name(view) == crops.name(view) for count in range(1, 17) for view in range(count + 1))

@@ -15,6 +15,8 @@ from dubio._data.text import counted, fold, quoted, tidy
 from dubio._data.walking import existing_path
 from dubio._errors import DubioError
 
+DROPPED = "dropped by the corrections"
+
 
 def apply_corrections(inventory: Inventory, corrections: str | os.PathLike[str] | pd.DataFrame) -> None:
     source = corrections if isinstance(corrections, pd.DataFrame) else existing_path(corrections)
@@ -26,7 +28,7 @@ def apply_corrections(inventory: Inventory, corrections: str | os.PathLike[str] 
         entry = inventory.entries[index]
         changed += bool(label) and fold(label) != fold(entry.label)
         entry.label, entry.reviewed = label, True
-    inventory.skip("dropped by the corrections", lambda entry: entry.reviewed and not entry.label)
+    inventory.skip(DROPPED, lambda entry: entry.reviewed and not entry.label)
 
     dropped = sum(not label for label in labels.values())
     inventory.notes += table.notes

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import io
-import itertools
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -70,11 +69,9 @@ def load_image(source: ImageSource, size: int) -> np.ndarray:
     return np.array(open_image(source, size).resize((size, size), Image.Resampling.BICUBIC))
 
 
-def load_batches(sources: Iterable[ImageSource], size: int, batch_size: int) -> Iterator[list[np.ndarray | None]]:
-    """Batches in order, with None for an unreadable image. The next two are decoded while this one is used."""
-    images = map_ahead(functools.partial(_load_or_none, size=size), sources, ahead=2 * batch_size)
-    while batch := list(itertools.islice(images, batch_size)):
-        yield batch
+def load_images(sources: Iterable[ImageSource], size: int, ahead: int) -> Iterator[np.ndarray | None]:
+    """In order, with None for an unreadable image. The next `ahead` are decoded while this one is used."""
+    return map_ahead(functools.partial(_load_or_none, size=size), sources, ahead)
 
 
 def content_digest(source: ImageSource) -> str:

@@ -114,10 +114,10 @@ def write_csv(frame: pd.DataFrame, file: TextIO, *, header: bool = True) -> None
     """Write to a file opened with `newline=""`. Text that a spreadsheet would run gets a leading apostrophe."""
     rows = frame.itertuples(index=False, name=None)
     for row in itertools.chain([tuple(frame.columns)] if header else [], rows):
-        file.write(",".join(map(_csv_cell, row)) + "\n")
+        file.write(",".join(map(csv_cell, row)) + "\n")
 
 
-def _csv_cell(value: object) -> str:
+def csv_cell(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, float | np.floating):

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from dubio._errors import DubioError
 from dubio._launch import process_count
 from dubio._outputs import Array
 
+INT8 = "cpu-int8"
 # Pixels in an inference batch. On a CPU a small batch stays in the cache, and is faster for it.
 _BATCH_PIXELS = {"cpu": 4 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}
 
@@ -21,6 +23,7 @@ _BATCH_PIXELS = {"cpu": 4 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}
 class Runtime:
     device: torch.device
     dtype: torch.dtype = torch.float32
+    int8: bool = False  # where the backbone only gives features; training stays in `dtype`
 
     def autocast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32
@@ -42,9 +45,14 @@ class Runtime:
 
 
 def choose_runtime(device: str = "auto", mixed_precision: bool | None = None) -> Runtime:
+    if device == INT8:
+        require_onnx(f"--device {INT8}")
+        return replace(choose_runtime("cpu", mixed_precision=False), int8=True)
     available = _available_devices()
     if device != "auto" and device not in available:
-        raise DubioError(f"There is no device '{device}' here. Pass --device one of: auto, {', '.join(available)}.")
+        raise DubioError(
+            f"There is no device '{device}' here. Pass --device one of: auto, {', '.join(available)}, {INT8}."
+        )
     chosen = torch.device(available[0] if device == "auto" else device)
     if process_count() > 1:
         own = join(cpu=chosen.type == "cpu")
@@ -53,6 +61,11 @@ def choose_runtime(device: str = "auto", mixed_precision: bool | None = None) ->
         return Runtime(chosen)
     has_bfloat16 = chosen.type == "cpu" or (chosen.type == "cuda" and torch.cuda.get_device_capability(chosen)[0] >= 8)
     return Runtime(chosen, torch.bfloat16 if has_bfloat16 else torch.float16)
+
+
+def require_onnx(wanted: str) -> None:
+    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise DubioError(f"{wanted} needs ONNX's libraries. Install them with: pip install onnx onnxscript onnxruntime")
 
 
 def _available_devices() -> list[str]:

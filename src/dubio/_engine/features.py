@@ -1,106 +1,109 @@
 """The backbone's features of whole images and of their crops."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dubio._console import progress
 from dubio._data.cache import FeatureCache
 from dubio._data.dataset import LabelledImages
-from dubio._data.images import ImageSource, load_batches
 from dubio._engine.devices import Runtime
-from dubio._engine.pixels import vanished
+from dubio._engine.pixels import checked_pixels
 from dubio._engine.processes import shared
 from dubio._errors import DubioError
-from dubio._launch import process_count
 from dubio._nn.backbones import Backbone
 from dubio._nn.crops import crop, view_boxes
-from dubio._outputs import Array, Crops
+from dubio._outputs import NO_CROPS, Array, Crops
+
+_Result = TypeVar("_Result")
 
 # Runs with different seeds draw the same views, and so can share cached features.
-_VIEW_SEED = 0
+VIEW_SEED = 0
 _FEWEST_IN_A_CHUNK = 64
 
 
 class FeatureExtractor:
     def __init__(self, backbone: Backbone, runtime: Runtime, *, cached: bool) -> None:
-        self._backbone = backbone.to(runtime.device)
-        self._runtime = runtime
+        self._backbone, self._runtime = backbone.to(runtime.device), runtime
         self._cache = FeatureCache(backbone.fingerprint()) if cached else None
-        self.chunk_size = max(_FEWEST_IN_A_CHUNK, 2 * runtime.batch_size(backbone.architecture.image_size))
+        self.image_size = backbone.architecture.image_size
+        self.batch_size = runtime.batch_size(self.image_size)
+        self.chunk_size = max(_FEWEST_IN_A_CHUNK, 4 * self.batch_size)
 
-    def stream(self, sources: Sequence[ImageSource], crops: Crops | None) -> Iterator[Array | None]:
-        """For each image its features [views, width], or None if it is unreadable. No `crops` is the whole image."""
-        size = self._backbone.architecture.image_size
-        images_per_batch = max(1, self._runtime.batch_size(size) // (crops.count if crops else 1))
-        for batch in load_batches(sources, size, images_per_batch):
-            readable = [pixels for pixels in batch if pixels is not None]
-            features = iter(self._forward(readable, crops) if readable else ())
-            yield from (None if pixels is None else next(features) for pixels in batch)
-
-    def of(self, images: LabelledImages, *, quiet: bool = False) -> Array:
+    def of(self, images: LabelledImages) -> Array:
         """Features [images, 1, width] of whole images that have been checked."""
         features = np.empty((0, 1, 0), np.float32)
-        for positions, part in self.chunks(images, None, quiet=quiet):
+        for positions, part in self.in_chunks(images, self._whole, "Looking at images"):
             if not positions[0]:  # Filling one array takes half the memory of joining the parts.
-                features = np.empty((len(images), *part.shape[1:]), np.float32)
-            features[positions] = part
+                features = np.empty((len(images), 1, part.shape[1]), np.float32)
+            features[positions, 0] = part
         return features
 
-    def chunks(
-        self, images: LabelledImages, crops: Crops | None, *, quiet: bool = False
-    ) -> Iterator[tuple[Array, Array]]:
-        """Positions and their features [images, views, width], from the cache as far as it has them."""
+    def of_views(self, pixels: list[Array], views: list[int], crops: Crops, digests: list[str]) -> Array:
+        """Features [batch, width] of one view of each image, where view 0 is the whole image."""
+
+        def compute(rows: list[int]) -> Array:
+            return self._forward([pixels[row] for row in rows], [views[row] for row in rows], crops)
+
+        return self._cached_or_computed(digests, views, crops, compute)
+
+    def in_chunks(
+        self, images: LabelledImages, work: Callable[[LabelledImages, Array], _Result], description: str
+    ) -> Iterator[tuple[Array, _Result]]:
+        """Positions, and the work's result for the images there. Several processes take the chunks in turn."""
         chunks = np.split(np.arange(len(images)), range(self.chunk_size, len(images), self.chunk_size))
-        with progress("Looking at crops" if crops else "Looking at images", 0 if quiet else len(images)) as advance:
+        results = shared(chunks, lambda own: (work(images.take(positions), positions) for positions in own))
+        with progress(description, len(images)) as advance:
+            for positions, result in zip(chunks, results, strict=True):
+                advance(len(positions))
+                yield positions, result
 
-            def work(own: Sequence[Array]) -> Iterator[Array]:
-                return (self._cached_or_computed(images.take(positions), crops, advance) for positions in own)
+    def _whole(self, images: LabelledImages, _: Array) -> Array:
+        def compute(rows: list[int]) -> Array:
+            pixels = checked_pixels(images.take(rows), self.image_size, 2 * self.batch_size)
+            batches = iter(lambda: list(itertools.islice(pixels, self.batch_size)), [])
+            return np.concatenate([self._forward(batch, [0] * len(batch), NO_CROPS) for batch in batches])
 
-            for turn, (positions, features) in enumerate(zip(chunks, shared(chunks, work), strict=True)):
-                if turn % process_count():  # The main process, which draws the bar, has counted only its own.
-                    advance(len(positions))
-                yield positions, features
+        return self._cached_or_computed(images.digests, [0] * len(images), NO_CROPS, compute)
 
-    def _cached_or_computed(self, images: LabelledImages, crops: Crops | None, advance: Callable[[int], None]) -> Array:
-        views = crops.names() if crops else ["whole"]
-        keys = [[f"{digest}/{view}/{self._runtime.dtype}" for view in views] for digest in images.digests]
-        features: list[Array | None] = [None] * len(images)
-        if self._cache:
-            features = self._cache.read(keys)
-        missing = [row for row, found in enumerate(features) if found is None]
-        advance(len(images) - len(missing))
-        computed = self._compute(images.take(missing), crops, advance)
-        for row, found in zip(missing, computed, strict=True):
-            features[row] = found
-        if self._cache and missing:
+    def _cached_or_computed(
+        self, digests: list[str], views: list[int], crops: Crops, compute: Callable[[list[int]], Array]
+    ) -> Array:
+        if self._cache is None:
+            return compute(list(range(len(views))))
+        precision = "int8" if self._runtime.int8 else self._runtime.dtype
+        keys = [f"{digest}/{crops.name(view)}/{precision}" for digest, view in zip(digests, views, strict=True)]
+        features = self._cache.read(keys)
+        if missing := [row for row, found in enumerate(features) if found is None]:
+            computed = compute(missing)
             self._cache.write([keys[row] for row in missing], computed)
+            for row, found in zip(missing, computed, strict=True):
+                features[row] = found
         return np.array(features)
 
-    def _compute(self, images: LabelledImages, crops: Crops | None, advance: Callable[[int], None]) -> list[Array]:
-        computed = []
-        for name, features in zip(images.names, self.stream(images.sources, crops), strict=True):
-            if features is None:
-                raise vanished(name)
-            computed.append(features)
-            advance(1)
-        return computed
-
     @torch.no_grad()
-    def _forward(self, pixels: list[Array], crops: Crops | None) -> Array:
+    def _forward(self, pixels: list[Array], views: list[int], crops: Crops) -> Array:
         images = self._runtime.images(pixels)
-        self._backbone.eval()
+        if cropped := [row for row, view in enumerate(views) if view]:
+            boxes = view_boxes(images[cropped], crops.count, crops.scale, crops.flip, VIEW_SEED)
+            images[cropped] = crop(images[cropped], boxes[range(len(cropped)), [views[row] - 1 for row in cropped]])
         with self._runtime.autocast():
-            if crops is None:
-                parts = [self._backbone(images)]
-            else:
-                boxes = view_boxes(images, crops.count, crops.scale, crops.flip, _VIEW_SEED).flatten(0, 1)
-                pairs = torch.arange(len(boxes), device=images.device).split(self._runtime.batch_size(images.shape[2]))
-                parts = [self._backbone(crop(images[pair // crops.count], boxes[pair])) for pair in pairs]
-        features = torch.cat(parts).float().cpu().numpy()
+            features = self._network(images).float().cpu().numpy()
         require_finite(features)
-        return features.reshape(len(pixels), -1, features.shape[1])
+        return features
+
+    @cached_property
+    def _network(self) -> Callable[[Tensor], Tensor]:
+        if not self._runtime.int8:
+            return self._backbone.eval()
+        from dubio._engine.int8 import int8_backbone
+
+        return int8_backbone(self._backbone)
 
 
 def require_finite(outputs: Array) -> None:

@@ -9,8 +9,10 @@ import numpy as np
 from dubio._data.dataset import LabelledImages
 from dubio._engine.classifier import Classifier
 from dubio._engine.features import FeatureExtractor
+from dubio._engine.looking import Subject, look
+from dubio._engine.pixels import checked_pixels
 from dubio._engine.processes import agreed
-from dubio._outputs import Array, Crops, ViewOutputs
+from dubio._outputs import Array, ViewOutputs
 from dubio._stats.answers import Evidence, ViewPlan
 
 
@@ -39,12 +41,16 @@ class HeldOut:
         return self.classifier.outputs(self.features, self.members)
 
     def evidence(self, plan: ViewPlan) -> Evidence:
-        wanted = agreed(plan.wants_crops(self.whole))
+        wanted = agreed(plan.wants_more(self.whole.logits[:, 0], 1))
         if not wanted.any():
             return Evidence.whole_only(self.whole)
-        return Evidence(self.whole, wanted, self.take(wanted)._all_views(plan.crops))
+        extractor, members, whole = self.extractor, self.members[wanted], self.whole.take(wanted).rows()[:, 0]
 
-    def _all_views(self, crops: Crops) -> ViewOutputs:
-        chunks = self.extractor.chunks(self.images, crops)
-        parts = [self.classifier.outputs(features, self.members[positions]) for positions, features in chunks]
-        return ViewOutputs.join([self.whole, ViewOutputs.join(parts)], axis=1)
+        def views_of(images: LabelledImages, positions: Array) -> list[Array]:
+            pixels = checked_pixels(images, extractor.image_size, 2 * extractor.batch_size)
+            subjects = map(Subject, pixels, images.digests, members[positions], ([row] for row in whole[positions]))
+            return [np.array(subject.views) for subject in look(subjects, plan, extractor, self.classifier)]
+
+        chunks = extractor.in_chunks(self.images.take(wanted), views_of, "Looking closer")
+        views = [each for _, chunk in chunks for each in chunk]
+        return Evidence(self.whole, wanted, ViewOutputs.padded(views, self.classifier.classes))

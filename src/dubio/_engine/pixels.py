@@ -1,6 +1,5 @@
 """The pixels of images that are needed in every epoch."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -8,8 +7,9 @@ import torch
 from torch import Tensor
 
 from dubio._data.dataset import LabelledImages
-from dubio._data.images import load_batches
+from dubio._data.images import load_images
 from dubio._errors import DubioError
+from dubio._outputs import Array
 
 _KEPT_BYTES = 2**29
 _DECODED_AHEAD = 32
@@ -40,12 +40,11 @@ class KeptPixels:
         return kept.to(self._device)
 
     def _decode(self, positions: Sequence[int]) -> Iterator[Tensor]:
-        batches = load_batches((self._images.sources[index] for index in positions), self._size, _DECODED_AHEAD)
-        for index, pixels in zip(positions, itertools.chain.from_iterable(batches), strict=True):
-            if pixels is None:
-                raise vanished(self._images.names[index])
-            yield torch.from_numpy(pixels)
+        return map(torch.from_numpy, checked_pixels(self._images.take(positions), self._size, _DECODED_AHEAD))
 
 
-def vanished(name: str) -> DubioError:
-    return DubioError(f"{name} could be read a moment ago, but no longer. Run the command again.")
+def checked_pixels(images: LabelledImages, size: int, ahead: int) -> Iterator[Array]:
+    for name, pixels in zip(images.names, load_images(images.sources, size, ahead), strict=True):
+        if pixels is None:
+            raise DubioError(f"{name} could be read a moment ago, but no longer. Run the command again.")
+        yield pixels

@@ -93,4 +93,4 @@ def _hashed_uniforms(keys: Tensor, count: int, seed: int) -> Tensor:
         state = state + ingredient
         for constant in (1_103_515_245, 214_013_017, 1_664_525_003):
             state = (state * (state + 1) + constant) % _PRIME
-    return (state >> 7).float() / 2**24
+    return (state // 2**7).float() / 2**24

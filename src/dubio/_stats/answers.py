@@ -1,5 +1,6 @@
 """From per-view outputs to one calibrated answer for each image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -15,17 +16,21 @@ from dubio._stats.voting import Ballots, pooled_logits
 
 @dataclass(frozen=True)
 class ViewPlan:
-    """The whole image first. Crops follow for an image whose two highest logits are closer than `margin`."""
+    """The whole image first. Crops follow, one at a time, while the answer's lead times √views is under `margin`.
+
+    The lead is the gap between the two highest pooled logits. The error of a mean falls with the root of its size.
+    """
 
     crops: Crops
     rule: VoteRule
     thresholds: dict[str, float]  # for each hard rule
     margin: float | None  # None draws crops for every image, and 0 for none
 
-    def wants_crops(self, whole: ViewOutputs) -> Array:
-        if self.crops.count == 0 or self.margin is None:
-            return np.full(len(whole), self.crops.count > 0)
-        return margins(whole.logits[:, 0]) < self.margin
+    def wants_more(self, pooled: Array, views: Array | int) -> Array:
+        """For images with these pooled logits [images, classes] from so many views."""
+        return (views <= self.crops.count) & (
+            margins(pooled) * np.sqrt(views) < (np.inf if self.margin is None else self.margin)
+        )
 
     @property
     def whole_only(self) -> bool:
@@ -49,6 +54,16 @@ class Evidence:
     def of_all(cls, all_views: ViewOutputs) -> Self:
         return cls(all_views.first_views(1), np.ones(len(all_views), bool), all_views)
 
+    @classmethod
+    def of_each(cls, images: Sequence[Array], classes: int) -> Self:
+        """From each image's own views [views, logits and the log-variance]."""
+        whole = ViewOutputs.padded([views[:1] for views in images], classes)
+        cropped = np.array([len(views) > 1 for views in images], bool)
+        return cls(whole, cropped, ViewOutputs.padded([views for views in images if len(views) > 1], classes))
+
+    def first_views(self, count: int) -> Self:
+        return type(self)(self.whole, self.cropped, self.all_views.first_views(count))
+
     def __len__(self) -> int:
         return len(self.whole)
 
@@ -64,11 +79,13 @@ class Evidence:
 
     def variance(self) -> Array:
         variance = np.exp(self.whole.log_variance[:, 0].astype(np.float64))
-        variance[self.cropped] = np.exp(self.all_views.log_variance).mean(1)
+        variance[self.cropped] = np.exp(self.all_views.log_variance).mean(1, where=self.all_views.drawn)
         return variance
 
     def views(self) -> Array:
-        return np.where(self.cropped, self.all_views.views, 1)
+        views = np.ones(len(self), np.int64)
+        views[self.cropped] = self.all_views.drawn.sum(1)
+        return views
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from dubio._stats.metrics import TINY, pick
 from dubio._stats.noise import Noise, Observations
 from dubio._stats.noise_fit import refit_noise
 from dubio._stats.promise import LABEL_ONLY, RISK, Promise, levels, sums_above, upper_bound
-from dubio._stats.transition import unmixing
 
 _REPLICATES = 24
 _CUTOFFS = np.append(np.geomspace(1e-5, 0.5, 60), LABEL_ONLY)
@@ -58,16 +57,12 @@ def _replicate_truths(noise: Noise, seen: Observations, random: np.random.Genera
     """Two estimates [images, classes] of the true classes, with each image's bootstrap weight.
 
     The posterior trusts the calibration, which is too sure between classes that the labels mix up heavily.
-    The second estimate corrects the probabilities by the labels' residuals, and is unbiased however wrong the
-    probabilities are, as long as the transition matrix is right.
+    The second estimate does not, but is noisier.
     """
     for _ in range(_REPLICATES):
         weights = random.exponential(size=len(seen.labels))
         refitted = refit_noise(noise, replace(seen, weights=weights)) if noise.has_mistakes else noise
-        residuals = -refitted.expected_labels(seen)
-        residuals[np.arange(len(residuals)), seen.labels] += 1
-        corrected = refitted.calibration.probabilities(seen.logits) + residuals @ unmixing(refitted.transition())
-        yield [truth * weights[:, None] for truth in (refitted.truth(seen), corrected)]
+        yield [truth * weights[:, None] for truth in (refitted.truth(seen), refitted.unbiased_truth(seen))]
 
 
 class _Tally:

@@ -39,9 +39,8 @@ def judge_labels(noise: Noise, seen: Observations, reviewed: Array) -> Verdicts:
     return Verdicts(labels, np.where(flagged, truth.argmax(1), labels), score, flagged)
 
 
-def confused_pairs(verdicts: Verdicts, most: int) -> list[tuple[int, int, int]]:
-    """The suggested class, the given class and the number of flags, commonest first."""
-    pairs = np.column_stack([verdicts.suggested, verdicts.given])[verdicts.flagged]
+def commonest_pairs(pairs: Array, most: int) -> list[tuple[int, int, int]]:
+    """From classes [images, 2]: each pair with its number of images."""
     found, counts = np.unique(pairs, axis=0, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[:most]
     return [(int(found[index, 0]), int(found[index, 1]), int(counts[index])) for index in commonest]

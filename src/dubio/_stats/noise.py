@@ -58,6 +58,15 @@ class Noise:
         """[images, classes]: the chance of each true class, given the image and its label."""
         return normalised(self.joint(seen)[0])
 
+    def unbiased_truth(self, seen: Observations) -> Array:
+        """[images, classes]: the probabilities, corrected by the labels' residuals.
+
+        However wrong the probabilities are, its mean is right if the transition matrix is. An entry may be negative.
+        """
+        residuals = -self.expected_labels(seen)
+        residuals[np.arange(len(residuals)), seen.labels] += 1
+        return self.calibration.probabilities(seen.logits) + residuals @ unmixing(self.transition())
+
     def log_likelihood(self, seen: Observations) -> float:
         return float(seen.weights @ np.log(self.joint(seen)[0].sum(1)))
 

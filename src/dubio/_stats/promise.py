@@ -41,9 +41,12 @@ class Promise:
         level = self.level(max_error)
         return math.inf if level is None else float(self.thresholds[level])
 
+    def cutoff(self, max_error: float) -> float:
+        return float(self.cutoffs[self.misses <= max_error].max(initial=0))
+
     def candidates(self, answers: Answers, max_error: float) -> Array:
         """[images, classes]; the answer itself is always one."""
-        chosen = answers.probabilities >= self.cutoffs[self.misses <= max_error].max(initial=0)
+        chosen = answers.probabilities >= self.cutoff(max_error)
         chosen[np.arange(len(chosen)), answers.labels] = True
         return chosen
 

@@ -84,10 +84,10 @@ class _Search:
 
 
 def _rules(outputs: ViewOutputs) -> list[VoteRule]:
-    has_variance = not np.isnan(outputs.log_variance).any()
+    has_variance = not np.isnan(outputs.log_variance[:, 0]).any()
     return [rule for rule in get_args(VoteRule) if has_variance or not needs_variance(rule)]
 
 
 def _thresholds(ballots: Ballots, rules: list[VoteRule], quantile: float) -> dict[str, float]:
     """Certainties all lie near 1, so a threshold is searched as a quantile of the scores and not over 0 to 1."""
-    return {rule: float(np.quantile(ballots.scores(rule), quantile)) for rule in rules if rule.endswith("-hard")}
+    return {rule: float(np.nanquantile(ballots.scores(rule), quantile)) for rule in rules if rule.endswith("-hard")}

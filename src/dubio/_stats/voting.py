@@ -18,6 +18,7 @@ class Ballots:
     choice: Array  # [images, views]
     confidence: Array  # [images, views]
     certainty: Array  # [images, views]
+    drawn: Array  # [images, views]
     mean_probabilities: Array  # [images, classes]
 
     @classmethod
@@ -25,7 +26,7 @@ class Ballots:
         probabilities = softmax(calibration.shifted(outputs.logits), axis=2)
         certainty = expit(-outputs.log_variance.astype(np.float64))
         mean = calibration.probabilities(pooled_logits(outputs))
-        return cls(probabilities.argmax(2), probabilities.max(2), certainty, mean)
+        return cls(probabilities.argmax(2), probabilities.max(2), certainty, outputs.drawn, mean)
 
     def scores(self, rule: VoteRule) -> Array:
         """The per-view score that a weighted or hard rule looks at."""
@@ -46,16 +47,17 @@ class Ballots:
 
     def _weights(self, rule: VoteRule, threshold: float) -> Array:
         if rule == "mode":
-            return np.ones_like(self.confidence)
+            return self.drawn.astype(np.float64)
         if not rule.endswith("-hard"):
-            return self.scores(rule)
+            return np.where(self.drawn, self.scores(rule), 0)
         passed = self.scores(rule) > threshold
-        return (passed | ~passed.any(1, keepdims=True)).astype(np.float64)
+        return (self.drawn & (passed | ~passed.any(1, keepdims=True))).astype(np.float64)
 
 
 def pooled_logits(outputs: ViewOutputs) -> Array:
     """The logarithm of the views' mean probabilities, up to a constant for each image."""
-    return logsumexp(log_softmax(outputs.logits.astype(np.float64), axis=2), axis=1)
+    each = log_softmax(np.nan_to_num(outputs.logits.astype(np.float64)), axis=2)
+    return logsumexp(np.where(outputs.drawn[..., None], each, -np.inf), axis=1)
 
 
 def needs_variance(rule: VoteRule) -> bool:

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from dubio._console import note, progress
-from dubio._data.images import ImageSource
-from dubio._engine.features import FeatureExtractor
-from dubio._engine.pixels import vanished
+from dubio._data.images import ImageSource, load_images
+from dubio._engine.devices import INT8
+from dubio._engine.looking import Subject, look
 from dubio._engine.processes import require_same_input, shared
 from dubio._errors import DubioError
-from dubio._outputs import Array, ViewOutputs
+from dubio._outputs import Array
 from dubio._settings import AnswerSettings
 from dubio._stats.answers import Answers, Evidence, ViewPlan, answer
 from dubio._stats.voting import needs_variance
@@ -28,9 +28,10 @@ class Policy:
     run: Run
     plan: ViewPlan
     max_error: float
+    device: str
 
     @classmethod
-    def of(cls, run: Run, options: AnswerSettings) -> "Policy":
+    def of(cls, run: Run, options: AnswerSettings, device: str) -> "Policy":
         tuned = run.estimate.views
         plan = replace(tuned, rule=options.vote or tuned.rule)
         if options.views is not None:
@@ -40,13 +41,15 @@ class Policy:
                 f"--vote {plan.rule} needs a variance, which --method {run.settings.method} does not learn. "
                 "Choose another rule."
             )
-        policy = cls(run, plan, options.max_error or run.settings.max_error)
+        policy = cls(run, plan, options.max_error or run.settings.max_error, device)
         if options.vote and plan.whole_only:
             note("--vote has no effect on a single view. Pass --views too.")
         if not policy.as_fitted:
             note(
                 "Confidence and the error rate were fitted for the run's own views and vote, and may be off for these."
             )
+        elif policy.promise != run.promise.kind:
+            note("The certificate is for another precision, so the promise is only estimated on this --device.")
         if run.promise.level(policy.max_error) is None:
             note(
                 f"No answer can be promised at --max-error {policy.max_error:g}, so none is marked ok. "
@@ -61,7 +64,9 @@ class Policy:
 
     @property
     def promise(self) -> str:
-        return self.run.promise.kind if self.as_fitted else "estimated"
+        certificate = self.run.certificate
+        holds = certificate and self.as_fitted and certificate.int8 == (self.device == INT8)
+        return "certified" if holds else "estimated"
 
     def decide(self, evidence: Evidence, features: Array) -> tuple[Answers, Array]:
         """The answers and their statuses. `features` are the whole images'."""
@@ -71,19 +76,22 @@ class Policy:
 
 
 def predict(
-    policy: Policy, names: list[str], sources: list[ImageSource], device: str, *, probabilities: bool
+    policy: Policy, names: list[str], sources: list[ImageSource], *, probabilities: bool
 ) -> Iterator[pd.DataFrame]:
     """A few rows at a time, in the order of the input."""
-    extractor = policy.run.extractor(device, cached=False)
+    extractor = policy.run.extractor(policy.device, cached=False)
     views = 1 + policy.plan.crops.count if policy.plan.margin is None else 1
     size = math.ceil(extractor.chunk_size / views)
     require_same_input(names)
 
     def work(chunks: Sequence[range]) -> Iterator[pd.DataFrame]:
-        features = extractor.stream([sources[position] for chunk in chunks for position in chunk], None)
+        own = (sources[position] for chunk in chunks for position in chunk)
+        pixels = load_images(own, extractor.image_size, 2 * extractor.batch_size)
+        subjects = look(map(Subject, pixels), policy.plan, extractor, policy.run.classifier)
         for chunk in chunks:
-            images = [_Image(names[position], sources[position], next(features)) for position in chunk]
-            yield _rows(policy, extractor, images, probabilities)
+            yield _rows(
+                policy, names[chunk.start : chunk.stop], list(itertools.islice(subjects, len(chunk))), probabilities
+            )
 
     with progress("Predicting", len(names)) as advance:
         for rows in shared([range(len(names))[start : start + size] for start in range(0, len(names), size)], work):
@@ -91,19 +99,12 @@ def predict(
             advance(len(rows))
 
 
-@dataclass(frozen=True)
-class _Image:
-    name: str
-    source: ImageSource
-    features: Array | None  # None if it is unreadable
-
-
-def _rows(policy: Policy, extractor: FeatureExtractor, images: list[_Image], probabilities: bool) -> pd.DataFrame:
+def _rows(policy: Policy, names: list[str], images: list[Subject], probabilities: bool) -> pd.DataFrame:
     run, classes = policy.run, np.array(policy.run.classes, object)
-    readable = [position for position, image in enumerate(images) if image.features is not None]
+    readable = [position for position, image in enumerate(images) if image.views]
     features = np.array([images[position].features for position in readable], np.float32)
     features = features.reshape(len(readable), 1, run.classifier.head.shape["width"])
-    evidence = _evidence(policy, extractor, [images[position] for position in readable], features)
+    evidence = Evidence.of_each([np.array(images[position].views) for position in readable], len(classes))
     answers, status = policy.decide(evidence, features)
     columns = {
         "label": classes[answers.labels],
@@ -117,23 +118,9 @@ def _rows(policy: Policy, extractor: FeatureExtractor, images: list[_Image], pro
     rows = pd.DataFrame(columns, index=readable).reindex(range(len(images)))
     rows = rows.fillna({"label": "", "status": "unreadable", "views": 0})
     candidates = dict(zip(readable, _candidates(policy, answers, classes), strict=True))
-    rows.insert(0, "path", [image.name for image in images])
+    rows.insert(0, "path", names)
     rows.insert(6, "candidates", [candidates.get(position, []) for position in range(len(images))])
     return rows.astype({"label": str, "status": str, "views": int})
-
-
-def _evidence(policy: Policy, extractor: FeatureExtractor, images: list[_Image], features: Array) -> Evidence:
-    classifier = policy.run.classifier
-    whole = classifier.outputs(features)
-    wanted = policy.plan.wants_crops(whole)
-    doubtful = list(itertools.compress(images, wanted))
-    if not doubtful:
-        return Evidence.whole_only(whole)
-    crops = list(extractor.stream([image.source for image in doubtful], policy.plan.crops))
-    for image, found in zip(doubtful, crops, strict=True):
-        if found is None:
-            raise vanished(image.name)
-    return Evidence(whole, wanted, ViewOutputs.join([whole.take(wanted), classifier.outputs(np.array(crops))], axis=1))
 
 
 def _candidates(policy: Policy, answers: Answers, classes: Array) -> list[list[str]]:

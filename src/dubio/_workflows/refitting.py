@@ -7,6 +7,7 @@ import numpy as np
 from dubio._console import note
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.text import counted
+from dubio._engine.devices import INT8
 from dubio._engine.held_out import HeldOut
 from dubio._errors import DubioError
 from dubio._stats.certification import Pilot, certify_sample, images_needed, sample_needed
@@ -27,7 +28,7 @@ def tune_run(run: Run, dataset: Dataset, device: str, views: int | None) -> Run:
             f"Tuning needs at least {_FEWEST_TO_TUNE} images that the network was not trained on, and there are "
             f"{len(images)}. The run is unchanged."
         )
-    estimate = fit_estimate(_held_out(run, images, device), None, run.settings, tune=True, views=views)
+    estimate, _ = fit_estimate(_held_out(run, images, device), None, run.settings, tune=True, views=views)
     if run.certificate:
         note("The certificate held for the earlier settings only. Run `dubio calibrate` again to renew it.")
     return replace(run, estimate=estimate, certificate=None)
@@ -57,7 +58,7 @@ def calibrate_run(run: Run, dataset: Dataset, device: str, max_error: float) -> 
             f"{len(images):,} images do not certify --max-error {max_error:g}. {cure} The run is unchanged."
         )
     settings = replace(run.settings, max_error=max_error)
-    return replace(run, settings=settings, certificate=Certificate(calibration, promise))
+    return replace(run, settings=settings, certificate=Certificate(calibration, promise, device == INT8))
 
 
 def _new_images(run: Run, images: LabelledImages) -> LabelledImages:

@@ -14,10 +14,12 @@ from dubio._settings import NoveltyName, TrainSettings
 from dubio._stats.answers import ViewPlan
 from dubio._stats.calibration import Calibration
 from dubio._stats.density import Density
+from dubio._stats.diagnostics import Diagnostics
 from dubio._stats.estimation import Accuracy
 from dubio._stats.labels import Verdicts
 from dubio._stats.novelty import Familiarity, Neighbours
 from dubio._stats.promise import Promise
+from dubio._workflows.report.gallery import Gallery
 
 NOVELTIES: dict[NoveltyName, type[Familiarity]] = {"neighbours": Neighbours, "gmm": Density}
 LEARNT = -2  # in place of a member: every part of the model has learnt this image's label
@@ -33,6 +35,7 @@ class Estimate:
     promise: Promise
     accuracy: Accuracy
     mistakes_follow_hardness: bool
+    diagnostics: Diagnostics
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Certificate:
 
     calibration: Calibration
     promise: Promise
+    int8: bool  # whether the network ran in 8 bits
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ class Run:
     seen: SeenImages
     history: list[dict[str, float]]
     estimate: Estimate
+    gallery: Gallery
     certificate: Certificate | None = None
 
     @property

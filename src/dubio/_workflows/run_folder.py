@@ -23,10 +23,13 @@ from dubio._plain import from_plain, to_plain
 from dubio._settings import TrainSettings
 from dubio._stats.labels import Verdicts
 from dubio._workflows.files import CHECKPOINT_FILE, current, replacing_in
+from dubio._workflows.report.gallery import Gallery
+from dubio._workflows.report.of_training import training_report
 from dubio._workflows.run import NOVELTIES, Certificate, Estimate, Run, SeenImages
 
 FORMAT = 1
 RECORD_FILE, WEIGHTS_FILE, ISSUES_FILE = "model.json", "model.safetensors", "label_issues.csv"
+REPORT_FILE, GALLERY_FILE = "report.html", "gallery.json"
 _LIBRARIES = ("dubio", "torch", "timm", "transformers", "numpy", "pillow")
 
 
@@ -64,8 +67,11 @@ def load_run(folder: Path) -> tuple[Run, Saved]:
     record, weights = from_main(lambda: (_read_record(folder), _read(folder, WEIGHTS_FILE)))
     if hashlib.sha256(weights).hexdigest() != record.weights_sha256:
         raise DubioError(f"{folder / WEIGHTS_FILE} is damaged or belongs to another run. Copy the whole folder again.")
+    gallery = from_main(lambda: _read_gallery(folder))
     try:
-        return _assemble(record, safetensors.numpy.load(weights)), Saved(folder.absolute(), record.weights_sha256)
+        return _assemble(record, safetensors.numpy.load(weights), gallery), Saved(
+            folder.absolute(), record.weights_sha256
+        )
     except Exception as error:  # Each library refuses a wrong description of its network in its own way.
         written_with = ", ".join(f"{name} {number}" for name, number in record.versions.items())
         raise DubioError(
@@ -85,6 +91,8 @@ def _save(run: Run, folder: Path) -> Saved:
     with replacing_in(folder) as new:
         (new / WEIGHTS_FILE).write_bytes(weights)
         _write_record(run, saved, new)
+        (new / GALLERY_FILE).write_text(json.dumps(to_plain(run.gallery)), "utf-8")
+        (new / REPORT_FILE).write_text(training_report(run), "utf-8")
         with (new / ISSUES_FILE).open("w", encoding="utf-8", newline="") as file:
             write_csv(run.label_issues(), file)
     return saved
@@ -95,6 +103,7 @@ def _update(run: Run, saved: Saved) -> None:
         raise DubioError(f"{saved.folder} now holds another run. Load it again.")
     with replacing_in(saved.folder) as new:
         _write_record(run, saved, new)
+        (new / REPORT_FILE).write_text(training_report(run), "utf-8")
 
 
 def _write_record(run: Run, saved: Saved, folder: Path) -> None:
@@ -128,6 +137,17 @@ def _read_record(folder: Path) -> _Record:
     raise DubioError(f"{folder} was saved by a newer dubio (format {content['format']}). Upgrade dubio.")
 
 
+def _read_gallery(folder: Path) -> Gallery:
+    """It may have been deleted, to share the run without any of its images."""
+    if not current(folder, GALLERY_FILE).exists():
+        return Gallery()
+    text = _read(folder, GALLERY_FILE)
+    try:
+        return from_plain(json.loads(text), Gallery)
+    except Exception as error:
+        raise DubioError(f"{folder / GALLERY_FILE} is damaged ({error!r:.200}). Restore it, or delete it.") from error
+
+
 def _read(folder: Path, name: str) -> bytes:
     try:
         return current(folder, name).read_bytes()
@@ -152,7 +172,7 @@ def _tensors(run: Run) -> dict[str, Array]:
     return {name: np.asarray(array, order="C") for name, array in (network | verdicts | novelty | rest).items()}
 
 
-def _assemble(record: _Record, tensors: dict[str, Any]) -> Run:
+def _assemble(record: _Record, tensors: dict[str, Any], gallery: Gallery) -> Run:
     classes = len(record.classes)
     if classes != len(record.estimate.calibration.offsets):
         raise ValueError("the number of classes has changed")
@@ -167,7 +187,15 @@ def _assemble(record: _Record, tensors: dict[str, Any]) -> Run:
     )
     novelty = NOVELTIES[record.settings.novelty](record.novelty_threshold, **_under("novelty.", tensors))
     return Run(
-        record.classes, record.settings, classifier, novelty, seen, record.history, record.estimate, record.certificate
+        record.classes,
+        record.settings,
+        classifier,
+        novelty,
+        seen,
+        record.history,
+        record.estimate,
+        gallery,
+        record.certificate,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dubio._data.text import counted, quoted
-from dubio._stats.labels import FEWEST_TO_CHECK, confused_pairs
+from dubio._stats.labels import FEWEST_TO_CHECK, commonest_pairs
 from dubio._workflows.run import Run
 
 _PAIRS_SHOWN = 3
@@ -13,22 +13,26 @@ _WEAK_ACCURACY = 0.75
 
 
 def describe_run(run: Run) -> str:
-    settings = run.settings
-    way = "frozen" if settings.frozen else "from scratch" if settings.from_scratch else "fine-tuned"
-    way += f", {settings.ensemble} networks" if settings.ensemble > 1 else ""
-    size = f"{counted(len(run.seen.names), 'image')} in {counted(len(run.classes), 'class')}"
     sections = {
-        "Model": [f"{settings.model} ({way}, {settings.method}) on {size}."],
-        "Accuracy": _accuracy(run),
-        "Labels": _labels(run),
-        "Answers": _answers(run),
-        "Views": [_views(run)],
+        "Model": [describe_model(run)],
+        "Accuracy": describe_accuracy(run),
+        "Labels": describe_labels(run),
+        "Answers": describe_answers(run, run.settings.max_error),
+        "Views": [describe_views(run)],
     }
     return "\n".join(
         f"{'' if position else title:<10}{line}"
         for title, lines in sections.items()
         for position, line in enumerate(lines)
     )
+
+
+def describe_model(run: Run) -> str:
+    settings = run.settings
+    way = "frozen" if settings.frozen else "from scratch" if settings.from_scratch else "fine-tuned"
+    way += f", {settings.ensemble} networks" if settings.ensemble > 1 else ""
+    size = f"{counted(len(run.seen.names), 'image')} in {counted(len(run.classes), 'class')}"
+    return f"{settings.model} ({way}, {settings.method}) on {size}."
 
 
 def describe_scores(scores: dict[str, Any], bins: int) -> str:
@@ -41,7 +45,7 @@ def describe_scores(scores: dict[str, Any], bins: int) -> str:
         "Brier score": f"{scores['brier']:.3f}",
         "Answered": f"{scores['answered']:.1%}",
         "Wrong when answered": ("none answered" if error is None else f"{error:.1%}")
-        + f" (promised: at most {_percent(scores['max_error'])}, {scores['promise']})",
+        + f" (promised: at most {percent(scores['max_error'])}, {scores['promise']})",
         "Unfamiliar": f"{scores['unfamiliar']:.1%}",
         "Candidates": f"{scores['mean_candidates']:.2f} on average; they hold the label for "
         f"{scores['candidate_coverage']:.1%}",
@@ -50,7 +54,7 @@ def describe_scores(scores: dict[str, Any], bins: int) -> str:
     return "\n".join(f"{name:<21}{value}" for name, value in rows.items())
 
 
-def _accuracy(run: Run) -> list[str]:
+def describe_accuracy(run: Run) -> list[str]:
     accuracy, settings = run.estimate.accuracy, run.settings
     basis = "allowing for wrong labels" if settings.noise_model else "taking their labels as true"
     lines = [
@@ -65,10 +69,11 @@ def _accuracy(run: Run) -> list[str]:
     return lines
 
 
-def _labels(run: Run) -> list[str]:
+def describe_labels(run: Run) -> list[str]:
     verdicts, classes = run.seen.verdicts, run.classes
     lines = [f"About {verdicts.score.mean():.1%} look wrong. {verdicts.flagged.sum():,} flagged for review."]
-    for true, given, count in confused_pairs(verdicts, _PAIRS_SHOWN):
+    flags = np.column_stack([verdicts.suggested, verdicts.given])[verdicts.flagged]
+    for true, given, count in commonest_pairs(flags, _PAIRS_SHOWN):
         lines.append(f"{count:,} labelled {quoted([classes[given]])} look like {quoted([classes[true]])}.")
     if run.estimate.accuracy.estimate < _WEAK_ACCURACY:
         lines.append("Take this as rough: a model this weak cannot well tell wrong labels from its own mistakes.")
@@ -78,9 +83,8 @@ def _labels(run: Run) -> list[str]:
     return lines
 
 
-def _answers(run: Run) -> list[str]:
-    promise, max_error = run.promise, run.settings.max_error
-    level = promise.level(max_error)
+def describe_answers(run: Run, max_error: float) -> list[str]:
+    promise, level = run.promise, run.promise.level(max_error)
     if level is None:
         lines = [f"None can be promised at --max-error {max_error:g}, so all are marked unsure."]
         if (lowest := np.ceil(100 * promise.bounds.min()) / 100) <= 0.9:
@@ -91,7 +95,7 @@ def _answers(run: Run) -> list[str]:
             "certified": f"certified on {counted(promise.images, 'checked image')}, with 95% confidence",
         }
         lines = [
-            f"It answers about {promise.answered[level]:.0%} of images, and at most {_percent(max_error)} of those "
+            f"It answers about {promise.answered[level]:.0%} of images, and at most {percent(max_error)} of those "
             "answers are wrong.",
             f"This promise is {basis[promise.kind]}.",
         ]
@@ -100,17 +104,17 @@ def _answers(run: Run) -> list[str]:
     return lines
 
 
-def _views(run: Run) -> str:
+def describe_views(run: Run) -> str:
     plan, gain = run.estimate.views, run.estimate.view_gain
     if gain is None:
         return "The whole image alone. Crops were not tried."
     if plan.whole_only:
         return "The whole image alone. Crops did not clearly beat it on held-out images."
     return (
-        f"The whole image, and {counted(plan.crops.count, 'crop')} of a doubtful one, voting by {plan.rule}: "
+        f"The whole image, and up to {counted(plan.crops.count, 'crop')} of a doubtful one, voting by {plan.rule}: "
         f"{100 * gain:+.1f} points on held-out images."
     )
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return f"{100 * share:g}%"

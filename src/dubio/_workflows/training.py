@@ -27,6 +27,7 @@ from dubio._stats.noise import Noise, Observations
 from dubio._stats.noise_fit import fit_noise
 from dubio._stats.witnesses import Witnesses
 from dubio._workflows.estimating import fit_estimate
+from dubio._workflows.report.collecting import training_gallery
 from dubio._workflows.run import LEARNT, NOVELTIES, Run, SeenImages
 
 _FEWEST_IMAGES, _FEWEST_GROUPS = 4, 2
@@ -61,12 +62,16 @@ def train_run(
 
     everything = learnt.everything
     unlearnt = everything.members != LEARNT
-    estimate = fit_estimate(everything, unlearnt, settings, tune=settings.tune)
+    estimate, survey = fit_estimate(everything, unlearnt, settings, tune=settings.tune)
     random = np.random.default_rng(settings.seed)
     novelty = NOVELTIES[settings.novelty].fit(everything.features[:, 0], images.labels, images.groups, unlearnt, random)
     verdicts = judge_labels(learnt.noise, learnt.observed, images.reviewed)
     seen = SeenImages(images.names, images.digests, everything.members, agreed(verdicts))
-    return Run(dataset.classes, settings, everything.classifier, agreed(novelty), seen, learnt.history, estimate)
+    size = backbone.architecture.image_size
+    gallery = from_main(lambda: training_gallery(dataset, images, verdicts, survey, estimate, size))
+    return Run(
+        dataset.classes, settings, everything.classifier, agreed(novelty), seen, learnt.history, estimate, gallery
+    )
 
 
 def _train_frozen(job: Job) -> _Learnt:

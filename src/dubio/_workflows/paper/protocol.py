@@ -11,6 +11,7 @@ import torch
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.noise import asymmetric_noise, symmetric_noise
 from dubio._engine.classifier import Classifier
+from dubio._engine.devices import Runtime, choose_runtime
 from dubio._engine.loop import Schedule
 from dubio._engine.recipe import Ingredients, Recipe
 from dubio._errors import DubioError
@@ -49,7 +50,7 @@ class Profile:
 PROFILES: dict[ProfileName, Profile] = {
     "paper": Profile(45_000, 5_000, 10_000, 128, 200, 128, 4, 60, 200, 4, seeds=5, complete=True),
     # In batches of 128 there would be so few steps that UANLL spent half of them on moving its variance from 1.
-    "cpu": Profile(9_000, 1_000, 1_000, 16, 10, 32, 3, 6, 3, 1, seeds=3, complete=False),
+    "cpu": Profile(9_000, 1_000, 1_000, 32, 10, 32, 3, 6, 2, 1, seeds=3, complete=False),
 }
 
 
@@ -97,6 +98,12 @@ def cell_dataset(cell: Cell, profile: Profile, cifar: Cifar) -> tuple[Dataset, A
     return Dataset(CLASSES, images, split, "CIFAR-10", [], [], []), cifar.labels[chosen]
 
 
+def fastest_runtime(device: str) -> Runtime:
+    """In mixed precision also on a CPU that has the instructions for it, where that halves the time."""
+    has_bfloat16 = choose_runtime(device).device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    return choose_runtime(device, True if has_bfloat16 else None)
+
+
 def cell_settings(cell: Cell, profile: Profile, device: str) -> TrainSettings:
     """Each method has its authors' settings for this kind of noise."""
     asymmetric = cell.noise in _MISTAKEN_FOR
@@ -111,6 +118,7 @@ def cell_settings(cell: Cell, profile: Profile, device: str) -> TrainSettings:
     }
     shared = {"model": "cnn9", "epochs": profile.epochs, "batch_size": profile.batch_size, "crop_scale": TRAINING_SCALE}
     shared |= {"flip": False, "noise_model": False, "method": cell.method, "seed": cell.seed, "device": device}
+    shared |= {"mixed_precision": fastest_runtime(device).dtype != torch.float32}
     return train_settings(shared | own.get(cell.method, {}))
 
 

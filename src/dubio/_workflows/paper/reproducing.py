@@ -9,7 +9,7 @@ import torch
 from dubio._console import note
 from dubio._data.cache import cache_folder
 from dubio._data.text import counted
-from dubio._engine.devices import Runtime, choose_runtime
+from dubio._engine.devices import Runtime
 from dubio._errors import DubioError
 from dubio._launch import process_count
 from dubio._nn.pretrained import untrained_cnn9
@@ -17,7 +17,7 @@ from dubio._settings import ReproduceSettings
 from dubio._workflows.files import replacing_text
 from dubio._workflows.paper.cifar import read_cifar
 from dubio._workflows.paper.figures import draw_figures
-from dubio._workflows.paper.protocol import MAIN_ROWS, PROFILES, VIEWS, Cell, Profile, chosen_cells
+from dubio._workflows.paper.protocol import MAIN_ROWS, PROFILES, VIEWS, Cell, Profile, chosen_cells, fastest_runtime
 from dubio._workflows.paper.results import Results, read_results, result_file, write_result
 from dubio._workflows.paper.running import run_cell
 from dubio._workflows.paper.tables import markdown, tables
@@ -46,7 +46,7 @@ def reproduce(options: ReproduceSettings) -> str:
 
 
 def _run(cells: list[Cell], profile: Profile, folder: Path, options: ReproduceSettings) -> None:
-    pace = _seconds_per_image(profile, choose_runtime(options.device))
+    pace = _seconds_per_image(profile, fastest_runtime(options.device))
     seconds = [pace * _work(cell, profile) for cell in cells]
     note(
         f"{counted(len(cells), 'cell')} to run: about {_duration(sum(seconds))}. Stop at any time, and run this again."

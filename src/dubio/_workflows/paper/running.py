@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dubio._data.dataset import Dataset
 from dubio._engine.classifier import Classifier
-from dubio._engine.devices import Runtime, choose_runtime
+from dubio._engine.devices import Runtime
 from dubio._engine.job import Job
 from dubio._engine.stages import train_networks
 from dubio._nn.pretrained import untrained_cnn9
@@ -32,7 +32,7 @@ _SMOOTHED_ROWS = ("uanll", "mse", "gls", "dubio")
 
 def run_cell(cell: Cell, profile: Profile, cifar: Cifar, device: str, workspace: Path) -> Result:
     """Training continues from a checkpoint in `workspace`, if there is one."""
-    start, runtime = time.monotonic(), choose_runtime(device)
+    start, runtime = time.monotonic(), protocol.fastest_runtime(device)
     dataset, true_labels = protocol.cell_dataset(cell, profile, cifar)
     settings = protocol.cell_settings(cell, profile, device)
     with runtime.seeded(cell.seed):
@@ -129,4 +129,4 @@ def _machine(runtime: Runtime) -> str:
         hardware = torch.cuda.get_device_name(runtime.device)
     else:
         hardware = f"{torch.cpu.get_capabilities()['cpu_name']} ({runtime.device}, threads: {torch.get_num_threads()})"
-    return f"{hardware}, torch {version('torch')}"
+    return f"{hardware}, {str(runtime.dtype).removeprefix('torch.')}, torch {version('torch')}"
