@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -31,6 +30,7 @@ class Cells:
         records = pd.DataFrame(self._records())
         if records.empty:
             return "Nothing has been measured yet."
+        records = records.reindex(columns=records.columns.union(list(columns)))
         rows = [[*by, *columns, "seeds"], ["---"] * (len(by) + len(columns) + 1)]
         # Cells that were measured at the same time are interleaved in the file.
         records = pd.concat(group for _, group in records.groupby(by[0], sort=False))
@@ -50,5 +50,5 @@ def _mean_and_spread(values: pd.Series, style: str) -> str:
 
 
 def _machine() -> dict[str, object]:
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{platform.machine()} CPU"
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else torch.cpu.get_capabilities()["cpu_name"]
     return {"machine": f"{device}, {os.cpu_count()} cores", "torch": version("torch")}

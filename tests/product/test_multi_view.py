@@ -1,6 +1,7 @@
 import io
 from types import SimpleNamespace
 
+import algorithm_1
 import pytest
 import torch
 from torch import nn
@@ -76,3 +77,30 @@ def test_tuning_drops_crops_that_do_not_help():
 def test_mistakes_are_explained(options, message):
     with pytest.raises(dubio.DubioError, match=message):
         dubio.MultiView(Brightest(), **options)(spotted(2, 0)[0])
+
+
+def test_tuning_from_a_bank_is_as_good_as_the_literal_algorithm_for_far_fewer_passes():
+    """The network sees one noisy spot, so crops help; but near the edge lies the wrong class, so small ones mislead."""
+    passes = []
+
+    class Spot(torch.nn.Module):
+        def forward(self, images):
+            passes.append(len(images))
+            return images[:, :, 6, 6], torch.zeros(len(images))
+
+    def sample(count):
+        labels = torch.arange(count) % 3
+        signal = torch.eye(3)[(labels + 1) % 3][..., None, None].repeat(1, 1, 12, 12)
+        signal[:, :, 4:9, 4:9] = torch.eye(3)[labels][..., None, None]
+        return signal + 1.2 * torch.randn(signal.shape), labels
+
+    torch.manual_seed(0)
+    tuning, (images, labels), ours = sample(300), sample(3000), dubio.MultiView(Spot(), 9, crop_scale=0.1)
+    ours.tune([tuning], noise_model=False)
+    our_passes = sum(passes)
+    literal = algorithm_1.tuned_vote(Spot(), *tuning, views=9, seed=0)
+    assert sum(passes) - our_passes == 100 * our_passes
+    views = 1 + ours._plan.crops.count
+    answers = (Spot()(images)[0].argmax(1), literal(images, views), ours(images).labels)
+    whole, literally, banked = ((each == labels).double().mean() for each in answers)
+    assert whole + 0.1 < literally < banked + 0.01

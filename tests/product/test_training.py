@@ -5,6 +5,7 @@ import torch
 
 import dubio
 from dubio._engine.features import FeatureExtractor
+from dubio._stats.witnesses import Witnesses
 from pictures import CLASSES, pictures, write_folders
 from simulated import f1
 
@@ -98,14 +99,16 @@ def test_an_image_that_changes_under_its_name_gets_new_features(backbone, shop):
 
 
 @pytest.mark.parametrize("way", ["frozen", "finetune"])
-def test_val_is_not_learnt_and_test_is_not_touched(way, backbone):
+def test_val_is_not_learnt_and_test_is_not_touched(way, backbone, monkeypatch):
+    if way == "finetune":  # It estimates the rates of mistakes from validation labels too, so those are held fixed.
+        monkeypatch.setattr(Witnesses, "first_transition", lambda *_: 0.7 * np.eye(3) + 0.1)
+
     def trained(folder, shuffle):
         write_folders(f"{folder}/train", *pictures(60, seed=0))
         images, labels = pictures(30, seed=1)
         write_folders(f"{folder}/val", images, np.roll(labels, shuffle))
         write_folders(f"{folder}/test", *pictures(9, seed=2 + shuffle))
-        # Fine-tuning estimates the rates of mistakes from validation labels too.
-        return dubio.train(folder, **{"model": backbone, **WAYS[way], "epochs": 1, "noise_model": way == "frozen"})
+        return dubio.train(folder, **{"model": backbone, **WAYS[way], "epochs": 1})
 
     one, other = trained("one", 0), trained("other", 1)
     assert torch.equal(one._run.classifier.head.weight, other._run.classifier.head.weight)

@@ -1,0 +1,94 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+
+import dubio
+from dubio._cli import app
+from dubio._engine.methods import METHODS
+from dubio._nn.pretrained import fetch_backbone
+from dubio._workflows import training
+from pictures import mislabel, pictures, write_folders
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    found = re.findall(rf"^ *```{language}\n(.*?)^ *```$", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    return list(map(textwrap.dedent, found))
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("dubio ")]
+
+
+@pytest.fixture
+def photos(backbone, monkeypatch):
+    """The folders that the examples name, and a tiny backbone in place of the download."""
+    monkeypatch.setattr(training, "fetch_backbone", lambda _, size: fetch_backbone(backbone, size))
+    images, true = pictures(90, seed=0, blur=10)
+    paths = write_folders("photos", images, mislabel(true, 0.1))
+    write_folders("new", *pictures(6, seed=1))
+    write_folders("checked", *pictures(240, seed=2, blur=10))
+    Path("corrections.csv").write_text(f"path,label\n{paths[0]},{true[0]}\n")
+
+
+def test_the_walkthrough(photos, cli):
+    for command in commands("docs/walkthrough.md"):
+        cli(*command)
+    assert "certified" in dubio.load("runs/shop").summary()
+    assert all(Path(name).stat().st_size for name in ("predictions.csv", "checked.html", "shop.onnx"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_parses(page):
+    for command in commands(page):
+        assert app.parse_args(command, exit_on_error=False)[0].__name__ == command[0]
+
+
+def test_the_readme_in_python(photos, capsys):
+    exec(*blocks("README.md", "python"), {})
+    assert {"suggested", "confidence"} <= set(capsys.readouterr().out.split())
+
+
+def test_the_python_page(photos):
+    images, labels, network = torch.rand(30, 3, 8, 8), torch.arange(30) % 3, torch.nn.Flatten()
+    network = torch.nn.Sequential(network, torch.nn.Linear(192, 3))
+    names = {"network": network, "images": images, "labels": labels, "validation_batches": [(images, labels)]}
+    names |= {"logits": network(images), "log_variance": torch.zeros(30)}
+    for block in blocks("docs/python.md", "python"):
+        exec(block, names)
+    assert names["model"].classes == ["blue", "green", "red"]
+    assert len(names["noise"].label_issues()) == 30
+
+
+def test_the_new_method_learns(backbone, monkeypatch):
+    exec(*blocks("docs/architecture.md", "python"), names := {})
+    monkeypatch.setitem(METHODS, "gls", names["GeneralisedCrossEntropy"])
+    model = dubio.train(*pictures(60, seed=0, blur=10), model=backbone, method="gls", tune=False)
+    assert model.evaluate(*pictures(30, seed=1, blur=10))["accuracy"] > 0.9
+
+
+def test_the_onnx_script_is_the_tested_one():
+    assert (ROOT / "examples/onnx_only.py").read_text().endswith(*blocks("docs/deployment.md", "python"))
+
+
+def test_links_lead_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text("utf-8"))]
+    assert len(links) > len(PAGES)
+    for page, link in links:
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), (page.name, link)
+        assert not anchor or anchor in anchors(target), (page.name, link)
