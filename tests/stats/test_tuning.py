@@ -43,6 +43,14 @@ def test_crops_that_do_no_good_are_not_adopted():
     assert not tuned(bank([2, 0, 0, 0, 0])).adopted
 
 
+@pytest.mark.parametrize(
+    ("strengths", "crops"), [([9] * 5, 4), ([2, 0, 0, 0, 0], 0), ([1, 1, 1, 1, 1, 1, -0.8, -0.8, -0.8], 5)]
+)
+def test_a_network_that_learnt_from_crops_keeps_all_unless_fewer_are_clearly_better(strengths, crops):
+    tuning = tune_views(bank(strengths), Calibration.identity(CLASSES), ONE_HOT, seed=0, learnt_crops=True)
+    assert tuning.adopted * tuning.choice.crops == crops
+
+
 def test_a_hard_threshold_wins_where_the_variance_marks_bad_views():
     outputs = bank([1] + [2] * 8)
     bad = np.random.default_rng(1).random((len(TRUE), 9)) < 0.6

@@ -6,8 +6,6 @@ from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import GaussianMixture
 
 from dubio._outputs import Array
 from dubio._stats.novelty import Familiarity, alarm_threshold
@@ -42,6 +40,9 @@ class Density(Familiarity):
 
     @classmethod
     def _of(cls, features: Array, labels: Array) -> Self:
+        from sklearn.exceptions import ConvergenceWarning  # Slow to import, and predicting has no need of it.
+        from sklearn.mixture import GaussianMixture
+
         centre, classes = features.mean(0), np.unique(labels)
         variances, directions = np.linalg.eigh(np.cov(features.T, bias=True))
         count = max(1, min(len(features) // (_IMAGES_PER_AXIS * len(classes)), _MOST_AXES, len(centre)))

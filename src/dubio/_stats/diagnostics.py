@@ -48,8 +48,12 @@ def accuracy_by_views(evidence: Evidence, calibration: Calibration, truth: Array
 
 
 def _reliability(confidence: Array, right: Array) -> Curve:
-    """In bins with equal numbers of images, so that no point rests on a few."""
-    bins = np.array_split(np.argsort(confidence), np.clip(len(right) // _FEWEST_IN_A_BIN, 1, _MOST_BINS))
+    """In bins of equal width. One with few images takes in more of the next, so that no point rests on a few."""
+    order, cuts = np.argsort(confidence), [0]
+    for cut in np.searchsorted(confidence[order], np.arange(1, _MOST_BINS) / _MOST_BINS):
+        if min(cut - cuts[-1], len(order) - cut) >= _FEWEST_IN_A_BIN:
+            cuts.append(int(cut))
+    bins = np.split(order, cuts[1:])
     return [(float(confidence[images].mean()), _share(right[images])) for images in bins]
 
 

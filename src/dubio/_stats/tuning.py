@@ -32,24 +32,38 @@ class Choice:
 class Tuning:
     choice: Choice
     gain: float  # more right answers than from the whole image alone, on images that the search had not seen
-    standard_error: float
-
-    @property
-    def adopted(self) -> bool:
-        return self.gain > self.standard_error
+    adopted: bool
 
 
-def tune_views(bank: ViewOutputs, calibration: Calibration, credit: Array, seed: int) -> Tuning:
-    """`credit` [images, classes] is what each answer earns: with true labels, 1 for the label and 0 for the rest."""
-    search = _Search(bank, calibration, credit, seed)
+def tune_views(
+    bank: ViewOutputs, calibration: Calibration, credit: Array, seed: int, *, learnt_crops: bool = False
+) -> Tuning:
+    """`credit` [images, classes] is what each answer earns: with true labels, 1 for the label and 0 for the rest.
+
+    A search fits some of the noise, so its choice must clearly beat the usual one. That is the whole image alone or,
+    for a network that has learnt from crops and does no clear harm with them, the mean of all.
+    """
+    search, whole = (
+        _Search(bank, calibration, credit, seed),
+        pick(credit, calibration.logits(bank.logits[:, 0]).argmax(1)),
+    )
+    every = Choice(bank.views - 1, "mean", median_thresholds(bank, calibration))
+    averaged = search.earned(every)
+    presumed = learnt_crops and not _clearly_better(whole, averaged)
+    searched = whole.copy()
+    if len(bank) >= _FEWEST_IMAGES:
+        folds = np.random.default_rng(seed).permutation(len(bank)) % _FOLDS
+        for fold in range(_FOLDS):
+            searched[folds == fold] = search.earned(search.best(folds != fold))[folds == fold]
+    if presumed and not (_clearly_better(searched, averaged) and _clearly_better(searched, whole)):
+        return Tuning(every, float((averaged - whole).sum()), True)
     choice = search.best(np.ones(len(bank), bool))
-    if len(bank) < _FEWEST_IMAGES:
-        return Tuning(choice, 0.0, 0.0)
-    gains = -pick(credit, calibration.logits(bank.logits[:, 0]).argmax(1))
-    folds = np.random.default_rng(seed).permutation(len(bank)) % _FOLDS
-    for fold in range(_FOLDS):
-        gains[folds == fold] += search.earned(search.best(folds != fold))[folds == fold]
-    return Tuning(choice, float(gains.sum()), float(gains.std() * math.sqrt(len(gains))))
+    return Tuning(choice, float((searched - whole).sum()), _clearly_better(searched, whole))
+
+
+def _clearly_better(one: Array, other: Array) -> bool:
+    """By more than a standard error."""
+    return bool((one - other).sum() > (one - other).std() * math.sqrt(len(one)))
 
 
 def median_thresholds(outputs: ViewOutputs, calibration: Calibration) -> dict[str, float]:

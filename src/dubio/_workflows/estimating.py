@@ -62,7 +62,8 @@ def _estimate(held_out: HeldOut, settings: TrainSettings, tune: bool, views: int
         return fit.estimate(plan, None, []), survey
 
     curve = fit.accuracy_by_views(evidence, labels)
-    tuning = tune_views(evidence.all_views, fit.calibration, fit.credit(labels[evidence.cropped]), settings.seed)
+    credit = fit.credit(labels[evidence.cropped])
+    tuning = tune_views(evidence.all_views, fit.calibration, credit, settings.seed, learnt_crops=not settings.frozen)
     if tuning.adopted:
         choice = tuning.choice
         plan = ViewPlan(widest.crops.first(choice.crops), choice.rule, choice.thresholds, widest.margin)

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from dubio._stats.diagnostics import Curve, Diagnostics
 
-LEFT, RIGHT, TOP, BOTTOM = 52, 346, 10, 200
+LEFT, RIGHT, TOP, BOTTOM = 60, 346, 10, 200
 _MOST_MARKED = 20
 
 

@@ -74,7 +74,7 @@ function build(card, scored) {
   part(".given").textContent = data.classes[card.given].name;
   part(".suggested").textContent = data.classes[card.suggested].name;
   part(".score").textContent = scored ? describe(card) : "";
-  part(".path").textContent = card.path;
+  part(".path").title = part(".path bdi").textContent = card.path;
   if (card.suggested === card.given) {
     for (const unwanted of element.querySelectorAll('.other, [data-action="accept"]')) unwanted.remove();
   }
