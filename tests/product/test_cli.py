@@ -1,3 +1,4 @@
+import inspect
 import io
 import json
 import subprocess
@@ -8,6 +9,8 @@ import pandas as pd
 import pytest
 
 import dubio
+from dubio._cli import app
+from dubio._settings import TrainSettings
 from dubio._workflows import demo
 from pictures import pictures, write_folders
 
@@ -124,3 +127,14 @@ def test_clearing_the_cache_leaves_other_files(cli, backbone, monkeypatch, tmp_p
     assert len(list(tmp_path.iterdir())) == 2
     cli("cache", "--clear")
     assert [file.name for file in tmp_path.iterdir()] == ["mine.txt"]
+
+
+@pytest.mark.parametrize("name", ["train", "predict", "evaluate", "tune", "calibrate", "export"])
+def test_an_option_has_one_name_in_the_shell_and_in_python(name):
+    arguments = app[name].assemble_argument_collection()
+    flags = {each.name[2:].replace("-", "_") for each in arguments if each.name.startswith("--")}
+    function = dubio.train if name == "train" else getattr(dubio.Model, name)
+    keywords = {key for key, each in inspect.signature(function).parameters.items() if each.kind == each.KEYWORD_ONLY}
+    keywords |= set(vars(TrainSettings())) if name == "train" else set()
+    assert keywords <= flags
+    assert flags - keywords <= {"out", "json", "device"}  # In Python the device belongs to `load`.

@@ -13,6 +13,7 @@ from dubio._cli import app
 from dubio._engine.methods import METHODS
 from dubio._nn.pretrained import fetch_backbone
 from dubio._workflows import training
+from dubio._workflows.export import exporting
 from pictures import mislabel, pictures, write_folders
 
 ROOT = Path(__file__).parents[2]
@@ -53,8 +54,10 @@ def test_every_command_parses(page):
         assert app.parse_args(command, exit_on_error=False)[0].__name__ == command[0]
 
 
-def test_the_readme_in_python(photos, capsys):
+def test_the_readme_in_python(photos, capsys, monkeypatch):
+    monkeypatch.setattr(exporting, "export", lambda _run, file, *_, **__: file.touch())  # The walk-through exports.
     exec(*blocks("README.md", "python"), {})
+    assert Path("shop.onnx").exists()
     assert {"suggested", "confidence"} <= set(capsys.readouterr().out.split())
 
 
