@@ -42,7 +42,7 @@ def test_each_coteacher_learns_what_the_other_finds_easiest(epoch, kept):
     method = started("coteaching", epoch, forget_rate=0.4)
     first, second = entropies(batch := batch_for(method))
     expected = [first[second.argsort()[:kept]].mean(), second[first.argsort()[:kept]].mean()]
-    assert method.losses(batch).mean(1).tolist() == pytest.approx(expected)
+    torch.testing.assert_close(method.losses(batch).mean(1), torch.stack(expected))
 
 
 def test_coteaching_never_forgets_a_reviewed_label():
