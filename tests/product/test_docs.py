@@ -14,6 +14,9 @@ from dubio._engine.methods import METHODS
 from dubio._nn.pretrained import fetch_backbone
 from dubio._workflows import training
 from dubio._workflows.export import exporting
+from dubio._workflows.paper.protocol import PROFILES
+from dubio._workflows.paper.results import Results, read_results
+from dubio._workflows.paper.tables import markdown, tables
 from pictures import mislabel, pictures, write_folders
 
 ROOT = Path(__file__).parents[2]
@@ -81,6 +84,12 @@ def test_the_new_method_learns(backbone, monkeypatch):
 
 def test_the_onnx_script_is_the_tested_one():
     assert (ROOT / "examples/onnx_only.py").read_text().endswith(*blocks("docs/deployment.md", "python"))
+
+
+def test_the_reproduction_page_ends_with_the_tables_of_its_cells():
+    cells = read_results(ROOT / "benchmarks/results/reproduce/cpu", PROFILES["cpu"])
+    page = (ROOT / "docs/reproduction.md").read_text("utf-8")
+    assert page[page.index("### Scale") :] == markdown(tables("cpu", Results(cells, "two-way")))
 
 
 def test_links_lead_somewhere():
