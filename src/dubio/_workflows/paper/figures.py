@@ -54,7 +54,7 @@ def _curves(results: Results, rates: list[float | None]) -> Figure:
         above.set_title(results.heading(rate))
         below.set_xlabel("Epoch")
     grid[0, 0].set_ylabel("UANLL's validation loss")
-    grid[1, 0].set_ylabel("Agreement with validation labels, %")
+    grid[1, 0].set_ylabel("Validation labels matched, %")
     grid[1, 0].legend()
     return figure
 
