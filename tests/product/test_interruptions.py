@@ -144,7 +144,7 @@ def test_kill_9_at_random_moments_loses_nothing(cli, finetune, run):
     assert contents(run) == expected
 
 
-@pytest.mark.parametrize(("room", "place"), [(20_000, "feature cache"), (150_000, "checkpoint.safetensors")])
+@pytest.mark.parametrize(("room", "place"), [(20_000, "cache file"), (150_000, "checkpoint.safetensors")])
 def test_a_disk_that_fills_is_named_and_loses_nothing(finetune, run, capfd, room, place):
     earlier = contents(run)
     limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
@@ -188,7 +188,7 @@ def test_ctrl_c_prints_the_command_that_resumes(cli, photos, monkeypatch, method
 
 
 def test_resuming_keeps_the_features_already_computed(cli, photos, backbone, monkeypatch):
-    command = ["train", photos, "--model", backbone, "--image-size", 80, "--no-tune"]
+    command = ["train", photos, "--model", backbone, "--image-size", 120, "--no-tune"]
     expected, _ = unbroken(cli, command)
     on_call(monkeypatch, FeatureCache, "write", 2, press_ctrl_c)
     cli(*command, "--out", "run", status=130)
