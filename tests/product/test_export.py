@@ -102,13 +102,14 @@ def test_the_example_needs_no_torch_and_matches_predict(exported, shop):
     assert [[a, b, float(c), d] for a, b, c, d in (line.split("\t") for line in printed.splitlines())] == rows
 
 
-def test_convolutions_in_int8(cli, shop):
+@pytest.mark.parametrize("views", [1, 3])
+def test_convolutions_in_int8(cli, shop, views):
     model = dubio.load(shop.run)
-    printed = cli("export", shop.run, "--out", "model.onnx", "--int8", "--views", 1, "--check", shop.test).err
+    printed = cli("export", shop.run, "--out", "model.onnx", "--int8", "--views", views, "--check", shop.test).err
     assert "On 32 images it gives predict's label for" in printed
     weights = [each for each in onnx.load("model.onnx").graph.initializer if len(each.dims) == 4 and each.dims[0] > 1]
     assert {each.data_type for each in weights} == {onnx.TensorProto.INT8}
-    assert (np.array(CLASSES)[answers_of("model.onnx")[0]] == model.predict(IMAGES, views=1).label).mean() > 0.9
+    assert (np.array(CLASSES)[answers_of("model.onnx")[0]] == model.predict(IMAGES, views=views).label).mean() > 0.9
 
 
 def test_a_transformer_in_int8_answers_alike_in_dubio_and_in_the_file(transformer, monkeypatch):

@@ -60,6 +60,8 @@ def chained(first: onnx.ModelProto, *rest: onnx.ModelProto) -> onnx.ModelProto:
     for position, graph in enumerate(rest):
         graph = onnx.compose.add_prefix(graph, f"{position}/", rename_outputs=graph is not rest[-1])
         first = onnx.compose.merge_models(first, graph, [(first.graph.output[0].name, graph.graph.input[0].name)])
+    # Each graph calls its own first dimension `BATCH`, and a runtime takes dimensions of one name to be equal.
+    del first.graph.value_info[:]
     return first
 
 
