@@ -28,6 +28,13 @@ def test_memorised_labels_that_are_right_are_left_alone():
     assert judge_labels(noise, seen, np.zeros(2400, bool)).flagged.mean() < 0.01
 
 
+@pytest.mark.parametrize("classes", [2, 5, 10])
+def test_a_weak_network_that_is_less_sure_of_its_crops_flags_no_right_label(classes):
+    logits, true = calibrated_logits(2400, classes, 1.0, seed=2)
+    noise, seen = Witnesses(true, VALIDATION, None).combine(logits * np.where(VALIDATION, 1, 0.7)[:, None])
+    assert judge_labels(noise, seen, np.zeros(2400, bool)).flagged.mean() < 0.01
+
+
 def test_the_probe_helps_where_memorising_is_uneven():
     uneven = np.random.default_rng(0).uniform(0, 40, (2400, 1))
     assert flag_f1(uneven, HONEST) > flag_f1(uneven, None) + 0.02

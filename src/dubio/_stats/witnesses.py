@@ -6,12 +6,14 @@ fine-tuning, which is impartial but may be weak.
 """
 
 import numpy as np
-from scipy.stats import rankdata
+from scipy.stats import rankdata, ranksums
 
 from dubio._outputs import Array
-from dubio._stats.metrics import pick
+from dubio._stats.metrics import TINY, pick
 from dubio._stats.noise import Noise, Observations
 from dubio._stats.noise_fit import fit_noise
+
+_EXCESSES = (2.0, 5.0)  # in standard errors: where undoing memorising begins, and where it is complete
 
 
 class Witnesses:
@@ -38,10 +40,17 @@ class Witnesses:
 def without_memorising(logits: Array, labels: Array, validation: Array) -> Array:
     """Memorising raises a label's lead over the best other class, but mostly keeps the order of those leads.
 
-    So each learnt label gets the lead that the validation label of the same rank has.
+    So each learnt label's lead is moved to that of the validation label of the same rank. The move itself leaks labels
+    into the logits, which the noise model takes for mistakes, so it goes only as far as the leads clearly differ.
     """
-    is_label = labels[:, None] == np.arange(logits.shape[1])
+    is_label, learnt = labels[:, None] == np.arange(logits.shape[1]), ~validation
+    # Learnt images are seen as crops, whose logits are flatter. The other classes show by how much.
+    spreads = logits[~is_label].reshape(len(labels), -1).std(1)
+    sharpening = (spreads[validation].mean() + TINY) / (spreads[learnt].mean() + TINY)
+    logits = logits * np.where(learnt, sharpening, 1)[:, None]
+
     leads = pick(logits, labels) - np.where(is_label, -np.inf, logits).max(1)
-    honest, learnt = leads.copy(), ~validation
+    honest = leads.copy()
     honest[learnt] = np.quantile(leads[validation], (rankdata(leads[learnt]) - 0.5) / learnt.sum())
-    return logits + is_label * (honest - leads)[:, None]
+    share = np.interp(ranksums(leads[learnt], leads[validation]).statistic, _EXCESSES, (0, 1))
+    return logits + is_label * share * (honest - leads)[:, None]
