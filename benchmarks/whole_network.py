@@ -38,7 +38,7 @@ def main(*, clothing: Path | None = None, cifar: Path | None = None, runs: Path 
 
 
 def _score(labels: LabelSet, out: Path, options: dict[str, object]) -> list[dict[str, object]]:
-    model = dubio.train(labels.train, out=out, resume=True, **options)
+    model = dubio.train(labels.train, out=out, resume=True, mixed_precision=True, **options)
     issues = model.label_issues()
     return [model.evaluate(labels.test) | labels.flag_scores(issues.path[issues.flagged])]
 

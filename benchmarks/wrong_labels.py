@@ -1,5 +1,6 @@
 """The default way of training against its peers, on labels that are partly wrong, scored against the true ones."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def main(*, clothing: Path | None = None, cifar: Path | None = None, whole_cifar
     Args:
         clothing: The clothing folder.
         cifar: The CIFAR folder, of which 10,000 training and 4,000 test images are used at 112 pixels.
-        whole_cifar: The same folder, for one run on all 60,000 images at 224 pixels.
+        whole_cifar: The same folder, for one run on all 60,000 images at 224 pixels, with the backbone in int8.
     """
     cells = Cells("wrong_labels")
     for seed in SEEDS:
@@ -32,12 +33,14 @@ def main(*, clothing: Path | None = None, cifar: Path | None = None, whole_cifar
         for name in ("aggregate", "worst", "asymmetric40") if cifar else ():
             _fill(cells, f"CIFAR {name}", label_sets.cifar(cifar, name, 10_000, 4_000, 112, seed), seed)
     if whole_cifar:
-        _fill(cells, "whole CIFAR worst", label_sets.cifar(whole_cifar, "worst", 50_000, 10_000, 224, 0), 0)
+        whole = label_sets.cifar(whole_cifar, "worst", 50_000, 10_000, 224, 0)
+        whole = replace(whole, options=whole.options | {"device": "cpu-int8"})
+        _fill(cells, "whole CIFAR worst", whole, 0, methods=("uanll",))
     print(*(cells.table(["labels", "pipeline"], columns) for columns in (_SCORES, _ESTIMATES)), sep="\n\n")
 
 
-def _fill(cells: Cells, name: str, labels: LabelSet, seed: int) -> None:
-    for method in ("uanll", "ce"):
+def _fill(cells: Cells, name: str, labels: LabelSet, seed: int, methods: tuple[str, ...] = ("uanll", "ce")) -> None:
+    for method in methods:
         cells.fill({"labels": name, "seed": seed, "run": method}, partial(_score_dubio, labels, method, seed))
     cells.fill({"labels": name, "seed": seed, "run": "peers"}, partial(score_peers, labels, seed))
 
