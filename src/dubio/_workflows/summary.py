@@ -10,6 +10,7 @@ from dubio._workflows.run import Run
 
 _PAIRS_SHOWN = 3
 _WEAK_ACCURACY = 0.75
+_MANY_WRONG = 0.1
 
 
 def describe_run(run: Run) -> str:
@@ -66,6 +67,9 @@ def describe_accuracy(run: Run) -> list[str]:
         lines.append(
             "Wrong labels are commoner on hard images here, which makes this estimate rougher than its interval."
         )
+    elif settings.noise_model and run.seen.verdicts.score.mean() > _MANY_WRONG:
+        # Labels cannot always show this: a model that errs on hard images fits them as well as labellers who do.
+        lines.append("It may be far too low if the wrong labels are mostly on hard images.")
     return lines
 
 
@@ -76,7 +80,7 @@ def describe_labels(run: Run) -> list[str]:
     for true, given, count in commonest_pairs(flags, _PAIRS_SHOWN):
         lines.append(f"{count:,} labelled {quoted([classes[given]])} look like {quoted([classes[true]])}.")
     if run.estimate.accuracy.estimate < _WEAK_ACCURACY:
-        lines.append("Take this as rough: a model this weak cannot well tell wrong labels from its own mistakes.")
+        lines.append("Many more may be wrong: a model this weak cannot tell wrong labels from its own mistakes.")
     sizes = np.bincount(verdicts.given, minlength=len(classes))
     if small := [name for name, size in zip(classes, sizes, strict=True) if size < FEWEST_TO_CHECK]:
         lines.append(f"Not checked, with fewer than {FEWEST_TO_CHECK} images: {quoted(small)}.")

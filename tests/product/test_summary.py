@@ -1,0 +1,30 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dubio
+from dubio._stats.estimation import Accuracy
+from dubio._workflows.summary import describe_run
+
+SAVED = Path(__file__).parents[1] / "saved_runs" / "format-1" / "run"
+WARNINGS = ("far too low", "rougher than its interval", "Many more may be wrong")
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "wrong", "follow_hardness", "expected"),
+    [
+        (0.9, 0.02, False, []),
+        (0.9, 0.25, False, ["far too low"]),
+        (0.9, 0.25, True, ["rougher than its interval"]),
+        (0.5, 0.0, False, ["Many more may be wrong"]),
+    ],
+)
+def test_the_summary_warns_where_labels_alone_mislead(accuracy, wrong, follow_hardness, expected):
+    run = dubio.load(SAVED)._run
+    verdicts = replace(run.seen.verdicts, score=np.full_like(run.seen.verdicts.score, wrong))
+    interval = Accuracy(accuracy, accuracy - 0.01, accuracy + 0.01)
+    estimate = replace(run.estimate, accuracy=interval, mistakes_follow_hardness=follow_hardness)
+    summary = describe_run(replace(run, seen=replace(run.seen, verdicts=verdicts), estimate=estimate))
+    assert [warning for warning in WARNINGS if warning in summary] == expected
