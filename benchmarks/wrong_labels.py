@@ -12,6 +12,7 @@ from peers import score_peers
 
 import dubio
 
+_CHECKED_IMAGES = 1_000
 _SCORES = {"accuracy": ".1%", "ece": ".3f", "flagged": ".1%", "f1": ".3f", "answered": ".1%"}
 _SCORES |= {"error_when_answered": ".1%"}
 _ESTIMATES = {"wrong": ".1%", "estimated_wrong": ".1%", "accuracy": ".1%", "estimated_accuracy": ".1%"}
@@ -36,6 +37,7 @@ def main(*, clothing: Path | None = None, cifar: Path | None = None, whole_cifar
         whole = label_sets.cifar(whole_cifar, "worst", 50_000, 10_000, 224, 0)
         whole = replace(whole, options=whole.options | {"device": "cpu-int8"})
         _fill(cells, "whole CIFAR worst", whole, 0, methods=("uanll",))
+        cells.fill({"labels": "whole CIFAR worst", "seed": 0, "run": "certified"}, partial(_score_certified, whole, 0))
     print(*(cells.table(["labels", "pipeline"], columns) for columns in (_SCORES, _ESTIMATES)), sep="\n\n")
 
 
@@ -56,6 +58,14 @@ def _score_dubio(labels: LabelSet, method: str, seed: int) -> list[dict[str, obj
         "estimated_accuracy": model._run.estimate.accuracy.estimate,
     }
     return [record]
+
+
+def _score_certified(labels: LabelSet, seed: int) -> list[dict[str, object]]:
+    """Some test images stand in for a sample with checked labels, and only the others are scored."""
+    checked = labels.test.sample(_CHECKED_IMAGES, random_state=seed)
+    model = dubio.train(labels.train, seed=seed, **labels.options)
+    model.calibrate(checked)
+    return [{"pipeline": "dubio, then calibrate", **model.evaluate(labels.test.drop(checked.index))}]
 
 
 if __name__ == "__main__":
