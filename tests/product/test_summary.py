@@ -1,5 +1,4 @@
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +7,6 @@ import dubio
 from dubio._stats.estimation import Accuracy
 from dubio._workflows.summary import describe_run
 
-SAVED = Path(__file__).parents[1] / "saved_runs" / "format-1" / "run"
 WARNINGS = ("far too low", "rougher than its interval", "Many more may be wrong")
 
 
@@ -21,8 +19,8 @@ WARNINGS = ("far too low", "rougher than its interval", "Many more may be wrong"
         (0.5, 0.0, False, ["Many more may be wrong"]),
     ],
 )
-def test_the_summary_warns_where_labels_alone_mislead(accuracy, wrong, follow_hardness, expected):
-    run = dubio.load(SAVED)._run
+def test_the_summary_warns_where_labels_alone_mislead(shop, accuracy, wrong, follow_hardness, expected):
+    run = dubio.load(shop.run)._run
     verdicts = replace(run.seen.verdicts, score=np.full_like(run.seen.verdicts.score, wrong))
     interval = Accuracy(accuracy, accuracy - 0.01, accuracy + 0.01)
     estimate = replace(run.estimate, accuracy=interval, mistakes_follow_hardness=follow_hardness)
