@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from dubio._nn.crops import crop, published_boxes
-from dubio._stats.swarm import minimise
+from dubio._tta.crops import crop, published_boxes
+from dubio._tta.swarm import minimise
 
 Network = Callable[[Tensor], tuple[Tensor, Tensor]]  # from images to logits and log-variances
 _SMALLEST_SCALE = 0.1

@@ -13,11 +13,11 @@ import torch
 from cells import Cells
 
 import dubio
+from dubio._arrays import Array
 from dubio._data.images import load_image
-from dubio._engine import int8
-from dubio._engine.graphs import session_of
-from dubio._nn.backbones import Backbone
-from dubio._outputs import Array
+from dubio._inference import onnx_graphs
+from dubio._inference.onnx_graphs import session_of
+from dubio._models.backbones import Backbone
 
 _SCORED, _CALIBRATING, _BATCH_SIZE = 240, 16, 4
 _COLUMNS = {"images_per_second": ".1f", "accuracy": ".1%", "same_answer": ".1%", "feature_error": ".1%"}
@@ -34,15 +34,18 @@ def main(*, run: Path | None = None) -> None:
 @torch.no_grad()
 def _measure(folder: Path) -> Iterator[dict[str, object]]:
     run = dubio.load(folder)._run
-    backbone, chosen = run.classifier.backbone.eval(), np.random.default_rng(0).permutation(len(run.seen.names))
+    backbone, chosen = (
+        run.classifier.backbone.eval(),
+        np.random.default_rng(0).permutation(len(run.training_images.names)),
+    )
     scored, size = chosen[:_SCORED], backbone.architecture.image_size
 
     def batches(positions: Array) -> list[Array]:
-        pixels = np.stack([load_image(Path(run.seen.names[each]), size) for each in positions])
+        pixels = np.stack([load_image(Path(run.training_images.names[each]), size) for each in positions])
         return np.split(np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), "f4") / 255, len(pixels) // _BATCH_SIZE)
 
     def answers(features: Array) -> Array:
-        outputs = run.classifier.outputs(features[:, None], run.seen.members[scored])
+        outputs = run.classifier.outputs(features[:, None], run.training_images.folds[scored])
         return run.calibration.logits(outputs.logits[:, 0]).argmax(1)
 
     images, exact = batches(scored), None
@@ -55,20 +58,20 @@ def _measure(folder: Path) -> Iterator[dict[str, object]]:
         yield {
             "path": name,
             "images_per_second": _SCORED / seconds,
-            "accuracy": np.mean(answers(features) == run.seen.verdicts.given[scored]),
+            "accuracy": np.mean(answers(features) == run.training_images.issues.given[scored]),
             "same_answer": np.mean(answers(features) == answers(exact)),
             "feature_error": float(np.linalg.norm(features - exact) / np.linalg.norm(exact - exact.mean(0))),
         }
 
 
 def _paths(backbone: Backbone, calibrating: list[Array]) -> Iterator[tuple[str, Callable[[Array], Array]]]:
-    plain = int8.backbone_graph(backbone).SerializeToString()
+    plain = onnx_graphs.backbone_graph(backbone).SerializeToString()
     yield "torch", partial(_in_torch, backbone)
     yield "torch, bfloat16", torch.autocast("cpu", torch.bfloat16)(partial(_in_torch, backbone))
     yield "torch.compile", partial(_in_torch, torch.compile(backbone))
     yield "ONNX Runtime", _in_onnx_runtime(plain)
-    yield "ONNX Runtime, dynamic int8", _in_onnx_runtime(int8.dynamic_graph(backbone).SerializeToString())
-    static = int8.static_graph(backbone, calibrating, ["MatMul"]).SerializeToString()
+    yield "ONNX Runtime, dynamic int8", _in_onnx_runtime(onnx_graphs.dynamic_graph(backbone).SerializeToString())
+    static = onnx_graphs.static_graph(backbone, calibrating, ["MatMul"]).SerializeToString()
     yield "ONNX Runtime, static int8", _in_onnx_runtime(static)
     yield "OpenVINO, its own precision", _in_openvino(plain)
     yield "OpenVINO, static int8", _in_openvino(static)

@@ -38,7 +38,8 @@ def _predicting(model: dubio.Model, test: pd.DataFrame, views: int | None) -> li
 
 
 def _tuning(run: Path, tuning: pd.DataFrame, test: pd.DataFrame) -> list[dict[str, object]]:
-    model = dubio.Model(dubio.load(run)._run, None, "cpu")  # without its folder, which tuning would change
+    model = dubio.load(run, device="cpu")
+    model._saved = None  # Tuning would change its folder.
     passes = _counter(model)
     model.tune(tuning, views=_TUNED_VIEWS)
     return [{"tuning_passes": sum(passes)} | _predicting(model, test, None)[0]]

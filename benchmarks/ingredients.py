@@ -13,10 +13,11 @@ from cells import Cells
 from label_sets import LabelSet
 
 from dubio._data.dataset import read_dataset
-from dubio._engine.recipe import Ingredients
 from dubio._model import Model
+from dubio._report.gallery import Gallery
+from dubio._run.fitting import train_run
 from dubio._settings import TrainSettings
-from dubio._workflows.training import train_run
+from dubio._training.recipe import Ingredients
 
 _SEEDS = (0, 1)
 _SCORED_IMAGES = 3_000
@@ -51,7 +52,7 @@ def main(*, cifar: Path | None = None, tasks: tuple[str, ...] = tuple(_TASKS), m
 
 
 def _score(labels: LabelSet, settings: TrainSettings, ingredients: Ingredients) -> list[dict[str, object]]:
-    model = Model(train_run(read_dataset(labels.train), settings, ingredients), None, settings.device)
+    model = Model(train_run(read_dataset(labels.train), settings, ingredients)[0], Gallery(), None, settings.device)
     issues = model.label_issues()
     scores = model.evaluate(labels.test) | labels.flag_scores(issues.path[issues.flagged])
     return [scores | {"mixed_precision": settings.mixed_precision}]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dubio._data.noise import asymmetric_noise
+from dubio._noise.synthetic import asymmetric_noise
 
 _CIFAR_MISTAKES = {"truck": "automobile", "bird": "airplane", "deer": "horse", "cat": "dog", "dog": "cat"}
 

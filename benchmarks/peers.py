@@ -9,13 +9,13 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import normalize
 
 import dubio
+from dubio._arrays import Array
 from dubio._data.dataset import read_dataset
-from dubio._engine.devices import choose_runtime
-from dubio._engine.features import FeatureExtractor
-from dubio._nn.pretrained import fetch_backbone
-from dubio._outputs import Array
+from dubio._inference.devices import choose_runtime
+from dubio._inference.features import FeatureExtractor
+from dubio._models.pretrained import fetch_backbone
+from dubio._selective.metrics import expected_calibration_error
 from dubio._settings import DEFAULT_BINS, DEFAULT_MAX_ERROR, TrainSettings
-from dubio._stats.metrics import expected_calibration_error
 
 _STRENGTHS = (1, 3, 10, 30, 100)
 

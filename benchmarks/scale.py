@@ -14,7 +14,7 @@ import pandas as pd
 from cells import Cells
 from PIL import Image
 
-from dubio._data.noise import symmetric_noise
+from dubio._noise.synthetic import symmetric_noise
 
 _MODEL = ("--model", "resnet18.a1_in1k", "--image-size", "32")
 # Images, classes and the side of each file.

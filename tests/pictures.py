@@ -9,7 +9,7 @@ import timm
 import torch
 from PIL import Image
 
-from dubio._data.noise import symmetric_noise
+from dubio._noise.synthetic import symmetric_noise
 
 CLASSES = ["blue", "green", "red"]
 _COLOURS = np.array([[80, 80, 170], [80, 170, 80], [170, 80, 80]])

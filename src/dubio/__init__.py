@@ -8,8 +8,8 @@ from dubio._errors import DubioError
 
 if TYPE_CHECKING:
     from dubio._model import Model, load, train
+    from dubio._models.losses import UANLLLoss
     from dubio._multi_view import MultiView
-    from dubio._nn.losses import UANLLLoss
     from dubio._noise_model import NoiseModel
 
 __all__ = ["DubioError", "Model", "MultiView", "NoiseModel", "UANLLLoss", "load", "train"]
@@ -22,7 +22,7 @@ _MODULES = {
     "train": "_model",
     "MultiView": "_multi_view",
     "NoiseModel": "_noise_model",
-    "UANLLLoss": "_nn.losses",
+    "UANLLLoss": "_models.losses",
 }
 
 

@@ -15,7 +15,7 @@ from cyclopts import App, CycloptsError, Parameter
 import dubio
 from dubio._console import complain, note, result
 from dubio._errors import DubioError
-from dubio._launch import process_count
+from dubio._processes import process_count
 from dubio._settings import DEFAULT_BINS, AnswerSettings, ReproduceSettings, TableColumns, TrainSettings
 
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
@@ -55,8 +55,8 @@ def demo(*, out: Path = Path("runs/demo")) -> None:
     Args:
         out: The folder for the run and its images.
     """
-    from dubio._workflows.demo import DEMO_OPTIONS, describe_flags, prepare_demo
-    from dubio._workflows.summary import describe_scores
+    from dubio._commands.demo import DEMO_OPTIONS, describe_flags, prepare_demo
+    from dubio._run.summary import describe_scores
 
     out = out.expanduser()
     digits, wrong = prepare_demo(out)
@@ -125,7 +125,7 @@ def predict(
         probabilities: Add a column p_<class> for every class.
         path_column: The table's column of image paths, if it is not found by itself.
     """
-    from dubio._workflows.prediction_file import check_replaceable, write_predictions
+    from dubio._commands.predict import check_replaceable, write_predictions
 
     if out is not None:
         check_replaceable(out.expanduser())
@@ -157,7 +157,7 @@ def evaluate(
         bins: The number of bins for the expected calibration error. The paper uses 32.
         report: An HTML file to write, with the plots and the mistakes.
     """
-    from dubio._workflows.summary import describe_scores
+    from dubio._run.summary import describe_scores
 
     scores = dubio.load(run, device=device).evaluate(
         data, bins=bins, report=report, **asdict(answers), **asdict(columns)
@@ -233,7 +233,7 @@ def reproduce(
     ] = ReproduceSettings(),
 ) -> None:
     """Run the paper's experiments on CIFAR-10, and make its tables and figures."""
-    from dubio._workflows.paper.reproducing import reproduce
+    from dubio._commands.reproduce import reproduce
 
     result(reproduce(options))
 
@@ -245,7 +245,7 @@ def cache(*, clear: _Switch = False) -> None:
     Args:
         clear: Delete it. Runs do not depend on it.
     """
-    from dubio._data.cache import cache_folder, cached_files, clear_cache
+    from dubio._inference.cache import cache_folder, cached_files, clear_cache
 
     megabytes = sum(file.stat().st_size for file in cached_files()) / 1e6
     if clear:

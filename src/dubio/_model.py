@@ -7,22 +7,24 @@ from typing import Any
 
 import pandas as pd
 
+from dubio._commands.calibrate import calibrate_run
+from dubio._commands.predict import predict
+from dubio._commands.train import check_destination, train_in_memory, train_into
+from dubio._commands.tune import tune_run
 from dubio._console import note
 from dubio._data.dataset import Dataset, read_dataset
-from dubio._data.listing import list_images
-from dubio._engine.devices import choose_runtime, require_onnx
-from dubio._engine.processes import require_same_input
+from dubio._data.readers import list_images
 from dubio._errors import DubioError
-from dubio._settings import DEFAULT_BINS, AnswerSettings, VoteRule, checked, train_settings
-from dubio._workflows.destination import check_destination, train_into
-from dubio._workflows.evaluating import Evaluation
-from dubio._workflows.predicting import Policy, predict
-from dubio._workflows.refitting import calibrate_run, tune_run
-from dubio._workflows.report.of_evaluation import check_report_file, write_evaluation_report
-from dubio._workflows.run import Run
-from dubio._workflows.run_folder import Saved, load_run, save_run, update_run
-from dubio._workflows.summary import describe_run
-from dubio._workflows.training import train_run
+from dubio._inference.devices import choose_runtime, require_onnx
+from dubio._processes import from_main, require_same_input
+from dubio._report.evaluation import check_report_file, write_evaluation_report
+from dubio._report.gallery import Gallery
+from dubio._report.training import read_gallery, save_with_report
+from dubio._run.evaluation import Evaluation
+from dubio._run.folder import Saved, load_run
+from dubio._run.run import Run
+from dubio._run.summary import describe_run
+from dubio._settings import DEFAULT_BINS, AnswerSettings, VoteRule, train_settings, validated
 
 _PathLike = str | os.PathLike[str]
 
@@ -34,8 +36,8 @@ class Model:
     with `labels`.
     """
 
-    def __init__(self, _run: Run, _saved: Saved | None, _device: str) -> None:
-        self._run, self._saved, self._device = _run, _saved, _device
+    def __init__(self, _run: Run, _gallery: Gallery, _saved: Saved | None, _device: str) -> None:
+        self._run, self._gallery, self._saved, self._device = _run, _gallery, _saved, _device
 
     def __repr__(self) -> str:
         return f"<dubio.Model {self._run.settings.model!r}, {len(self.classes)} classes>"
@@ -83,11 +85,13 @@ class Model:
         label_column: str | None = None,
     ) -> dict[str, Any]:
         """Accuracy, ECE and the other scores, taking the labels as true. `report` is an HTML file to write."""
-        bins = checked("bins", bins, int)
-        policy = Policy.of(self._run, AnswerSettings(max_error=max_error, views=views, vote=vote), self._device)
+        bins = validated("bins", bins, int)
+        predictor = self._run.predictor(
+            AnswerSettings(max_error=max_error, views=views, vote=vote), self._device, cached=True
+        )
         if file := None if report is None else Path(report).expanduser():
             check_report_file(file)
-        evaluation = Evaluation.of(policy, self._read(data, labels, path_column, label_column))
+        evaluation = Evaluation.of(self._run, predictor, self._read(data, labels, path_column, label_column))
         if file:
             write_evaluation_report(evaluation, bins, file)
         return evaluation.scores(bins)
@@ -102,7 +106,7 @@ class Model:
         label_column: str | None = None,
     ) -> None:
         """Search the view settings again, up to `views` views, and recalibrate. Updates the run folder."""
-        views = checked("views", views, int | None)
+        views = validated("views", views, int | None)
         self._update(tune_run(self._run, self._read(data, labels, path_column, label_column), self._device, views))
 
     def calibrate(
@@ -115,7 +119,7 @@ class Model:
         label_column: str | None = None,
     ) -> None:
         """Certify the error rate on a random sample of new images with checked labels. Updates the run folder."""
-        max_error = checked("max_error", max_error, float | None) or self._run.settings.max_error
+        max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
         dataset = self._read(data, labels, path_column, label_column)
         self._update(calibrate_run(self._run, dataset, self._device, max_error))
 
@@ -134,21 +138,28 @@ class Model:
         Those are the report's thumbnails, or `check`, which takes what `predict` takes.
         """
         require_onnx("Export")
-        from dubio._workflows.export.exporting import export
+        from dubio._onnx import export
 
         options = AnswerSettings(max_error=max_error, views=views, vote=vote)
-        export(self._run, Path(out).expanduser(), options, check, int8=checked("int8", int8, bool))
+        export(
+            self._run,
+            Path(out).expanduser(),
+            options,
+            check,
+            self._gallery.thumbnails(),
+            int8=validated("int8", int8, bool),
+        )
 
     def save(self, out: _PathLike, *, overwrite: bool = False) -> None:
         """Write a run folder, which from then on is this model's."""
         check_destination(folder := Path(out).expanduser(), overwrite=overwrite)
-        self._saved = save_run(self._run, folder)
+        self._saved = save_with_report(self._run, self._gallery, folder)
 
     def _predictions(
         self, images: object, options: AnswerSettings, probabilities: bool, path_column: str | None
     ) -> Iterator[pd.DataFrame]:
         names, sources = list_images(images, path_column=path_column)
-        return predict(Policy.of(self._run, options, self._device), names, sources, probabilities=probabilities)
+        return predict(self._run.predictor(options, self._device), names, sources, probabilities)
 
     def _read(self, data: object, labels: object, path_column: str | None, label_column: str | None) -> Dataset:
         dataset = read_dataset(data, labels, path_column=path_column, label_column=label_column, classes=self.classes)
@@ -156,7 +167,7 @@ class Model:
 
     def _update(self, run: Run) -> None:
         if self._saved:
-            update_run(run, self._saved)
+            self._saved = save_with_report(run, self._gallery, self._saved.folder, self._saved)
         self._run = run
 
 
@@ -194,15 +205,16 @@ def train(
         corrections=corrections,
     )
     if folder is None:
-        return Model(train_run(_announced(dataset), settings), None, settings.device)
-    run, saved = train_into(folder, _announced(dataset), settings, overwrite=overwrite, resume=resume)
-    return Model(run, saved, settings.device)
+        return Model(*train_in_memory(_announced(dataset), settings), None, settings.device)
+    trained = train_into(folder, _announced(dataset), settings, overwrite=overwrite, resume=resume)
+    return Model(*trained, settings.device)
 
 
 def load(run: _PathLike, *, device: str = "auto") -> Model:
     """Open a run folder. It needs no network and none of the training images."""
     choose_runtime(device)
-    return Model(*load_run(Path(run).expanduser()), device)
+    loaded, saved = load_run(folder := Path(run).expanduser())
+    return Model(loaded, from_main(lambda: read_gallery(folder)), saved, device)
 
 
 def _announced(dataset: Dataset) -> Dataset:

@@ -2,25 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dubio._errors import DubioError
-from dubio._nn.crops import crop, view_boxes
-from dubio._nn.losses import bounded
-from dubio._outputs import Crops, ViewOutputs
-from dubio._plain import from_plain, to_plain
-from dubio._settings import VoteRule, checked
-from dubio._stats.answers import Evidence, ViewPlan, answer
-from dubio._stats.calibration import Calibration
-from dubio._stats.noise import Observations
-from dubio._stats.noise_fit import fit_labels
-from dubio._stats.tuning import tune_views
-from dubio._stats.voting import needs_variance
+from dubio._models.losses import bounded
+from dubio._noise.fit import fit_labels
+from dubio._noise.model import Calibration, Observations
+from dubio._run.schema import SCHEMA
+from dubio._settings import VoteRule, validated
+from dubio._tta.crops import crop, view_boxes
+from dubio._tta.swarm import tune_views
+from dubio._tta.views import Crops, DrawnViews, ViewOutputs, ViewPlan
+from dubio._tta.voting import answer, needs_variance
 
 
 class Vote(NamedTuple):
@@ -50,21 +48,21 @@ class MultiView(nn.Module):
     ) -> None:
         super().__init__()
         self.network = network
-        vote, threshold = checked("vote", vote, VoteRule), checked("threshold", threshold, float | None)
+        vote, threshold = validated("vote", vote, VoteRule), validated("threshold", threshold, float | None)
         if vote.endswith("-hard") == (threshold is None):
             raise DubioError("Pass a threshold with confidence-hard and certainty-hard, and with no other rule.")
-        self._bank = Crops(checked("views", views, int) - 1, checked("crop_scale", crop_scale, float), bool(flip))
+        self._bank = Crops(validated("views", views, int) - 1, validated("crop_scale", crop_scale, float), bool(flip))
         self._plan = ViewPlan(self._bank, vote, {} if threshold is None else {vote: threshold}, margin=None)
         self._calibration: Calibration | None = None
-        self._seed = checked("seed", seed, int)
+        self._seed = validated("seed", seed, int)
 
     def forward(self, images: Tensor) -> Vote:
         outputs = self._outputs(images, self._plan.crops)
         if needs_variance(self._plan.rule) and np.isnan(outputs.log_variance).any():
             raise DubioError(f"The rule {self._plan.rule} needs a network that returns (logits, log_variance).")
-        evidence = Evidence.of_all(outputs)
-        answers = answer(evidence, self._plan, self._calibration or Calibration.identity(outputs.logits.shape[2]))
-        figures = (answers.confidence, answers.probabilities, evidence.variance())
+        drawn = DrawnViews.of_all(outputs)
+        answers = answer(drawn, self._plan, self._calibration or Calibration.identity(outputs.logits.shape[2]))
+        figures = (answers.confidence, answers.probabilities, drawn.variance())
         labels = torch.from_numpy(answers.labels).to(images.device)
         return Vote(labels, *(torch.from_numpy(array).float().to(images.device) for array in figures))
 
@@ -85,11 +83,15 @@ class MultiView(nn.Module):
 
         plan = ViewPlan(replace(self._bank, count=0), "mean", {}, margin=None)
         noise = fit_labels(Observations.of(bank.logits[:, 0], labels), allow_mistakes=noise_model)
-        tuning = tune_views(bank, noise.calibration, noise.credit(labels), self._seed) if self._bank.count else None
+        tuning = (
+            tune_views(bank, noise.calibration, noise.backward_correction(labels), self._seed)
+            if self._bank.count
+            else None
+        )
         if tuning and tuning.adopted:
             choice = tuning.choice
             plan = ViewPlan(self._bank.first(choice.crops), choice.rule, choice.thresholds, margin=None)
-        logits = Evidence.of_all(bank.first_views(1 + plan.crops.count)).logits
+        logits = DrawnViews.of_all(bank.first_views(1 + plan.crops.count)).logits
         self._plan = plan
         self._calibration = fit_labels(Observations.of(logits, labels), allow_mistakes=noise_model).calibration
 
@@ -99,11 +101,11 @@ class MultiView(nn.Module):
         return f"views={1 + plan.crops.count}, vote={plan.rule!r}{threshold}, crop_scale={plan.crops.scale:.3g}"
 
     def get_extra_state(self) -> object:
-        return to_plain(_State(self._plan, self._calibration))
+        return {"plan": SCHEMA.write(self._plan), "calibration": SCHEMA.write(self._calibration)}
 
-    def set_extra_state(self, state: object) -> None:
-        restored = from_plain(state, _State)
-        self._plan, self._calibration = restored.plan, restored.calibration
+    def set_extra_state(self, state: Any) -> None:
+        self._plan = SCHEMA.read(state["plan"], ViewPlan)
+        self._calibration = state["calibration"] and SCHEMA.read(state["calibration"], Calibration)
 
     @torch.no_grad()
     def _outputs(self, images: Tensor, crops: Crops) -> ViewOutputs:
@@ -123,12 +125,6 @@ class MultiView(nn.Module):
         if logits.ndim != 2 or logits.shape[1] < 2 or log_variance.numel() != len(images):
             raise DubioError("The network must return logits [batch, classes], or those and log-variances [batch].")
         return ViewOutputs(logits[:, None].float().cpu().numpy(), bounded(log_variance).reshape(-1, 1).cpu().numpy())
-
-
-@dataclass(frozen=True)
-class _State:
-    plan: ViewPlan
-    calibration: Calibration | None
 
 
 @contextmanager

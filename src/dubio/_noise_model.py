@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from dubio._arrays import Array
 from dubio._errors import DubioError
-from dubio._outputs import Array
-from dubio._settings import DEFAULT_MAX_ERROR, MAX_CLASSES, checked
-from dubio._stats.answers import Answers
-from dubio._stats.estimation import Accuracy, estimate_errors
-from dubio._stats.labels import judge_labels
-from dubio._stats.noise import Observations
-from dubio._stats.noise_fit import fit_noise
-from dubio._stats.promise import Promise
+from dubio._noise.fit import fit_noise
+from dubio._noise.issues import find_label_issues
+from dubio._noise.model import Observations
+from dubio._selective.estimation import Accuracy, estimate_errors
+from dubio._selective.risk import EstimatedRisk, PredictionSets
+from dubio._settings import DEFAULT_MAX_ERROR, MAX_CLASSES, validated
+from dubio._tta.voting import Answers
 
 # Trees and neighbours give exact zeros, which say "unlikely" and not "impossible".
 _SMALLEST_PROBABILITY = 1e-6
@@ -28,10 +28,10 @@ class NoiseModel:
 
     def __init__(self, labels: ArrayLike, probabilities: ArrayLike, *, seed: int = 0) -> None:
         logits = _logits(probabilities)
-        self._seen = Observations.of(logits, _class_numbers(labels, *logits.shape))
-        self._seed = checked("seed", seed, int)
-        self._noise = fit_noise(self._seen)
-        self._verdicts = judge_labels(self._noise, self._seen, np.zeros(len(logits), bool))
+        self._observations = Observations.of(logits, _class_numbers(labels, *logits.shape))
+        self._seed = validated("seed", seed, int)
+        self._noise = fit_noise(self._observations)
+        self._issues = find_label_issues(self._noise, self._observations, np.zeros(len(logits), bool))
 
     @property
     def transition(self) -> Array:
@@ -40,33 +40,33 @@ class NoiseModel:
 
     @property
     def wrong_share(self) -> float:
-        return float(self._verdicts.score.mean())
+        return float(self._issues.score.mean())
 
     def label_issues(self) -> pd.DataFrame:
         """Given, suggested, score and flagged, worst first. The index is each label's position."""
-        return pd.DataFrame(vars(self._verdicts)).iloc[self._verdicts.worst_first()]
+        return pd.DataFrame(vars(self._issues)).iloc[self._issues.worst_first()]
 
     def calibrate(self, probabilities: ArrayLike) -> Array:
         """The chance of each *true* class, from the same classifier's probabilities for any images."""
-        logits, classes = _logits(probabilities), self._seen.logits.shape[1]
+        logits, classes = _logits(probabilities), self._observations.logits.shape[1]
         if logits.shape[1] != classes:
             raise DubioError(f"Expected probabilities for {classes} classes, not {logits.shape[1]}.")
         return self._noise.calibration.probabilities(logits)
 
     def accuracy(self) -> tuple[float, float, float]:
         """The estimated true accuracy of the calibrated answers, and the ends of its 95% interval."""
-        accuracy = self._estimates[1]
+        accuracy = self._estimates[2]
         return accuracy.estimate, accuracy.low, accuracy.high
 
     def threshold(self, max_error: float = DEFAULT_MAX_ERROR) -> float:
         """The calibrated confidence from which answers are estimated to keep `max_error`. Infinite if none does."""
-        return self._estimates[0].threshold(checked("max_error", max_error, float))
+        return self._estimates[0].threshold(validated("max_error", max_error, float))
 
     @cached_property
-    def _estimates(self) -> tuple[Promise, Accuracy]:
-        probabilities = self._noise.calibration.probabilities(self._seen.logits)
+    def _estimates(self) -> tuple[EstimatedRisk, PredictionSets, Accuracy]:
+        probabilities = self._noise.calibration.probabilities(self._observations.logits)
         answers = Answers(probabilities.argmax(1), probabilities)
-        return estimate_errors(self._noise, self._seen, answers, None, self._seed)
+        return estimate_errors(self._noise, self._observations, answers, None, self._seed)
 
 
 def _logits(probabilities: ArrayLike) -> Array:

@@ -56,14 +56,14 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Checked:
+class _Validated:
     def __post_init__(self) -> None:
         for field in fields(self):
-            object.__setattr__(self, field.name, checked(field.name, getattr(self, field.name), field.type))
+            object.__setattr__(self, field.name, validated(field.name, getattr(self, field.name), field.type))
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableColumns(_Checked):
+class TableColumns(_Validated):
     path_column: str | None = None
     """The table's column of image paths, if it is not found by itself."""
     label_column: str | None = None
@@ -140,7 +140,7 @@ class TrainSettings(TableColumns):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnswerSettings(_Checked):
+class AnswerSettings(_Validated):
     max_error: float | None = None
     """The share of wrong answers to accept among those marked ok. By default the run's own, usually 0.05."""
     views: int | None = None
@@ -150,7 +150,7 @@ class AnswerSettings(_Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReproduceSettings(_Checked):
+class ReproduceSettings(_Validated):
     data: str | None = None
     """A folder with CIFAR-10's binary files. They are downloaded into it, or into the cache, if they are missing."""
     profile: ProfileName = "cpu"
@@ -180,13 +180,13 @@ def train_settings(options: dict[str, Any], config: str | os.PathLike[str] | Non
     return settings
 
 
-def checked(name: str, value: Any, kind: Any) -> Any:
+def validated(name: str, value: Any, kind: Any) -> Any:
     """The value as a plain `kind`, or an error that names the option."""
     flag = "--" + name.replace("_", "-")
     if get_origin(kind) in (types.UnionType, Union):
-        return None if value is None else checked(name, value, get_args(kind)[0])
+        return None if value is None else validated(name, value, get_args(kind)[0])
     if get_origin(kind) is tuple:
-        return tuple(checked(name, each, get_args(kind)[0]) for each in value)
+        return tuple(validated(name, each, get_args(kind)[0]) for each in value)
     if get_origin(kind) is Literal:
         if value not in get_args(kind):
             raise DubioError(f"{flag} must be one of {', '.join(get_args(kind))}, not {value!r}.")

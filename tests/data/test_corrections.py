@@ -23,7 +23,7 @@ def test_corrections_change_confirm_and_drop_before_the_classes_are_fixed(correc
     data = corrected("path,label\nd/dgo/1.png,Dog\nd/cat/1.png,cat\nd/cat/2.png,\n")
     assert labels_of(data) == {"d/cat/1.png": "cat", "d/dgo/1.png": "dog", "d/dog/1.png": "dog"}
     assert data.classes == ["cat", "dog"]
-    assert data.images.reviewed.tolist() == [True, True, False]
+    assert data.images.checked.tolist() == [True, True, False]
     assert "1 label changed, 1 confirmed, 1 image dropped" in data.summary()
 
 
@@ -35,7 +35,7 @@ def test_a_file_may_be_spelled_another_way(corrected, labels_of, path):
 
 
 def test_a_header_alone_corrects_nothing(corrected):
-    assert corrected("path,label\n").images.reviewed.tolist() == [False] * 4
+    assert corrected("path,label\n").images.checked.tolist() == [False] * 4
 
 
 def test_an_unlabelled_image_in_memory_can_be_given_a_label():

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from dubio._data import classes
+from dubio._data import manifest
 from dubio._data.dataset import read_dataset
 from dubio._errors import DubioError
 
@@ -122,7 +122,7 @@ def test_many_classes_are_summarised_and_too_many_refused(monkeypatch):
     summary = read_dataset(shades(200), range(200)).summary()
     assert "200 classes: 0 (1), 1 (1), 2 (1)" in summary
     assert len(summary) < 300
-    monkeypatch.setattr(classes, "MAX_CLASSES", 199)
+    monkeypatch.setattr(manifest, "MAX_CLASSES", 199)
     with pytest.raises(DubioError, match="limit of 199"):
         read_dataset(shades(200), range(200))
 

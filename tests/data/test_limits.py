@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from dubio._data.rows import MAX_BYTES, MAX_ROWS
+from dubio._data.table_files import MAX_BYTES, MAX_ROWS
 from dubio._settings import MAX_CLASSES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")

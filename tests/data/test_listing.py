@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from dubio._data.listing import list_images
+from dubio._data.readers import list_images
 from dubio._errors import DubioError
 
 

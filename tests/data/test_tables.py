@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dubio._data import rows
+from dubio._data import table_files
 from dubio._data.tables import read_table, write_csv
 from dubio._errors import DubioError
 
@@ -96,7 +96,7 @@ def test_a_faulty_table_names_the_cause(content, name, message):
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_CELLS"])
 def test_limits(monkeypatch, limit):
-    monkeypatch.setattr(rows, limit, 3)
+    monkeypatch.setattr(table_files, limit, 3)
     with pytest.raises(DubioError, match="limit"):
         pairs(CLEAN)
 

@@ -7,10 +7,10 @@ import torch
 import transformers
 
 from dubio import DubioError
-from dubio._engine.methods import method_for
-from dubio._nn.backbones import Backbone
-from dubio._nn.pretrained import fetch_backbone
+from dubio._models.backbones import Backbone
+from dubio._models.pretrained import fetch_backbone
 from dubio._settings import TrainSettings
+from dubio._training.methods import method_for
 
 MEAN, STD = [0.1, 0.2, 0.3], [0.5, 0.6, 0.7]
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms.v2 import RandomResizedCrop, functional
 
-from dubio._nn.crops import crop, training_boxes, view_boxes
-from dubio._outputs import Crops
+from dubio._tta.crops import crop, training_boxes, view_boxes
+from dubio._tta.views import Crops
 
 
 def images(count, size=32):

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dubio
-from dubio._engine.methods import method_for
-from dubio._engine.methods.base import Batch
 from dubio._settings import TrainSettings
+from dubio._training.methods import method_for
+from dubio._training.methods.base import Batch
 
 
 def sample(seed, classes, images=5):
@@ -35,10 +35,10 @@ def literal_uanll(logits, log_variances, labels, smoothing, transition=None):
     ]
 
 
-def method_losses(name, outputs, labels, smoothing, transition=None, reviewed=False):
+def method_losses(name, outputs, labels, smoothing, transition=None, checked=False):
     method = method_for(TrainSettings(method=name, smoothing=smoothing), 3)
     method.transition = transition
-    checked, learns = torch.full(labels.shape, reviewed), torch.ones(1, len(labels), dtype=torch.bool)
+    checked, learns = torch.full(labels.shape, checked), torch.ones(1, len(labels), dtype=torch.bool)
     return method.losses(Batch(outputs[None], labels, checked, torch.arange(len(labels)), learns))[0]
 
 
@@ -96,5 +96,5 @@ def test_the_methods_equal_their_formulas(transition):
 
 def test_a_reviewed_label_bypasses_the_noise_model():
     logits, _, labels = sample(0, 3)
-    through = method_losses("ce", logits, labels, 0.2, torch.full((3, 3), 1 / 3), reviewed=True)
+    through = method_losses("ce", logits, labels, 0.2, torch.full((3, 3), 1 / 3), checked=True)
     assert torch.allclose(through, method_losses("ce", logits, labels, 0.2), atol=1e-5)

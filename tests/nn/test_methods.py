@@ -9,10 +9,10 @@ from scipy.stats import beta
 from torch.distributions import Dirichlet, MultivariateNormal, kl_divergence
 from torch.nn import functional
 
-from dubio._engine.methods import method_for
-from dubio._engine.methods.base import Batch
 from dubio._settings import TrainSettings
-from dubio._stats.forgetting import forgotten_share, newton_step, search_forgetting
+from dubio._training.methods import method_for
+from dubio._training.methods.base import Batch
+from dubio._training.methods.s2e import forgotten_share, newton_step, search_forgetting
 
 CLASSES, IMAGES = 4, 10
 LABELS = torch.arange(IMAGES) % CLASSES
@@ -48,7 +48,7 @@ def test_each_coteacher_learns_what_the_other_finds_easiest(epoch, kept):
 def test_coteaching_never_forgets_a_reviewed_label():
     method = started("coteaching", 9, forget_rate=0.4)
     batch = batch_for(method)
-    batch.reviewed[worst := entropies(batch)[1].argmax()] = True
+    batch.checked[worst := entropies(batch)[1].argmax()] = True
     assert method.losses(batch)[0, worst] > 0
 
 

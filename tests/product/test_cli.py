@@ -10,8 +10,8 @@ import pytest
 
 import dubio
 from dubio._cli import app
+from dubio._commands import demo
 from dubio._settings import TrainSettings
-from dubio._workflows import demo
 from pictures import pictures, write_folders
 
 

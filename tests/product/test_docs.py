@@ -9,14 +9,14 @@ import pytest
 import torch
 
 import dubio
+from dubio import _onnx
 from dubio._cli import app
-from dubio._engine.methods import METHODS
-from dubio._nn.pretrained import fetch_backbone
-from dubio._workflows import training
-from dubio._workflows.export import exporting
-from dubio._workflows.paper.protocol import PROFILES
-from dubio._workflows.paper.results import Results, read_results
-from dubio._workflows.paper.tables import markdown, tables
+from dubio._models.pretrained import fetch_backbone
+from dubio._reproduce.protocol import PROFILES
+from dubio._reproduce.results import Results, read_results
+from dubio._reproduce.tables import markdown, tables
+from dubio._run import fitting
+from dubio._training.methods import METHODS
 from pictures import mislabel, pictures, write_folders
 
 ROOT = Path(__file__).parents[2]
@@ -36,7 +36,7 @@ def commands(page):
 @pytest.fixture
 def photos(backbone, monkeypatch):
     """The folders that the examples name, and a tiny backbone in place of the download."""
-    monkeypatch.setattr(training, "fetch_backbone", lambda _, size: fetch_backbone(backbone, size))
+    monkeypatch.setattr(fitting, "fetch_backbone", lambda _, size: fetch_backbone(backbone, size))
     images, true = pictures(90, seed=0, blur=10)
     paths = write_folders("photos", images, mislabel(true, 0.1))
     write_folders("new", *pictures(6, seed=1))
@@ -58,7 +58,7 @@ def test_every_command_parses(page):
 
 
 def test_the_readme_in_python(photos, capsys, monkeypatch):
-    monkeypatch.setattr(exporting, "export", lambda _run, file, *_, **__: file.touch())  # The walk-through exports.
+    monkeypatch.setattr(_onnx, "export", lambda _run, file, *_, **__: file.touch())  # The walk-through exports.
     exec(*blocks("README.md", "python"), {})
     assert Path("shop.onnx").exists()
     assert {"suggested", "confidence"} <= set(capsys.readouterr().out.split())

@@ -11,12 +11,11 @@ import pytest
 import torch
 
 import dubio
-from dubio._engine import int8
-from dubio._outputs import Crops
+from dubio import _onnx
+from dubio._inference import onnx_graphs
+from dubio._onnx import decision
 from dubio._settings import AnswerSettings, VoteRule
-from dubio._stats.answers import ViewPlan
-from dubio._workflows.export import exporting, modules
-from dubio._workflows.predicting import Policy
+from dubio._tta.views import Crops, ViewPlan
 from pictures import CLASSES, pictures, write_transformer
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "onnx_only.py"
@@ -34,13 +33,13 @@ def with_crops(model, rule):
 
 
 def answers_of(file, images=IMAGES):
-    return onnxruntime.InferenceSession(file).run(modules.OUTPUTS, {"images": images})
+    return onnxruntime.InferenceSession(file).run(decision.OUTPUTS, {"images": images})
 
 
 def assert_same(outputs, expected):
     label, confidence, status, variance, candidates, probabilities = map(np.asarray, outputs)
     assert np.array(CLASSES)[label].tolist() == expected.label.tolist()
-    assert np.array(modules.STATUSES)[status].tolist() == expected.status.tolist()
+    assert np.array(decision.STATUSES)[status].tolist() == expected.status.tolist()
     assert confidence == pytest.approx(expected.confidence.to_numpy(), abs=2e-3)
     assert variance == pytest.approx(expected.variance.to_numpy(), rel=2e-3, nan_ok=True)
     assert [set(np.array(CLASSES)[row]) for row in candidates] == list(map(set, expected.candidates))
@@ -65,10 +64,10 @@ def exported(shop, tmp_path_factory):
 @pytest.mark.parametrize("rule", VoteRule.__args__)
 def test_the_torch_modules_decide_as_predict_does(shop, rule, views):
     model = with_crops(dubio.load(shop.run), rule)
-    policy = Policy.of(model._run, AnswerSettings(views=views), "cpu")
-    crops = policy.plan.crops
+    predictor = model._run.predictor(AnswerSettings(views=views), "cpu")
+    crops = predictor.plan.crops
     network = torch.nn.Sequential(
-        modules.Views(crops), policy.run.classifier.backbone, modules.Decision(policy, 1 + crops.count)
+        decision.Views(crops), predictor.classifier.backbone, decision.Decision(predictor, 1 + crops.count)
     )
     with torch.no_grad():
         assert_same(network.eval()(torch.from_numpy(IMAGES)), model.predict(IMAGES, views=views, probabilities=True))
@@ -77,18 +76,18 @@ def test_the_torch_modules_decide_as_predict_does(shop, rule, views):
 def test_the_file_holds_the_whole_decision_for_any_batch(exported):
     model, file = exported
     expected = model.predict(IMAGES, max_error=0.012, probabilities=True)
-    assert set(expected.status) == set(modules.STATUSES)
+    assert set(expected.status) == set(decision.STATUSES)
     assert expected.views.nunique() > 2
     assert_same(answers_of(file), expected)
     assert_same(answers_of(file, IMAGES[:1]), expected[:1])
     onnx.checker.check_model(file, full_check=True)
-    assert b"modules.py" not in file.read_bytes()
+    assert b"decision.py" not in file.read_bytes()
 
 
 def test_an_ensemble_with_a_sampled_readout_and_a_density(backbone):
     options = {"method": "lvcm", "novelty": "gmm", "ensemble": 2, "finetune": True, "epochs": 1, "noise_model": False}
     model = dubio.train(*pictures(360, seed=0), model=backbone, tune=False, **options)
-    assert model._run.novelty.threshold is not None
+    assert model._run.ood.threshold is not None
     model.export("model.onnx", views=1)
     assert_same(answers_of("model.onnx"), model.predict(IMAGES, views=1, probabilities=True))
 
@@ -120,7 +119,7 @@ def test_a_transformer_in_int8_answers_alike_in_dubio_and_in_the_file(transforme
     assert_same(answers_of("model.onnx"), together)
     assert_same(answers_of("model.onnx", IMAGES[5:7]), together[5:7])
 
-    monkeypatch.setattr(int8, "dynamic_graph", lambda _: pytest.fail("It was converted again."))
+    monkeypatch.setattr(onnx_graphs, "dynamic_graph", lambda _: pytest.fail("It was converted again."))
     again = dubio.load(transformer, device="cpu-int8").predict(IMAGES, probabilities=True)
     pd.testing.assert_frame_equal(again, together)
 
@@ -138,7 +137,7 @@ def test_a_certificate_holds_only_in_its_own_precision(transformer):
 
 def test_a_file_that_answers_differently_is_not_written(exported, transformer, monkeypatch):
     Path("model.onnx").write_text("earlier")
-    monkeypatch.setattr(exporting, "_graph", lambda *_: onnx.load(exported[1]))
+    monkeypatch.setattr(_onnx, "_graph", lambda *_: onnx.load(exported[1]))
     with pytest.raises(dubio.DubioError, match="answers differently"):
         dubio.load(transformer).export("model.onnx")
     assert Path("model.onnx").read_text() == "earlier"

@@ -16,11 +16,11 @@ import torch
 
 import dubio
 from dubio._cli import main
-from dubio._data.cache import FeatureCache
-from dubio._engine.end_to_end import Trainer
-from dubio._engine.features import FeatureExtractor
-from dubio._workflows import predicting
-from dubio._workflows.checkpoint import Checkpoint
+from dubio._inference.cache import FeatureCache
+from dubio._inference.features import FeatureExtractor
+from dubio._inference.predictor import Predictor
+from dubio._training.checkpoint import Checkpoint
+from dubio._training.trainer import Trainer
 from pictures import mislabel, pictures, write_folders
 
 
@@ -223,7 +223,7 @@ def test_unfinished_training_is_continued_only_as_it_began(cli, finetune, shop, 
 def test_stopped_predictions_keep_their_rows_and_the_earlier_file(cli, shop, monkeypatch):
     cli("predict", shop.run, shop.test, "--views", 20, "--out", "predictions.csv")
     earlier = Path("predictions.csv").read_text()
-    on_call(monkeypatch, predicting, "_rows", 2, press_ctrl_c)
+    on_call(monkeypatch, Predictor, "_rows", 2, press_ctrl_c)
     cli("predict", shop.run, shop.test, "--views", 20, "--out", "predictions.csv", status=130)
     assert Path("predictions.csv").read_text() == earlier
     partial = Path("predictions.csv.partial").read_text()

@@ -9,7 +9,7 @@ import torch
 
 import dubio
 from dubio._settings import MethodName
-from dubio._workflows.checkpoint import Checkpoint
+from dubio._training.checkpoint import Checkpoint
 from pictures import mislabel, pictures
 from simulated import f1
 

@@ -15,9 +15,9 @@ from selenium.webdriver.support.ui import Select, WebDriverWait
 
 import dubio
 from dubio._data.dataset import read_dataset
-from dubio._workflows.report import collecting
-from dubio._workflows.report.gallery import Card
-from dubio._workflows.report.of_training import training_report
+from dubio._report import gallery
+from dubio._report.gallery import Card
+from dubio._report.training import training_report
 from pictures import mislabel, pictures, write_folders
 
 LAPTOP, PHONE = 1366, 360
@@ -192,7 +192,7 @@ def test_a_report_stays_under_15_mb(shop):
     noise = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
     images = read_dataset([noise, 255 - noise], ["blue", "red"]).images.take(np.zeros(50_000, int))
     cards = [Card(f"<{'é' * 200}>{index}", "blue", "red", 1.0, "flagged", "") for index in range(len(images))]
-    run = dubio.load(shop.run)._run
-    gallery = replace(run.gallery, cards=collecting.pictured_then_named(cards, images))
-    spare = collecting._CONFLICT_BYTES + collecting._CORRECTION_BYTES + 2_000_000  # the last for 2,000 classes
-    assert 7e6 < len(training_report(replace(run, gallery=gallery)).encode()) < 15e6 - spare
+    model = dubio.load(shop.run)
+    largest = replace(model._gallery, cards=gallery.pictured_then_named(cards, images))
+    spare = gallery._CONFLICT_BYTES + gallery._CORRECTION_BYTES + 2_000_000  # the last for 2,000 classes
+    assert 7e6 < len(training_report(model._run, largest).encode()) < 15e6 - spare

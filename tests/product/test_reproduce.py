@@ -14,13 +14,13 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop
 
 from dubio import DubioError
-from dubio._nn.crops import published_boxes
-from dubio._outputs import ViewOutputs
+from dubio._reproduce import cifar, protocol
+from dubio._reproduce.protocol import PROFILES, Cell
+from dubio._reproduce.results import Difference
+from dubio._reproduce.views import Bank
 from dubio._settings import ReproduceSettings
-from dubio._workflows.paper import cifar, protocol
-from dubio._workflows.paper.claims import Difference
-from dubio._workflows.paper.protocol import PROFILES, Cell
-from dubio._workflows.paper.views import Bank
+from dubio._tta.crops import published_boxes
+from dubio._tta.views import ViewOutputs
 
 IMAGES = 40
 
@@ -107,7 +107,7 @@ def test_each_kind_of_noise_spoils_training_and_validation_labels_alike(noise, w
 
 
 def test_the_papers_schedule():
-    schedule = protocol.published_recipe(PROFILES["paper"], compiled=False).schedule
+    schedule = protocol.published_recipe(PROFILES["paper"]).schedule
     factors = [schedule.rate_factor(epoch * schedule.steps_per_epoch + 5) for epoch in range(200)]
     assert factors == pytest.approx([1 if epoch < 80 else (200 - epoch) / 120 for epoch in range(200)])
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import dubio
-from dubio._workflows.run_folder import FORMAT
+from dubio._run.schema import FORMAT
 from pictures import pictures, write_backbone
 
 FIXTURES = Path(__file__).parents[1] / "saved_runs"

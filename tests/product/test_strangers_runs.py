@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dubio
-from dubio._workflows.run_folder import checksum_of
+from dubio._run.folder import checksum_of
 from pictures import pictures, write_transformer
 
 SAVED = Path(__file__).parents[1] / "saved_runs" / "format-1" / "run"

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import dubio
-from dubio._engine.features import FeatureExtractor
-from dubio._stats.witnesses import Witnesses
+from dubio._inference.features import FeatureExtractor
+from dubio._training.temporal_ensemble import NoiseTracker
 from pictures import CLASSES, pictures, write_folders
 from simulated import f1
 
@@ -101,7 +101,7 @@ def test_an_image_that_changes_under_its_name_gets_new_features(backbone, shop):
 @pytest.mark.parametrize("way", ["frozen", "finetune"])
 def test_val_is_not_learnt_and_test_is_not_touched(way, backbone, monkeypatch):
     if way == "finetune":  # It estimates the rates of mistakes from validation labels too, so those are held fixed.
-        monkeypatch.setattr(Witnesses, "first_transition", lambda *_: 0.7 * np.eye(3) + 0.1)
+        monkeypatch.setattr(NoiseTracker, "first_transition", lambda *_: 0.7 * np.eye(3) + 0.1)
 
     def trained(folder, shuffle):
         write_folders(f"{folder}/train", *pictures(60, seed=0))
@@ -121,13 +121,13 @@ def test_a_dataframe_with_groups(backbone):
     table = pd.DataFrame({"path": write_folders("data", images, labels), "label": labels, "by": np.arange(60) // 6})
     model = dubio.train(table, model=backbone, group="by")
     assert model.classes == CLASSES
-    assert (np.ptp(model._run.seen.members.reshape(10, 6), axis=1) == 0).all()
+    assert (np.ptp(model._run.training_images.folds.reshape(10, 6), axis=1) == 0).all()
     with pytest.raises(dubio.DubioError, match="in one group"):
         dubio.train(table.assign(by="me"), model=backbone, group="by")
 
 
 def test_a_diverging_run_is_explained_and_not_saved(backbone, monkeypatch, tmp_path):
-    monkeypatch.setattr("dubio._engine.methods.uanll.squared_error", lambda p, q: (p - q).sum(-1) * torch.nan)
+    monkeypatch.setattr("dubio._training.methods.uanll.squared_error", lambda p, q: (p - q).sum(-1) * torch.nan)
     with pytest.raises(dubio.DubioError, match="diverged"):
         dubio.train(*pictures(30, seed=0), out="run", model=backbone)
     assert not (tmp_path / "run").exists()

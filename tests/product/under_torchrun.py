@@ -9,15 +9,15 @@ import safetensors.torch
 
 import dubio
 from dubio._cli import main
-from dubio._engine import features, pixels
-from dubio._engine.end_to_end import Trainer
-from dubio._workflows import predicting, run_folder
-from dubio._workflows.checkpoint import Checkpoint
+from dubio._inference import features, predictor
+from dubio._run import folder
+from dubio._training.checkpoint import Checkpoint
+from dubio._training.trainer import Trainer
 
 data, nine, convolutional, transformer = sys.argv[1:]
 rank = os.environ.get("RANK", "0")
 record = {"looked_at": [], "learnt": [], "writes": 0}
-load_images, loss, save, save_checkpoint = pixels.load_images, Trainer._loss, run_folder._save, Checkpoint.save
+load_images, loss, save, save_checkpoint = features.load_images, Trainer._loss, folder._save, Checkpoint.save
 
 
 def recorded_images(sources, *sizes):
@@ -52,8 +52,8 @@ def step(name, *arguments):
     Path(f"{name}-{rank}.json").write_text(json.dumps(record | {"status": status}))
 
 
-pixels.load_images = predicting.load_images = recorded_images
-Trainer._loss, run_folder._save = recorded_loss, counted_save
+features.load_images = predictor.load_images = recorded_images
+Trainer._loss, folder._save = recorded_loss, counted_save
 features._FEWEST_IN_A_CHUNK = 4
 step("frozen", "train", data, "--out", "frozen", "--model", convolutional, "--image-size", "128", "--no-tune")
 step("tune", "tune", "frozen", data)

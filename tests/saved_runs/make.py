@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import dubio
-from dubio._workflows.run_folder import FORMAT
+from dubio._run.schema import FORMAT
 from pictures import mislabel, pictures, write_backbone
 
 if __name__ == "__main__":

@@ -3,12 +3,12 @@ import math
 import numpy as np
 import pytest
 
-from dubio._outputs import Crops, ViewOutputs
-from dubio._stats.answers import Evidence, ViewPlan, answer
-from dubio._stats.calibration import Calibration
-from dubio._stats.certification import Pilot, certify_sample, images_needed
-from dubio._stats.metrics import pick
-from dubio._stats.promise import RISK, upper_bound
+from dubio._arrays import pick
+from dubio._noise.model import Calibration
+from dubio._selective.certification import Pilot, certify_sample, images_needed
+from dubio._selective.risk import DELTA, upper_bound
+from dubio._tta.views import Crops, DrawnViews, ViewOutputs, ViewPlan
+from dubio._tta.voting import answer
 from simulated import calibrated_logits
 
 PLAN = ViewPlan(Crops(0, 0.4, True), "mean", {}, 0.0)
@@ -17,7 +17,7 @@ TOO_SURE = Calibration(0.5, np.zeros(5))
 
 def draw(images, seed):
     logits, true = calibrated_logits(images, 5, 2.5, seed)
-    return Evidence.whole_only(ViewOutputs(logits[:, None], np.zeros((images, 1)))), true
+    return DrawnViews.whole_only(ViewOutputs(logits[:, None], np.zeros((images, 1)))), true
 
 
 def certify(evidence, labels, familiar=None):
@@ -31,13 +31,13 @@ def test_the_bound_holds_at_its_stated_rate_though_the_model_is_too_sure(images)
     population, true = draw(20_000, 10**7)
     broken, answered, coverage = [], [], []
     for seed in range(150):
-        calibration, promise = certify(*draw(images, seed))
+        calibration, risk, sets = certify(*draw(images, seed))
         answers = answer(population, PLAN, calibration)
-        ok = answers.confidence >= promise.threshold(0.05)
+        ok = answers.confidence >= risk.threshold(0.05)
         broken.append(ok.any() and np.mean(answers.labels[ok] != true[ok]) > 0.05)
         answered.append(ok.mean())
-        coverage.append(pick(promise.candidates(answers, 0.05), true).mean())
-    assert np.mean(broken) <= RISK + 2 * math.sqrt(RISK / 150)
+        coverage.append(pick(sets.of(answers, 0.05), true).mean())
+    assert np.mean(broken) <= DELTA + 2 * math.sqrt(DELTA / 150)
     assert np.mean(answered) > 0.4
     assert 0.948 <= np.mean(coverage) <= 0.96
 
@@ -55,7 +55,7 @@ def test_a_sample_that_is_all_wrong_certifies_nothing():
 
 def test_the_upper_bound_equals_the_binomial_tail():
     bound = float(upper_bound(np.array(3), np.array(80)))
-    assert sum(math.comb(80, k) * bound**k * (1 - bound) ** (80 - k) for k in range(4)) == pytest.approx(RISK)
+    assert sum(math.comb(80, k) * bound**k * (1 - bound) ** (80 - k) for k in range(4)) == pytest.approx(DELTA)
 
 
 def test_images_needed():

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from dubio._data.noise import symmetric_noise
-from dubio._outputs import ViewOutputs
-from dubio._stats.answers import Answers, Evidence
-from dubio._stats.diagnostics import diagnose
-from dubio._stats.noise import Observations
-from dubio._stats.noise_fit import fit_noise
+from dubio._noise.fit import fit_noise
+from dubio._noise.model import Observations
+from dubio._noise.synthetic import symmetric_noise
+from dubio._selective.metrics import diagnose
+from dubio._tta.views import DrawnViews, ViewOutputs
+from dubio._tta.voting import Answers
 from simulated import calibrated_logits
 
 
@@ -16,8 +16,8 @@ def test_the_plots_show_the_truth_through_wrong_labels():
     noise = fit_noise(seen)
     probabilities = noise.calibration.probabilities(seen.logits)
     answers = Answers(probabilities.argmax(1), probabilities)
-    evidence = Evidence.whole_only(ViewOutputs(seen.logits[:, None], np.zeros((len(true), 1))))
-    found = diagnose(evidence, answers, noise.truth(seen), noise.unbiased_truth(seen), [])
+    evidence = DrawnViews.whole_only(ViewOutputs(seen.logits[:, None], np.zeros((len(true), 1))))
+    found = diagnose(evidence, answers, noise.posterior(seen), noise.backward_corrected(seen), [])
 
     confidence, accuracy = np.transpose(found.calibrated)
     assert accuracy[2:] == pytest.approx(confidence[2:], abs=0.05)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dubio._stats.metrics import brier_score, expected_calibration_error, negative_log_likelihood
+from dubio._selective.metrics import brier_score, expected_calibration_error, negative_log_likelihood
 from simulated import calibrated_probabilities
 
 

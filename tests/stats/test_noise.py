@@ -6,20 +6,19 @@ from scipy.optimize import approx_fprime
 from scipy.special import softmax
 
 import dubio
-from dubio._data.noise import asymmetric_noise, symmetric_noise
-from dubio._stats import noise_fit
-from dubio._stats.calibration import Calibration
-from dubio._stats.labels import judge_labels
-from dubio._stats.metrics import expected_calibration_error
-from dubio._stats.noise import Noise, Observations
-from dubio._stats.noise_fit import fit_noise, fit_without_noise
+from dubio._noise import fit
+from dubio._noise.fit import fit_noise, fit_without_noise
+from dubio._noise.issues import find_label_issues
+from dubio._noise.model import Calibration, LabelNoise, Observations
+from dubio._noise.synthetic import asymmetric_noise, symmetric_noise
+from dubio._selective.metrics import expected_calibration_error
 from simulated import calibrated_logits, calibrated_probabilities, f1
 
 
 def small_case():
     logits, true = calibrated_logits(40, 3, 1.5, seed=0)
     spread = np.array([[0, 0.7, 0.3], [0.5, 0, 0.5], [0.1, 0.9, 0]])
-    noise = Noise(Calibration(1.3, np.array([0.2, -0.1, 0])), np.array([-1.0, -2, -0.5]), spread, 0.4)
+    noise = LabelNoise(Calibration(1.3, np.array([0.2, -0.1, 0])), np.array([-1.0, -2, -0.5]), spread, 0.4)
     return noise, Observations.of(logits, symmetric_noise(true, 3, 0.3, seed=1))
 
 
@@ -29,7 +28,7 @@ def test_the_posterior_is_bayes_rule():
         prior = softmax(seen.logits[image] / 1.3 + noise.calibration.offsets)
         rates = 1 / (1 + np.exp(-noise.log_odds - 0.4 * seen.hardness[image]))
         joint = [prior[k] * (1 - rates[k] if k == label else rates[k] * noise.spread[k, label]) for k in range(3)]
-        assert noise.truth(seen)[image] == pytest.approx(np.array(joint) / sum(joint))
+        assert noise.posterior(seen)[image] == pytest.approx(np.array(joint) / sum(joint))
         assert noise.expected_labels(seen)[image, label] == pytest.approx(sum(joint))
 
 
@@ -38,8 +37,8 @@ def test_the_gradient_equals_finite_differences():
     seen = replace(seen, weights=np.linspace(0.5, 2, 40))
 
     def cost(point):
-        moved = Noise(Calibration(np.exp(point[0]), point[2:5]), point[5:], noise.spread, point[1])
-        return noise_fit._penalised_cost(moved, seen, 0.2)
+        moved = LabelNoise(Calibration(np.exp(point[0]), point[2:5]), point[5:], noise.spread, point[1])
+        return fit._penalised_cost(moved, seen, 0.2)
 
     point = np.array([np.log(1.3), 0.4, *noise.calibration.offsets, *noise.log_odds])
     assert cost(point)[1] == pytest.approx(approx_fprime(point, lambda at: cost(at)[0]), abs=1e-4)
@@ -150,9 +149,9 @@ def test_reviewed_labels_and_tiny_classes_are_never_flagged():
     labels = true.copy()
     labels[:10], labels[10:12] = 1 - true[:10], 2
     seen = Observations.of(np.random.default_rng(0).normal(size=(200, 3)) + 9 * np.eye(3)[true], labels)
-    verdicts = judge_labels(fit_noise(seen), seen, reviewed=np.arange(200) < 5)
-    assert np.flatnonzero(verdicts.flagged).tolist() == [5, 6, 7, 8, 9]
-    assert verdicts.suggested[5:10].tolist() == true[5:10].tolist()
+    issues = find_label_issues(fit_noise(seen), seen, checked=np.arange(200) < 5)
+    assert np.flatnonzero(issues.flagged).tolist() == [5, 6, 7, 8, 9]
+    assert issues.suggested[5:10].tolist() == true[5:10].tolist()
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from dubio._stats import novelty as novelty_module
-from dubio._stats.density import Density
-from dubio._stats.novelty import Neighbours
+from dubio import _ood
+from dubio._ood import Density, Neighbours
 
 CENTRES = 2 * np.random.default_rng(0).normal(size=(4, 32))
 
@@ -33,7 +32,7 @@ def test_copies_in_training_do_not_make_ordinary_images_unfamiliar():
 
 
 def test_a_rare_class_keeps_references(monkeypatch):
-    monkeypatch.setattr(novelty_module, "MAX_REFERENCES", 200)
+    monkeypatch.setattr(_ood, "MAX_REFERENCES", 200)
     labels = np.append(np.arange(3000) % 2, np.full(20, 2))
     assert fit(features(labels, 1), labels).unfamiliar(features(np.full(100, 2), 2)).mean() < 0.1
 

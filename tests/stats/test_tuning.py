@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
 
-from dubio._data.noise import symmetric_noise
-from dubio._outputs import Crops, ViewOutputs
-from dubio._stats.calibration import Calibration
-from dubio._stats.noise import Observations
-from dubio._stats.noise_fit import fit_noise
-from dubio._stats.swarm import minimise
-from dubio._stats.tuning import tune_views
+from dubio._noise.fit import fit_noise
+from dubio._noise.model import Calibration, Observations
+from dubio._noise.synthetic import symmetric_noise
+from dubio._tta.swarm import minimise, tune_views
+from dubio._tta.views import Crops, ViewOutputs
 
 CLASSES = 4
 TRUE = np.arange(600) % CLASSES
@@ -61,7 +59,7 @@ def test_a_hard_threshold_wins_where_the_variance_marks_bad_views():
 
 def test_the_gain_is_about_true_classes_when_labels_are_wrong():
     outputs, labels = bank([2] * 6), symmetric_noise(TRUE, CLASSES, 0.3, seed=0)
-    credit = fit_noise(Observations.of(outputs.logits[:, 0], labels)).credit(labels)
+    credit = fit_noise(Observations.of(outputs.logits[:, 0], labels)).backward_correction(labels)
     true_gain = tuned(outputs).gain
     assert tuned(outputs, credit).gain == pytest.approx(true_gain, rel=0.25)
     assert tuned(outputs, np.eye(CLASSES)[labels]).gain < 0.75 * true_gain

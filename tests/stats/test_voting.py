@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dubio._outputs import ViewOutputs
+from dubio._noise.model import Calibration
 from dubio._settings import VoteRule
-from dubio._stats.calibration import Calibration
-from dubio._stats.voting import Ballots
+from dubio._tta.views import ViewOutputs
+from dubio._tta.voting import Ballots
 
 RULES = get_args(VoteRule)
 

@@ -1,1 +1,1 @@
-"""Files in: folders, label tables, images and splits."""
+"""From folders, tables and images to a checked data set. It needs no torch."""

@@ -7,44 +7,44 @@ from pathlib import Path
 
 import pandas as pd
 
-from dubio._data.columns import LABEL_HEADERS, matching_columns
-from dubio._data.entries import Entry, Inventory
-from dubio._data.finder import FileFinder
+from dubio._console import counted, quoted
+from dubio._data.manifest import Entry, Manifest
+from dubio._data.paths import FileFinder, existing_path
+from dubio._data.table_files import LABEL_HEADERS, matching_columns
 from dubio._data.tables import Table, read_table
-from dubio._data.text import counted, fold, quoted, tidy
-from dubio._data.walking import existing_path
+from dubio._data.text import fold, tidy
 from dubio._errors import DubioError
 
 DROPPED = "dropped by the corrections"
 
 
-def apply_corrections(inventory: Inventory, corrections: str | os.PathLike[str] | pd.DataFrame) -> None:
+def apply_corrections(manifest: Manifest, corrections: str | os.PathLike[str] | pd.DataFrame) -> None:
     source = corrections if isinstance(corrections, pd.DataFrame) else existing_path(corrections)
     table = read_table(source, may_be_empty=True)
-    labels = _labels_by_entry(table, inventory)
-    known = {fold(entry.label) for entry in inventory.entries}
+    labels = _labels_by_entry(table, manifest)
+    known = {fold(entry.label) for entry in manifest.entries}
     changed = 0
     for index, label in labels.items():
-        entry = inventory.entries[index]
+        entry = manifest.entries[index]
         changed += bool(label) and fold(label) != fold(entry.label)
-        entry.label, entry.reviewed = label, True
-    inventory.skip(DROPPED, lambda entry: entry.reviewed and not entry.label)
+        entry.label, entry.checked = label, True
+    manifest.skip(DROPPED, lambda entry: entry.checked and not entry.label)
 
     dropped = sum(not label for label in labels.values())
-    inventory.notes += table.notes
-    inventory.notes.append(
+    manifest.notes += table.notes
+    manifest.notes.append(
         f"Corrections: {counted(changed, 'label')} changed, {len(labels) - changed - dropped:,} confirmed, "
         f"{counted(dropped, 'image')} dropped."
     )
     if new := sorted({label for label in labels.values() if label and fold(label) not in known}):
-        inventory.notes.append(f"The corrections add new classes: {quoted(new)}. Check the spelling.")
+        manifest.notes.append(f"The corrections add new classes: {quoted(new)}. Check the spelling.")
 
 
-def _labels_by_entry(table: Table, inventory: Inventory) -> dict[int, str]:
+def _labels_by_entry(table: Table, manifest: Manifest) -> dict[int, str]:
     path_column, label_column = _columns(table)
-    bases = [Path(), inventory.folder, *([table.file.parent] if table.file else [])]
-    matcher = _Matcher(inventory.entries, FileFinder(bases))
-    skipped = {name for name, _ in inventory.skipped}
+    bases = [Path(), manifest.folder, *([table.file.parent] if table.file else [])]
+    matcher = _Matcher(manifest.entries, FileFinder(bases))
+    skipped = {name for name, _ in manifest.skipped}
     labels: dict[int, str] = {}
     for row, (written, label) in enumerate(zip(table.texts(path_column), table.texts(label_column), strict=True)):
         if written in skipped or not (written + label).strip():

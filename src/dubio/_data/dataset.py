@@ -9,16 +9,27 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from dubio._console import progress
-from dubio._data.classes import compare_splits, match_classes, training_classes, unify_spellings
+from dubio._console import counted, progress, some_of
 from dubio._data.corrections import apply_corrections
-from dubio._data.entries import Entry, Inventory, describe_skipped, sequence_inventory, table_inventory
-from dubio._data.folders import folder_inventory
-from dubio._data.groups import find_conflicts, keep_groups_in_one_split, number_groups
-from dubio._data.images import ImageSource, UnreadableImageError, content_digest, has_image_suffix, open_image
-from dubio._data.text import counted, some_of, tidy
-from dubio._data.threads import map_ahead
-from dubio._data.walking import existing_path
+from dubio._data.images import (
+    ImageSource,
+    UnreadableImageError,
+    content_digest,
+    map_ahead,
+    open_image,
+)
+from dubio._data.manifest import (
+    Entry,
+    Manifest,
+    compare_splits,
+    describe_skipped,
+    match_classes,
+    training_classes,
+    unify_spellings,
+)
+from dubio._data.readers import read_manifest
+from dubio._data.splits import find_conflicts, keep_groups_in_one_split, number_groups
+from dubio._data.text import tidy
 from dubio._errors import DubioError
 
 _CLASSES_SHOWN = 12
@@ -31,7 +42,7 @@ class LabelledImages:
     labels: np.ndarray  # int64, an index into the classes.
     groups: np.ndarray  # int64, equal for images that must stay in one split or fold.
     digests: list[str]
-    reviewed: np.ndarray  # bool, true where a corrections file gave the label.
+    checked: np.ndarray  # bool, true where a corrections file gave the label.
 
     def __len__(self) -> int:
         return len(self.names)
@@ -46,7 +57,7 @@ class LabelledImages:
             labels=self.labels[chosen],
             groups=self.groups[chosen],
             digests=[self.digests[index] for index in chosen],
-            reviewed=self.reviewed[chosen],
+            checked=self.checked[chosen],
         )
 
 
@@ -63,7 +74,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """Equal for two data sets that train alike, wherever their files are."""
         images = self.images
-        columns = [column.tolist() for column in (images.labels, images.groups, images.reviewed, self.split)]
+        columns = [column.tolist() for column in (images.labels, images.groups, images.checked, self.split)]
         return hashlib.sha256(json.dumps([self.classes, images.digests, *columns]).encode()).hexdigest()
 
     def summary(self) -> str:
@@ -95,56 +106,38 @@ def read_dataset(
     classes: Sequence[str] | None = None,
 ) -> Dataset:
     """Read and check a folder, a table, or images with `labels`. Pass a saved model's `classes` to score it."""
-    inventory = _take_inventory(data, labels, path_column, label_column, group)
+    manifest = read_manifest(data, labels, path_column, label_column, group)
     if corrections is not None:
-        apply_corrections(inventory, corrections)
-    inventory.skip("no label", lambda entry: not tidy(entry.label))
-    _require_images(inventory)
-    unify_spellings(inventory)
+        apply_corrections(manifest, corrections)
+    manifest.skip("no label", lambda entry: not tidy(entry.label))
+    _require_images(manifest)
+    unify_spellings(manifest)
     if classes is None:
-        training_classes(inventory)  # Refuses one class before the images are decoded.
+        training_classes(manifest)  # Refuses one class before the images are decoded.
     else:
-        match_classes(inventory, classes)
-    _check_images(inventory)
-    _require_images(inventory)
+        match_classes(manifest, classes)
+    _check_images(manifest)
+    _require_images(manifest)
     if classes is None:
-        classes = training_classes(inventory)
-        compare_splits(inventory, classes)
-    return _assemble(inventory, list(classes))
+        classes = training_classes(manifest)
+        compare_splits(manifest, classes)
+    return _assemble(manifest, list(classes))
 
 
-def _take_inventory(
-    data: object, labels: object, path_column: str | None, label_column: str | None, group: str | None
-) -> Inventory:
-    source = existing_path(data) if isinstance(data, str | os.PathLike) else None
-    if labels is not None and (source is not None or isinstance(data, pd.DataFrame)):
-        raise DubioError("A folder or table brings its own labels. Leave out `labels`, or use --label-column.")
-    if isinstance(data, pd.DataFrame):
-        return table_inventory(data, path_column, label_column, group)
-    if source is not None and not source.is_dir():
-        if has_image_suffix(source.name):
-            raise DubioError(f"{source} is one image. Pass a folder of class folders, or a table of paths and labels.")
-        return table_inventory(source, path_column, label_column, group)
-    for option, value in {"--path-column": path_column, "--label-column": label_column, "--group": group}.items():
-        if value is not None:
-            raise DubioError(f"{option} names a column, but {source or 'the data'} is not a table. Pass a table.")
-    return sequence_inventory(data, labels) if source is None else folder_inventory(source)
-
-
-def _require_images(inventory: Inventory) -> None:
-    if not inventory.entries:
+def _require_images(manifest: Manifest) -> None:
+    if not manifest.entries:
         raise DubioError(
-            f"No images with labels could be read from {inventory.origin}. {inventory.explanation()}".strip()
+            f"No images with labels could be read from {manifest.origin}. {manifest.explanation()}".strip()
         )
 
 
-def _check_images(inventory: Inventory) -> None:
-    with progress("Checking images", len(inventory.entries)) as advance:
-        for entry, fault in zip(inventory.entries, map_ahead(_check, inventory.entries, ahead=64), strict=True):
+def _check_images(manifest: Manifest) -> None:
+    with progress("Checking images", len(manifest.entries)) as advance:
+        for entry, fault in zip(manifest.entries, map_ahead(_check, manifest.entries, ahead=64), strict=True):
             if fault:
-                inventory.skipped.append((entry.name, fault))
+                manifest.skipped.append((entry.name, fault))
             advance(1)
-    inventory.entries = [entry for entry in inventory.entries if entry.digest]
+    manifest.entries = [entry for entry in manifest.entries if entry.digest]
 
 
 def _check(entry: Entry) -> str | None:
@@ -157,10 +150,10 @@ def _check(entry: Entry) -> str | None:
     return None
 
 
-def _assemble(inventory: Inventory, classes: list[str]) -> Dataset:
-    entries = inventory.entries
+def _assemble(manifest: Manifest, classes: list[str]) -> Dataset:
+    entries = manifest.entries
     groups = number_groups(entries)
-    keep_groups_in_one_split(inventory, groups)
+    keep_groups_in_one_split(manifest, groups)
     numbers = {name: number for number, name in enumerate(classes)}
     images = LabelledImages(
         names=[entry.name for entry in entries],
@@ -168,9 +161,7 @@ def _assemble(inventory: Inventory, classes: list[str]) -> Dataset:
         labels=np.array([numbers[entry.label] for entry in entries], dtype=np.int64),
         groups=groups,
         digests=[entry.digest for entry in entries],
-        reviewed=np.array([entry.reviewed for entry in entries], dtype=bool),
+        checked=np.array([entry.checked for entry in entries], dtype=bool),
     )
     split = np.array([entry.split for entry in entries], dtype="U5")
-    return Dataset(
-        classes, images, split, inventory.layout, inventory.skipped, find_conflicts(entries), inventory.notes
-    )
+    return Dataset(classes, images, split, manifest.layout, manifest.skipped, find_conflicts(entries), manifest.notes)

@@ -3,34 +3,36 @@
 import functools
 import hashlib
 import io
+import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from dubio._data.decoding import decode, read_header, upright
-from dubio._data.pixels import array_problem, from_array, to_rgb
-from dubio._data.threads import map_ahead
+from dubio._data.decoding import array_problem, decode, from_array, read_header, to_rgb, upright
 from dubio._errors import DubioError
 
 ImageSource: TypeAlias = Path | Image.Image | np.ndarray
-
 # Just under the size at which Pillow itself refuses.
 MAX_PIXELS = 175_000_000
 # Phones take 200-megapixel JPEGs, and those can be decoded at an eighth of their size.
 MAX_JPEG_PIXELS = 250_000_000
-
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"),
 )
-
 # A caller's PIL image may not be loaded yet, and may be in the list twice.
 _CALLERS_IMAGE_LOCK = threading.Lock()
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+# Each thread may hold one full-size photograph, so this also bounds memory.
+_MAX_THREADS = 8
 
 
 class UnreadableImageError(DubioError):
@@ -151,3 +153,18 @@ def _over(limit: int) -> str:
 
 def _name(source: ImageSource) -> str:
     return str(source) if isinstance(source, Path) else "the image"
+
+
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+    """Like `map`, with at most `ahead` results computed before they are asked for."""
+    pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1), thread_name_prefix="dubio-images")
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

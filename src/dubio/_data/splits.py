@@ -1,9 +1,58 @@
-"""Folds for out-of-sample scores."""
+"""Groups of images that belong together, and splits and folds that never divide one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+
+from dubio._console import counted, some_of
+from dubio._data.manifest import Entry, Manifest
+
+
+def number_groups(entries: list[Entry]) -> np.ndarray:
+    """One id for all images joined by content or group value, directly or through others (union-find)."""
+    parents = list(range(len(entries)))
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    for keys in ([entry.digest for entry in entries], [entry.group for entry in entries]):
+        first: dict[str, int] = {}
+        for index, key in enumerate(keys):
+            if key:
+                parents[root(index)] = root(first.setdefault(key, index))
+    numbers: dict[int, int] = {}
+    return np.array([numbers.setdefault(root(index), len(numbers)) for index in range(len(entries))], dtype=np.int64)
+
+
+def keep_groups_in_one_split(manifest: Manifest, groups: np.ndarray) -> None:
+    """Move val images that overlap train into train. The test split is the user's yardstick, so it is only reported."""
+    grouped = list(zip(manifest.entries, groups.tolist(), strict=True))
+    in_train = {group for entry, group in grouped if entry.split == "train"}
+    moved = [entry for entry, group in grouped if entry.split == "val" and group in in_train]
+    for entry in moved:
+        entry.split = "train"
+    if moved:
+        manifest.notes.append(
+            f"Moved {counted(len(moved), 'image')} from val to train, which has the same content or group: "
+            f"{some_of((entry.name for entry in moved), 3)}."
+        )
+    if leaked := [entry.name for entry, group in grouped if entry.split == "test" and group in in_train]:
+        manifest.notes.append(
+            f"Test scores will look too good, as train has copies of {counted(len(leaked), 'test image')}: "
+            f"{some_of(leaked, 3)}."
+        )
+
+
+def find_conflicts(entries: list[Entry]) -> list[list[int]]:
+    """The sets of identical images whose labels differ."""
+    copies = defaultdict(list)
+    for index, entry in enumerate(entries):
+        copies[entry.digest].append(index)
+    return [indices for indices in copies.values() if len({entries[index].label for index in indices}) > 1]
 
 
 def assign_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:

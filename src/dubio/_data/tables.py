@@ -11,11 +11,19 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from dubio._data.cells import cell_text, protect
-from dubio._data.columns import LABEL_HEADERS, PATH_HEADERS, find_header, matching_columns
+from dubio._console import quoted
 from dubio._data.images import has_image_suffix
-from dubio._data.rows import HEADER_SEARCH_ROWS, WORKBOOK_SUFFIXES, Row, read_rows
-from dubio._data.text import fold, quoted
+from dubio._data.table_files import (
+    HEADER_SEARCH_ROWS,
+    LABEL_HEADERS,
+    PATH_HEADERS,
+    WORKBOOK_SUFFIXES,
+    Row,
+    find_header,
+    matching_columns,
+    read_rows,
+)
+from dubio._data.text import cell_text, fold, protect
 from dubio._errors import DubioError
 
 _NEEDS_QUOTES = re.compile(r'[,;|"\t\r\n]|^[\s\ufeff]')

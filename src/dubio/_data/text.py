@@ -1,11 +1,18 @@
-"""Comparing, ordering and listing names the way people do."""
+"""Names and table cells as text: comparing and ordering them, and keeping a spreadsheet from running them."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
 
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f\u2060"))
-_LONGEST_SHOWN = 200
+# Leading apostrophes count too, so that a name which really starts with one is told apart from a protected cell.
+_FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
+_PLAIN_NUMBER = re.compile(r"[+-][0-9]+(?:\.[0-9]+)?")
+# A file name that is not valid UTF-8 reaches Python with lone surrogates, which no UTF-8 file can hold.
+_ESCAPE = re.compile(r"\\u(dc[89a-f][0-9a-f]|0000|005c)")
+_UNWRITABLE = re.compile(rf"[\udc80-\udcff\0]|(?={_ESCAPE.pattern})\\")
 
 
 def tidy(name: str) -> str:
@@ -24,17 +31,30 @@ def natural_key(name: str) -> tuple[list[tuple[int, str]], str]:
     return [(len(part.lstrip("0")), part.lstrip("0")) if i % 2 else (0, part) for i, part in enumerate(parts)], name
 
 
-def some_of(names: Iterable[str], limit: int = 5) -> str:
-    """`a, b, c and 7 more`."""
-    names = list(names)
-    shown = ", ".join(name if len(name) <= _LONGEST_SHOWN else name[:_LONGEST_SHOWN] + "…" for name in names[:limit])
-    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+def cell_text(value: object) -> str:
+    """A value from a DataFrame, a workbook or a list of labels, as its owner would type it."""
+    if isinstance(value, str):
+        return str(value)
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, float | np.floating):
+        # One missing value turns a column of whole numbers into floats.
+        return "" if np.isnan(value) else str(int(value) if value.is_integer() else value)
+    return str(value)
 
 
-def quoted(names: Iterable[str], limit: int = 5) -> str:
-    return some_of((f"'{name}'" for name in names), limit)
+def protect(text: str) -> str:
+    text = _UNWRITABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return "'" + text if _needs_protection(text) else text
 
 
-def counted(number: int, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith("s") else "s")
-    return f"{number:,} {noun if number == 1 else plural}"
+def unprotect(text: str) -> str:
+    if text.startswith("'") and _needs_protection(text[1:]):
+        text = text[1:]
+    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text) if "\\u" in text else text
+
+
+def _needs_protection(text: str) -> bool:
+    return bool(_FORMULA.match(text)) and not _PLAIN_NUMBER.fullmatch(text)

@@ -1,0 +1,1 @@
+"""One file for each verb that has work of its own."""

@@ -1,1 +1,0 @@
-"""The training loop, the methods that plug into it, and inference."""

@@ -1,0 +1,1 @@
+"""Running a network: devices, features and their cache, and the predictor."""

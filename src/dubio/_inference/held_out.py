@@ -1,0 +1,53 @@
+"""Per-view outputs for labelled images, each from a part of the model that has not learnt it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from dubio._arrays import Array
+from dubio._data.dataset import LabelledImages
+from dubio._inference.features import FeatureExtractor, load_labelled
+from dubio._models.classifier import Classifier
+from dubio._processes import agreed
+from dubio._tta.adaptive import PendingImage
+from dubio._tta.views import DrawnViews, ViewOutputs, ViewPlan
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    classifier: Classifier
+    extractor: FeatureExtractor
+    images: LabelledImages
+    folds: Array
+    features: Array  # [images, 1, width]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def take(self, chosen: Array) -> Self:
+        return replace(self, images=self.images.take(chosen), folds=self.folds[chosen], features=self.features[chosen])
+
+    def sample(self, most: int, seed: int, among: Array | None = None) -> Self:
+        positions = np.arange(len(self)) if among is None else np.flatnonzero(among)
+        return self.take(np.sort(np.random.default_rng(seed).permutation(positions)[:most]))
+
+    @cached_property
+    def whole(self) -> ViewOutputs:
+        return self.classifier.outputs(self.features, self.folds)
+
+    def draw(self, plan: ViewPlan) -> DrawnViews:
+        wanted = agreed(plan.wants_more(self.whole.logits[:, 0], 1))
+        if not wanted.any():
+            return DrawnViews.whole_only(self.whole)
+        extractor, folds, whole = self.extractor, self.folds[wanted], self.whole.take(wanted).rows()[:, 0]
+
+        def views_of(images: LabelledImages, positions: Array) -> list[Array]:
+            pixels = load_labelled(images, extractor.image_size, 2 * extractor.batch_size)
+            pending = map(PendingImage, pixels, images.digests, folds[positions], ([row] for row in whole[positions]))
+            return [np.array(image.views) for image in extractor.draw_views(pending, plan, self.classifier)]
+
+        chunks = extractor.in_chunks(self.images.take(wanted), views_of, "Looking closer")
+        views = [each for _, chunk in chunks for each in chunk]
+        return DrawnViews(self.whole, wanted, ViewOutputs.padded(views, self.classifier.classes))

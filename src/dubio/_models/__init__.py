@@ -1,0 +1,1 @@
+"""Backbones, heads, the classifier that joins them, and the loss."""

@@ -1,0 +1,110 @@
+"""Line charts, laid out for the page's SVG, which scales with the window and follows its colours."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from dubio._selective.metrics import Curve, Diagnostics
+
+LEFT, RIGHT, TOP, BOTTOM = 60, 346, 10, 200
+_MOST_MARKED = 20
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    percent: bool = True
+    whole: bool = False
+    spanning: tuple[float, ...] = ()  # values that it takes in besides the lines'
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    labels: tuple[str, str]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    lines: dict[str, Curve]  # in the SVG's units
+    guide: str  # the name of a line that is only a reference
+
+    def marked(self, name: str) -> bool:
+        return name != self.guide and len(self.lines[name]) <= _MOST_MARKED
+
+
+def chart(
+    title: str, caption: str, lines: Mapping[str, Iterable[tuple[float, float]]], x: Axis, y: Axis, guide: str = ""
+) -> Chart:
+    points = {name: np.array(list(line), float) for name, line in lines.items()}
+    every = np.concatenate(list(points.values()))
+    across, up = _ticks(every[:, 0], x), _ticks(every[:, 1], y)
+
+    def placed(values: Iterable[float], ticks: list[float], start: int, end: int) -> list[float]:
+        return np.interp(list(values), (ticks[0], ticks[-1]), (start, end)).round(1).tolist()
+
+    def labelled(ticks: list[float], axis: Axis, start: int, end: int) -> list[tuple[float, str]]:
+        texts = (f"{round(100 * tick, 6):g}%" if axis.percent else f"{round(tick, 6) + 0:g}" for tick in ticks)
+        return list(zip(placed(ticks, ticks, start, end), texts, strict=True))
+
+    drawn = {
+        name: list(zip(placed(line[:, 0], across, LEFT, RIGHT), placed(line[:, 1], up, BOTTOM, TOP), strict=True))
+        for name, line in points.items()
+    }
+    return Chart(
+        title, caption, (x.label, y.label), labelled(across, x, LEFT, RIGHT), labelled(up, y, BOTTOM, TOP), drawn, guide
+    )
+
+
+def error_chart(lines: Mapping[str, Iterable[tuple[float, float]]], caption: str, max_error: float) -> Chart:
+    accepted = f"{100 * max_error:g}% accepted"
+    return chart(
+        "Error against share answered",
+        f"The surest images are answered first. {caption}",
+        {**lines, accepted: [(0, max_error), (1, max_error)]},
+        Axis("Images answered"),
+        Axis("Wrong among the answers", spanning=(0,)),
+        accepted,
+    )
+
+
+def diagnostic_charts(diagnostics: Diagnostics, basis: str) -> Iterable[Chart]:
+    lines = {
+        "Calibrated": diagnostics.calibrated,
+        "Before calibration": diagnostics.raw,
+        "Ideal": [(0.0, 0.0), (1.0, 1.0)],
+    }
+    caption = f"On the diagonal, a confidence of 80% is right 80% of the time. {basis}"
+    yield chart("Can the confidence be trusted?", caption, lines, Axis("Confidence"), Axis("Accuracy"), "Ideal")
+    if diagnostics.views:
+        first = diagnostics.views[0][1]
+        yield chart(
+            "Accuracy against views",
+            f"Only doubtful images get crops, and each point allows them more. {basis}",
+            {"Mean of the views": diagnostics.views},
+            Axis("Views per image, on average", percent=False),
+            Axis("Accuracy", spanning=(max(0, first - 0.01), min(1, first + 0.01))),
+        )
+
+
+def training_charts(history: list[dict[str, float]]) -> Iterable[Chart]:
+    def line(name: str) -> Curve:
+        return [(float(number), epoch[name]) for number, epoch in zip(itertools.count(1), history, strict=False)]
+
+    if history:
+        epochs = Axis("Epoch", percent=False, whole=True)
+        caption = "The method's own loss, on the images that it learns. It may be negative."
+        yield chart("Training loss", caption, {"Training": line("training_loss")}, epochs, Axis("Loss", percent=False))
+        caption = "Against the given labels, so wrong ones hold it below the true accuracy."
+        lines = {"Held out": line("validation_accuracy")}
+        yield chart("Agreement with held-out labels", caption, lines, epochs, Axis("Agreement"))
+
+
+def _ticks(values: Iterable[float], axis: Axis) -> list[float]:
+    every = [*values, *axis.spanning]
+    low, high = min(every), max(every)
+    margin = 0.0 if high - low > 1e-6 else 1 if axis.whole else 0.01
+    ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=axis.whole).tick_values(low - margin, high + margin)
+    return [float(tick) for tick in ticks]

@@ -1,0 +1,170 @@
+"""A run on disk: writing it whole, and reading any format back."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from dubio._arrays import Array
+from dubio._data.tables import write_csv
+from dubio._errors import DubioError
+from dubio._files import CHECKPOINT_FILE, current, replacing_in
+from dubio._models.backbones import Backbone
+from dubio._models.heads import Head
+from dubio._noise.issues import LabelIssues
+from dubio._ood import OOD_DETECTORS
+from dubio._processes import from_main
+from dubio._run.migrations import migrate
+from dubio._run.run import Run, TrainingImages
+from dubio._run.schema import FORMAT, SCHEMA, Record
+from dubio._training.methods import classifier_for
+
+RECORD_FILE, WEIGHTS_FILE, ISSUES_FILE = "model.json", "model.safetensors", "label_issues.csv"
+_LIBRARIES = ("dubio", "torch", "timm", "transformers", "numpy", "pillow")
+# The tensors of each part, in the order of its constructor's arguments.
+_ISSUE_TENSORS = ("images.given", "images.suggested", "images.score", "images.flagged")
+_OOD_TENSORS = {
+    "neighbours": ("centre", "references"),
+    "gmm": ("centre", "axes", "means", "whiteners", "log_scales", "leftover_variance"),
+}
+
+# Gives text files that are replaced together with the run's own, by name. Only the main process calls it.
+Companions = Callable[[], dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Saved:
+    folder: Path
+    checksum: str  # of the weights file; it ties the record to its weights
+
+
+def save_run(run: Run, folder: Path, companions: Companions, replaced: Saved | None = None) -> Saved:
+    """To update a saved run, pass it as `replaced`. Its label issues stay, as someone may be editing them."""
+    return from_main(lambda: _save(run, folder, companions, replaced))
+
+
+def load_run(folder: Path) -> tuple[Run, Saved]:
+    content, weights = from_main(lambda: (_read_record(folder), read_file(folder, WEIGHTS_FILE)))
+    if hashlib.sha256(weights).hexdigest() != content.get("weights_sha256"):
+        raise DubioError(f"{folder / WEIGHTS_FILE} is damaged or belongs to another run. Copy the whole folder again.")
+    with _reading_record(folder):
+        migrate(content, tensors := safetensors.numpy.load(weights))
+        record = SCHEMA.read(content, Record)
+    try:
+        return _assemble(record, tensors), Saved(folder.absolute(), record.weights_sha256)
+    except Exception as error:  # Each library refuses a wrong description of its network in its own way.
+        written_with = ", ".join(f"{name} {number}" for name, number in record.versions.items())
+        raise DubioError(
+            f"Cannot build the model that {folder / RECORD_FILE} describes: {str(error)[:300]}\n"
+            f"It was written with {written_with}."
+        ) from error
+
+
+def checksum_of(content: dict[str, Any]) -> str:
+    """The checksum of a record's values, which does not depend on its indentation or line ends."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def read_file(folder: Path, name: str) -> bytes:
+    try:
+        return current(folder, name).read_bytes()
+    except OSError as error:
+        if os.path.exists(folder / CHECKPOINT_FILE):  # noqa: PTH110 - `Path.exists` raises for a folder without rights.
+            raise DubioError(f"The training in {folder} is unfinished. Run it again with --resume.") from error
+        raise DubioError(
+            f"{folder} is not a run folder: cannot read {name} ({error.strerror}). "
+            "Pass the folder that `dubio train --out` wrote."
+        ) from error
+
+
+def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None) -> Saved:
+    if replaced and _read_record(folder)["weights_sha256"] != replaced.checksum:
+        raise DubioError(f"{folder} now holds another run. Load it again.")
+    weights = safetensors.numpy.save(_tensors(run))  # Also on an update, as those on disk may be of an earlier format.
+    record = Record(
+        format=FORMAT,
+        classes=run.classes,
+        settings=run.settings,
+        versions={name: version(name) for name in _LIBRARIES},
+        weights_sha256=hashlib.sha256(weights).hexdigest(),
+        backbone=run.classifier.backbone.architecture,
+        head=run.classifier.head.shape,
+        ood_threshold=run.ood.threshold,
+        estimate=run.estimate,
+        certificate=run.certificate,
+        history=run.history,
+    )
+    content = SCHEMA.write(record)
+    texts = {RECORD_FILE: json.dumps(content | {"sha256": checksum_of(content)}, indent=1) + "\n"} | companions()
+    with replacing_in(folder) as new:
+        (new / WEIGHTS_FILE).write_bytes(weights)
+        for name, text in texts.items():
+            (new / name).write_text(text, "utf-8")
+        if not replaced:
+            with (new / ISSUES_FILE).open("w", encoding="utf-8", newline="") as file:
+                write_csv(run.label_issues(), file)
+    return Saved(folder.absolute(), record.weights_sha256)
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    text = read_file(folder, RECORD_FILE)
+    with _reading_record(folder):
+        content = json.loads(text)
+        if content["format"] <= FORMAT:
+            if content.pop("sha256") != checksum_of(content):
+                raise ValueError("it has changed since it was written")
+            return content
+    raise DubioError(f"{folder} was saved by a newer dubio (format {content['format']}). Upgrade dubio.")
+
+
+@contextmanager
+def _reading_record(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each wrong type of value fails in its own way.
+        raise DubioError(f"{folder / RECORD_FILE} is damaged, or not dubio's ({error!r:.200}). Restore it.") from error
+
+
+def _tensors(run: Run) -> dict[str, Array]:
+    images, issues = run.training_images, run.training_images.issues
+    tensors = {
+        **{f"network.{name}": tensor.cpu().numpy() for name, tensor in run.classifier.state_dict().items()},
+        **{f"novelty.{name}": getattr(run.ood, name) for name in _OOD_TENSORS[run.settings.novelty]},
+        **dict(zip(_ISSUE_TENSORS, (issues.given, issues.suggested, issues.score, issues.flagged), strict=True)),
+        "images.folds": images.folds,
+        "images.names": np.frombuffer(json.dumps(images.names).encode(), np.uint8),
+        "images.digests": np.frombuffer(bytes.fromhex("".join(images.digests)), np.uint8).reshape(-1, 32),
+    }
+    return {name: np.asarray(array, order="C") for name, array in tensors.items()}
+
+
+def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
+    classes, novelty = len(record.classes), record.settings.novelty
+    if classes != len(record.estimate.calibration.offsets):
+        raise ValueError("the number of classes has changed")
+    with torch.random.fork_rng(devices=[]):
+        classifier = classifier_for(Backbone(record.backbone), Head(**record.head), classes, record.settings)
+    classifier.load_state_dict({name: torch.tensor(array) for name, array in _under("network.", tensors).items()})
+    images = TrainingImages(
+        names=json.loads(tensors["images.names"].tobytes()),
+        digests=[digest.tobytes().hex() for digest in tensors["images.digests"]],
+        folds=tensors["images.folds"],
+        issues=LabelIssues(*(tensors[name] for name in _ISSUE_TENSORS)),
+    )
+    ood = OOD_DETECTORS[novelty](record.ood_threshold, *(tensors[f"novelty.{name}"] for name in _OOD_TENSORS[novelty]))
+    return Run(
+        record.classes, record.settings, classifier, ood, images, record.history, record.estimate, record.certificate
+    )
+
+
+def _under(prefix: str, tensors: dict[str, Array]) -> dict[str, Array]:
+    return {name.removeprefix(prefix): array for name, array in tensors.items() if name.startswith(prefix)}

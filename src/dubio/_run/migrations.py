@@ -1,0 +1,27 @@
+"""Runs of earlier formats, brought up to date in memory. Each step works on plain values, and takes one format up."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dubio._arrays import Array
+
+_Content = dict[str, Any]
+_Tensors = dict[str, Array]
+
+
+def migrate(content: _Content, tensors: _Tensors) -> None:
+    while step := _STEPS.get(content["format"]):
+        step(content, tensors)
+        content["format"] += 1
+
+
+def _from_format_1(content: _Content, tensors: _Tensors) -> None:
+    for fitted in filter(None, (content["estimate"], content["certificate"])):
+        promise = fitted.pop("promise")
+        fitted["risk"] = {key: promise[key] for key in ("images", "thresholds", "errors", "bounds")}
+        fitted["risk"]["coverage"] = promise["answered"]
+        fitted["sets"] = {key: promise[key] for key in ("cutoffs", "misses")}
+    tensors["images.folds"] = tensors.pop("images.members")
+
+
+_STEPS: dict[int, Callable[[_Content, _Tensors], None]] = {1: _from_format_1}

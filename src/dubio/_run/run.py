@@ -1,0 +1,142 @@
+"""Everything that training leaves behind."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from dubio._arrays import Array
+from dubio._console import note
+from dubio._data.dataset import LabelledImages
+from dubio._errors import DubioError
+from dubio._inference.devices import INT8, choose_runtime
+from dubio._inference.features import FeatureExtractor
+from dubio._inference.held_out import HeldOut
+from dubio._inference.predictor import Predictor
+from dubio._models.classifier import Classifier
+from dubio._noise.issues import LabelIssues
+from dubio._noise.model import Calibration
+from dubio._ood import OodDetector
+from dubio._out_of_fold import NO_FOLD
+from dubio._selective.estimation import Accuracy
+from dubio._selective.metrics import Diagnostics
+from dubio._selective.risk import CertifiedRisk, EstimatedRisk, PredictionSets, RiskBound
+from dubio._settings import AnswerSettings, TrainSettings
+from dubio._tta.views import ViewPlan
+from dubio._tta.voting import needs_variance
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What is fitted on held-out images whose labels may be wrong."""
+
+    views: ViewPlan
+    view_gain: float | None  # in accuracy, on images that the search had not seen; None if there was no search
+    calibration: Calibration
+    risk: EstimatedRisk
+    sets: PredictionSets
+    accuracy: Accuracy
+    mistakes_follow_hardness: bool
+    diagnostics: Diagnostics
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What is fitted on a random sample with checked labels."""
+
+    calibration: Calibration
+    risk: CertifiedRisk
+    sets: PredictionSets
+    int8: bool  # whether the network ran in 8 bits
+
+
+@dataclass(frozen=True)
+class TrainingImages:
+    """The training and validation images."""
+
+    names: list[str]
+    digests: list[str]
+    folds: Array  # as in `OutOfFold`
+    issues: LabelIssues
+
+    def folds_of(self, digests: list[str]) -> Array:
+        return np.array([self._fold_by_digest.get(digest, NO_FOLD) for digest in digests], np.int64)
+
+    def includes(self, digests: list[str]) -> Array:
+        return np.array([digest in self._fold_by_digest for digest in digests], bool)
+
+    @cached_property
+    def _fold_by_digest(self) -> dict[str, int]:
+        return dict(zip(self.digests, self.folds.tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Run:
+    classes: list[str]
+    settings: TrainSettings
+    classifier: Classifier
+    ood: OodDetector
+    training_images: TrainingImages
+    history: list[dict[str, float]]
+    estimate: Estimate
+    certificate: Certificate | None = None
+
+    @property
+    def calibration(self) -> Calibration:
+        return (self.certificate or self.estimate).calibration
+
+    @property
+    def risk(self) -> RiskBound:
+        return (self.certificate or self.estimate).risk
+
+    def extractor(self, device: str, *, cached: bool) -> FeatureExtractor:
+        """Only a frozen backbone's features are ever cached, as no other run could use a trained one's."""
+        runtime = choose_runtime(device, self.settings.mixed_precision)
+        return FeatureExtractor(self.classifier.backbone, runtime, cached=cached and self.settings.frozen)
+
+    def held_out(self, images: LabelledImages, device: str) -> HeldOut:
+        extractor = self.extractor(device, cached=True)
+        folds = self.training_images.folds_of(images.digests)
+        return HeldOut(self.classifier, extractor, images, folds, extractor.of(images))
+
+    def predictor(self, options: AnswerSettings, device: str, *, cached: bool = False) -> Predictor:
+        """The run's way of answering, with a caller's options laid over it. It notes what those cost."""
+        tuned, max_error = self.estimate.views, options.max_error or self.settings.max_error
+        plan = replace(tuned, rule=options.vote or tuned.rule)
+        if options.views is not None:
+            plan = replace(plan, crops=replace(plan.crops, count=options.views - 1), margin=None)
+        if needs_variance(plan.rule) and not self.classifier.has_variance:
+            raise DubioError(
+                f"--vote {plan.rule} needs a variance, which --method {self.settings.method} does not learn. "
+                "Choose another rule."
+            )
+        if options.vote and plan.whole_only:
+            note("--vote has no effect on a single view. Pass --views too.")
+        extractor, promise = self.extractor(device, cached=cached), self.risk.kind
+        if plan != tuned and not (plan.whole_only and tuned.whole_only):
+            note(
+                "Confidence and the error rate were fitted for the run's own views and vote, and may be off for these."
+            )
+            promise = EstimatedRisk.kind
+        elif self.certificate and self.certificate.int8 != (device == INT8):
+            note("The certificate is for another precision, so the promise is only estimated on this --device.")
+            promise = EstimatedRisk.kind
+        if self.risk.level(max_error) is None:
+            note(
+                f"No answer can be promised at --max-error {max_error:g}, so none is marked ok. "
+                "Raise it, or train with more images."
+            )
+        network, sets = (self.classes, extractor, self.classifier), (self.certificate or self.estimate).sets
+        return Predictor(*network, plan, self.calibration, self.ood, self.risk, sets, max_error, promise)
+
+    def label_issues(self) -> pd.DataFrame:
+        issues, names = self.training_images.issues, np.array(self.classes, object)
+        columns = {
+            "path": self.training_images.names,
+            "given": names[issues.given],
+            "suggested": names[issues.suggested],
+            "score": issues.score,
+            "flagged": issues.flagged,
+        }
+        return pd.DataFrame(columns).iloc[issues.worst_first()].reset_index(drop=True)

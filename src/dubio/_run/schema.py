@@ -1,0 +1,88 @@
+"""The keys under which a run is saved. docs/run-folder.md describes them.
+
+A key is part of the format. To rename a field, keep its key: write `key=field`. Any other change to this table needs
+a new `FORMAT` and a migration.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+import cattrs
+import numpy as np
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+
+from dubio._arrays import Array
+from dubio._models.backbones import Architecture
+from dubio._noise.model import Calibration
+from dubio._run.run import Certificate, Estimate
+from dubio._selective.estimation import Accuracy
+from dubio._selective.metrics import Diagnostics
+from dubio._selective.risk import CertifiedRisk, EstimatedRisk, PredictionSets
+from dubio._settings import TrainSettings
+from dubio._tta.views import Crops, ViewPlan
+
+_T = TypeVar("_T")
+
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Record:
+    """The content of model.json."""
+
+    format: int
+    classes: list[str]
+    settings: TrainSettings
+    versions: dict[str, str]
+    weights_sha256: str
+    backbone: Architecture
+    head: dict[str, int]
+    ood_threshold: float | None
+    estimate: Estimate
+    certificate: Certificate | None
+    history: list[dict[str, float]]
+
+
+class Schema:
+    """Converts dataclasses to and from the plain values that JSON holds, under the keys that are listed for each."""
+
+    def __init__(self, keys: Mapping[type, str]) -> None:
+        self._converter = converter = cattrs.Converter(detailed_validation=False)
+        converter.register_structure_hook_func(lambda kind: kind == Array, lambda values, _: np.array(values, float))
+        converter.register_unstructure_hook_func(lambda kind: kind == Array, np.ndarray.tolist)
+        for kind, listed in keys.items():
+            names: Any = {key.split("=")[-1]: override(rename=key.split("=")[0]) for key in listed.split()}
+            if differing := names.keys() ^ {field.name for field in fields(kind)}:
+                raise TypeError(f"The schema and the fields of {kind.__name__} differ in {sorted(differing)}.")
+            converter.register_structure_hook(kind, make_dict_structure_fn(kind, converter, **names))
+            converter.register_unstructure_hook(kind, make_dict_unstructure_fn(kind, converter, **names))
+
+    def write(self, value: object) -> Any:
+        return self._converter.unstructure(value)
+
+    def read(self, content: object, kind: type[_T]) -> _T:
+        return self._converter.structure(content, kind)
+
+
+# A class comes after those that it holds. `MultiView.state_dict` saves the first three too, and has no migrations.
+SCHEMA = Schema(
+    {
+        Crops: "count scale flip",
+        ViewPlan: "crops rule thresholds margin",
+        Calibration: "temperature offsets",
+        EstimatedRisk: "images thresholds coverage errors bounds",
+        CertifiedRisk: "images thresholds coverage errors bounds",
+        PredictionSets: "cutoffs misses",
+        Accuracy: "estimate low high",
+        Diagnostics: "raw calibrated images answers right views",
+        Estimate: "views view_gain calibration risk sets accuracy mistakes_follow_hardness diagnostics",
+        Certificate: "calibration risk sets int8",
+        Architecture: "library config image_size mean std copies",
+        TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
+            learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
+            crop_scale tune noise_model balance novelty max_error group""",
+        Record: """format classes settings versions weights_sha256 backbone head novelty_threshold=ood_threshold
+            estimate certificate history""",
+    }
+)

@@ -1,0 +1,124 @@
+"""How good a run is, in plain words."""
+
+from typing import Any
+
+import numpy as np
+
+from dubio._console import counted, quoted
+from dubio._noise.issues import FEWEST_TO_CHECK, commonest_pairs
+from dubio._run.run import Run
+
+_PAIRS_SHOWN = 3
+_WEAK_ACCURACY = 0.75
+_MANY_WRONG = 0.1
+
+
+def describe_run(run: Run) -> str:
+    sections = {
+        "Model": [describe_model(run)],
+        "Accuracy": describe_accuracy(run),
+        "Labels": describe_labels(run),
+        "Answers": describe_answers(run, run.settings.max_error),
+        "Views": [describe_views(run)],
+    }
+    return "\n".join(
+        f"{'' if position else title:<10}{line}"
+        for title, lines in sections.items()
+        for position, line in enumerate(lines)
+    )
+
+
+def describe_model(run: Run) -> str:
+    settings = run.settings
+    way = "frozen" if settings.frozen else "from scratch" if settings.from_scratch else "fine-tuned"
+    way += f", {settings.ensemble} networks" if settings.ensemble > 1 else ""
+    size = f"{counted(len(run.training_images.names), 'image')} in {counted(len(run.classes), 'class')}"
+    return f"{settings.model} ({way}, {settings.method}) on {size}."
+
+
+def describe_scores(scores: dict[str, Any], bins: int) -> str:
+    error = scores["error_when_answered"]
+    rows = {
+        "Images": f"{scores['images']:,}",
+        "Accuracy": f"{scores['accuracy']:.1%}",
+        f"ECE ({bins} bins)": f"{scores['ece']:.3f}",
+        "NLL": f"{scores['nll']:.3f}",
+        "Brier score": f"{scores['brier']:.3f}",
+        "Answered": f"{scores['answered']:.1%}",
+        "Wrong when answered": ("none answered" if error is None else f"{error:.1%}")
+        + f" (promised: at most {percent(scores['max_error'])}, {scores['promise']})",
+        "Unfamiliar": f"{scores['unfamiliar']:.1%}",
+        "Candidates": f"{scores['mean_candidates']:.2f} on average; they hold the label for "
+        f"{scores['candidate_coverage']:.1%}",
+        "Views": f"{scores['mean_views']:.2f} on average",
+    }
+    return "\n".join(f"{name:<21}{value}" for name, value in rows.items())
+
+
+def describe_accuracy(run: Run) -> list[str]:
+    accuracy, settings = run.estimate.accuracy, run.settings
+    basis = "allowing for wrong labels" if settings.noise_model else "taking their labels as true"
+    lines = [
+        f"About {accuracy.estimate:.1%} (95% interval {accuracy.low:.1%} to {accuracy.high:.1%})"
+        + (", with all classes weighted equally." if settings.balance else "."),
+        f"Estimated on {counted(run.estimate.risk.images, 'held-out image')}, {basis}.",
+    ]
+    if run.estimate.mistakes_follow_hardness:
+        lines.append(
+            "Wrong labels are commoner on hard images here, which makes this estimate rougher than its interval."
+        )
+    elif settings.noise_model and run.training_images.issues.score.mean() > _MANY_WRONG:
+        # Labels cannot always show this: a model that errs on hard images fits them as well as labellers who do.
+        lines.append("It may be far too low if the wrong labels are mostly on hard images.")
+    return lines
+
+
+def describe_labels(run: Run) -> list[str]:
+    issues, classes = run.training_images.issues, run.classes
+    lines = [f"About {issues.score.mean():.1%} look wrong. {issues.flagged.sum():,} flagged for review."]
+    flags = np.column_stack([issues.suggested, issues.given])[issues.flagged]
+    for true, given, count in commonest_pairs(flags, _PAIRS_SHOWN):
+        lines.append(f"{count:,} labelled {quoted([classes[given]])} look like {quoted([classes[true]])}.")
+    if run.estimate.accuracy.estimate < _WEAK_ACCURACY:
+        lines.append("Many more may be wrong: a model this weak cannot tell wrong labels from its own mistakes.")
+    sizes = np.bincount(issues.given, minlength=len(classes))
+    if small := [name for name, size in zip(classes, sizes, strict=True) if size < FEWEST_TO_CHECK]:
+        lines.append(f"Not checked, with fewer than {FEWEST_TO_CHECK} images: {quoted(small)}.")
+    return lines
+
+
+def describe_answers(run: Run, max_error: float) -> list[str]:
+    risk, level = run.risk, run.risk.level(max_error)
+    if level is None:
+        lines = [f"None can be promised at --max-error {max_error:g}, so all are marked unsure."]
+        if (lowest := np.ceil(100 * risk.bounds.min()) / 100) <= 0.9:
+            lines.append(f"Pass --max-error {lowest:g} or more, or train with more images.")
+    else:
+        basis = {
+            "estimated": "estimated from labels that may be wrong",
+            "certified": f"certified on {counted(risk.images, 'checked image')}, with 95% confidence",
+        }
+        lines = [
+            f"It answers about {risk.coverage[level]:.0%} of images, and at most {percent(max_error)} of those "
+            "answers are wrong.",
+            f"This promise is {basis[risk.kind]}.",
+        ]
+    if run.ood.threshold is None:
+        lines.append("There are too few images to tell which new ones are unfamiliar.")
+    return lines
+
+
+def describe_views(run: Run) -> str:
+    plan, gain = run.estimate.views, run.estimate.view_gain
+    if gain is None:
+        return "The whole image alone. Crops were not tried."
+    if plan.whole_only:
+        return "The whole image alone. Crops did not clearly beat it on held-out images."
+    return (
+        f"The whole image, and up to {counted(plan.crops.count, 'crop')} of a doubtful one, voting by {plan.rule}: "
+        f"{100 * gain:+.1f} points on held-out images."
+    )
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:g}%"

@@ -1,0 +1,1 @@
+"""Selective prediction: the estimated and the certified risk, and prediction sets. It needs no torch."""

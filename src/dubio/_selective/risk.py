@@ -1,0 +1,96 @@
+"""Bounds on the selective risk, which is the error rate among answered images, and prediction sets."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy.stats import beta, binom
+
+from dubio._arrays import Array
+from dubio._tta.voting import Answers
+
+DELTA = 0.05  # the chance, over calibration samples, that a promise is broken
+LABEL_ONLY = 2.0  # a cutoff that no probability reaches
+_LEVELS = 200
+_HEDGE = 0.2  # of the accepted error; added to expected errors, which a model that is too sure understates
+
+
+@dataclass(frozen=True)
+class RiskBound(ABC):
+    """What users read as the promise."""
+
+    kind: ClassVar[str]
+    images: int
+    thresholds: Array  # confidences, falling to 0
+    coverage: Array  # the share of images expected at or above each threshold
+    errors: Array  # the share of those answers expected to be wrong
+    bounds: Array  # an upper confidence bound on that share
+
+    @abstractmethod
+    def level(self, max_error: float) -> int | None:
+        """The position of the lowest threshold that keeps `max_error`, if any does."""
+
+    def threshold(self, max_error: float) -> float:
+        level = self.level(max_error)
+        return math.inf if level is None else float(self.thresholds[level])
+
+
+class EstimatedRisk(RiskBound):
+    kind = "estimated"
+
+    def level(self, max_error: float) -> int | None:
+        kept = np.flatnonzero(self.bounds <= max_error)
+        return int(kept[-1]) if len(kept) else None
+
+
+class CertifiedRisk(RiskBound):
+    """Learn then Test (Angelopoulos et al., 2021): stopping at the first failure makes many tests as safe as one."""
+
+    kind = "certified"
+
+    def level(self, max_error: float) -> int | None:
+        first = self._likeliest_to_pass(max_error)
+        passed = int(np.argmin(np.append(self.bounds[first:] <= max_error, False)))
+        return first + passed - 1 if passed else None
+
+    def _likeliest_to_pass(self, max_error: float) -> int:
+        """The first test is chosen by expectations that were fixed before the checked labels were seen."""
+        counts = binom.ppf(0.01, self.images, self.coverage)  # The sample may hold fewer sure answers than expected.
+        most_wrong = binom.ppf(DELTA, counts, max_error) - 1
+        power = binom.cdf(most_wrong, counts, np.minimum(self.errors + _HEDGE * max_error, 1))
+        return int(np.argmax(power >= 0.99 * power.max())) if power.any() else len(power) - 1
+
+
+@dataclass(frozen=True)
+class PredictionSets:
+    """What users read as the candidates: every class whose probability reaches a cutoff, and the answer itself."""
+
+    cutoffs: Array  # probabilities, rising
+    misses: Array  # a bound on the share of images whose set lacks the true class
+
+    def cutoff(self, max_error: float) -> float:
+        return float(self.cutoffs[self.misses <= max_error].max(initial=0))
+
+    def of(self, answers: Answers, max_error: float) -> Array:
+        """[images, classes]: true for the members of each image's set."""
+        chosen = answers.probabilities >= self.cutoff(max_error)
+        chosen[np.arange(len(chosen)), answers.labels] = True
+        return chosen
+
+
+def levels(confidence: Array) -> Array:
+    quantiles = np.quantile(confidence, np.arange(1, _LEVELS) / _LEVELS, method="lower")
+    return np.unique(np.append(quantiles, 0))[::-1].copy()
+
+
+def sums_above(confidence: Array, thresholds: Array, values: Array) -> Array:
+    """For each of the falling thresholds, the sum of `values` over the images at or above it."""
+    first_level = np.searchsorted(-thresholds, -confidence)
+    return np.cumsum(np.bincount(first_level, values, len(thresholds)))
+
+
+def upper_bound(wrong: Array, count: Array) -> Array:
+    """Clopper and Pearson's one-sided bound on an error rate."""
+    return np.where(wrong < count, beta.ppf(1 - DELTA, wrong + 1, np.maximum(count - wrong, 1e-9)), 1.0)

@@ -1,1 +1,0 @@
-"""Arrays in, arrays out: everything that happens after the network has run."""

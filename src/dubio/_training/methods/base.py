@@ -1,0 +1,79 @@
+"""What the training loop asks of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dubio._arrays import Array
+from dubio._models.heads import Head
+from dubio._settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class Batch:
+    outputs: Tensor  # [members, images, outputs]; members are networks, folds or views trained side by side
+    labels: Tensor  # [images]
+    checked: Tensor  # [images]; true where a person has checked the label
+    ids: Tensor  # [images]; positions in the training set, for methods that keep a state for each image
+    learns: Tensor  # [members, images]; false where a member holds the image out
+
+
+class Method(nn.Module, ABC):
+    """Its buffers are its state for each image, images first. They are checkpointed, and merged between processes."""
+
+    has_variance = False
+    networks = 1  # With two, the first half of the members are the first network's, which is the one that is kept.
+    trials = 0  # how many trainings `search` takes
+
+    def __init__(self, classes: int, settings: TrainSettings) -> None:
+        super().__init__()
+        self.classes, self.settings = classes, settings
+        self.transition: Tensor | None = None  # [true, given], from the noise model
+        self.hyperparameters: Array | None = None  # from `search`
+        self.epoch, self.epochs = 0, 1
+
+    @abstractmethod
+    def losses(self, batch: Batch) -> Tensor:
+        """[members, images], on about the scale of cross-entropy, so that one penalty suits every method."""
+
+    def search(self, score: Callable[[Array], float]) -> Array | None:
+        """Choose hyperparameters before training. `score` trains with some, and gives the held-out accuracy."""
+        return None
+
+    def begin(self, labels: Tensor, members: int, epochs: int) -> None:
+        """Before the first epoch."""
+        self.epochs = epochs
+
+    def start_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def rate_share(self, epoch: int) -> float:
+        """Of the schedule's learning rate."""
+        return 1.0
+
+    def initial_bias(self) -> Tensor:
+        """One entry for each of the head's outputs."""
+        return torch.zeros(self.classes)
+
+    def new_head(self, width: int, members: int = 1, landmarks: int = 0) -> Head:
+        bias = self.initial_bias()
+        head = Head(width, len(bias), members, landmarks)
+        head.bias.data[:] = bias
+        return head
+
+    def readout(self, outputs: Tensor) -> Tensor:
+        """The head's outputs [..., outputs] as logits, followed by the log-variance if there is one."""
+        return outputs
+
+    def validation_losses(self, batch: Batch) -> Tensor:
+        """For a method whose own loss has no minimum, or means nothing on held-out images: cross-entropy."""
+        return cross_entropy(self.readout(batch.outputs), batch.labels)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """[members, images] from [members, images, classes]."""
+    return -(logits.log_softmax(-1) * functional.one_hot(labels, logits.shape[-1])).sum(-1)

@@ -1,0 +1,44 @@
+"""The uncertainty-aware loss (Kornaev et al.), and its ablation."""
+
+import math
+
+from torch import Tensor
+from torch.nn import functional
+
+from dubio._models.losses import bounded, gaussian_nll, squared_error
+from dubio._training.methods.base import Batch
+from dubio._training.methods.forward_correction import ForwardCorrected
+
+# An image weighs at most as much as one whose expected Brier score is this. Without a limit the easy images
+# take all the weight, and the hard ones, which place the boundary between look-alike classes, are not learnt.
+_BRIER_AT_FULL_WEIGHT = 0.3
+
+
+class UncertaintyAware(ForwardCorrected):
+    """Equation 7 divided by the number of classes. Behind a noise model, the weight exp(−s) has an upper limit."""
+
+    has_variance = True
+
+    def initial_bias(self) -> Tensor:
+        untrained_error = (1 - self.smoothing) ** 2 / 2
+        return functional.pad(super().initial_bias(), (0, 1), value=math.log(untrained_error / self.classes))
+
+    def losses(self, batch: Batch) -> Tensor:
+        errors = squared_error(*self.predictions_and_targets(batch))
+        log_variance = batch.outputs[..., self.classes]
+        if self.transition is not None:
+            # Scales the error's gradient but not its value, so that the variance still learns the whole error.
+            share = (self.classes * bounded(log_variance).exp() / _smallest_error(self.smoothing)).clamp(max=1).detach()
+            errors = share * errors + (1 - share) * errors.detach()
+        return gaussian_nll(errors, log_variance, self.classes) / self.classes
+
+
+class SquaredError(ForwardCorrected):
+    """Equation 13, times a constant."""
+
+    def losses(self, batch: Batch) -> Tensor:
+        return 0.5 * squared_error(*self.predictions_and_targets(batch)) / _smallest_error(self.smoothing)
+
+
+def _smallest_error(smoothing: float) -> float:
+    return _BRIER_AT_FULL_WEIGHT * (1 - smoothing) ** 2

@@ -1,0 +1,88 @@
+"""What a whole network is to learn, and how it is trained where the user has not said."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from dubio._arrays import Array
+from dubio._data.dataset import LabelledImages
+from dubio._errors import DubioError
+from dubio._inference.devices import Runtime
+from dubio._models.backbones import Backbone
+from dubio._models.classifier import Classifier
+from dubio._processes import process_count
+from dubio._settings import TrainSettings
+from dubio._training.loop import Schedule
+
+_WEIGHT_DECAY = 0.05
+_FEWEST_STEPS, _MOST_DEFAULT_EPOCHS = 200, 100
+_DEFAULT_FEWEST_PER_PROCESS = 16
+_FEWEST_PER_PROCESS = 2  # BatchNorm refuses a single image
+
+
+@dataclass(frozen=True)
+class Task:
+    backbone: Backbone
+    images: LabelledImages
+    validation: Array  # true for the images that are not to be learnt
+    classes: int
+    settings: TrainSettings
+    runtime: Runtime
+
+
+@dataclass(frozen=True)
+class Ingredients:
+    """Guards against memorising wrong labels. The ingredients benchmark switches them one at a time."""
+
+    early_learning: float = 0.0
+    agreement: float = 0.0
+    weight_average: bool = False
+
+    @classmethod
+    def default(cls, settings: TrainSettings) -> Self:
+        """Those that the benchmark found worth their cost."""
+        return cls(early_learning=1.0, weight_average=True) if settings.finetune and settings.corrected else cls()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    schedule: Schedule
+    optimiser: Callable[[Sequence[Classifier]], torch.optim.Optimizer]
+    ingredients: Ingredients
+    trial_epochs: int | None = None  # of each training in a method's search; by default as many as in the last
+
+    @classmethod
+    def default(cls, images: int, settings: TrainSettings, ingredients: Ingredients | None) -> Self:
+        optimiser = functools.partial(_optimiser, settings=settings)
+        return cls(_schedule(images, settings), optimiser, ingredients or Ingredients.default(settings))
+
+
+def _schedule(images: int, settings: TrainSettings) -> Schedule:
+    epochs, batch_size = (30, 64) if settings.from_scratch else (10, 32)
+    batch_size = settings.batch_size or max(batch_size, _DEFAULT_FEWEST_PER_PROCESS * process_count())
+    smallest_batch = _FEWEST_PER_PROCESS * process_count()
+    if min(images, batch_size) < smallest_batch:
+        raise DubioError(
+            f"{process_count()} processes need at least {smallest_batch} training images in a batch. "
+            "Start fewer processes, or raise --batch-size."
+        )
+    for_few_images = min(_MOST_DEFAULT_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(images / batch_size)))
+    return Schedule(images, settings.epochs or max(epochs, for_few_images), batch_size, smallest_batch)
+
+
+def _optimiser(networks: Sequence[Classifier], settings: TrainSettings) -> torch.optim.Optimizer:
+    # Without BatchNorm, as in transformers, a pretrained network forgets what it knew at all but a low rate.
+    batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in networks[0].modules())
+    rate = settings.learning_rate or (2e-3 if settings.from_scratch else 5e-4 if batch_norm else 2e-5)
+    parameters = [parameter for network in networks for parameter in network.backbone.parameters()]
+    groups: list[dict[str, Any]] = [
+        {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": _WEIGHT_DECAY},
+        {"params": [parameter for parameter in parameters if parameter.ndim <= 1]},
+        {"params": [parameter for network in networks for parameter in network.head.parameters()], "lr": 10 * rate},
+    ]
+    return torch.optim.AdamW(groups, rate, weight_decay=0, fused=True)

@@ -1,0 +1,221 @@
+"""Training the whole network on pixels: fine-tuning, and from scratch."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from dubio import _processes as processes
+from dubio._arrays import Array
+from dubio._console import progress
+from dubio._inference.features import require_finite
+from dubio._models.backbones import Backbone
+from dubio._models.classifier import Classifier
+from dubio._models.heads import Head
+from dubio._noise.fit import fit_labels
+from dubio._noise.model import Observations
+from dubio._processes import process_count, process_index
+from dubio._training.loader import BatchLoader
+from dubio._training.loop import optimiser_state, restore_optimiser, run_epochs
+from dubio._training.methods import classifier_for
+from dubio._training.methods.base import Batch, Method
+from dubio._training.methods.elr import early_learning_penalty
+from dubio._training.recipe import Recipe, Task
+from dubio._training.temporal_ensemble import NoiseTracker, TemporalEnsemble
+from dubio._tta.crops import crop, training_boxes
+
+_TRUSTING_SHARE = 0.2  # of all epochs: until then the network knows too little to doubt a label
+_AVERAGED_SHARE = 0.1  # of all steps: the horizon of the weight average
+_HISTORY = ("training_loss", "validation_loss", "validation_accuracy")
+
+
+@dataclass(frozen=True)
+class Trained:
+    classifier: Classifier
+    ensembled_logits: Array  # [images, classes], also of the validation images: see `TemporalEnsemble`
+    history: list[dict[str, float]]  # The accuracy is that against the given labels.
+
+
+class _SideBySide(nn.ModuleList):
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([network(images) for network in self])
+
+
+class Trainer:
+    """It trains the task's backbone in place."""
+
+    _draw_boxes = staticmethod(training_boxes)
+
+    def __init__(self, task: Task, method: Method, recipe: Recipe) -> None:
+        self._task, self._method, self._recipe, self._schedule = task, method, recipe, recipe.schedule
+        self._device = device = task.runtime.device
+        training, held_out = task.images.take(~task.validation), task.images.take(task.validation)
+        backbones = [task.backbone, *(task.backbone.sibling() for _ in range(1, method.networks))]
+        networks = [self._classifier(backbone) for backbone in backbones]
+        self._network, self._networks = networks[0], _SideBySide(networks)
+        self._forward = processes.data_parallel(self._networks).__call__
+        self._optimiser = recipe.optimiser(networks)
+        self._best = copy.deepcopy(self._network)
+        self._average: AveragedModel | None = None
+        if recipe.ingredients.weight_average:
+            decay = max(0.0, 1 - 1 / (_AVERAGED_SHARE * self._schedule.steps))
+            self._average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
+        self._memory = TemporalEnsemble(len(training), task.classes).to(device)
+        self._validation_memory = TemporalEnsemble(len(held_out), task.classes)
+        self._history: list[dict[str, float]] = []
+        size = task.backbone.architecture.image_size
+        self._pixels, self._held_out_pixels = BatchLoader(training, size, device), BatchLoader(held_out, size, device)
+        self._labels = torch.from_numpy(training.labels).to(device)
+        self._checked = torch.from_numpy(training.checked).to(device)
+        method.begin(self._labels, method.networks, self._schedule.epochs)
+
+    @property
+    def finished(self) -> bool:
+        return len(self._history) == self._schedule.epochs
+
+    def epochs(self, tracker: NoiseTracker, description: str) -> Iterator[None]:
+        """Train the epochs that are left, and pause after each, when `state` can be saved."""
+        schedule, done = self._schedule, len(self._history)
+        with progress(description, schedule.steps, done=done * schedule.steps_per_epoch) as advance:
+            losses = run_epochs(
+                self._losses, self._method, self._optimiser, schedule, self._task.runtime, advance, done
+            )
+            for epoch in range(done, schedule.epochs):
+                self._prepare(epoch, tracker)
+                self._conclude(next(losses))
+                yield
+
+    def result(self) -> Trained:
+        """With the epoch of the lowest validation loss."""
+        return Trained(self._best, self._ensembled_logits(), self._history)
+
+    def state(self) -> dict[str, Tensor]:
+        history = torch.tensor([list(epoch.values()) for epoch in self._history], dtype=torch.float64)
+        optimiser = {} if self.finished else optimiser_state(self._optimiser)
+        return {**self._modules().state_dict(), **optimiser, "history": history}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._history = [dict(zip(_HISTORY, epoch, strict=True)) for epoch in state["history"].tolist()]
+        modules = self._modules()
+        modules.load_state_dict({name: state[name] for name in modules.state_dict()})
+        restore_optimiser(self._optimiser, state)
+
+    def _classifier(self, backbone: Backbone) -> Classifier:
+        head = self._new_head(backbone.width())
+        backbone.to(memory_format=torch.channels_last)
+        return classifier_for(backbone, head, self._task.classes, self._task.settings).to(self._device)
+
+    def _new_head(self, width: int) -> Head:
+        head = self._method.new_head(width)
+        if self._method.networks > 1:
+            head.jitter()
+        return head
+
+    def _modules(self) -> nn.Module:
+        result = {"best": self._best, "memory": self._memory, "validation_memory": self._validation_memory}
+        training = {"networks": self._networks, "method": self._method, "average": self._average or nn.Identity()}
+        return nn.ModuleDict(result if self.finished else result | training)
+
+    def _prepare(self, epoch: int, tracker: NoiseTracker) -> None:
+        def transition() -> Array:
+            if epoch < _TRUSTING_SHARE * self._schedule.epochs:
+                return tracker.first_transition(self._task.classes)
+            return tracker.combine(self._ensembled_logits())[0].transition()
+
+        if self._task.settings.needs_transition:
+            self._method.transition = torch.from_numpy(processes.from_main(transition)).float().to(self._device)
+        # So an epoch's order and crops depend neither on where training resumed nor on the number of processes.
+        seed_torch(self._task.settings.seed, epoch, 0)
+
+    def _losses(self, batches: tuple[Tensor, ...]) -> Iterator[Tensor]:
+        settings, views = self._task.settings, 2 if self._recipe.ingredients.agreement else 1
+        boxes = self._draw_boxes(views * self._schedule.images, settings.crop_scale, settings.flip)
+        boxes = boxes.unflatten(0, (views, -1)).to(self._device)
+        seed_torch(settings.seed, len(self._history), 1 + process_index())  # For dropout.
+        parts = [processes.own_part(batch) for batch in batches]
+        self._networks.train()
+        for batch, part, images in zip(batches, parts, self._pixels.batches(parts), strict=True):
+            ids = part.to(self._device)
+            yield self._loss(images, boxes[:, ids], ids) * (process_count() * len(ids) / len(batch))  # Parts differ.
+            if self._average:
+                self._average.update_parameters(self._network)
+        processes.merge_rows([*self._memory.buffers(), *self._method.buffers()], torch.cat(parts))
+
+    def _loss(self, images: Tensor, boxes: Tensor, ids: Tensor) -> Tensor:
+        crops = crop(images.repeat(len(boxes), 1, 1, 1), boxes.flatten(0, 1))
+        with self._task.runtime.autocast():
+            outputs = self._forward(crops.contiguous(memory_format=torch.channels_last))
+        outputs = outputs.reshape(-1, len(ids), outputs.shape[2])  # [networks or views, images, outputs]
+        learns = torch.ones_like(outputs[..., 0], dtype=torch.bool)
+        loss = self._method.losses(Batch(outputs, self._labels[ids], self._checked[ids], ids, learns)).mean()
+        return self._regularised(loss, outputs, ids)
+
+    def _regularised(self, loss: Tensor, outputs: Tensor, ids: Tensor) -> Tensor:
+        """Add the outputs to the temporal ensemble, and the guards against memorising to the loss."""
+        logits, ingredients = self._method.readout(outputs)[..., : self._task.classes], self._recipe.ingredients
+        self._memory.add(ids, logits.detach().softmax(-1).mean(0))
+        if ingredients.early_learning:
+            penalty = early_learning_penalty(self._memory.recent[ids], logits.softmax(-1))
+            loss = loss + ingredients.early_learning * penalty.mean()
+        if ingredients.agreement:
+            log_probabilities = logits.log_softmax(-1)
+            other = log_probabilities.flip(0).detach()
+            loss = loss + ingredients.agreement * (other.exp() * (other - log_probabilities)).sum(-1).mean()
+        return loss
+
+    def _conclude(self, own_loss: float) -> None:
+        loss = processes.summed(torch.tensor(own_loss, device=self._device)).item() / process_count()
+        processes.agree_on_buffers(self._networks)
+        if self._average:
+            processes.agree_on_buffers(self._average)
+        network = self._average.module if self._average else self._network
+        assert isinstance(network, Classifier)
+        validation_loss, accuracy = processes.agreed(self._validate(network))
+        if all(validation_loss < earlier["validation_loss"] for earlier in self._history):
+            self._best.load_state_dict(network.state_dict())
+        self._history.append(dict(zip(_HISTORY, (loss, validation_loss, accuracy), strict=True)))
+
+    @torch.no_grad()
+    def _validate(self, network: Classifier) -> tuple[float, float]:
+        task = self._task
+
+        def work(batches: Sequence[Tensor]) -> Iterator[Tensor]:
+            for images in self._held_out_pixels.batches(batches):
+                with task.runtime.autocast():
+                    outputs = network.eval()(images)[0].cpu()
+                yield outputs
+
+        labels = torch.from_numpy(task.images.labels[task.validation])
+        ids = torch.arange(len(labels))
+        batches = ids.split(task.runtime.batch_size(task.backbone.architecture.image_size))
+        parts = list(processes.shared(batches, work))
+        logits = torch.cat([self._method.readout(part) for part in parts])[:, : task.classes]
+        require_finite(logits.numpy())
+        self._validation_memory.add(ids, logits.softmax(1))
+        return self._validation_loss(torch.cat(parts), logits, labels), (
+            logits.argmax(1) == labels
+        ).double().mean().item()
+
+    def _validation_loss(self, outputs: Tensor, logits: Tensor, labels: Tensor) -> float:
+        """The negative log-likelihood of the held-out labels, allowing for wrong ones."""
+        observations = Observations.of(logits.numpy(), labels.numpy())
+        noise = fit_labels(observations, allow_mistakes=self._task.settings.noise_model, by_hardness=False)
+        return -noise.log_likelihood(observations) / len(logits)
+
+    def _ensembled_logits(self) -> Array:
+        validation = self._task.validation
+        logits = np.empty((len(validation), self._task.classes))
+        logits[~validation], logits[validation] = self._memory.logits(), self._validation_memory.logits()
+        return logits
+
+
+def seed_torch(*numbers: int) -> None:
+    torch.manual_seed(mixed_seed(*numbers))
+
+
+def mixed_seed(*numbers: int) -> int:
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0])

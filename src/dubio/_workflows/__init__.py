@@ -1,1 +1,0 @@
-"""Whole jobs: train, tune, calibrate, predict, evaluate, and the run folder."""

@@ -1,1 +1,0 @@
-"""`dubio reproduce`: the protocol of Kornaev et al. on CIFAR-10, and its tables and figures."""
