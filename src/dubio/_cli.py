@@ -1,7 +1,9 @@
 """The command line. Torch is imported only inside a command, so that `--help` is quick."""
 
+import io
 import json
 import os
+import re
 import shlex
 import sys
 import warnings
@@ -255,6 +257,12 @@ def cache(*, clear: _Switch = False) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     warnings.filterwarnings("ignore", module="PIL")  # About odd but readable files, which need no action.
+    for stream in (
+        sys.stdout,
+        sys.stderr,
+    ):  # Windows would write redirected output in a code page that lacks most letters.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
         command(*bound.args, **bound.kwargs)
@@ -278,8 +286,11 @@ def _after_stopping(arguments: list[str]) -> str:
         return "Stopped. To continue, run the same torchrun command with --resume at its end."
     options = [word for word in arguments[1:] if word != "--resume"]
     end = options.index("--") if "--" in options else len(options)
-    return f"Stopped. To continue:\n  {shlex.join(['dubio', 'train', *options[:end], '--resume', *options[end:]])}"
+    return f"Stopped. To continue:\n  {_shell('dubio', 'train', *options[:end], '--resume', *options[end:])}"
 
 
-def _shell(path: Path) -> str:
-    return shlex.quote(str(path))
+def _shell(*words: object) -> str:
+    """The words, quoted for this platform's shell."""
+    if sys.platform == "win32":
+        return " ".join(word if re.fullmatch(r"[\w:./\\-]+", word) else f'"{word}"' for word in map(str, words))
+    return shlex.join(map(str, words))

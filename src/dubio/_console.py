@@ -24,7 +24,7 @@ def note(text: str) -> None:
 
 
 def complain(text: str) -> None:
-    """From any process, as a fault may be one machine's alone."""
+    """Print from any process, as a fault may be one machine's alone."""
     _stderr().print(printable(text))
 
 

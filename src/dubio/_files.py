@@ -3,17 +3,53 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TextIO
 
+import filelock
+
 from dubio._errors import DubioError
+from dubio._processes import from_main
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 # New files are written to the first folder. Renaming it to the second commits them, and they then move up one by one.
 _PARTIAL, _INCOMING = ".partial", ".incoming"
+_LOCK = ".lock"
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextmanager
+def claimed(folder: Path, names: Iterable[str]) -> Iterator[None]:
+    """Become the folder's only writer, and make sure before any long work that the named files can be replaced."""
+    with ExitStack() as stack:
+        from_main(lambda: stack.enter_context(_locked(folder, names)))
+        yield
+
+
+@contextmanager
+def _locked(folder: Path, names: Iterable[str]) -> Iterator[None]:
+    new = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+    lock = filelock.FileLock(folder / _LOCK, blocking=False)  # The system releases it if the process dies.
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise DubioError(f"Another dubio is writing to {folder}. Wait for it, or choose another folder.") from error
+    try:
+        for file in filter(Path.exists, (folder / name for name in names)):
+            with writing(file):
+                os.replace(file, file)  # noqa: PTH105 - It changes nothing, but fails as replacing the file would.
+        yield
+    finally:
+        with suppress(OSError):  # Windows refuses to delete a locked file, and deletes it on release.
+            (folder / _LOCK).unlink()
+        lock.release()
+        with suppress(OSError):  # The folders that were made here stay only if they now hold something.
+            for path in new:
+                path.rmdir()
 
 
 @contextmanager
@@ -40,8 +76,8 @@ def current(folder: Path, name: str) -> Path:
 
 
 def is_empty(folder: Path) -> bool:
-    """But for what unfinished work leaves."""
-    leftovers = (_PARTIAL, CHECKPOINT_FILE, CHECKPOINT_FILE + _PARTIAL, ".DS_Store")
+    """Whether the folder holds nothing but what unfinished work leaves."""
+    leftovers = (_LOCK, _PARTIAL, CHECKPOINT_FILE, CHECKPOINT_FILE + _PARTIAL, ".DS_Store")
     return all(child.name in leftovers for child in folder.iterdir())
 
 
@@ -76,7 +112,9 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cure = "Free some space, and run this again" if error.errno in _NO_SPACE else "Choose another --out"
+        cure = "Free some space, and run this again" if error.errno in _NO_SPACE else "Choose another place"
+        if isinstance(error, PermissionError):
+            cure = "Close it if another program has it open, or allow writing there"
         raise DubioError(f"Cannot write {path}: {error.strerror or error}. {cure}.") from error
 
 
@@ -89,5 +127,6 @@ def _move_up(folder: Path) -> None:
     incoming = folder / _INCOMING
     if incoming.is_dir() and not incoming.is_symlink():
         for file in list(incoming.iterdir()):
-            file.replace(folder / file.name)
+            with writing(folder / file.name):
+                file.replace(folder / file.name)
         incoming.rmdir()

@@ -9,7 +9,7 @@ import pandas as pd
 
 from dubio._commands.calibrate import calibrate_run
 from dubio._commands.predict import predict
-from dubio._commands.train import check_destination, train_in_memory, train_into
+from dubio._commands.train import destination, train_in_memory, train_into
 from dubio._commands.tune import tune_run
 from dubio._console import note
 from dubio._data.dataset import Dataset, read_dataset
@@ -19,7 +19,7 @@ from dubio._inference.devices import choose_runtime, require_onnx
 from dubio._processes import from_main, require_same_input
 from dubio._report.evaluation import check_report_file, write_evaluation_report
 from dubio._report.gallery import Gallery
-from dubio._report.training import read_gallery, save_with_report
+from dubio._report.training import claimed_for_updating, read_gallery, save_with_report
 from dubio._run.evaluation import Evaluation
 from dubio._run.folder import Saved, load_run
 from dubio._run.run import Run
@@ -30,10 +30,10 @@ _PathLike = str | os.PathLike[str]
 
 
 class Model:
-    """A trained classifier. Get one from `dubio.train` or `dubio.load`.
+    """A trained classifier. Get one from `train` or `load`, not from its constructor.
 
-    Wherever a method takes `data`, that is a folder of class folders, a table, a DataFrame, or a sequence of images
-    with `labels`.
+    Example:
+        >>> model = dubio.load("runs/shop")
     """
 
     def __init__(self, _run: Run, _gallery: Gallery, _saved: Saved | None, _device: str) -> None:
@@ -44,14 +44,34 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
+        """The class names, in the order of the probabilities.
+
+        Example:
+            >>> model.classes
+            ['blue', 'green', 'red']
+        """
         return list(self._run.classes)
 
     def summary(self) -> str:
-        """How good the model is, in plain words."""
+        """Say in plain words how good the model and its labels are.
+
+        Returns:
+            The text that `dubio train` prints.
+
+        Example:
+            >>> text = model.summary()
+        """
         return describe_run(self._run)
 
     def label_issues(self) -> pd.DataFrame:
-        """A row for every training image, worst first: path, given, suggested, score, flagged."""
+        """List the training labels, with those most likely to be wrong first.
+
+        Returns:
+            The rows and columns of the run's label_issues.csv.
+
+        Example:
+            >>> suspects = model.label_issues().query("flagged")
+        """
         return self._run.label_issues()
 
     def predict(
@@ -64,9 +84,21 @@ class Model:
         probabilities: bool = False,
         path_column: str | None = None,
     ) -> pd.DataFrame:
-        """A row for every image: path, label, confidence, status, variance, views, candidates.
+        """Label images, and say of each whether its answer can be trusted.
 
-        `images` is a file, a folder, a table, a PIL image or an array, or a sequence of those.
+        Args:
+            images: A file, a folder, a table, a PIL image or an array, or a sequence of those.
+            max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
+            views: Draw exactly this many views of every image. By default as tuning chose.
+            vote: How views are combined. By default as tuning chose.
+            probabilities: Add a column `p_<class>` for every class.
+            path_column: The table's column of image paths, if it is not found by itself.
+
+        Returns:
+            A row for every image, in order: path, label, confidence, status, variance, views and candidates.
+
+        Example:
+            >>> trusted = model.predict("new/", max_error=0.1).query("status == 'ok'")
         """
         options = AnswerSettings(max_error=max_error, views=views, vote=vote)
         return pd.concat(self._predictions(images, options, probabilities, path_column), ignore_index=True)
@@ -84,7 +116,25 @@ class Model:
         path_column: str | None = None,
         label_column: str | None = None,
     ) -> dict[str, Any]:
-        """Accuracy, ECE and the other scores, taking the labels as true. `report` is an HTML file to write."""
+        """Score the model on images whose labels are taken as true.
+
+        Args:
+            data: The images with their labels, in any form that `train` takes.
+            labels: A label for each image, if `data` is a sequence of images.
+            max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
+            views: Draw exactly this many views of every image. By default as tuning chose.
+            vote: How views are combined. By default as tuning chose.
+            bins: The number of bins for the expected calibration error.
+            report: An HTML file to write, with the plots and the mistakes.
+            path_column: The table's column of image paths, if it is not found by itself.
+            label_column: The table's column of labels, if it is not found by itself.
+
+        Returns:
+            The scores by name, such as `accuracy`, `ece`, `answered` and `error_when_answered`.
+
+        Example:
+            >>> accuracy = model.evaluate("checked/")["accuracy"]
+        """
         bins = validated("bins", bins, int)
         predictor = self._run.predictor(
             AnswerSettings(max_error=max_error, views=views, vote=vote), self._device, cached=True
@@ -105,9 +155,23 @@ class Model:
         path_column: str | None = None,
         label_column: str | None = None,
     ) -> None:
-        """Search the view settings again, up to `views` views, and recalibrate. Updates the run folder."""
+        """Search the view settings again, recalibrate, and update the run folder.
+
+        The labels may be wrong. Any certificate is withdrawn, and these images can never certify this run.
+
+        Args:
+            data: The images with their labels, in any form that `train` takes.
+            labels: A label for each image, if `data` is a sequence of images.
+            views: The most views to try for an image. By default 5 with a frozen backbone, and otherwise 17.
+            path_column: The table's column of image paths, if it is not found by itself.
+            label_column: The table's column of labels, if it is not found by itself.
+
+        Example:
+            >>> model.tune("photos/", views=3)
+        """
         views = validated("views", views, int | None)
-        self._update(tune_run(self._run, self._read(data, labels, path_column, label_column), self._device, views))
+        with claimed_for_updating(self._saved):
+            self._update(tune_run(self._run, self._read(data, labels, path_column, label_column), self._device, views))
 
     def calibrate(
         self,
@@ -118,10 +182,27 @@ class Model:
         path_column: str | None = None,
         label_column: str | None = None,
     ) -> None:
-        """Certify the error rate on a random sample of new images with checked labels. Updates the run folder."""
+        """Certify the error rate on a random sample of new images with checked labels, and update the run folder.
+
+        Images that took part in training or tuning are left out. If the rest certify nothing, the run is unchanged.
+
+        Args:
+            data: The images with their labels, in any form that `train` takes.
+            labels: A label for each image, if `data` is a sequence of images.
+            max_error: The share of wrong answers to certify, which becomes the run's default. By default the run's own.
+            path_column: The table's column of image paths, if it is not found by itself.
+            label_column: The table's column of labels, if it is not found by itself.
+
+        Example:
+            >>> model.calibrate("checked/", max_error=0.1)
+
+        References:
+            Angelopoulos et al., Learn then Test, 2021.
+        """
         max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
-        dataset = self._read(data, labels, path_column, label_column)
-        self._update(calibrate_run(self._run, dataset, self._device, max_error))
+        with claimed_for_updating(self._saved):
+            dataset = self._read(data, labels, path_column, label_column)
+            self._update(calibrate_run(self._run, dataset, self._device, max_error))
 
     def export(
         self,
@@ -135,7 +216,16 @@ class Model:
     ) -> None:
         """Write the whole decision as one ONNX file, once it has matched `predict` on some images.
 
-        Those are the report's thumbnails, or `check`, which takes what `predict` takes.
+        Args:
+            out: The file to write, whose name ends in .onnx.
+            int8: Use 8-bit integers, for a smaller and faster file whose answers differ a little.
+            check: The images to compare on, in any form that `predict` takes. By default the report's thumbnails.
+            max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
+            views: Draw exactly this many views of every image. By default as tuning chose.
+            vote: How views are combined. By default as tuning chose.
+
+        Example:
+            >>> model.export("shop.onnx", views=1)
         """
         require_onnx("Export")
         from dubio._onnx import export
@@ -151,9 +241,17 @@ class Model:
         )
 
     def save(self, out: _PathLike, *, overwrite: bool = False) -> None:
-        """Write a run folder, which from then on is this model's."""
-        check_destination(folder := Path(out).expanduser(), overwrite=overwrite)
-        self._saved = save_with_report(self._run, self._gallery, folder)
+        """Write a run folder, which from then on is the one that `tune` and `calibrate` update.
+
+        Args:
+            out: The folder to write.
+            overwrite: Replace the run in that folder.
+
+        Example:
+            >>> model.save("runs/copy")
+        """
+        with destination(folder := Path(out).expanduser(), overwrite=overwrite):
+            self._saved = save_with_report(self._run, self._gallery, folder)
 
     def _predictions(
         self, images: object, options: AnswerSettings, probabilities: bool, path_column: str | None
@@ -182,36 +280,53 @@ def train(
     config: _PathLike | None = None,
     **options: Any,
 ) -> Model:
-    """Train, check the labels, tune the views and calibrate. With `out`, save the run there.
+    """Train a classifier from labels that may be wrong, judge those labels, tune the views and calibrate.
 
-    With `resume`, continue the training that was interrupted in `out`, if there is any.
-    `data` is a folder of class folders, a table, a DataFrame, or a sequence of images with `labels`.
-    `options` are those of `dubio train --help`, such as `model="cnn9"`, `finetune=True` or `flip=False`.
+    Args:
+        data: A folder of class folders, a table, a DataFrame, or a sequence of paths, PIL images or arrays.
+        labels: A label for each image, if `data` is a sequence of images.
+        out: The folder to save the run in. By default it is not saved.
+        overwrite: Replace the run in that folder.
+        resume: Continue the training that was interrupted in that folder, if there is any.
+        corrections: A table of path and label, with labels that a person has checked.
+        config: A TOML file with options. Keywords override it.
+        options: Those of `dubio train --help`, such as `model="cnn9"`, `finetune=True` or `flip=False`.
+
+    Returns:
+        The trained model.
+
+    Example:
+        >>> model = dubio.train("photos/", out="runs/shop", flip=False)
     """
     settings = train_settings(options, config)
     choose_runtime(settings.device)
-    folder = None if out is None else Path(out).expanduser()
-    if folder is not None:
-        _refuse_inside(folder, data)
-        check_destination(folder, overwrite=overwrite, resume=resume)
-    elif resume:
-        raise DubioError("`resume` needs `out`, the folder of the interrupted training.")
-    dataset = read_dataset(
-        data,
-        labels,
-        path_column=settings.path_column,
-        label_column=settings.label_column,
-        group=settings.group,
-        corrections=corrections,
-    )
-    if folder is None:
-        return Model(*train_in_memory(_announced(dataset), settings), None, settings.device)
-    trained = train_into(folder, _announced(dataset), settings, overwrite=overwrite, resume=resume)
-    return Model(*trained, settings.device)
+
+    def read() -> Dataset:
+        columns = {"path_column": settings.path_column, "label_column": settings.label_column, "group": settings.group}
+        return _announced(read_dataset(data, labels, **columns, corrections=corrections))
+
+    if out is None:
+        if resume:
+            raise DubioError("`resume` needs `out`, the folder of the interrupted training.")
+        return Model(*train_in_memory(read(), settings), None, settings.device)
+    _refuse_inside(folder := Path(out).expanduser(), data)
+    with destination(folder, overwrite=overwrite, resume=resume):
+        return Model(*train_into(folder, read(), settings, overwrite=overwrite, resume=resume), settings.device)
 
 
 def load(run: _PathLike, *, device: str = "auto") -> Model:
-    """Open a run folder. It needs no network and none of the training images."""
+    """Open a run folder of this or any earlier release. It needs no network and none of the training images.
+
+    Args:
+        run: The folder that `train` or `Model.save` wrote.
+        device: auto, cpu, cuda, cuda:1, mps, or cpu-int8 for speed without a GPU.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> model = dubio.load("runs/shop", device="cpu")
+    """
     choose_runtime(device)
     loaded, saved = load_run(folder := Path(run).expanduser())
     return Model(loaded, from_main(lambda: read_gallery(folder)), saved, device)

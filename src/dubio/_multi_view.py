@@ -29,10 +29,25 @@ class Vote(NamedTuple):
 
 
 class MultiView(nn.Module):
-    """Shows `network` the whole image and `views` − 1 random crops of it, and returns their `Vote`.
+    """Test-time augmentation for a network of your own: it votes over the whole image and random crops of it.
 
-    The network takes images [batch, channels, height, width] and returns logits, a pair (logits, log-variances), or an
-    object with `.logits`. It runs in evaluation mode, without gradients. The hard rules need a `threshold`.
+    The network runs in evaluation mode, without gradients.
+
+    Args:
+        network: Takes images [batch, channels, height, width], and returns logits, a pair of logits and
+            log-variances, or an object with `.logits`.
+        views: The number of views, of which the first is the whole image.
+        vote: How views are combined.
+        threshold: The score that a view must pass to vote. Only the two hard rules take it, and they need it.
+        crop_scale: The smallest share of an image's area that a crop keeps.
+        flip: Mirror every other crop.
+        seed: The seed of the crops and of the search in `tune`.
+
+    Example:
+        >>> views = dubio.MultiView(network, views=8, vote="confidence")
+
+    References:
+        Kornaev et al., equations 9 to 12.
     """
 
     def __init__(
@@ -57,6 +72,17 @@ class MultiView(nn.Module):
         self._seed = validated("seed", seed, int)
 
     def forward(self, images: Tensor) -> Vote:
+        """Vote on each image. Call the module itself, as with any other.
+
+        Args:
+            images: Floats [batch, channels, height, width], prepared as the network expects them.
+
+        Returns:
+            A named tuple of `labels`, `confidence`, `probabilities` and `variance`, on the images' device.
+
+        Example:
+            >>> answers = views(images).labels
+        """
         outputs = self._outputs(images, self._plan.crops)
         if needs_variance(self._plan.rule) and np.isnan(outputs.log_variance).any():
             raise DubioError(f"The rule {self._plan.rule} needs a network that returns (logits, log_variance).")
@@ -69,8 +95,17 @@ class MultiView(nn.Module):
     def tune(self, batches: Iterable[tuple[Tensor, Tensor]], *, noise_model: bool = True) -> None:
         """Choose the crops, rule and threshold by particle swarm, then calibrate. The result is part of `state_dict`.
 
-        `batches` are held-out (images, labels), and the labels may be wrong unless `noise_model` is off.
         If no vote beats the whole image alone, that is all that is used from then on.
+
+        Args:
+            batches: Pairs of held-out images and their class numbers.
+            noise_model: Allow for wrong labels among them.
+
+        Example:
+            >>> views.tune([(images, labels)])
+
+        References:
+            Kornaev et al., Algorithm 1.
         """
         device = next(self.network.parameters(), torch.empty(0)).device
         parts = [(self._outputs(images.to(device), self._bank), labels.cpu().numpy()) for images, labels in batches]

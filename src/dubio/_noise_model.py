@@ -21,9 +21,15 @@ _SMALLEST_PROBABILITY = 1e-6
 
 
 class NoiseModel:
-    """How labels went wrong, from the labels [images] and a classifier's probabilities [images, classes].
+    """A model of how labels went wrong, fitted on any classifier's probabilities. It needs no torch.
 
-    Labels are class numbers from 0. The probabilities must be out of sample, as from `cross_val_predict`.
+    Args:
+        labels: Class numbers from 0, [images].
+        probabilities: [images, classes]. They must be out of sample, as from `cross_val_predict`.
+        seed: The seed of the error estimates.
+
+    Example:
+        >>> noise = dubio.NoiseModel(labels, probabilities)
     """
 
     def __init__(self, labels: ArrayLike, probabilities: ArrayLike, *, seed: int = 0) -> None:
@@ -35,31 +41,75 @@ class NoiseModel:
 
     @property
     def transition(self) -> Array:
-        """[true, given]: the chance that an image of each true class gets each label."""
+        """The matrix [true, given] of the chance that an image of each true class gets each label.
+
+        Example:
+            >>> noise.transition.shape
+            (3, 3)
+        """
         return self._noise.transition()
 
     @property
     def wrong_share(self) -> float:
+        """The estimated share of the labels that are wrong.
+
+        Example:
+            >>> expected_mistakes = noise.wrong_share * len(labels)
+        """
         return float(self._issues.score.mean())
 
     def label_issues(self) -> pd.DataFrame:
-        """Given, suggested, score and flagged, worst first. The index is each label's position."""
+        """List the labels, with those most likely to be wrong first.
+
+        Returns:
+            The columns given, suggested, score and flagged. The index is each label's position.
+
+        Example:
+            >>> suspects = noise.label_issues().query("flagged").index
+        """
         return pd.DataFrame(vars(self._issues)).iloc[self._issues.worst_first()]
 
     def calibrate(self, probabilities: ArrayLike) -> Array:
-        """The chance of each *true* class, from the same classifier's probabilities for any images."""
+        """Turn the classifier's probabilities into the chance of each true class.
+
+        Args:
+            probabilities: [images, classes], from the same classifier, for any images.
+
+        Returns:
+            An array of the same shape.
+
+        Example:
+            >>> confidence = noise.calibrate(probabilities).max(axis=1)
+        """
         logits, classes = _logits(probabilities), self._observations.logits.shape[1]
         if logits.shape[1] != classes:
             raise DubioError(f"Expected probabilities for {classes} classes, not {logits.shape[1]}.")
         return self._noise.calibration.probabilities(logits)
 
     def accuracy(self) -> tuple[float, float, float]:
-        """The estimated true accuracy of the calibrated answers, and the ends of its 95% interval."""
+        """Estimate how often the calibrated answer is the true class.
+
+        Returns:
+            The estimate, and the ends of its 95% interval.
+
+        Example:
+            >>> estimate, low, high = noise.accuracy()
+        """
         accuracy = self._estimates[2]
         return accuracy.estimate, accuracy.low, accuracy.high
 
     def threshold(self, max_error: float = DEFAULT_MAX_ERROR) -> float:
-        """The calibrated confidence from which answers are estimated to keep `max_error`. Infinite if none does."""
+        """Find the calibrated confidence from which answers are estimated to keep an error rate.
+
+        Args:
+            max_error: The share of wrong answers to accept.
+
+        Returns:
+            The confidence, or infinity if none keeps that rate.
+
+        Example:
+            >>> answered = confidence >= noise.threshold(0.05)
+        """
         return self._estimates[0].threshold(validated("max_error", max_error, float))
 
     @cached_property

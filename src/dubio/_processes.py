@@ -73,7 +73,7 @@ def from_main(work: Callable[[], _Result]) -> _Result:
 
 
 def agreed(value: _Result) -> _Result:
-    """The main process's value."""
+    """Every process gets the main process's value."""
     return from_main(lambda: value)
 
 

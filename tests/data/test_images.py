@@ -1,3 +1,4 @@
+import base64
 import hashlib
 import io
 import os
@@ -8,11 +9,10 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-import pillow_heif
 import pytest
 from PIL import Image
 
-from dubio._data.images import UnreadableImageError, content_digest, load_image, load_images, open_image
+from dubio._data.images import UnreadableImageError, digests_of, load_image, load_images, open_image
 
 # A folder with a subfolder for each third-party collection, such as PngSuite and exif-orientation-examples.
 FORMATS = os.environ.get("DUBIO_TEST_IMAGES")
@@ -90,7 +90,16 @@ def test_formats_are_told_by_content_and_keep_their_colour(name, kind, mode):
 
 
 def test_heic():
-    pillow_heif.from_pillow(Image.new("RGB", (16, 16), (200, 30, 60))).save("a.heic")
+    """The file is one plain colour. It is spelt out, as dubio's HEIC library has no encoder."""
+    content = (
+        "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAXxtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAAACJpbG9j"
+        "AAAAAERAAAEAAQAAAAABoAABAAAAAAAAADMAAAAjaWluZgAAAAAAAQAAABVpbmZlAgAAAAABAABodmMxAAAAAA5waXRtAAAAAAABAAAA/Glw"
+        "cnAAAADcaXBjbwAAAHVodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH//wNwAAADAJAAAAMAAAMAHroCQGEAAQApQgEBA3AA"
+        "AAMAkAAAAwAAAwAeoCCBBZbqrprm4CGgwIAAAAyAAAADAIRiAAEABkQBwXPBiQAAABNjb2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABA"
+        "AAAAQAAAAChjbGFwAAAAEAAAAAEAAAAQAAAAAf///9AAAAAC////0AAAAAIAAAAQcGl4aQAAAAADCAgIAAAAGGlwbWEAAAAAAAAAAQABBYEC"
+        "AwWEAAAAO21kYXQAAAAvKAGvEyFkY0D4EPdn/+jJt/qXU/7T7HpzshHQwNIggJtASJNdUAsWEICHdqVW3Pg="
+    )
+    Path("a.heic").write_bytes(base64.b64decode(content))
     assert np.abs(pixels(Path("a.heic")) - [200, 30, 60]).max() <= 4
 
 
@@ -189,8 +198,14 @@ def test_the_callers_image_is_left_alone():
 
 def test_digests():
     path = saved(NOISE, "a.png")
-    assert content_digest(path) == hashlib.sha256(path.read_bytes()).hexdigest()
-    assert content_digest(NOISE) == content_digest(Image.fromarray(NOISE)) != content_digest(NOISE.reshape(40, 24, 3))
+    assert digests_of(path) == (hashlib.sha256(path.read_bytes()).hexdigest(), digests_of(NOISE)[0])
+    assert digests_of(NOISE) == digests_of(Image.fromarray(NOISE)) != digests_of(NOISE.reshape(40, 24, 3))
+
+
+def test_a_large_turned_jpeg_has_the_pixel_digest_of_its_pil_image():
+    (exif := Image.Exif())[274] = 6
+    path = saved(Image.fromarray(NOISE).resize((3000, 2100)), "a.jpg", exif=exif)
+    assert digests_of(path)[1] == digests_of(Image.open(path))[1] == digests_of(Image.open(path).convert("RGB"))[1]
 
 
 def test_images_keep_their_order_and_mark_unreadable_images():

@@ -41,7 +41,9 @@ def test_train_predict_evaluate_tune_calibrate(cli, shop, backbone):
     assert scores["accuracy"] == (predictions.label == [Path(path).parent.name for path in predictions.path]).mean()
     assert "ECE (32 bins)" in cli("evaluate", "my run", shop.test, "--bins", 32).out
     assert "300 held-out images" in cli("tune", "my run", shop.test).out
-    assert "promise is certified" in cli("calibrate", "my run", shop.test).out
+    assert "Left out 300 images that took part in tuning" in cli("calibrate", "my run", shop.test, status=2).err
+    write_folders("checked", *pictures(300, seed=2))
+    assert "promise is certified" in cli("calibrate", "my run", "checked").out
 
 
 def test_the_demo_runs_and_runs_again(cli, monkeypatch):

@@ -1,13 +1,17 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import doctest
+import inspect
 import re
 import shlex
 import textwrap
 from pathlib import Path
+from unittest.mock import create_autospec
 
 import pytest
 import torch
 
+import api_reference
 import dubio
 from dubio import _onnx
 from dubio._cli import app
@@ -73,6 +77,25 @@ def test_the_python_page(photos):
         exec(block, names)
     assert names["model"].classes == ["blue", "green", "red"]
     assert len(names["noise"].label_issues()) == 30
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    assert sorted(api_reference.NAMES) == dubio.__all__
+    assert api_reference.PAGE.read_text("utf-8") == api_reference.page(), "Run: python tests/api_reference.py"
+    for name, value in api_reference.public_names():
+        assert list(api_reference.arguments(value)) == [each.name for each in api_reference.parameters(value)], name
+        has_result = inspect.isfunction(value) and value.__annotations__["return"] is not None
+        assert ("Returns" in api_reference.sections(value)) == has_result, name
+
+
+def test_the_examples_of_the_api_reference(photos, monkeypatch):
+    monkeypatch.setattr(_onnx, "export", create_autospec(_onnx.export))  # The walk-through exports.
+    images, network = torch.rand(30, 3, 8, 8), torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
+    names = {"dubio": dubio, "torch": torch, "network": network, "images": images, "labels": torch.arange(30) % 3}
+    names["probabilities"] = network(images).softmax(1).detach().numpy()
+    examples = doctest.DocTestParser().get_doctest("".join(blocks("docs/api.md", "pycon")), names, "api", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert (failed, attempted > 20) == (0, True)
 
 
 def test_the_new_method_learns(backbone, monkeypatch):

@@ -94,7 +94,7 @@ def cached_features():
         with closing(sqlite3.connect(file)) as connection:
             assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             if connection.execute("SELECT name FROM sqlite_master").fetchall():
-                found |= dict(connection.execute("SELECT * FROM features"))
+                found |= dict(connection.execute("SELECT key, value FROM features"))
     return found
 
 

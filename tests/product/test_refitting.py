@@ -1,6 +1,8 @@
 import re
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import dubio
 from pictures import mislabel, pictures
@@ -60,3 +62,16 @@ def test_a_trained_network_is_not_tuned_on_what_it_learnt(backbone):
         model.tune(*data)
     model.tune(*pictures(80, seed=1), views=3)
     assert "80 held-out images" in model.summary()
+
+
+@pytest.mark.parametrize("opened", [Image.open, lambda path: np.asarray(Image.open(path))], ids=["PIL", "arrays"])
+def test_training_files_cannot_certify_from_memory(shop, run, opened):
+    with pytest.raises(dubio.DubioError, match="There are 0"):
+        dubio.load(run).calibrate(list(map(opened, shop.truth)), list(shop.truth.values()))
+
+
+def test_no_image_that_was_ever_tuned_on_can_certify(shop, run):
+    dubio.load(run).tune(*pictures(300, seed=1))  # the test folder's images, from memory
+    dubio.load(run).tune(*pictures(60, seed=8))
+    with pytest.raises(dubio.DubioError, match="There are 0"):
+        dubio.load(run).calibrate(shop.test)

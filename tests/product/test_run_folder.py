@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import shutil
@@ -8,7 +9,8 @@ import pandas as pd
 import pytest
 
 import dubio
-from dubio._run.schema import FORMAT
+from dubio._run import fitting
+from dubio._run.schema import FORMAT, Schema
 from pictures import pictures, write_backbone
 
 FIXTURES = Path(__file__).parents[1] / "saved_runs"
@@ -20,11 +22,15 @@ def other(backbone):
     return dubio.train(pictures(12, seed=0)[0], ["x", "y"] * 6, model=backbone)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_run_of_every_format_opens_whole(version):
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize("version", [*range(1, FORMAT + 1), "1-transformers-5.0"])
+def test_a_run_of_every_format_opens_whole(version, saved_again):
     folder = FIXTURES / f"format-{version}"
     expected = json.loads((folder / "expected.json").read_text())
     model = dubio.load(folder / "run")
+    if saved_again:
+        model.save("again")
+        model = dubio.load("again")
     predictions = model.predict(np.array(expected["images"], np.uint8), probabilities=True)
     columns = pd.DataFrame(expected["predictions"])
     pd.testing.assert_frame_equal(predictions[list(columns)], columns, atol=2e-3)
@@ -95,7 +101,7 @@ def test_a_model_does_not_write_into_a_run_that_replaced_it(run, other, shop):
     [
         ("model.json", lambda text: text[:100], r"model\.json is damaged"),
         ("model.json", lambda _: b"[]", r"model\.json is damaged"),
-        ("model.json", lambda text: text.replace(b'"format": 1', b'"format": 99'), "newer dubio"),
+        ("model.json", lambda text: text.replace(b'"format": %d' % FORMAT, b'"format": 99'), "newer dubio"),
         ("model.json", lambda text: text.replace(b'"blue",', b""), "changed since it was written"),
         ("gallery.json", lambda text: text[:100], r"gallery\.json is damaged"),
         ("model.safetensors", lambda data: data[:-1], r"model\.safetensors is damaged"),
@@ -105,3 +111,60 @@ def test_damage_is_named(run, name, damage, message):
     (run / name).write_bytes(damage((run / name).read_bytes()))
     with pytest.raises(dubio.DubioError, match=message):
         dubio.load(run)
+
+
+def test_a_run_of_format_1_can_be_tuned_in_place():
+    run = shutil.copytree(FIXTURES / "format-1/run", "run")
+    dubio.load(run).tune(*pictures(90, seed=5))
+    assert json.loads(Path(run, "model.json").read_text())["format"] == FORMAT
+    with pytest.raises(dubio.DubioError, match="There are 0"):
+        dubio.load(run).calibrate(*pictures(90, seed=0, blur=15))
+
+
+def test_a_renamed_field_keeps_its_key_and_an_unlisted_one_is_refused():
+    renamed = dataclasses.make_dataclass("Renamed", [("new", int)])
+    schema = Schema({renamed: "old=new"})
+    assert schema.write(schema.read({"old": 3}, renamed)) == {"old": 3}
+    with pytest.raises(TypeError, match="differ in"):
+        Schema({renamed: "old"})
+
+
+def test_a_second_writer_is_refused_at_the_start(run, backbone, shop, other, monkeypatch):
+    fetch, refusals = fitting.fetch_backbone, []
+
+    def meanwhile(*arguments):
+        for write in (
+            lambda: dubio.train("no data is read", out=run, overwrite=True),
+            lambda: other.save(run, overwrite=True),
+            lambda: dubio.load(run).tune(shop.test),
+        ):
+            with pytest.raises(dubio.DubioError, match="Another dubio is writing") as refusal:
+                write()
+            refusals.append(refusal)
+        return fetch(*arguments)
+
+    monkeypatch.setattr(fitting, "fetch_backbone", meanwhile)
+    dubio.train(*pictures(12, seed=0), out=run, overwrite=True, model=backbone, epochs=1)
+    assert len(refusals) == 3
+    assert len(dubio.load(run).label_issues()) == 12
+    assert sorted(file.name for file in run.iterdir()) == FILES
+
+
+@pytest.mark.parametrize(
+    ("held", "command"),
+    [
+        ("label_issues.csv", ["train", "nowhere", "--overwrite", "--out", "run"]),
+        ("model.json", ["tune", "run", "nowhere"]),
+        ("report.html", ["calibrate", "run", "nowhere"]),
+    ],
+)
+def test_a_file_that_cannot_be_replaced_is_named_before_the_work(run, cli, monkeypatch, held, command):
+    def as_on_windows(source, target, replace=os.replace):
+        if Path(target).name == held:
+            raise PermissionError(13, "The file is being used by another process")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    message = cli(*command, status=2).err
+    assert held in message
+    assert "Close it" in message

@@ -9,6 +9,7 @@ import safetensors.torch
 
 import dubio
 from dubio._cli import main
+from dubio._data.dataset import LabelledImages
 from dubio._inference import features, predictor
 from dubio._run import folder
 from dubio._training.checkpoint import Checkpoint
@@ -17,13 +18,18 @@ from dubio._training.trainer import Trainer
 data, nine, convolutional, transformer = sys.argv[1:]
 rank = os.environ.get("RANK", "0")
 record = {"looked_at": [], "learnt": [], "writes": 0}
-load_images, loss, save, save_checkpoint = features.load_images, Trainer._loss, folder._save, Checkpoint.save
+load_images, loss, save, save_checkpoint = predictor.load_images, Trainer._loss, folder._save, Checkpoint.save
 
 
 def recorded_images(sources, *sizes):
     sources = list(sources)
     record["looked_at"] += map(str, sources)
     return load_images(sources, *sizes)
+
+
+def recorded_labelled(self, *sizes, load=LabelledImages.load):
+    record["looked_at"] += map(str, self.sources)
+    return load(self, *sizes)
 
 
 def recorded_loss(self, images, boxes, ids):
@@ -52,7 +58,7 @@ def step(name, *arguments):
     Path(f"{name}-{rank}.json").write_text(json.dumps(record | {"status": status}))
 
 
-features.load_images = predictor.load_images = recorded_images
+predictor.load_images, LabelledImages.load = recorded_images, recorded_labelled
 Trainer._loss, folder._save = recorded_loss, counted_save
 features._FEWEST_IN_A_CHUNK = 4
 step("frozen", "train", data, "--out", "frozen", "--model", convolutional, "--image-size", "128", "--no-tune")

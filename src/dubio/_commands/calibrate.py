@@ -7,7 +7,6 @@ import numpy as np
 from dubio._console import counted, note
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._errors import DubioError
-from dubio._inference.devices import INT8
 from dubio._run.run import Certificate, Run
 from dubio._selective.certification import Pilot, certify_sample, images_needed, sample_needed
 
@@ -36,16 +35,20 @@ def calibrate_run(run: Run, dataset: Dataset, device: str, max_error: float) -> 
             f"{len(images):,} images do not certify --max-error {max_error:g}. {cure} The run is unchanged."
         )
     settings = replace(run.settings, max_error=max_error)
-    return replace(run, settings=settings, certificate=Certificate(calibration, risk, sets, device == INT8))
+    return replace(
+        run, settings=settings, certificate=Certificate(calibration, risk, sets, sample.extractor.runtime.precision)
+    )
 
 
 def _new_images(run: Run, images: LabelledImages) -> LabelledImages:
-    """The bound counts each image as a fresh draw."""
-    seen = run.training_images.includes(images.digests)
-    if seen.any():
-        note(f"Left out {counted(int(seen.sum()), 'image')} that took part in training.")
-    new = images.take(~seen)
-    _, first = np.unique(new.digests, return_index=True)
+    """The bound counts each image as a fresh draw, so none may have chosen anything about the run."""
+    trained = run.training_images.includes(images)
+    tuned = run.was_tuned_on(images) & ~trained
+    for step, used in {"training": trained, "tuning": tuned}.items():
+        if used.any():
+            note(f"Left out {counted(int(used.sum()), 'image')} that took part in {step}.")
+    new = images.take(~trained & ~tuned)
+    _, first = np.unique(new.pixel_digests, return_index=True)
     if len(first) < len(new):
         note(f"Left out {counted(len(new) - len(first), 'duplicate')}.")
     return new.take(np.sort(first))

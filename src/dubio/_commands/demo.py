@@ -8,7 +8,7 @@ import pandas as pd
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from dubio._commands.train import check_destination
+from dubio._commands.train import destination
 from dubio._data.tables import write_csv
 from dubio._files import replacing_text, writing
 from dubio._inference.devices import choose_runtime
@@ -25,8 +25,8 @@ def prepare_demo(out: Path) -> tuple[Path, set[str]]:
     """The folder of `train.csv`, `test.csv` and their images, and the paths whose training label is wrong."""
     choose_runtime()
     folder = out / "demo-digits"
-    check_destination(out, overwrite=folder.is_dir())
-    return folder, from_main(lambda: _write_digits(folder))
+    with destination(out, overwrite=folder.is_dir()):
+        return folder, from_main(lambda: _write_digits(folder))
 
 
 def _write_digits(folder: Path) -> set[str]:

@@ -43,7 +43,7 @@ def check_replaceable(file: Path) -> None:
 
 
 def write_predictions(parts: Iterable[pd.DataFrame], file: Path | None) -> Counter[str]:
-    """To stdout if there is no `file`. Returns how many rows have each status."""
+    """Write to `file`, or to stdout if there is none. Returns how many rows have each status."""
     statuses: Counter[str] = Counter()
     if not is_main_process():
         return Counter(status for rows in parts for status in rows.status)

@@ -27,7 +27,7 @@ _WIDE_BANK = 1.7 * VIEWS
 
 
 def reproduce(options: ReproduceSettings) -> str:
-    """Returns the tables."""
+    """Run the missing cells, and return the tables as Markdown."""
     if process_count() > 1:
         raise DubioError("A cell runs in one process. To use several GPUs, give each its own --device and --seed.")
     folder, profile = Path(options.out).expanduser() / options.profile, PROFILES[options.profile]
@@ -63,8 +63,8 @@ def _run(cells: list[Cell], profile: Profile, folder: Path, options: ReproduceSe
 
 
 def _seconds_per_image(profile: Profile, runtime: Runtime) -> float:
-    """Of training, without compilation."""
-    backbone = untrained_cnn9(profile.width).to(runtime.device).to(memory_format=torch.channels_last)
+    """Time a few steps of training, without compilation."""
+    backbone = untrained_cnn9(profile.width).to(runtime.device).to(memory_format=runtime.memory_format)
     size, times = backbone.architecture.image_size, []
     images = torch.rand(profile.batch_size, size, size, 3, device=runtime.device).permute(0, 3, 1, 2)
     for _ in range(_TIMED_STEPS):
@@ -77,7 +77,7 @@ def _seconds_per_image(profile: Profile, runtime: Runtime) -> float:
 
 
 def _work(cell: Cell, profile: Profile) -> float:
-    """In images trained on."""
+    """The cost of a cell, counted in images trained on."""
     networks = {"coteaching": 2, "cnlcu": 2, "s2e": 2, "ensemble": profile.ensemble}.get(cell.method, 1)
     epochs = profile.epochs + (profile.trials * profile.trial_epochs if cell.method == "s2e" else 0)
     views = VIEWS * profile.test * (profile.ensemble if cell.method == "ensemble" else 1)

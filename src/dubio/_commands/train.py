@@ -1,7 +1,8 @@
 """`dubio train`, and its run folder: what may be replaced there, and what can be continued."""
 
 import os
-import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, is_empty, writing
 from dubio._processes import from_main
 from dubio._report.gallery import Gallery, training_gallery
-from dubio._report.training import read_gallery, save_with_report
+from dubio._report.training import claimed_for_saving, read_gallery, save_with_report
 from dubio._run.fitting import train_run
 from dubio._run.folder import RECORD_FILE, Saved, load_run
 from dubio._run.run import Run
@@ -19,9 +20,14 @@ from dubio._settings import TrainSettings
 from dubio._training.checkpoint import Checkpoint
 
 
-def check_destination(folder: Path, *, overwrite: bool, resume: bool = False) -> None:
-    """Called before the long work, which a refusal at the end would waste."""
-    from_main(lambda: _check(folder, overwrite, resume))
+@contextmanager
+def destination(folder: Path, *, overwrite: bool, resume: bool = False) -> Iterator[None]:
+    """Hold the folder for a new run. It is checked before the long work, which a refusal at the end would waste."""
+    if from_main(lambda: os.path.isfile(folder)):  # noqa: PTH113 - `Path.is_file` raises for a folder without rights.
+        raise DubioError(f"{folder} is a file, but a run is a folder. Choose another --out.")
+    with claimed_for_saving(folder):
+        from_main(lambda: _check(folder, overwrite, resume))
+        yield
 
 
 def train_in_memory(
@@ -44,8 +50,6 @@ def train_into(
     else:
         checkpoint.remove()
     run, gallery = train_in_memory(dataset, settings, checkpoint)
-    if not overwrite:
-        from_main(lambda: _require_empty(folder))  # Another run may have been saved here meanwhile.
     saved = save_with_report(run, gallery, folder)
     checkpoint.remove()
     return run, gallery, saved
@@ -66,20 +70,12 @@ def _finished(folder: Path, dataset: Dataset, settings: TrainSettings) -> tuple[
 
 def _check(folder: Path, overwrite: bool, resume: bool) -> None:
     with writing(folder):
-        if folder.exists() and not folder.is_dir():
-            raise DubioError(f"{folder} is a file, but a run is a folder. Choose another --out.")
         unfinished = (folder / CHECKPOINT_FILE).exists()
         if unfinished and not (overwrite or resume):
             raise DubioError(
                 f"{folder} holds unfinished training. Pass --resume to continue it, or --overwrite to start again."
             )
-        if not (overwrite or (resume and (unfinished or current(folder, RECORD_FILE).exists()))):
-            _require_empty(folder)
-        nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-        tempfile.TemporaryFile(dir=nearest).close()
-
-
-def _require_empty(folder: Path) -> None:
-    if folder.exists() and not is_empty(folder):
-        holds = "already holds a run" if current(folder, RECORD_FILE).exists() else "is not empty"
-        raise DubioError(f"{folder} {holds}. Choose another --out, or pass --overwrite.")
+        finished = current(folder, RECORD_FILE).exists()
+        if not (overwrite or (resume and (unfinished or finished)) or is_empty(folder)):
+            holds = "already holds a run" if finished else "is not empty"
+            raise DubioError(f"{folder} {holds}. Choose another --out, or pass --overwrite.")

@@ -14,7 +14,7 @@ _FEWEST_TO_TUNE = 50
 
 def tune_run(run: Run, dataset: Dataset, device: str, views: int | None) -> Run:
     images = dataset.images if set(dataset.split) == {"test"} else dataset.images.take(dataset.split != "test")
-    learnt = run.training_images.folds_of(images.digests) == LEARNT
+    learnt = run.training_images.folds_of(images) == LEARNT
     if learnt.any():
         note(f"Left out {counted(int(learnt.sum()), 'image')} that the network was trained on.")
     images = images.take(~learnt)
@@ -26,4 +26,4 @@ def tune_run(run: Run, dataset: Dataset, device: str, views: int | None) -> Run:
     estimate, _ = fit_estimate(run.held_out(images, device), None, run.settings, tune=True, views=views)
     if run.certificate:
         note("The certificate held for the earlier settings only. Run `dubio calibrate` again to renew it.")
-    return replace(run, estimate=estimate, certificate=None)
+    return replace(run, estimate=estimate, certificate=None, tuned_on=run.tuned_on.union(images.pixel_digests))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +14,9 @@ from dubio._data.corrections import apply_corrections
 from dubio._data.images import (
     ImageSource,
     UnreadableImageError,
-    content_digest,
+    digests_of,
+    load_image,
     map_ahead,
-    open_image,
 )
 from dubio._data.manifest import (
     Entry,
@@ -41,7 +41,8 @@ class LabelledImages:
     sources: list[ImageSource]
     labels: np.ndarray  # int64, an index into the classes.
     groups: np.ndarray  # int64, equal for images that must stay in one split or fold.
-    digests: list[str]
+    digests: list[str]  # Of the files, as keys of the cache.
+    pixel_digests: list[str]  # Equal for one image, whether it comes as a file or in memory.
     checked: np.ndarray  # bool, true where a corrections file gave the label.
 
     def __len__(self) -> int:
@@ -57,8 +58,18 @@ class LabelledImages:
             labels=self.labels[chosen],
             groups=self.groups[chosen],
             digests=[self.digests[index] for index in chosen],
+            pixel_digests=[self.pixel_digests[index] for index in chosen],
             checked=self.checked[chosen],
         )
+
+    def load(self, size: int, ahead: int) -> Iterator[np.ndarray]:
+        """The pixels of each image in turn. A file that has changed would be cached under the wrong digest."""
+        try:
+            yield from map_ahead(
+                lambda row: load_image(self.sources[row], size, self.digests[row]), range(len(self)), ahead
+            )
+        except UnreadableImageError as error:
+            raise DubioError(f"{error} It could be read a moment ago. Run the command again.") from error
 
 
 @dataclass(frozen=True)
@@ -141,10 +152,9 @@ def _check_images(manifest: Manifest) -> None:
 
 
 def _check(entry: Entry) -> str | None:
-    """Fill in the entry's digest, or say why its image cannot be read."""
+    """Fill in the entry's digests, or say why its image cannot be read."""
     try:
-        open_image(entry.source, at_least=1)
-        entry.digest = content_digest(entry.source)
+        entry.digest, entry.pixel_digest = digests_of(entry.source)
     except UnreadableImageError as error:
         return error.reason
     return None
@@ -161,6 +171,7 @@ def _assemble(manifest: Manifest, classes: list[str]) -> Dataset:
         labels=np.array([numbers[entry.label] for entry in entries], dtype=np.int64),
         groups=groups,
         digests=[entry.digest for entry in entries],
+        pixel_digests=[entry.pixel_digest for entry in entries],
         checked=np.array([entry.checked for entry in entries], dtype=bool),
     )
     split = np.array([entry.split for entry in entries], dtype="U5")

@@ -66,9 +66,9 @@ def upright(image: Image.Image) -> Image.Image:
 
 @functools.cache
 def _register_heif() -> None:
-    import pillow_heif
+    import pi_heif
 
-    pillow_heif.register_heif_opener()
+    pi_heif.register_heif_opener()
 
 
 def _raw_mode(header: ImageFile.ImageFile) -> str:

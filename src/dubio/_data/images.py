@@ -23,6 +23,9 @@ ImageSource: TypeAlias = Path | Image.Image | np.ndarray
 MAX_PIXELS = 175_000_000
 # Phones take 200-megapixel JPEGs, and those can be decoded at an eighth of their size.
 MAX_JPEG_PIXELS = 250_000_000
+# A digest is of all pixels, but for JPEGs of over 144 megapixels, which are halved to bound the memory.
+_DIGESTED_SIDE, _DIGESTED_ROWS = 6000, 256
+
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"),
@@ -47,28 +50,20 @@ class UnreadableImageError(DubioError):
         return f"Cannot read {self.name}: {self.reason}."
 
 
-def open_image(source: ImageSource, at_least: int) -> Image.Image:
-    """Upright RGB with the aspect kept. A large JPEG comes back smaller, but with no side under `at_least`."""
-    with _explained(source):
-        if isinstance(source, np.ndarray):
-            if problem := array_problem(source):
-                raise UnreadableImageError(_name(source), problem)
-            return to_rgb(from_array(source))
-        if isinstance(source, Image.Image):
-            _check_size(source, source)
-            with _CALLERS_IMAGE_LOCK:
-                source.load()
-                image = upright(source).copy()
-            return to_rgb(image)
-        with _open_file(source) as file:
-            header = read_header(file)
-            _check_size(header, source)
-            return to_rgb(decode(header, file, at_least))
+def open_image(source: ImageSource, at_least: int, digest: str = "") -> Image.Image:
+    """Upright RGB with the aspect kept. A large JPEG comes back smaller, but with no side under `at_least`.
+
+    With a `digest`, a file must still hold the bytes from which that was taken.
+    """
+    image, found = _read(source, at_least, hashed=bool(digest))
+    if found and found != digest:
+        raise UnreadableImageError(_name(source), "changed since it was checked")
+    return image
 
 
-def load_image(source: ImageSource, size: int) -> np.ndarray:
+def load_image(source: ImageSource, size: int, digest: str = "") -> np.ndarray:
     """The whole image squeezed to uint8 `[size, size, 3]`, so that nothing at its ends is lost."""
-    return np.array(open_image(source, size).resize((size, size), Image.Resampling.BICUBIC))
+    return np.array(open_image(source, size, digest).resize((size, size), Image.Resampling.BICUBIC))
 
 
 def load_images(sources: Iterable[ImageSource], size: int, ahead: int) -> Iterator[np.ndarray | None]:
@@ -76,13 +71,16 @@ def load_images(sources: Iterable[ImageSource], size: int, ahead: int) -> Iterat
     return map_ahead(functools.partial(_load_or_none, size=size), sources, ahead)
 
 
-def content_digest(source: ImageSource) -> str:
-    """SHA-256 of a file's bytes, or of an in-memory image's shape and pixels."""
-    if isinstance(source, Path):
-        with _explained(source), _open_file(source) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    image = open_image(source, 1)
-    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
+def digests_of(source: ImageSource) -> tuple[str, str]:
+    """The SHA-256 of a file's bytes, and that of the image's pixels, which is the same in a file and in memory.
+
+    An image in memory has no bytes, so both are of its pixels.
+    """
+    image, of_file = _read(source, _DIGESTED_SIDE, hashed=True)
+    of_pixels = hashlib.sha256(repr(image.size).encode())
+    for top in range(0, image.height, _DIGESTED_ROWS):
+        of_pixels.update(image.crop((0, top, image.width, min(top + _DIGESTED_ROWS, image.height))).tobytes())
+    return of_file or of_pixels.hexdigest(), of_pixels.hexdigest()
 
 
 def has_image_suffix(name: str) -> bool:
@@ -99,6 +97,27 @@ def looks_like_image(path: Path) -> bool:
     except UnreadableImageError:
         return False
     return True
+
+
+def _read(source: ImageSource, at_least: int, *, hashed: bool) -> tuple[Image.Image, str]:
+    """The image and, for a file that is `hashed`, the digest of the very bytes that were decoded."""
+    with _explained(source):
+        if isinstance(source, np.ndarray):
+            if problem := array_problem(source):
+                raise UnreadableImageError(_name(source), problem)
+            return to_rgb(from_array(source)), ""
+        if isinstance(source, Image.Image):
+            _check_size(source, source)
+            with _CALLERS_IMAGE_LOCK:
+                source.load()
+                image = upright(source).copy()
+            return to_rgb(image), ""
+        with _open_file(source) as file:
+            _check_size(read_header(file), source)  # Before a huge file of some other kind is read into memory.
+            file.seek(0)
+            content = file.read()
+        _check_size(header := read_header(stream := io.BytesIO(content)), source)
+        return to_rgb(decode(header, stream, at_least)), hashlib.sha256(content).hexdigest() if hashed else ""
 
 
 def _load_or_none(source: ImageSource, size: int) -> np.ndarray | None:

@@ -21,6 +21,7 @@ class Entry:
     group: str = ""
     checked: bool = False
     digest: str = ""
+    pixel_digest: str = ""
 
 
 @dataclass

@@ -19,7 +19,7 @@ def number_groups(entries: list[Entry]) -> np.ndarray:
             index = parents[index]
         return index
 
-    for keys in ([entry.digest for entry in entries], [entry.group for entry in entries]):
+    for keys in ([entry.pixel_digest for entry in entries], [entry.group for entry in entries]):
         first: dict[str, int] = {}
         for index, key in enumerate(keys):
             if key:
@@ -51,7 +51,7 @@ def find_conflicts(entries: list[Entry]) -> list[list[int]]:
     """The sets of identical images whose labels differ."""
     copies = defaultdict(list)
     for index, entry in enumerate(entries):
-        copies[entry.digest].append(index)
+        copies[entry.pixel_digest].append(index)
     return [indices for indices in copies.values() if len({entries[index].label for index in indices}) > 1]
 
 

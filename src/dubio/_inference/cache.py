@@ -8,11 +8,15 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
+import PIL
 from platformdirs import user_cache_path
 
 from dubio._arrays import Array
 from dubio._errors import DubioError
 
+# Raise this with any change to decoding, resizing, cropping or pooling. A test pins their results to it.
+PREPROCESSING_VERSION = 1
+_TABLE = "CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, value BLOB, checksum BLOB)"
 _WAIT_FOR_OTHER_RUNS = 600  # seconds
 _CHECKSUM_BYTES = 32
 
@@ -48,26 +52,47 @@ def cached_bytes(name: str, make: Callable[[], bytes]) -> bytes:
 
 
 class FeatureCache:
-    """One SQLite file for each backbone, whose transactions keep a killed or parallel run from tearing an entry."""
+    """One SQLite file for each backbone, whose transactions keep a killed or parallel run from tearing an entry.
+
+    An entry that fails its checksum, and a file that SQLite finds damaged, count as missing.
+    """
 
     def __init__(self, fingerprint: str) -> None:
-        self._file = cache_folder() / f"features-{fingerprint[:32]}.sqlite"
+        name = hashlib.sha256(f"{fingerprint}/{PREPROCESSING_VERSION}/{PIL.__version__}".encode()).hexdigest()
+        self._file = cache_folder() / f"features-{name[:32]}.sqlite"
 
     def read(self, keys: list[str]) -> list[Array | None]:
-        with self._connection() as connection:
-            rows = [connection.execute("SELECT value FROM features WHERE key = ?", (key,)).fetchone() for key in keys]
-        return [np.frombuffer(row[0], "<f4") if row else None for row in rows]
+        found: list[Array | None] = [None] * len(keys)
+        query = "SELECT CAST(value AS BLOB), CAST(checksum AS BLOB) FROM features WHERE key = ?"
+        with self._transaction() as connection:
+            connection.execute(_TABLE)
+            for position, key in enumerate(keys):
+                value, checksum = connection.execute(query, (key,)).fetchone() or (None, None)
+                if value and checksum == _checksum(key, value):
+                    found[position] = np.frombuffer(value, "<f4")
+        return found
 
     def write(self, keys: list[str], features: Array) -> None:
-        with self._connection() as connection, connection:
-            entries = zip(keys, (each.astype("<f4").tobytes() for each in features), strict=True)
-            connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", entries)
+        values = (each.astype("<f4").tobytes() for each in features)
+        entries = [(key, value, _checksum(key, value)) for key, value in zip(keys, values, strict=True)]
+        with self._transaction() as connection:
+            connection.execute(_TABLE)
+            connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", entries)
 
     @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        with _explained(self._file), closing(sqlite3.connect(self._file, timeout=_WAIT_FOR_OTHER_RUNS)) as connection:
-            connection.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, value BLOB)")
-            yield connection
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with _explained(self._file):
+            try:
+                with closing(sqlite3.connect(self._file, timeout=_WAIT_FOR_OTHER_RUNS)) as connection, connection:
+                    yield connection
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                    raise
+                self._file.unlink(missing_ok=True)
+
+
+def _checksum(key: str, value: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + value).digest()
 
 
 @contextmanager

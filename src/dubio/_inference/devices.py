@@ -1,5 +1,6 @@
 """Where the network runs, and in what precision."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dubio._arrays import Array
+from dubio._console import note
 from dubio._errors import DubioError
 from dubio._processes import join, process_count
 
@@ -17,12 +19,27 @@ INT8 = "cpu-int8"
 # Pixels in an inference batch. On a CPU a small batch stays in the cache, and is faster for it.
 _BATCH_PIXELS = {"cpu": 4 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}
 
+_note_once = functools.cache(note)
+
 
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
     dtype: torch.dtype = torch.float32
     int8: bool = False  # where the backbone only gives features; training stays in `dtype`
+
+    @property
+    def precision(self) -> str:
+        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        """Channels last is faster, but gives BatchNorm wrong gradients on MPS before torch 2.14."""
+        return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
+    def describe(self) -> str:
+        name = f" ({torch.cuda.get_device_name(self.device)})" if self.device.type == "cuda" else ""
+        return f"{self.device}{name} in {self.precision}"
 
     def autocast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32
@@ -36,7 +53,7 @@ class Runtime:
             yield
 
     def batch_size(self, image_size: int) -> int:
-        return max(1, min(1024, _BATCH_PIXELS[self.device.type] // image_size**2))
+        return max(1, min(1024, _BATCH_PIXELS.get(self.device.type, _BATCH_PIXELS["mps"]) // image_size**2))
 
     def images(self, pixels: list[Array]) -> Tensor:
         """Arrays [size, size, 3] of uint8 to a batch [batch, 3, size, size] in 0 to 1 on the device."""
@@ -56,10 +73,34 @@ def choose_runtime(device: str = "auto", mixed_precision: bool | None = None) ->
     if process_count() > 1:
         own = join(cpu=chosen.type == "cpu")
         chosen = own if own.type == chosen.type else chosen
+    if fault := _fault_of(chosen):
+        if device != "auto" or process_count() > 1:
+            raise DubioError(
+                f"This torch cannot use {chosen}: {fault}\nUpdate torch or the driver, or pass --device cpu."
+            )
+        _note_once(f"Using the CPU, as this torch cannot use {chosen}: {fault}")
+        chosen = torch.device("cpu")
     if not (chosen.type == "cuda" if mixed_precision is None else mixed_precision):
         return Runtime(chosen)
     has_bfloat16 = chosen.type == "cpu" or (chosen.type == "cuda" and torch.cuda.get_device_capability(chosen)[0] >= 8)
     return Runtime(chosen, torch.bfloat16 if has_bfloat16 else torch.float16)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """MPS raises a plain `RuntimeError`."""
+    return isinstance(error, torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and "out of memory" in str(error)
+    )
+
+
+@contextmanager
+def enough_memory(cure: str = "Close other programs that use it") -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise DubioError(f"The GPU is out of memory. {cure}, or pass --device cpu.") from error
 
 
 def require_onnx(wanted: str) -> None:
@@ -67,8 +108,17 @@ def require_onnx(wanted: str) -> None:
         raise DubioError(f"{wanted} needs ONNX's libraries. Install them with: pip install onnx onnxscript onnxruntime")
 
 
+def _fault_of(device: torch.device) -> str | None:
+    """Torch counts a GPU that is too old for it, or whose driver is. Only trying an operation shows that."""
+    try:
+        (torch.ones(1, device=device) + 1).item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+    return None
+
+
 def _available_devices() -> list[str]:
-    """Fastest first. Several processes each take a GPU of their own, and cannot share Apple's."""
+    """The devices, fastest first. Several processes each take a GPU of their own, and cannot share Apple's."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     chosen_by_hand = [*gpus, *(["mps"] if torch.backends.mps.is_available() else [])]
     return [*(["cuda"] if gpus else []), *(chosen_by_hand if process_count() == 1 else []), "cpu"]

@@ -12,10 +12,9 @@ from torch import Tensor
 from dubio._arrays import Array
 from dubio._console import progress
 from dubio._data.dataset import LabelledImages
-from dubio._data.images import load_images
 from dubio._errors import DubioError
 from dubio._inference.cache import FeatureCache
-from dubio._inference.devices import Runtime
+from dubio._inference.devices import Runtime, enough_memory, is_out_of_memory
 from dubio._models.backbones import Backbone
 from dubio._models.classifier import Classifier
 from dubio._processes import shared
@@ -31,10 +30,11 @@ _FEWEST_IN_A_CHUNK = 64
 
 class FeatureExtractor:
     def __init__(self, backbone: Backbone, runtime: Runtime, *, cached: bool) -> None:
-        self._backbone, self._runtime = backbone.to(runtime.device), runtime
+        with enough_memory():
+            self._backbone, self.runtime = backbone.to(runtime.device), runtime
         self._cache = FeatureCache(backbone.fingerprint()) if cached else None
         self.image_size = backbone.architecture.image_size
-        self.batch_size = runtime.batch_size(self.image_size)
+        self.batch_size = self._fitting = runtime.batch_size(self.image_size)
         self.chunk_size = max(_FEWEST_IN_A_CHUNK, 4 * self.batch_size)
 
     def of(self, images: LabelledImages) -> Array:
@@ -79,7 +79,7 @@ class FeatureExtractor:
 
     def _whole(self, images: LabelledImages, _: Array) -> Array:
         def compute(rows: list[int]) -> Array:
-            pixels = load_labelled(images.take(rows), self.image_size, 2 * self.batch_size)
+            pixels = images.take(rows).load(self.image_size, 2 * self.batch_size)
             batches = iter(lambda: list(itertools.islice(pixels, self.batch_size)), [])
             return np.concatenate([self._forward(batch, [0] * len(batch), NO_CROPS) for batch in batches])
 
@@ -90,7 +90,7 @@ class FeatureExtractor:
     ) -> Array:
         if self._cache is None:
             return compute(list(range(len(views))))
-        precision = "int8" if self._runtime.int8 else self._runtime.dtype
+        precision = self.runtime.precision
         keys = [f"{digest}/{crops.name(view)}/{precision}" for digest, view in zip(digests, views, strict=True)]
         features = self._cache.read(keys)
         if missing := [row for row, found in enumerate(features) if found is None]:
@@ -100,20 +100,32 @@ class FeatureExtractor:
                 features[row] = found
         return np.array(features)
 
-    @torch.no_grad()
     def _forward(self, pixels: list[Array], views: list[int], crops: Crops) -> Array:
-        images = self._runtime.images(pixels)
+        """A batch that does not fit in the GPU's memory is halved, and so are all later ones."""
+        with enough_memory():
+            while True:
+                parts = [slice(start, start + self._fitting) for start in range(0, len(pixels), self._fitting)]
+                try:
+                    return np.concatenate([self._run_network(pixels[part], views[part], crops) for part in parts])
+                except RuntimeError as error:
+                    if not is_out_of_memory(error) or self._fitting == 1:
+                        raise
+                    self._fitting //= 2
+
+    @torch.no_grad()
+    def _run_network(self, pixels: list[Array], views: list[int], crops: Crops) -> Array:
+        images = self.runtime.images(pixels)
         if cropped := [row for row, view in enumerate(views) if view]:
             boxes = view_boxes(images[cropped], crops.count, crops.scale, crops.flip, VIEW_SEED)
             images[cropped] = crop(images[cropped], boxes[range(len(cropped)), [views[row] - 1 for row in cropped]])
-        with self._runtime.autocast():
+        with self.runtime.autocast():
             features = self._network(images).float().cpu().numpy()
         require_finite(features)
         return features
 
     @cached_property
     def _network(self) -> Callable[[Tensor], Tensor]:
-        if not self._runtime.int8:
+        if not self.runtime.int8:
             return self._backbone.eval()
         from dubio._inference.onnx_graphs import int8_backbone
 
@@ -123,10 +135,3 @@ class FeatureExtractor:
 def require_finite(outputs: Array) -> None:
     if not np.isfinite(outputs).all():
         raise DubioError("The network's output is not finite. Train again with --no-mixed-precision.")
-
-
-def load_labelled(images: LabelledImages, size: int, ahead: int) -> Iterator[Array]:
-    for name, pixels in zip(images.names, load_images(images.sources, size, ahead), strict=True):
-        if pixels is None:
-            raise DubioError(f"{name} could be read a moment ago, but no longer. Run the command again.")
-        yield pixels

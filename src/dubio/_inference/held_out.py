@@ -8,7 +8,7 @@ import numpy as np
 
 from dubio._arrays import Array
 from dubio._data.dataset import LabelledImages
-from dubio._inference.features import FeatureExtractor, load_labelled
+from dubio._inference.features import FeatureExtractor
 from dubio._models.classifier import Classifier
 from dubio._processes import agreed
 from dubio._tta.adaptive import PendingImage
@@ -44,7 +44,7 @@ class HeldOut:
         extractor, folds, whole = self.extractor, self.folds[wanted], self.whole.take(wanted).rows()[:, 0]
 
         def views_of(images: LabelledImages, positions: Array) -> list[Array]:
-            pixels = load_labelled(images, extractor.image_size, 2 * extractor.batch_size)
+            pixels = images.load(extractor.image_size, 2 * extractor.batch_size)
             pending = map(PendingImage, pixels, images.digests, folds[positions], ([row] for row in whole[positions]))
             return [np.array(image.views) for image in extractor.draw_views(pending, plan, self.classifier)]
 

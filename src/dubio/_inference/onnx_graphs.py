@@ -100,7 +100,7 @@ def quiet() -> Iterator[None]:
 
 
 def int8_backbone(backbone: Backbone) -> Callable[[Tensor], Tensor]:
-    """For a backbone whose weights will not change any more. It needs no images, so convolutions stay in float32."""
+    """Convert a backbone whose weights are final. Convolutions stay in float32, as converting them needs images."""
 
     def convert() -> bytes:
         note("Converting the network to int8, once.")

@@ -4,15 +4,15 @@ import copy
 import hashlib
 import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
 
-from dubio._models.hugging_face import transformers_config
+from dubio._models import hugging_face
 
 PAPER_WIDTH = 128
 
@@ -27,6 +27,8 @@ class Architecture:
     mean: list[float]
     std: list[float]
     copies: int = 1  # networks of an ensemble, whose features are joined
+    pooling: hugging_face.Pooling = "mean"  # only for transformers
+    bgr: bool = False
 
 
 class Backbone(nn.Module):
@@ -43,6 +45,33 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(architecture.std).view(-1, 1, 1), persistent=False)
         resizable = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if resizable else {}
+        self._leading_tokens = hugging_face.leading_tokens(self.network) if architecture.pooling == "class" else 0
+
+    @classmethod
+    def restored(cls, architecture: Architecture, weights: dict[str, Tensor]) -> "Backbone":
+        """The inverse of `weights`."""
+        own = with_prefix("network.", weights)
+        if architecture.copies > 1:
+            single = replace(architecture, copies=1)
+            return cls.joined([cls.restored(single, with_prefix(f"{i}.", own)) for i in range(architecture.copies)])
+        if architecture.library != "transformers":
+            (backbone := cls(architecture)).load_state_dict(weights)
+            return backbone
+        network, missing = hugging_face.load_network(hugging_face.transformers_config(architecture.config), own)
+        if missing:
+            raise ValueError(f"it lacks weights such as {missing[0]}")
+        return cls(architecture, network)
+
+    def weights(self) -> dict[str, Tensor]:
+        """The weights under names that do not depend on a library's version."""
+        if isinstance(self.network, _Joined):
+            parts = enumerate(cast(Iterable[Backbone], self.network))
+            own = {f"{index}.{name}": each for index, part in parts for name, each in part.weights().items()}
+        elif self.architecture.library == "transformers":
+            own = hugging_face.portable_weights(self.network)
+        else:
+            own = self.network.state_dict()
+        return {f"network.{name}": tensor for name, tensor in own.items()}
 
     @classmethod
     def joined(cls, backbones: Sequence["Backbone"]) -> Self:
@@ -55,13 +84,18 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if self.architecture.copies > 1:
             return self.network(images)
-        pixels = (images - self.mean) / self.std
         if self.architecture.library != "transformers":
-            return self.network(pixels)
-        hidden = self.network(pixel_values=pixels, **self._options).last_hidden_state
-        if hidden.ndim == 4:
-            return hidden.mean((2, 3))
-        return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1)
+            return self.network((images - self.mean) / self.std)
+        return hugging_face.pooled_features(self.raw_outputs(images), self.architecture.pooling, self._leading_tokens)
+
+    def raw_outputs(self, images: Tensor) -> Any:
+        """What a network from transformers returns, before pooling."""
+        pixels = ((images.flip(1) if self.architecture.bgr else images) - self.mean) / self.std
+        options, config = dict[str, Any](self._options), self.architecture.config
+        if config["model_type"] == "vit_mae":  # It shuffles its patches at random, unless it is given their order.
+            patches = (self.architecture.image_size // config["patch_size"]) ** 2
+            options["noise"] = torch.arange(patches, device=pixels.device).float().expand(pixels.shape[0], -1)
+        return self.network(pixel_values=pixels, **options)
 
     def width(self) -> int:
         size = self.architecture.image_size
@@ -81,26 +115,24 @@ class _Joined(nn.ModuleList):
         return torch.cat([backbone(images) for backbone in self], 1)
 
 
+def with_prefix(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose names start with the prefix, named without it."""
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
 def _untrained(architecture: Architecture) -> nn.Module:
-    if architecture.copies > 1:
-        return _Joined(Backbone(replace(architecture, copies=1)) for _ in range(architecture.copies))
     config = architecture.config
     if architecture.library == "dubio":
         return cnn9(config["width"])
-    if architecture.library == "timm":
-        import timm
+    import timm
 
-        # `model_entrypoint` knows only timm's own networks, so a saved name cannot lead to a download or a file.
-        size = {"img_size": architecture.image_size} if config["fixed_size"] else {}
-        return timm.models.model_entrypoint(config["name"])(pretrained=False, num_classes=0, **size, **config["args"])
-
-    import transformers
-
-    return transformers.AutoModel.from_config(transformers_config(config), trust_remote_code=False)
+    # `model_entrypoint` knows only timm's own networks, so a saved name cannot lead to a download or a file.
+    size = {"img_size": architecture.image_size} if config["fixed_size"] else {}
+    return timm.models.model_entrypoint(config["name"])(pretrained=False, num_classes=0, **size, **config["args"])
 
 
 def cnn9(width: int = PAPER_WIDTH) -> nn.Sequential:
-    """Images [batch, 3, size, size] to features [batch, width]. The size must be at least 28."""
+    """The 9-layer CNN of Han et al. (2018), which the paper uses. It needs images of at least 28 pixels."""
     return nn.Sequential(
         *_convolutions([3, width, width, width], padding=1),
         nn.MaxPool2d(2),

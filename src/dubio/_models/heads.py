@@ -27,7 +27,7 @@ class KernelMap(nn.Module):
         self.register_buffer("offset", torch.zeros(landmarks))
 
     def fit(self, features: Tensor) -> None:
-        """Needs no labels. The coordinates come out centred and uncorrelated, which suits Adam."""
+        """Fitting needs no labels. The coordinates come out centred and uncorrelated, which suits Adam."""
         self.centre = features.mean(0)
         sample = features[torch.randperm(len(features))[: 8 * MAX_LANDMARKS]]
         self.landmarks = functional.normalize(sample[: len(self.landmarks)] - self.centre, dim=1)

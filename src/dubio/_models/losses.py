@@ -14,12 +14,20 @@ LOG_VARIANCE_BOUND = 15.0
 
 
 class UANLLLoss(nn.Module):
-    """The uncertainty-aware loss, ½·(exp(−s)·Σₖ(qₖ − pₖ)² + K·s).
+    """The uncertainty-aware negative log-likelihood, ½·(exp(−s)·Σₖ(qₖ − pₖ)² + K·s).
 
     p is the softmax of the K logits, s the log-variance, and q = (1 − smoothing)·onehot(label) + smoothing/K.
     s is clamped to ±15, and the arithmetic is float32 also under mixed precision.
 
-    Call it with logits [batch, K], log-variances [batch] or [batch, 1], and integer labels [batch].
+    Args:
+        smoothing: The share of the target that is spread over all classes.
+        reduction: How the images' losses are combined.
+
+    Example:
+        >>> loss = dubio.UANLLLoss(smoothing=0.4)
+
+    References:
+        Kornaev et al., equation 7.
     """
 
     def __init__(self, smoothing: float = 0.4, *, reduction: Literal["mean", "sum", "none"] = "mean") -> None:
@@ -28,6 +36,19 @@ class UANLLLoss(nn.Module):
         self.reduction = validated("reduction", reduction, Literal["mean", "sum", "none"])
 
     def forward(self, logits: Tensor, log_variance: Tensor, labels: Tensor) -> Tensor:
+        """Compute the loss. Call the module itself, as with any other.
+
+        Args:
+            logits: [batch, K].
+            log_variance: One more output of the network, unconstrained: [batch] or [batch, 1].
+            labels: Class numbers [batch].
+
+        Returns:
+            One number, or with the reduction "none" one for each image.
+
+        Example:
+            >>> loss(network(images), torch.zeros(len(images)), labels).backward()
+        """
         batch = tuple(logits.shape[:1])
         if logits.ndim != 2 or labels.shape != batch or log_variance.shape not in (batch, (*batch, 1)):
             shapes = ", ".join(str(list(tensor.shape)) for tensor in (logits, log_variance, labels))

@@ -2,17 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-from dubio._console import note
+from dubio._console import counted, note
 from dubio._errors import DubioError
+from dubio._models import hugging_face
 from dubio._models.backbones import PAPER_WIDTH, Architecture, Backbone
-from dubio._models.hugging_face import transformers_config
 from dubio._settings import SCRATCH_MODELS
 
 _CNN9_SIZE = 32
@@ -43,87 +45,107 @@ def untrained_cnn9(width: int, image_size: int | None = None) -> Backbone:
 
 def _download(name: str, image_size: int | None) -> Backbone:
     try:
-        # Layers that a checkpoint lacks start at random. A fixed seed keeps the cache's fingerprint the same.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with torch.random.fork_rng(devices=[]):  # Building a network draws random numbers.
             return _from_any_library(name, image_size)
     except DubioError:
         raise
     except Exception as error:  # Three libraries, each with its own exceptions.
-        raise DubioError(
-            f"Cannot load the model '{name}': {_first_line(error)}\n"
-            "Check the name, and the network if this is its first use. Offline, pass --model a folder that holds "
-            "a downloaded model, or --model cnn9 to train from scratch."
-        ) from error
+        causes: list[BaseException] = [error]
+        while cause := causes[-1].__cause__:
+            causes.append(cause)
+        if any(isinstance(cause, GatedRepoError) for cause in causes):
+            reason = "it is gated. Accept its terms on its page at Hugging Face, then run `hf auth login`."
+        elif any(isinstance(cause, RepositoryNotFoundError) for cause in causes):
+            reason = "the hub has no such public model. Check the spelling, or for a private one run `hf auth login`."
+        else:
+            reason = (
+                f"{_first_line(error)}\nCheck the name, and the network if this is its first use. Offline, pass "
+                "--model a folder that holds a downloaded model, or --model cnn9 to train from scratch."
+            )
+        raise DubioError(f"Cannot load the model '{name}': {reason}") from error
 
 
 def _from_any_library(name: str, image_size: int | None) -> Backbone:
-    local = Path(name).expanduser().is_dir()
-    if local:
-        name = str(Path(name).expanduser())
-        config_file = Path(name, "config.json")
-    elif "/" not in name:
-        return _from_timm(name, image_size, {})
-    elif not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
+    """What has been downloaded before is used first, so that a hub that is down costs no waiting."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return _from_config(folder / "config.json", None, image_size)
+    if "/" not in name:
+        import timm
+
+        hub_id = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
+        weights = hub_id and _downloaded(hub_id, "model.safetensors")
+        return _from_timm(name, image_size, {}, pretrained_cfg_overlay={"file": str(weights)} if weights else None)
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
         raise DubioError(f"There is no folder {name}. Give --model a folder, a hub id (owner/name) or a timm name.")
-    else:
-        from huggingface_hub import hf_hub_download
+    if config_file := _downloaded(name, "config.json"):
+        with suppress(OSError):  # An interrupted download has left only some of the files.
+            return _from_config(config_file, None, image_size)
+    return _from_config(Path(huggingface_hub.hf_hub_download(name, "config.json")), name, image_size)
 
-        config_file = Path(hf_hub_download(name, "config.json"))
-    config = json.loads(config_file.read_bytes())
+
+def _downloaded(hub_id: str, file: str) -> Path | None:
+    found = huggingface_hub.try_to_load_from_cache(hub_id, file)
+    return Path(found) if isinstance(found, str) else None
+
+
+def _from_config(file: Path, hub_id: str | None, image_size: int | None) -> Backbone:
+    config = json.loads(file.read_bytes())
     if "pretrained_cfg" in config:
-        return _from_timm(("local-dir:" if local else "hf-hub:") + name, image_size, config)
-    return _from_transformers(name, image_size, config)
+        return _from_timm(f"hf-hub:{hub_id}" if hub_id else f"local-dir:{file.parent}", image_size, config)
+    return _from_transformers(hub_id or str(file.parent), image_size, config)
 
 
-def _from_timm(source: str, image_size: int | None, config: dict[str, Any]) -> Backbone:
+def _from_timm(source: str, image_size: int | None, config: dict[str, Any], **options: Any) -> Backbone:
     import timm
 
-    network = timm.create_model(source, pretrained=True, num_classes=0)
-    recipe = network.pretrained_cfg
+    def build(seed: int) -> Any:
+        torch.default_generator.manual_seed(seed)
+        return timm.create_model(source, pretrained=True, num_classes=0, **options)
+
+    first = build(0)
+    recipe = first.pretrained_cfg
     fixed_size = bool(recipe.get("fixed_input_size"))
+    # Without its classifier, timm says nothing of the weights that a checkpoint lacks. They differ between two seeds.
+    weights, network = first.state_dict(), build(1)
+    if missing := [name for name, tensor in network.state_dict().items() if not torch.equal(tensor, weights[name])]:
+        raise _incomplete(source, missing)
     if fixed_size and image_size not in (None, recipe["input_size"][-1]):
-        network = timm.create_model(source, pretrained=True, num_classes=0, img_size=image_size)
+        options["img_size"] = image_size
+        network = build(0)
     args = {key: value for key, value in config.get("model_args", {}).items() if key not in ("num_classes", "img_size")}
     rebuild = {"name": config.get("architecture", recipe["architecture"]), "fixed_size": fixed_size, "args": args}
     size = image_size or recipe["input_size"][-1]
     return Backbone(Architecture("timm", rebuild, size, list(recipe["mean"]), list(recipe["std"])), network)
 
 
-def _from_transformers(name: str, image_size: int | None, values: dict[str, Any]) -> Backbone:
-    import transformers
+@torch.no_grad()
+def _from_transformers(source: str, image_size: int | None, values: dict[str, Any]) -> Backbone:
+    config = hugging_face.transformers_config(values)
+    config = getattr(config, "vision_config", config)  # CLIP and its kind also hold a text model.
+    if config.model_type == "vit_mae":
+        config.mask_ratio = 0.0
+    network, missing = hugging_face.load_network(config, source)
+    size, mean, std, bgr = hugging_face.pixel_recipe(source)
+    architecture = Architecture("transformers", hugging_face.plain_config(network), size, mean, std, bgr=bgr)
 
-    with _quiet_transformers():
-        config = transformers_config(values)
-        config = getattr(config, "vision_config", config)  # CLIP and its kind also hold a text model.
-        network = transformers.AutoModel.from_pretrained(
-            name, config=config, dtype=torch.float32, trust_remote_code=False
-        )
-        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
-    sides = dict(processor["crop_size"] if processor.get("do_center_crop") else processor["size"])
-    size = image_size or sides.get("height") or sides["shortest_edge"]
-    normalised = processor.get("do_normalize", True)
-    mean, std = (processor["image_mean"], processor["image_std"]) if normalised else ([0.0] * 3, [1.0] * 3)
-    rebuild = json.loads(network.config.to_json_string(use_diff=False))
-    for key in ("_name_or_path", "transformers_version", "id2label", "label2id", "auto_map"):
-        rebuild.pop(key, None)
-    return Backbone(Architecture("transformers", rebuild, size, list(mean), list(std)), network)
+    # A checkpoint may lack parts that the features never pass through. NaN in the missing ones shows whether they do.
+    absent = [tensor for name, tensor in network.state_dict().items() if name in missing and tensor.is_floating_point()]
+    for tensor in absent:
+        tensor.fill_(torch.nan)
+    outputs = Backbone(architecture, network).eval().raw_outputs(torch.zeros(1, 3, size, size))
+    if not outputs.last_hidden_state.isfinite().all():
+        raise _incomplete(source, missing)
+    pooling = hugging_face.own_pooling(network, outputs)
+    for tensor in absent:
+        tensor.zero_()
+    return Backbone(replace(architecture, image_size=image_size or size, pooling=pooling), network)
 
 
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    """It reports every dropped classifier weight, which is just what we want it to drop."""
-    from transformers import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+def _incomplete(source: str, missing: list[str]) -> DubioError:
+    return DubioError(
+        f"The checkpoint of {source} lacks {counted(len(missing), 'weight')} of its network, such as {missing[0]}. "
+        "If it was saved from a compiled or wrapped model, save the inner model instead."
+    )
 
 
 def _first_line(error: Exception) -> str:

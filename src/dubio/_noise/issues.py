@@ -46,6 +46,6 @@ def commonest_pairs(pairs: Array, most: int) -> list[tuple[int, int, int]]:
 
 
 def class_shares(noise: LabelNoise, observations: Observations) -> Array:
-    """Of the true classes, never 0."""
+    """The estimated share of each true class. One image is added to each, so that none is 0."""
     counts = noise.posterior(observations).sum(0) + 1
     return counts / counts.sum()

@@ -187,7 +187,7 @@ def _within(cards: Iterable[Card], budget: int) -> list[Card]:
 
 
 def _page_bytes(card: Card) -> int:
-    """Of its text, which a page holds twice, and in which `<` takes six."""
+    """The size of a card's text. A page holds it twice, and escapes a character such as `<` in six bytes."""
     text = json.dumps(asdict(replace(card, picture="")))
     return 2 * (len(text) + 5 * sum(map(text.count, "<>&'")))
 

@@ -55,14 +55,14 @@ class Page:
         return commonest_pairs(self.mix_ups, _PAIRS_SHOWN)
 
     def matrix(self) -> list[list[int]]:
-        """[given, other], or nothing where it would be too large to read."""
+        """The counts [given, other] of mix-ups, or nothing where they would be too many to read."""
         size = len(self.classes)
         if size > _MOST_IN_A_MATRIX:
             return []
         return np.bincount(self.mix_ups @ [size, 1], minlength=size**2).reshape(size, size).tolist()
 
     def class_rows(self) -> list[dict[str, Any]]:
-        """Weakest first."""
+        """A row for each class, with the lowest recall first."""
         size, figures = len(self.classes), self.diagnostics
         labelled, mixed = (np.bincount(each, minlength=size) for each in (self.given, self.mix_ups[:, 0]))
         rows = [
@@ -78,7 +78,7 @@ class Page:
         return sorted(rows, key=lambda row: 2 if row["recall"] is None else row["recall"])
 
     def _data(self) -> dict[str, Any]:
-        """For the page's script. Text that goes into the corrections file is written as CSV cells here."""
+        """The data for the page's script. Text that goes into the corrections file is written as CSV cells here."""
         gallery, numbers = self.gallery, {name: number for number, name in enumerate(self.classes)}
 
         def plain(card: Card) -> dict[str, Any]:

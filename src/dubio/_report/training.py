@@ -1,21 +1,31 @@
 """The report that every run folder holds, and the gallery from which it is written again."""
 
 import json
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
 
 from dubio._errors import DubioError
-from dubio._files import current
+from dubio._files import claimed, current
 from dubio._report.charts import Chart, diagnostic_charts, error_chart, training_charts
 from dubio._report.gallery import GALLERY_SCHEMA, Gallery
 from dubio._report.page import Headline, Page, error_rates
 from dubio._run import summary
-from dubio._run.folder import Saved, read_file, save_run
+from dubio._run.folder import ISSUES_FILE, RECORD_FILE, WEIGHTS_FILE, Saved, read_file, save_run
 from dubio._run.run import Run
 
 _REPORT_FILE, _GALLERY_FILE = "report.html", "gallery.json"
+_UPDATED_FILES = (RECORD_FILE, WEIGHTS_FILE, _REPORT_FILE)
 _FEWEST_PLOTTED = 0.1  # of the images; the bound on fewer answers is too wide to share an axis
+
+
+def claimed_for_saving(folder: Path) -> AbstractContextManager[None]:
+    return claimed(folder, [*_UPDATED_FILES, ISSUES_FILE, _GALLERY_FILE])
+
+
+def claimed_for_updating(saved: Saved | None) -> AbstractContextManager[None]:
+    return claimed(saved.folder, _UPDATED_FILES) if saved else nullcontext()
 
 
 def save_with_report(run: Run, gallery: Gallery, folder: Path, replaced: Saved | None = None) -> Saved:

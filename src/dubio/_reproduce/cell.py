@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dubio._data.dataset import Dataset
-from dubio._inference.devices import Runtime
+from dubio._inference.devices import Runtime, enough_memory
 from dubio._models.classifier import Classifier
 from dubio._models.pretrained import untrained_cnn9
 from dubio._noise.model import Calibration
@@ -35,7 +35,7 @@ def run_cell(cell: Cell, profile: Profile, cifar: Cifar, device: str, workspace:
     start, runtime = time.monotonic(), protocol.fastest_runtime(device)
     dataset, true_labels = protocol.cell_dataset(cell, profile, cifar)
     settings = protocol.cell_settings(cell, profile, device)
-    with runtime.seeded(cell.seed):
+    with runtime.seeded(cell.seed), enough_memory():
         checkpoint = _OccasionalCheckpoint(workspace, dataset, settings)
         checkpoint.check()
         classifier, calibration, history = _train(cell, profile, dataset, settings, runtime, checkpoint)
@@ -131,4 +131,4 @@ def _machine(runtime: Runtime) -> str:
         hardware = torch.cuda.get_device_name(runtime.device)
     else:
         hardware = f"{torch.cpu.get_capabilities()['cpu_name']} ({runtime.device}, threads: {torch.get_num_threads()})"
-    return f"{hardware}, {str(runtime.dtype).removeprefix('torch.')}, torch {version('torch')}"
+    return f"{hardware}, {runtime.precision}, torch {version('torch')}"

@@ -1,5 +1,6 @@
 """What is run: the profiles, their cells, and each cell's labels and recipe."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dubio._arrays import Array
+from dubio._console import note
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._errors import DubioError
 from dubio._inference.devices import Runtime, choose_runtime
@@ -91,12 +93,14 @@ def cell_dataset(cell: Cell, profile: Profile, cifar: Cifar) -> tuple[Dataset, A
     """The noise comes before the split. Also returns the true labels, which only measuring may see."""
     labels = _given_labels(cell, cifar)
     chosen = np.random.default_rng([cell.seed, 1]).permutation(len(labels))[: profile.training + profile.validation]
+    digests = [f"{index:064x}" for index in chosen]
     images = LabelledImages(
         names=[str(index) for index in chosen],
         sources=list(cifar.pixels[chosen]),
         labels=labels[chosen],
         groups=np.arange(len(chosen)),
-        digests=[f"{index:064x}" for index in chosen],
+        digests=digests,
+        pixel_digests=digests,
         checked=np.zeros(len(chosen), bool),
     )
     split = np.where(np.arange(len(chosen)) < profile.training, "train", "val")
@@ -104,7 +108,7 @@ def cell_dataset(cell: Cell, profile: Profile, cifar: Cifar) -> tuple[Dataset, A
 
 
 def fastest_runtime(device: str) -> Runtime:
-    """In mixed precision also on a CPU that has the instructions for it, where that halves the time."""
+    """Use mixed precision also on a CPU that has the instructions for it, where that halves the time."""
     has_bfloat16 = choose_runtime(device).device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
     return choose_runtime(device, True if has_bfloat16 else None)
 
@@ -139,7 +143,7 @@ class PublishedTrainer(Trainer):
 
     def __init__(self, task: Task, method: Method, recipe: Recipe) -> None:
         super().__init__(task, method, recipe)
-        if task.runtime.device.type == "cuda":
+        if task.runtime.device.type == "cuda" and _can_compile(task.runtime.device):
             torch.compiler.reset()  # Or the graphs of earlier runs count toward the limit on recompiling.
             self._forward = torch.compile(self._forward, mode="reduce-overhead", dynamic=False)
 
@@ -156,6 +160,17 @@ class PublishedTrainer(Trainer):
         every = torch.ones(len(labels), dtype=torch.bool)
         batch = Batch(outputs[None], labels, ~every, torch.arange(len(labels)), every[None])
         return self._method.validation_losses(batch).mean().item()
+
+
+@functools.cache
+def _can_compile(device: torch.device) -> bool:
+    """Compiling needs Triton, a C compiler, Python's headers and a recent GPU. Trying it checks them all."""
+    try:
+        torch.compile(lambda values: values.sin() + 1)(torch.ones(2, device=device))
+    except Exception as error:  # Each missing part fails in its own way.
+        note(f"Training without compilation, which fails here: {str(error).strip()[:200]}")
+        return False
+    return True
 
 
 class _PublishedSchedule(Schedule):

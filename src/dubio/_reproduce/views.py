@@ -62,7 +62,7 @@ class Viewer:
         return Bank(ViewOutputs.join(views, axis=1), published_areas((slices + 0.5) / count, smallest, largest).numpy())
 
     def wide_bank(self, pixels: Array, depth: int) -> Bank:
-        """Also with crops down to the training scale, as densely as the larger ones."""
+        """A bank that also has crops down to the training scale, as densely as the larger ones."""
         areas = torch.linspace(TRAINING_SCALE, 1, 1000)
         small_to_large = (
             chance_to_fit(areas[areas < VIEW_SCALE]).sum() / chance_to_fit(areas[areas >= VIEW_SCALE]).sum()
@@ -82,7 +82,7 @@ class Viewer:
             batch = images[start : start + size] / 255
             batch = batch if boxes is None else crop(batch, boxes[start : start + size])
             with self.runtime.autocast():
-                parts.append(backbone(batch.contiguous(memory_format=torch.channels_last)))
+                parts.append(backbone(batch.contiguous(memory_format=self.runtime.memory_format)))
         return torch.cat(parts).float().cpu().numpy()[:, None]
 
 
@@ -137,7 +137,7 @@ def sweeps(bank: Bank, labels: Array, calibration: Calibration) -> dict[str, lis
 def calibration_errors(
     test: ViewOutputs, labels: Array, validation: ViewOutputs, given: Array, smoothing: float
 ) -> dict[str, float]:
-    """Of one cropped view. The calibrations are fitted on the validation labels, wrong ones and all."""
+    """The ECE of one cropped view. The calibrations are fitted on the validation labels, wrong ones and all."""
     logits, truth = test.logits.reshape(-1, test.logits.shape[2]).astype(np.float64), labels.repeat(test.views)
     raw, seen = softmax(logits, axis=1), Observations.of(validation.logits[:, 0], given)
     probabilities = {

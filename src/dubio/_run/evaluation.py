@@ -46,9 +46,10 @@ class Evaluation:
         return self.answers.labels == self.scored.images.labels
 
     def warnings(self) -> list[str]:
-        seen = int(self.run.training_images.includes(self.scored.images.digests).sum())
-        text = f"{seen:,} of these {len(self.scored):,} images took part in training, so the figures are too kind."
-        return [text] if seen else []
+        images = self.scored.images
+        used = int((self.run.training_images.includes(images) | self.run.was_tuned_on(images)).sum())
+        text = f"{used:,} of these {len(images):,} images took part in training or tuning, so the figures are too kind."
+        return [text] if used else []
 
     def scores(self, bins: int) -> dict[str, Any]:
         predictor, answers, labels = self.predictor, self.answers, self.scored.images.labels

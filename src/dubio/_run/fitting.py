@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dubio._arrays import Array, margins
+from dubio._console import note
 from dubio._data.dataset import Dataset, LabelledImages
-from dubio._inference.devices import choose_runtime
+from dubio._inference.devices import choose_runtime, enough_memory
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.held_out import HeldOut
 from dubio._models.backbones import Backbone
@@ -60,8 +61,9 @@ def train_run(
     images, validation = dataset.images.take(used), dataset.split[used] == "val"
     require_enough(images.take(~validation))
     runtime = choose_runtime(settings.device, settings.mixed_precision)
-    with runtime.seeded(settings.seed):
+    with runtime.seeded(settings.seed), enough_memory("Train again with a smaller --batch-size or --image-size"):
         backbone = backbone or fetch_backbone(settings.model, settings.image_size)
+        note(f"Training on {runtime.describe()}.")
         task = Task(backbone, images, validation, len(dataset.classes), settings, runtime)
         training = train_classifier(task, ingredients, checkpoint)
 
@@ -73,7 +75,7 @@ def train_run(
     ood = OOD_DETECTORS[settings.novelty].fit(record.features, record.labels, record.groups, unlearnt, random)
     observations = Observations.of(record.logits, record.labels)
     issues = find_label_issues(fit_noise(observations, by_hardness=settings.frozen), observations, record.checked)
-    trained_on = TrainingImages(images.names, images.digests, record.folds, agreed(issues))
+    trained_on = TrainingImages(images.names, images.digests, images.pixel_digests, record.folds, agreed(issues))
     return Run(dataset.classes, settings, classifier, agreed(ood), trained_on, training.history, estimate), view_sample
 
 

@@ -18,7 +18,7 @@ from dubio._arrays import Array
 from dubio._data.tables import write_csv
 from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, replacing_in
-from dubio._models.backbones import Backbone
+from dubio._models.backbones import Backbone, with_prefix
 from dubio._models.heads import Head
 from dubio._noise.issues import LabelIssues
 from dubio._ood import OOD_DETECTORS
@@ -137,12 +137,15 @@ def _reading_record(folder: Path) -> Iterator[None]:
 def _tensors(run: Run) -> dict[str, Array]:
     images, issues = run.training_images, run.training_images.issues
     tensors = {
-        **{f"network.{name}": tensor.cpu().numpy() for name, tensor in run.classifier.state_dict().items()},
+        **{f"network.backbone.{name}": each.cpu().numpy() for name, each in run.classifier.backbone.weights().items()},
+        **{f"network.head.{name}": each.cpu().numpy() for name, each in run.classifier.head.state_dict().items()},
         **{f"novelty.{name}": getattr(run.ood, name) for name in _OOD_TENSORS[run.settings.novelty]},
         **dict(zip(_ISSUE_TENSORS, (issues.given, issues.suggested, issues.score, issues.flagged), strict=True)),
         "images.folds": images.folds,
         "images.names": np.frombuffer(json.dumps(images.names).encode(), np.uint8),
-        "images.digests": np.frombuffer(bytes.fromhex("".join(images.digests)), np.uint8).reshape(-1, 32),
+        "images.digests": _packed(images.digests),
+        "images.pixel_digests": _packed(images.pixel_digests),
+        "tuning.pixel_digests": _packed(sorted(run.tuned_on)),
     }
     return {name: np.asarray(array, order="C") for name, array in tensors.items()}
 
@@ -151,20 +154,31 @@ def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
     classes, novelty = len(record.classes), record.settings.novelty
     if classes != len(record.estimate.calibration.offsets):
         raise ValueError("the number of classes has changed")
-    with torch.random.fork_rng(devices=[]):
-        classifier = classifier_for(Backbone(record.backbone), Head(**record.head), classes, record.settings)
-    classifier.load_state_dict({name: torch.tensor(array) for name, array in _under("network.", tensors).items()})
+    weights = {name: torch.tensor(array) for name, array in tensors.items() if name.startswith("network.")}
+    (head := Head(**record.head)).load_state_dict(with_prefix("network.head.", weights))
+    with torch.random.fork_rng(devices=[]):  # Building a network draws random numbers.
+        backbone = Backbone.restored(record.backbone, with_prefix("network.backbone.", weights))
+    classifier = classifier_for(backbone, head, classes, record.settings)
     images = TrainingImages(
         names=json.loads(tensors["images.names"].tobytes()),
-        digests=[digest.tobytes().hex() for digest in tensors["images.digests"]],
+        digests=_unpacked(tensors["images.digests"]),
+        pixel_digests=_unpacked(tensors["images.pixel_digests"]),
         folds=tensors["images.folds"],
         issues=LabelIssues(*(tensors[name] for name in _ISSUE_TENSORS)),
     )
     ood = OOD_DETECTORS[novelty](record.ood_threshold, *(tensors[f"novelty.{name}"] for name in _OOD_TENSORS[novelty]))
-    return Run(
-        record.classes, record.settings, classifier, ood, images, record.history, record.estimate, record.certificate
+    fitted = (
+        record.history,
+        record.estimate,
+        record.certificate,
+        frozenset(_unpacked(tensors["tuning.pixel_digests"])),
     )
+    return Run(record.classes, record.settings, classifier, ood, images, *fitted)
 
 
-def _under(prefix: str, tensors: dict[str, Array]) -> dict[str, Array]:
-    return {name.removeprefix(prefix): array for name, array in tensors.items() if name.startswith(prefix)}
+def _packed(digests: list[str]) -> Array:
+    return np.frombuffer(bytes.fromhex("".join(digests)), np.uint8).reshape(-1, 32)
+
+
+def _unpacked(digests: Array) -> list[str]:
+    return [digest.tobytes().hex() for digest in digests]

@@ -21,7 +21,15 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
         fitted["risk"] = {key: promise[key] for key in ("images", "thresholds", "errors", "bounds")}
         fitted["risk"]["coverage"] = promise["answered"]
         fitted["sets"] = {key: promise[key] for key in ("cutoffs", "misses")}
+    if certificate := content["certificate"]:
+        # It recorded only int8. Any other precision follows from the settings, but for the default on a GPU.
+        mixed = "bfloat16" if content["settings"]["mixed_precision"] else "float32"
+        certificate["precision"] = "int8" if certificate.pop("int8") else mixed
+    content["backbone"] |= {"pooling": "first", "bgr": False}
     tensors["images.folds"] = tensors.pop("images.members")
+    # An image in memory had the digest of its pixels. Those of a file, and the images of `tune`, were not recorded.
+    tensors["images.pixel_digests"] = tensors["images.digests"]
+    tensors["tuning.pixel_digests"] = tensors["images.digests"][:0]
 
 
 _STEPS: dict[int, Callable[[_Content, _Tensors], None]] = {1: _from_format_1}

@@ -10,7 +10,7 @@ from dubio._arrays import Array
 from dubio._console import note
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
-from dubio._inference.devices import INT8, choose_runtime
+from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.held_out import HeldOut
 from dubio._inference.predictor import Predictor
@@ -48,7 +48,7 @@ class Certificate:
     calibration: Calibration
     risk: CertifiedRisk
     sets: PredictionSets
-    int8: bool  # whether the network ran in 8 bits
+    precision: str  # as `Runtime` names it
 
 
 @dataclass(frozen=True)
@@ -57,18 +57,25 @@ class TrainingImages:
 
     names: list[str]
     digests: list[str]
+    pixel_digests: list[str]
     folds: Array  # as in `OutOfFold`
     issues: LabelIssues
 
-    def folds_of(self, digests: list[str]) -> Array:
-        return np.array([self._fold_by_digest.get(digest, NO_FOLD) for digest in digests], np.int64)
+    def folds_of(self, images: LabelledImages) -> Array:
+        rows = self._rows_of(images)
+        return np.where(rows < 0, NO_FOLD, self.folds[rows])
 
-    def includes(self, digests: list[str]) -> Array:
-        return np.array([digest in self._fold_by_digest for digest in digests], bool)
+    def includes(self, images: LabelledImages) -> Array:
+        return self._rows_of(images) >= 0
+
+    def _rows_of(self, images: LabelledImages) -> Array:
+        """Each image's position here, or -1. Runs of format 1 know a file only by the digest of its bytes."""
+        rows, pairs = self._row_by_digest, zip(images.pixel_digests, images.digests, strict=True)
+        return np.array([rows.get(of_pixels, rows.get(of_file, -1)) for of_pixels, of_file in pairs], np.int64)
 
     @cached_property
-    def _fold_by_digest(self) -> dict[str, int]:
-        return dict(zip(self.digests, self.folds.tolist(), strict=True))
+    def _row_by_digest(self) -> dict[str, int]:
+        return {digest: row for digests in (self.digests, self.pixel_digests) for row, digest in enumerate(digests)}
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,7 @@ class Run:
     history: list[dict[str, float]]
     estimate: Estimate
     certificate: Certificate | None = None
+    tuned_on: frozenset[str] = frozenset()  # the pixel digests of every image that `tune` has been given
 
     @property
     def calibration(self) -> Calibration:
@@ -90,6 +98,9 @@ class Run:
     def risk(self) -> RiskBound:
         return (self.certificate or self.estimate).risk
 
+    def was_tuned_on(self, images: LabelledImages) -> Array:
+        return np.array([digest in self.tuned_on for digest in images.pixel_digests], bool)
+
     def extractor(self, device: str, *, cached: bool) -> FeatureExtractor:
         """Only a frozen backbone's features are ever cached, as no other run could use a trained one's."""
         runtime = choose_runtime(device, self.settings.mixed_precision)
@@ -97,7 +108,7 @@ class Run:
 
     def held_out(self, images: LabelledImages, device: str) -> HeldOut:
         extractor = self.extractor(device, cached=True)
-        folds = self.training_images.folds_of(images.digests)
+        folds = self.training_images.folds_of(images)
         return HeldOut(self.classifier, extractor, images, folds, extractor.of(images))
 
     def predictor(self, options: AnswerSettings, device: str, *, cached: bool = False) -> Predictor:
@@ -119,8 +130,8 @@ class Run:
                 "Confidence and the error rate were fitted for the run's own views and vote, and may be off for these."
             )
             promise = EstimatedRisk.kind
-        elif self.certificate and self.certificate.int8 != (device == INT8):
-            note("The certificate is for another precision, so the promise is only estimated on this --device.")
+        elif self.certificate and self.certificate.precision != extractor.runtime.precision:
+            note(f"The certificate is for {self.certificate.precision}, so here the promise is only estimated.")
             promise = EstimatedRisk.kind
         if self.risk.level(max_error) is None:
             note(

@@ -77,8 +77,8 @@ SCHEMA = Schema(
         Accuracy: "estimate low high",
         Diagnostics: "raw calibrated images answers right views",
         Estimate: "views view_gain calibration risk sets accuracy mistakes_follow_hardness diagnostics",
-        Certificate: "calibration risk sets int8",
-        Architecture: "library config image_size mean std copies",
+        Certificate: "calibration risk sets precision",
+        Architecture: "library config image_size mean std copies pooling bgr",
         TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
             crop_scale tune noise_model balance novelty max_error group""",

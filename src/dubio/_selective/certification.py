@@ -46,7 +46,7 @@ def certify_sample(
     pilot: Pilot,
     seed: int,
 ) -> tuple[Calibration, CertifiedRisk, PredictionSets]:
-    """From a random sample with true `labels`. A part of a large one refits the temperature, and the rest certifies."""
+    """Certify on a random sample with true `labels`. A part of a large sample refits the temperature instead."""
     refits = np.zeros(len(labels), bool)
     if len(labels) >= _FEWEST_TO_REFIT:
         refits[np.random.default_rng(seed).permutation(len(labels))[: int(_REFIT_SHARE * len(labels))]] = True

@@ -65,7 +65,7 @@ def diagnose(drawn: DrawnViews, answers: Answers, truth: Array, backward_correct
 
 
 def accuracy_by_views(drawn: DrawnViews, calibration: Calibration, truth: Array) -> Curve:
-    """By the mean of the views' probabilities."""
+    """Accuracy against the mean number of views, when the answer is the mean of their probabilities."""
     most = drawn.all_views.views if drawn.cropped.any() else 0
     counts = np.unique(np.geomspace(1, most, 12).round().astype(int)) if most else ()
     return [
@@ -75,7 +75,7 @@ def accuracy_by_views(drawn: DrawnViews, calibration: Calibration, truth: Array)
 
 
 def _reliability(confidence: Array, right: Array) -> Curve:
-    """In bins of equal width. One with few images takes in more of the next, so that no point rests on a few."""
+    """Confidence and accuracy in bins of equal width. A bin with few images joins the next."""
     order, cuts = np.argsort(confidence), [0]
     for cut in np.searchsorted(confidence[order], np.arange(1, _MOST_BINS) / _MOST_BINS):
         if min(cut - cuts[-1], len(order) - cut) >= _FEWEST_IN_A_BIN:

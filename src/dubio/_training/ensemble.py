@@ -11,6 +11,7 @@ from torch import Tensor
 from dubio._arrays import Array
 from dubio._console import note
 from dubio._errors import DubioError
+from dubio._inference.devices import is_out_of_memory
 from dubio._models.backbones import Backbone
 from dubio._models.heads import Head
 from dubio._training.checkpoint import Checkpoint
@@ -42,7 +43,7 @@ class _Trainings:
         self._kind, self._trials = kind, 0
 
     def trial(self, hyperparameters: Array) -> float:
-        """The best accuracy on the validation labels."""
+        """Train with these hyperparameters, and return the best accuracy on the validation labels."""
         self._trials += 1
         key = f"trial {self._trials}/score"
         if key not in self._finished:
@@ -85,6 +86,8 @@ def _restore(trainer: Trainer, state: dict[str, Tensor]) -> None:
     try:
         trainer.restore(state)
     except (KeyError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
         raise DubioError(
             "The unfinished training does not fit the network that --model names now. "
             "Start again: leave out --resume, and pass --overwrite."

@@ -45,7 +45,7 @@ class Ingredients:
 
     @classmethod
     def default(cls, settings: TrainSettings) -> Self:
-        """Those that the benchmark found worth their cost."""
+        """The default guards are those that the benchmark found worth their cost."""
         return cls(early_learning=1.0, weight_average=True) if settings.finetune and settings.corrected else cls()
 
 

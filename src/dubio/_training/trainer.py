@@ -90,7 +90,7 @@ class Trainer:
                 yield
 
     def result(self) -> Trained:
-        """With the epoch of the lowest validation loss."""
+        """The network is that of the epoch with the lowest validation loss."""
         return Trained(self._best, self._ensembled_logits(), self._history)
 
     def state(self) -> dict[str, Tensor]:
@@ -106,7 +106,7 @@ class Trainer:
 
     def _classifier(self, backbone: Backbone) -> Classifier:
         head = self._new_head(backbone.width())
-        backbone.to(memory_format=torch.channels_last)
+        backbone.to(memory_format=self._task.runtime.memory_format)
         return classifier_for(backbone, head, self._task.classes, self._task.settings).to(self._device)
 
     def _new_head(self, width: int) -> Head:
@@ -139,8 +139,10 @@ class Trainer:
         parts = [processes.own_part(batch) for batch in batches]
         self._networks.train()
         for batch, part, images in zip(batches, parts, self._pixels.batches(parts), strict=True):
-            ids = part.to(self._device)
-            yield self._loss(images, boxes[:, ids], ids) * (process_count() * len(ids) / len(batch))  # Parts differ.
+            ids = self._pixels.to_device(part)
+            yield self._loss(images, boxes[:, ids], ids) * (
+                process_count() * len(ids) / len(batch)
+            )  # Parts differ in size.
             if self._average:
                 self._average.update_parameters(self._network)
         processes.merge_rows([*self._memory.buffers(), *self._method.buffers()], torch.cat(parts))
@@ -148,7 +150,7 @@ class Trainer:
     def _loss(self, images: Tensor, boxes: Tensor, ids: Tensor) -> Tensor:
         crops = crop(images.repeat(len(boxes), 1, 1, 1), boxes.flatten(0, 1))
         with self._task.runtime.autocast():
-            outputs = self._forward(crops.contiguous(memory_format=torch.channels_last))
+            outputs = self._forward(crops.contiguous(memory_format=self._task.runtime.memory_format))
         outputs = outputs.reshape(-1, len(ids), outputs.shape[2])  # [networks or views, images, outputs]
         learns = torch.ones_like(outputs[..., 0], dtype=torch.bool)
         loss = self._method.losses(Batch(outputs, self._labels[ids], self._checked[ids], ids, learns)).mean()
@@ -170,10 +172,10 @@ class Trainer:
     def _conclude(self, own_loss: float) -> None:
         loss = processes.summed(torch.tensor(own_loss, device=self._device)).item() / process_count()
         processes.agree_on_buffers(self._networks)
-        if self._average:
-            processes.agree_on_buffers(self._average)
         network = self._average.module if self._average else self._network
         assert isinstance(network, Classifier)
+        if self._average:  # Not the wrapper, whose count of steps is on the CPU, where NCCL cannot send it.
+            processes.agree_on_buffers(network)
         validation_loss, accuracy = processes.agreed(self._validate(network))
         if all(validation_loss < earlier["validation_loss"] for earlier in self._history):
             self._best.load_state_dict(network.state_dict())

@@ -14,7 +14,7 @@ from dubio._tta.views import ViewPlan
 
 @dataclass(eq=False)
 class PendingImage:
-    """An image, and what has been seen of it. One that comes with its whole view has been found doubtful."""
+    """An image and its views so far. One that arrives with its whole view is known to need more."""
 
     pixels: Array | None  # None if it is unreadable, and once it is answered
     digest: str = ""  # only for the cache

@@ -66,7 +66,7 @@ def tune_views(
 
 
 def _clearly_better(one: Array, other: Array) -> bool:
-    """By more than a standard error."""
+    """Whether the first earns more than the second, by over a standard error."""
     return bool((one - other).sum() > (one - other).std() * math.sqrt(len(one)))
 
 

@@ -28,7 +28,7 @@ class ViewOutputs:
 
     @property
     def drawn(self) -> Array:
-        """[images, views]"""
+        """A mask [images, views] that is true where the view was drawn."""
         return ~np.isnan(self.logits[..., 0])
 
     def take(self, images: Array) -> Self:
@@ -39,14 +39,14 @@ class ViewOutputs:
 
     @classmethod
     def padded(cls, images: Sequence[Array], classes: int) -> Self:
-        """From each image's own views [views, logits and the log-variance]."""
+        """Build it from each image's own views [views, logits and the log-variance]."""
         values = np.full((len(images), max(map(len, images), default=1), classes + 1), np.nan, np.float32)
         for row, views in zip(values, images, strict=True):
             row[: len(views)] = views
         return cls(values[..., :-1], values[..., -1])
 
     def rows(self) -> Array:
-        """[images, views, logits and the log-variance]"""
+        """Both outputs in one array [images, views, logits and the log-variance]."""
         return np.concatenate([self.logits, self.log_variance[..., None]], axis=2)
 
     @classmethod
@@ -67,11 +67,11 @@ class Crops:
     flip: bool
 
     def first(self, count: int) -> Self:
-        """The first `count` of these very crops."""
+        """The description that gives exactly the first `count` of these crops."""
         return type(self)(count, 1 - count * (1 - self.scale) / self.count, self.flip)
 
     def name(self, view: int) -> str:
-        """The same in every set that holds that view. View 0 is the whole image."""
+        """A view's key in the cache, which is the same in every set that holds it. View 0 is the whole image."""
         return f"{view - 1}/{(1 - self.scale) / self.count:.6f}/{self.flip:d}" if view else "whole"
 
 
@@ -80,9 +80,9 @@ NO_CROPS = Crops(0, 1.0, False)
 
 @dataclass(frozen=True)
 class ViewPlan:
-    """The whole image first. Crops follow, one at a time, while the answer's lead times √views is under `margin`.
+    """The whole image first. Crops follow, one at a time, while the logit margin times √views is under `margin`.
 
-    The lead is the gap between the two highest pooled logits. The error of a mean falls with the root of its size.
+    The logit margin is the gap between the two highest pooled logits. The error of a mean falls with the root of its size.
     """
 
     crops: Crops
@@ -91,7 +91,7 @@ class ViewPlan:
     margin: float | None  # None draws crops for every image, and 0 for none
 
     def wants_more(self, pooled: Array, views: Array | int) -> Array:
-        """For images with these pooled logits [images, classes] from so many views."""
+        """Whether each image needs another view, given its pooled logits [images, classes]."""
         return (views <= self.crops.count) & (
             margins(pooled) * np.sqrt(views) < (np.inf if self.margin is None else self.margin)
         )
@@ -120,7 +120,7 @@ class DrawnViews:
 
     @classmethod
     def of_each(cls, images: Sequence[Array], classes: int) -> Self:
-        """From each image's own views [views, logits and the log-variance]."""
+        """Build it from each image's own views [views, logits and the log-variance]."""
         whole = ViewOutputs.padded([views[:1] for views in images], classes)
         cropped = np.array([len(views) > 1 for views in images], bool)
         return cls(whole, cropped, ViewOutputs.padded([views for views in images if len(views) > 1], classes))

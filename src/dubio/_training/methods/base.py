@@ -45,18 +45,18 @@ class Method(nn.Module, ABC):
         return None
 
     def begin(self, labels: Tensor, members: int, epochs: int) -> None:
-        """Before the first epoch."""
+        """Set up any state, before the first epoch."""
         self.epochs = epochs
 
     def start_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def rate_share(self, epoch: int) -> float:
-        """Of the schedule's learning rate."""
+        """The share of the schedule's learning rate to use in this epoch."""
         return 1.0
 
     def initial_bias(self) -> Tensor:
-        """One entry for each of the head's outputs."""
+        """The head's first bias, whose length is its number of outputs."""
         return torch.zeros(self.classes)
 
     def new_head(self, width: int, members: int = 1, landmarks: int = 0) -> Head:
@@ -70,10 +70,10 @@ class Method(nn.Module, ABC):
         return outputs
 
     def validation_losses(self, batch: Batch) -> Tensor:
-        """For a method whose own loss has no minimum, or means nothing on held-out images: cross-entropy."""
+        """The loss that picks the paper's best epoch. It is cross-entropy, as some losses have no minimum."""
         return cross_entropy(self.readout(batch.outputs), batch.labels)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """[members, images] from [members, images, classes]."""
+    """The losses [members, images] of logits [members, images, classes]."""
     return -(logits.log_softmax(-1) * functional.one_hot(labels, logits.shape[-1])).sum(-1)

@@ -28,7 +28,7 @@ class CoTeaching(Method):
         return rate * min(self.epoch / min(_RAMP_EPOCHS, self.epochs / 2), 1)
 
     def losses(self, batch: Batch) -> Tensor:
-        """Their mean is that of the cross-entropy over the chosen images."""
+        """The losses are scaled so that their mean is the cross-entropy over the chosen images."""
         losses = cross_entropy(batch.outputs, batch.labels)
         chosen = self.choose(losses.detach(), batch).roll(len(losses) // 2, 0)
         return losses * chosen * batch.learns.sum(1, keepdim=True) / chosen.sum(1, keepdim=True).clamp(min=1)

@@ -1,0 +1,80 @@
+import hashlib
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import PIL
+import pytest
+import torch
+from PIL import Image
+
+import dubio
+from dubio._data.images import load_image
+from dubio._inference import cache
+from dubio._inference.cache import FeatureCache
+from dubio._run import fitting
+from dubio._tta.crops import crop, view_boxes
+from pictures import pictures, write_folders
+
+FEATURES = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+@pytest.fixture
+def filled(monkeypatch, tmp_path):
+    monkeypatch.setenv("DUBIO_CACHE", str(tmp_path / "cache"))
+    FeatureCache("network").write(["a", "b", "c"], FEATURES)
+    return next(Path("cache").iterdir())
+
+
+def found(keys="abc"):
+    return [each is not None for each in FeatureCache("network").read(list(keys))]
+
+
+@pytest.mark.parametrize("damaged", [FEATURES[0].tobytes(), b"abc", "text", 7, None])
+def test_a_damaged_entry_counts_as_missing(filled, damaged):
+    with closing(sqlite3.connect(filled)) as connection, connection:
+        connection.execute("UPDATE features SET value = ? WHERE key = 'b'", (damaged,))
+    assert found() == [True, False, True]
+
+
+@pytest.mark.parametrize("start", [0, 100, 4096])
+def test_a_damaged_file_is_made_again(filled, start):
+    content = filled.read_bytes()
+    filled.write_bytes(content[:start] + b"\xff" * 64 + content[start + 64 :])
+    assert found() == [False] * 3
+    FeatureCache("network").write(["a"], FEATURES[:1])
+    assert found() == [True, False, False]
+
+
+@pytest.mark.parametrize(("owner", "name"), [(cache, "PREPROCESSING_VERSION"), (PIL, "__version__")])
+def test_other_preprocessing_misses(filled, monkeypatch, owner, name):
+    assert all(found())
+    monkeypatch.setattr(owner, name, "later")
+    assert not any(found())
+
+
+def test_a_change_to_preprocessing_raises_its_version():
+    """If this fails, cached features are stale: raise the version, then put the new digest here."""
+    ramp = np.arange(40 * 30 * 4).reshape(40, 30, 4) * 7
+    Image.fromarray((ramp % 256).astype(np.uint8)).save("clear.png")
+    Image.fromarray((ramp[..., 0] % 4000).astype(np.uint16)).save("deep.png")
+    pixels = np.stack([load_image(Path(name), 16) for name in ("clear.png", "deep.png")])
+    images = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
+    assert (cache.PREPROCESSING_VERSION, hashlib.sha256(pixels).hexdigest()[:12]) == (1, "6040ab0468a3")
+    assert crop(images, view_boxes(images, 2, 0.4, True, 0)[:, 1]).sum().item() == pytest.approx(797.954, abs=0.01)
+
+
+def test_a_file_that_changes_after_its_check_does_not_spoil_the_cache(filled, backbone, monkeypatch):
+    images, labels = pictures(12, seed=0)
+    paths, fetch = write_folders("photos", images, labels), fitting.fetch_backbone
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            fitting, "fetch_backbone", lambda *given: paths[0].write_bytes(paths[1].read_bytes()) and fetch(*given)
+        )
+        with pytest.raises(dubio.DubioError, match=r"0\.png: changed since it was checked"):
+            dubio.train("photos", model=backbone)
+    write_folders("photos", images, labels)
+    after = dubio.train("photos", model=backbone, epochs=1, tune=False).label_issues()
+    cache.clear_cache()
+    assert after.equals(dubio.train("photos", model=backbone, epochs=1, tune=False).label_issues())
