@@ -24,6 +24,7 @@ def test_corrections_change_confirm_and_drop_before_the_classes_are_fixed(correc
     assert labels_of(data) == {"d/cat/1.png": "cat", "d/dgo/1.png": "dog", "d/dog/1.png": "dog"}
     assert data.classes == ["cat", "dog"]
     assert data.images.checked.tolist() == [True, True, False]
+    assert data.images.originals == ["cat", "dgo", "dog"]
     assert "1 label changed, 1 confirmed, 1 image dropped" in data.summary()
 
 

@@ -140,3 +140,13 @@ def test_take_by_position_or_mask():
     assert images.take([2, 1]).names == ["2", "1"]
     assert images.take(images.labels == 0).digests == images.digests[::2]
     assert len(images.take([])) == 0
+
+
+def test_the_rows_of_one_image_are_its_annotators_votes(make_images):
+    make_images("a.png", "b.png")
+    table = pd.DataFrame({"path": ["b.png", "a.png", "b.png"], "kind": ["x", "y", "y"], "by": ["Ann", "ann ", "Bo"]})
+    data = read_dataset(table, annotator="by")
+    assert data.images.annotators == ["Ann", "Ann", "Bo"]
+    assert [each.tolist() for each in data.images.distinct()] == [[0, 1], [0, 1, 0]]
+    assert "Found 2 images with 3 labels" in data.summary()
+    assert (data.conflicts, read_dataset(table, label_column="kind").conflicts) == ([], [[0, 2]])

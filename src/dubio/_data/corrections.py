@@ -27,7 +27,7 @@ def apply_corrections(manifest: Manifest, corrections: str | os.PathLike[str] | 
     for index, label in labels.items():
         entry = manifest.entries[index]
         changed += bool(label) and fold(label) != fold(entry.label)
-        entry.label, entry.checked = label, True
+        entry.original, entry.label, entry.checked = tidy(entry.label), label, True
     manifest.skip(DROPPED, lambda entry: entry.checked and not entry.label)
 
     dropped = sum(not label for label in labels.values())

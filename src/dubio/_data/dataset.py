@@ -29,7 +29,7 @@ from dubio._data.manifest import (
 )
 from dubio._data.readers import read_manifest
 from dubio._data.splits import find_conflicts, keep_groups_in_one_split, number_groups
-from dubio._data.text import tidy
+from dubio._data.text import fold, tidy
 from dubio._errors import DubioError
 
 _CLASSES_SHOWN = 12
@@ -37,6 +37,8 @@ _CLASSES_SHOWN = 12
 
 @dataclass(frozen=True)
 class LabelledImages:
+    """A row for each label. An image with several labels has several rows."""
+
     names: list[str]  # What goes in an output's `path` column.
     sources: list[ImageSource]
     labels: np.ndarray  # int64, an index into the classes.
@@ -44,6 +46,8 @@ class LabelledImages:
     digests: list[str]  # Of the files, as keys of the cache.
     pixel_digests: list[str]  # Equal for one image, whether it comes as a file or in memory.
     checked: np.ndarray  # bool, true where a corrections file gave the label.
+    originals: list[str]  # The label before any correction. It may be empty, or no longer a class.
+    annotators: list[str]  # Who gave that label; empty if that is not known.
 
     def __len__(self) -> int:
         return len(self.names)
@@ -60,7 +64,17 @@ class LabelledImages:
             digests=[self.digests[index] for index in chosen],
             pixel_digests=[self.pixel_digests[index] for index in chosen],
             checked=self.checked[chosen],
+            originals=[self.originals[index] for index in chosen],
+            annotators=[self.annotators[index] for index in chosen],
         )
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first row of each distinct image, and for each row its image's position among those."""
+        positions: dict[str, int] = {}
+        image_of_row = np.array(
+            [positions.setdefault(digest, len(positions)) for digest in self.pixel_digests], np.int64
+        )
+        return np.unique(image_of_row, return_index=True)[1], image_of_row
 
     def load(self, size: int, ahead: int) -> Iterator[np.ndarray]:
         """The pixels of each image in turn. A file that has changed would be cached under the wrong digest."""
@@ -86,11 +100,14 @@ class Dataset:
         """Equal for two data sets that train alike, wherever their files are."""
         images = self.images
         columns = [column.tolist() for column in (images.labels, images.groups, images.checked, self.split)]
-        return hashlib.sha256(json.dumps([self.classes, images.digests, *columns]).encode()).hexdigest()
+        return hashlib.sha256(
+            json.dumps([self.classes, images.digests, images.originals, images.annotators, *columns]).encode()
+        ).hexdigest()
 
     def summary(self) -> str:
         sizes = {split: int(np.sum(self.split == split)) for split in ("train", "val", "test")}
-        found = f"Found {counted(len(self.images), 'image')} in {self.layout}"
+        files, rows = len(set(self.images.names)), len(self.images)
+        found = f"Found {counted(files, 'image')}{f' with {rows:,} labels' if rows > files else ''} in {self.layout}"
         if sizes["train"] < len(self.images):
             found += ": " + ", ".join(f"{size:,} {split}" for split, size in sizes.items() if size)
         lines = [found + ".", self._describe_classes(), *describe_skipped(self.skipped)]
@@ -113,11 +130,12 @@ def read_dataset(
     path_column: str | None = None,
     label_column: str | None = None,
     group: str | None = None,
+    annotator: str | None = None,
     corrections: str | os.PathLike[str] | pd.DataFrame | None = None,
     classes: Sequence[str] | None = None,
 ) -> Dataset:
     """Read and check a folder, a table, or images with `labels`. Pass a saved model's `classes` to score it."""
-    manifest = read_manifest(data, labels, path_column, label_column, group)
+    manifest = read_manifest(data, labels, path_column, label_column, group, annotator)
     if corrections is not None:
         apply_corrections(manifest, corrections)
     manifest.skip("no label", lambda entry: not tidy(entry.label))
@@ -165,6 +183,7 @@ def _assemble(manifest: Manifest, classes: list[str]) -> Dataset:
     groups = number_groups(entries)
     keep_groups_in_one_split(manifest, groups)
     numbers = {name: number for number, name in enumerate(classes)}
+    spellings, annotators = {fold(name): name for name in classes}, dict[str, str]()
     images = LabelledImages(
         names=[entry.name for entry in entries],
         sources=[entry.source for entry in entries],
@@ -173,6 +192,12 @@ def _assemble(manifest: Manifest, classes: list[str]) -> Dataset:
         digests=[entry.digest for entry in entries],
         pixel_digests=[entry.pixel_digest for entry in entries],
         checked=np.array([entry.checked for entry in entries], dtype=bool),
+        originals=[_original(entry, spellings) for entry in entries],
+        annotators=[annotators.setdefault(fold(entry.annotator), entry.annotator) for entry in entries],
     )
     split = np.array([entry.split for entry in entries], dtype="U5")
     return Dataset(classes, images, split, manifest.layout, manifest.skipped, find_conflicts(entries), manifest.notes)
+
+
+def _original(entry: Entry, spellings: dict[str, str]) -> str:
+    return entry.label if entry.original is None else spellings.get(fold(entry.original), entry.original)

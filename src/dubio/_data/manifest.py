@@ -19,7 +19,9 @@ class Entry:
     label: str
     split: str = "train"
     group: str = ""
+    annotator: str = ""
     checked: bool = False
+    original: str | None = None  # The label before a correction replaced it.
     digest: str = ""
     pixel_digest: str = ""
 

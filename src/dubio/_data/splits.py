@@ -48,10 +48,10 @@ def keep_groups_in_one_split(manifest: Manifest, groups: np.ndarray) -> None:
 
 
 def find_conflicts(entries: list[Entry]) -> list[list[int]]:
-    """The sets of identical images whose labels differ."""
+    """The sets of identical images whose labels differ. Different annotators' votes are free to."""
     copies = defaultdict(list)
     for index, entry in enumerate(entries):
-        copies[entry.pixel_digest].append(index)
+        copies[entry.pixel_digest, entry.annotator].append(index)
     return [indices for indices in copies.values() if len({entries[index].label for index in indices}) > 1]
 
 

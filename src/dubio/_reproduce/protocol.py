@@ -102,6 +102,8 @@ def cell_dataset(cell: Cell, profile: Profile, cifar: Cifar) -> tuple[Dataset, A
         digests=digests,
         pixel_digests=digests,
         checked=np.zeros(len(chosen), bool),
+        originals=[CLASSES[label] for label in labels[chosen]],
+        annotators=[""] * len(chosen),
     )
     split = np.where(np.arange(len(chosen)) < profile.training, "train", "val")
     return Dataset(CLASSES, images, split, "CIFAR-10", [], [], []), cifar.labels[chosen]

@@ -82,7 +82,7 @@ NO_CROPS = Crops(0, 1.0, False)
 class ViewPlan:
     """The whole image first. Crops follow, one at a time, while the logit margin times √views is under `margin`.
 
-    The logit margin is the gap between the two highest pooled logits. The error of a mean falls with the root of its size.
+    The logit margin is the gap between the two highest pooled logits. A mean's error falls with √views.
     """
 
     crops: Crops

@@ -19,18 +19,24 @@ from dubio._errors import DubioError
 
 
 def read_manifest(
-    data: object, labels: object, path_column: str | None, label_column: str | None, group: str | None
+    data: object,
+    labels: object,
+    path_column: str | None,
+    label_column: str | None,
+    group: str | None,
+    annotator: str | None,
 ) -> Manifest:
     source = existing_path(data) if isinstance(data, str | os.PathLike) else None
     if labels is not None and (source is not None or isinstance(data, pd.DataFrame)):
         raise DubioError("A folder or table brings its own labels. Leave out `labels`, or use --label-column.")
     if isinstance(data, pd.DataFrame):
-        return read_table_rows(data, path_column, label_column, group)
+        return read_table_rows(data, path_column, label_column, group, annotator)
     if source is not None and not source.is_dir():
         if has_image_suffix(source.name):
             raise DubioError(f"{source} is one image. Pass a folder of class folders, or a table of paths and labels.")
-        return read_table_rows(source, path_column, label_column, group)
-    for option, value in {"--path-column": path_column, "--label-column": label_column, "--group": group}.items():
+        return read_table_rows(source, path_column, label_column, group, annotator)
+    named = {"--path-column": path_column, "--label-column": label_column, "--group": group, "--annotator": annotator}
+    for option, value in named.items():
         if value is not None:
             raise DubioError(f"{option} names a column, but {source or 'the data'} is not a table. Pass a table.")
     return read_sequence(data, labels) if source is None else read_folder(source)

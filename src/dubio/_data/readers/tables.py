@@ -9,18 +9,23 @@ from dubio._data.manifest import Entry, Manifest
 from dubio._data.paths import find_files
 from dubio._data.readers.sequences import in_memory_image, is_in_memory
 from dubio._data.tables import Table, read_table
-from dubio._data.text import cell_text, fold
+from dubio._data.text import cell_text, fold, tidy
 from dubio._errors import DubioError
 
 
 def read_table_rows(
-    source: Path | pd.DataFrame, path_column: str | None, label_column: str | None, group: str | None
+    source: Path | pd.DataFrame,
+    path_column: str | None,
+    label_column: str | None,
+    group: str | None,
+    annotator: str | None,
 ) -> Manifest:
-    table = read_table(source, [path_column, label_column, group])
-    taken = [] if group is None else [table.named_column(group, "--group")]
-    groups = table.texts(taken[0]) if taken else [""] * len(table.rows)
+    table = read_table(source, [path_column, label_column, group, annotator])
+    named = {"--group": group, "--annotator": annotator}
+    taken = {option: table.named_column(name, option) for option, name in named.items() if name is not None}
+    groups, annotators = (table.texts(taken[option]) if option in taken else [""] * len(table.rows) for option in named)
     paths = table.path_column(path_column)
-    labels = table.label_column(label_column, [*taken, paths])
+    labels = table.label_column(label_column, [*taken.values(), paths])
     if labels == paths:
         raise DubioError(f"'{table.columns[paths]}' cannot hold both paths and labels. {table.columns_found()}")
 
@@ -36,7 +41,7 @@ def read_table_rows(
         if image is None:
             manifest.skipped.append((table.where(row), "no path"))
         else:
-            manifest.entries.append(Entry(*image, label, group=fold(groups[row])))
+            manifest.entries.append(Entry(*image, label, group=fold(groups[row]), annotator=tidy(annotators[row])))
     return manifest
 
 
