@@ -194,6 +194,7 @@ def calibrate(
     /,
     *,
     max_error: float | None = None,
+    group: str | None = None,
     columns: Annotated[TableColumns, _FLAT] = TableColumns(),
     device: _Device = "auto",
 ) -> None:
@@ -201,9 +202,10 @@ def calibrate(
 
     Args:
         max_error: The share of wrong answers to certify, which becomes the run's default. By default the run's own.
+        group: A column, such as patient or product, whose images count as one observation.
     """
     model = dubio.load(run, device=device)
-    model.calibrate(data, max_error=max_error, **asdict(columns))
+    model.calibrate(data, max_error=max_error, group=group, **asdict(columns))
     result(model.summary())
 
 

@@ -179,6 +179,7 @@ class Model:
         labels: object = None,
         *,
         max_error: float | None = None,
+        group: str | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
     ) -> None:
@@ -190,6 +191,7 @@ class Model:
             data: The images with their labels, in any form that `train` takes.
             labels: A label for each image, if `data` is a sequence of images.
             max_error: The share of wrong answers to certify, which becomes the run's default. By default the run's own.
+            group: A column, such as patient or product, whose images count as one observation.
             path_column: The table's column of image paths, if it is not found by itself.
             label_column: The table's column of labels, if it is not found by itself.
 
@@ -201,7 +203,7 @@ class Model:
         """
         max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
         with claimed_for_updating(self._saved):
-            dataset = self._read(data, labels, path_column, label_column)
+            dataset = self._read(data, labels, path_column, label_column, validated("group", group, str | None))
             self._update(calibrate_run(self._run, dataset, self._device, max_error))
 
     def export(
@@ -259,8 +261,12 @@ class Model:
         names, sources = list_images(images, path_column=path_column)
         return predict(self._run.predictor(options, self._device), names, sources, probabilities)
 
-    def _read(self, data: object, labels: object, path_column: str | None, label_column: str | None) -> Dataset:
-        dataset = read_dataset(data, labels, path_column=path_column, label_column=label_column, classes=self.classes)
+    def _read(
+        self, data: object, labels: object, path_column: str | None, label_column: str | None, group: str | None = None
+    ) -> Dataset:
+        dataset = read_dataset(
+            data, labels, path_column=path_column, label_column=label_column, group=group, classes=self.classes
+        )
         return _announced(dataset)
 
     def _update(self, run: Run) -> None:
@@ -303,6 +309,7 @@ def train(
 
     def read() -> Dataset:
         columns = {"path_column": settings.path_column, "label_column": settings.label_column, "group": settings.group}
+        columns["annotator"] = settings.annotator
         return _announced(read_dataset(data, labels, **columns, corrections=corrections))
 
     if out is None:

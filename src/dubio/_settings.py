@@ -120,6 +120,8 @@ class TrainSettings(TableColumns):
     """The share of wrong answers to accept. Stored as the default for predictions."""
     group: str | None = None
     """A column, such as patient or product, whose images must not be split between training and validation."""
+    annotator: str | None = None
+    """A column that says who gave each label. The rows of one image are then those people's votes."""
 
     @property
     def from_scratch(self) -> bool:

@@ -1,11 +1,12 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 import dubio
-from pictures import mislabel, pictures
+from pictures import mislabel, pictures, write_folders
 
 
 def contents(folder):
@@ -75,3 +76,11 @@ def test_no_image_that_was_ever_tuned_on_can_certify(shop, run):
     dubio.load(run).tune(*pictures(60, seed=8))
     with pytest.raises(dubio.DubioError, match="There are 0"):
         dubio.load(run).calibrate(shop.test)
+
+
+def test_a_group_certifies_as_one_image(cli, run):
+    images, true = pictures(300, seed=7)
+    table = pd.DataFrame({"path": write_folders("new", images, true), "label": true, "burst": np.arange(300) // 6})
+    table.to_csv("new.csv", index=False)
+    assert "There are 50" in cli("calibrate", run, "new.csv", "--group", "burst", status=2).err
+    assert "certified on 50 checked" in cli("calibrate", run, "new.csv", "--group", "burst", "--max-error", 0.2).out

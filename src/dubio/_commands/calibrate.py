@@ -48,7 +48,9 @@ def _new_images(run: Run, images: LabelledImages) -> LabelledImages:
         if used.any():
             note(f"Left out {counted(int(used.sum()), 'image')} that took part in {step}.")
     new = images.take(~trained & ~tuned)
-    _, first = np.unique(new.pixel_digests, return_index=True)
-    if len(first) < len(new):
-        note(f"Left out {counted(len(new) - len(first), 'duplicate')}.")
-    return new.take(np.sort(first))
+    # One image of each group, at random, as the others are no new draws. Copies of an image are in one group.
+    shuffled = np.random.default_rng(run.settings.seed).permutation(len(new))
+    kept = shuffled[np.unique(new.groups[shuffled], return_index=True)[1]]
+    if len(kept) < len(new):
+        note(f"Left out {counted(len(new) - len(kept), 'image')}, as copies and groups count once.")
+    return new.take(np.sort(kept))

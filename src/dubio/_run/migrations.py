@@ -25,6 +25,7 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
         # It recorded only int8. Any other precision follows from the settings, but for the default on a GPU.
         mixed = "bfloat16" if content["settings"]["mixed_precision"] else "float32"
         certificate["precision"] = "int8" if certificate.pop("int8") else mixed
+    content["settings"]["annotator"] = None
     content["backbone"] |= {"pooling": "first", "bgr": False}
     tensors["images.folds"] = tensors.pop("images.members")
     # An image in memory had the digest of its pixels. Those of a file, and the images of `tune`, were not recorded.
