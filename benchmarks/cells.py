@@ -35,8 +35,10 @@ class Cells:
         # Cells that were measured at the same time are interleaved in the file.
         records = pd.concat(group for _, group in records.groupby(by[0], sort=False))
         for names, group in records.groupby(by, sort=False):
+            if group[list(columns)].isna().all(axis=None):
+                continue
             figures = [_mean_and_spread(group[name].dropna(), style) for name, style in columns.items()]
-            rows.append([*names, *figures, str(len(group))])
+            rows.append([*names, *figures, str(group.seed.nunique() if "seed" in group else len(group))])
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
     def _records(self) -> list[dict[str, object]]:

@@ -13,7 +13,7 @@ _CIFAR_MISTAKES = {"truck": "automobile", "bird": "airplane", "deer": "horse", "
 
 @dataclass(frozen=True)
 class LabelSet:
-    train: pd.DataFrame  # path and label, and nothing that gives the truth away
+    train: pd.DataFrame  # path, label and any annotator, and nothing that gives the truth away
     truth: pd.Series  # the true label of each training path; for scoring only
     test: pd.DataFrame
     options: dict[str, object] = field(default_factory=dict)
@@ -24,10 +24,12 @@ class LabelSet:
         return {"wrong": wrong.mean(), "flagged": flagged.mean(), "f1": f1}
 
 
-def clothing(folder: Path, labels: str) -> LabelSet:
-    clean = _class_folders(folder / "train")
+def class_folders(folder: Path, labels: str) -> LabelSet:
+    """The folders give the true classes, and a table beside them any other labels. `rare/` holds further classes."""
+    clean, rare = _class_folders(folder / "train"), _class_folders(folder / "rare/train")
     train = clean if labels == "clean" else _table(folder / f"{labels}.csv")
-    return LabelSet(train, clean.set_index("path").label, _class_folders(folder / "test"))
+    test = pd.concat([_class_folders(folder / "test"), _class_folders(folder / "rare/test")], ignore_index=True)
+    return LabelSet(train, pd.concat([clean, rare]).set_index("path").label, test[test.label.isin(train.label)])
 
 
 def cifar(folder: Path, labels: str, images: int, test_images: int, image_size: int, seed: int) -> LabelSet:
@@ -50,10 +52,10 @@ def _asymmetric(clean: pd.DataFrame, seed: int) -> pd.DataFrame:
 
 
 def _class_folders(folder: Path) -> pd.DataFrame:
-    files = sorted(folder.glob("*/*.jpg"))
+    files = sorted(folder.glob("*/*.*"))
     return pd.DataFrame({"path": map(str, files), "label": [file.parent.name for file in files]})
 
 
 def _table(file: Path) -> pd.DataFrame:
     table = pd.read_csv(file)
-    return pd.DataFrame({"path": [str(file.parent / path) for path in table.path], "label": table.label})
+    return table.filter(["path", "label", "annotator"]).assign(path=[str(file.parent / path) for path in table.path])

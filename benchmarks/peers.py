@@ -1,71 +1,44 @@
-"""What people use today, on the features that dubio's default uses: logistic regression, and cleanlab."""
+"""What people use today, on the features that dubio's default uses: logistic regression, cleanlab and crowd-kit."""
 
 import numpy as np
+import pandas as pd
 from cleanlab.filter import find_label_issues
-from label_sets import LabelSet
+from crowdkit.aggregation import DawidSkene
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import normalize
 
-import dubio
 from dubio._arrays import Array
-from dubio._data.dataset import read_dataset
-from dubio._inference.devices import choose_runtime
-from dubio._inference.features import FeatureExtractor
-from dubio._models.pretrained import fetch_backbone
-from dubio._selective.metrics import expected_calibration_error
-from dubio._settings import DEFAULT_BINS, DEFAULT_MAX_ERROR, TrainSettings
+from dubio._noise.labels import Labels
 
-_STRENGTHS = (1, 3, 10, 30, 100)
+_FIRST_STRENGTH, _STRENGTH_FACTOR = 10.0, 3.0
 
 
-def score_peers(labels: LabelSet, seed: int) -> list[dict[str, object]]:
-    settings = TrainSettings(**labels.options)
-    runtime = choose_runtime(settings.device, settings.mixed_precision)
-    extractor = FeatureExtractor(fetch_backbone(settings.model, settings.image_size), runtime, cached=True)
-    dataset = read_dataset(labels.train)
-    train, test = dataset.images, read_dataset(labels.test, classes=dataset.classes).images
-    features, test_features = extractor.of(train)[:, 0], extractor.of(test)[:, 0]
-    features, test_features = (normalize(each - features.mean(0)) for each in (features, test_features))
+def regression_and_cleanlab(features: Array, labels: Array, test: Array, seed: int) -> tuple[Array, Array, Array]:
+    """cleanlab's flags, and the test probabilities of logistic regression with and without the flagged images."""
+    features, test = (normalize(each - features.mean(0)) for each in (features, test))
+    plain, held_out = _logistic_regression(features, labels, seed)
+    flagged = find_label_issues(labels, held_out, n_jobs=1)
+    cleaned = _logistic_regression(features[~flagged], labels[~flagged], seed)[0]
+    return flagged, plain.predict_proba(test), cleaned.predict_proba(test)
 
-    def record(pipeline: str, probabilities: Array, threshold: float, flagged: Array) -> dict[str, object]:
-        confidence, right = probabilities.max(1), probabilities.argmax(1) == test.labels
-        answered = confidence >= threshold
-        return {
-            "pipeline": pipeline,
-            "accuracy": right.mean(),
-            "ece": expected_calibration_error(confidence, right, DEFAULT_BINS),
-            "answered": answered.mean(),
-            "error_when_answered": 1 - right[answered].mean() if answered.any() else None,
-            **labels.flag_scores(np.array(train.names)[flagged]),
-        }
 
-    model, held_out = _logistic_regression(features, train.labels, seed)
-    plain = model.predict_proba(test_features)
-    issues = find_label_issues(train.labels, held_out, n_jobs=1)
-    kept = train.labels[~issues]
-    refitted, kept_held_out = _logistic_regression(features[~issues], kept, seed)
-    noise = dubio.NoiseModel(train.labels, held_out, seed=seed)
-    noise_flags = noise.label_issues().sort_index().flagged.to_numpy()
-    return [
-        record("logistic regression", plain, _threshold(held_out, train.labels), held_out.argmax(1) != train.labels),
-        record("+ cleanlab", refitted.predict_proba(test_features), _threshold(kept_held_out, kept), issues),
-        record("+ dubio.NoiseModel", noise.calibrate(plain), noise.threshold(), noise_flags),
-    ]
+def dawid_skene(labels: Labels) -> Array:
+    votes = pd.DataFrame({"task": labels.image, "worker": labels.annotator, "label": labels.label})
+    return DawidSkene().fit_predict(votes).sort_index().to_numpy()
 
 
 def _logistic_regression(features: Array, labels: Array, seed: int) -> tuple[LogisticRegression, Array]:
-    """With its out-of-fold probabilities, whose log-loss chooses C."""
-    folds = StratifiedKFold(5, shuffle=True, random_state=seed)
-    models = [LogisticRegression(C=strength, max_iter=300) for strength in _STRENGTHS]
-    tried = [(model, cross_val_predict(model, features, labels, cv=folds, method="predict_proba")) for model in models]
-    model, held_out = min(tried, key=lambda pair: log_loss(labels, pair[1]))
-    return model.fit(features, labels), held_out
+    """The model and its out-of-fold probabilities. C is walked up or down for as long as their log-loss falls."""
 
+    def tried(strength: float) -> tuple[float, float, Array]:
+        model, folds = LogisticRegression(C=strength, max_iter=300), StratifiedKFold(5, shuffle=True, random_state=seed)
+        held_out = cross_val_predict(model, features, labels, cv=folds, method="predict_proba")
+        return log_loss(labels, held_out), strength, held_out
 
-def _threshold(held_out: Array, labels: Array) -> float:
-    """The lowest confidence above which few enough answers differ from the given labels."""
-    order = np.argsort(-held_out.max(1))
-    errors = np.cumsum(held_out.argmax(1)[order] != labels[order]) / np.arange(1, len(order) + 1)
-    return held_out.max(1)[order][errors <= DEFAULT_MAX_ERROR].min(initial=np.inf)
+    best = tried(_FIRST_STRENGTH)
+    for factor in (_STRENGTH_FACTOR, 1 / _STRENGTH_FACTOR):
+        while (other := tried(best[1] * factor))[0] < best[0] - 1e-4:
+            best = other
+    return LogisticRegression(C=best[1], max_iter=300).fit(features, labels), np.asarray(best[2])

@@ -35,7 +35,7 @@ def main(*, clothing: Path | None = None, runs: Path = Path("runs/speed"), model
     """Measure the missing groups if the data are given, then print all results. The runs are left in `runs`."""
     cells = Cells("speed")
     if clothing:
-        runs, noisy = runs.absolute(), label_sets.clothing(clothing, "uniform20")
+        runs, noisy = runs.absolute(), label_sets.class_folders(clothing, "uniform20")
         os.environ["DUBIO_CACHE"] = str(runs / "cache")
         cells.fill({"work": "train"}, lambda: _with_ratios(_training(noisy.train, runs, model)))
         run, test = runs / "clean", noisy.test

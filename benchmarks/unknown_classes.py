@@ -20,7 +20,7 @@ def main(*, clothing: Path | None = None) -> None:
     cells = Cells("unknown_classes")
     for pair in _LEFT_OUT if clothing else ():
         for seed in SEEDS:
-            measure = partial(_statuses, label_sets.clothing(clothing, "clean"), pair, seed)
+            measure = partial(_statuses, label_sets.class_folders(clothing, "clean"), pair, seed)
             cells.fill({"left out": " and ".join(pair), "seed": seed}, measure)
     print(cells.table(["left out", "test images"], dict.fromkeys(_STATUSES, ".1%")))
 

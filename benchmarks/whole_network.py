@@ -30,7 +30,7 @@ def main(*, clothing: Path | None = None, cifar: Path | None = None, runs: Path 
     """Measure the missing cells for the data given, then print all results. Training resumes from `runs`."""
     cells = Cells("whole_network")
     for task, (labels, options) in _CLOTHING.items() if clothing else ():
-        cells.fill({"task": task}, partial(_score, label_sets.clothing(clothing, labels), runs / task, options))
+        cells.fill({"task": task}, partial(_score, label_sets.class_folders(clothing, labels), runs / task, options))
     for task, (labels, images, options) in _CIFAR.items() if cifar else ():
         label_set = label_sets.cifar(cifar, labels, images, _CIFAR_TEST_IMAGES, 32, 0)
         cells.fill({"task": task}, partial(_score, label_set, runs / task, options))

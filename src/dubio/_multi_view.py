@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from dubio._errors import DubioError
 from dubio._models.losses import bounded
-from dubio._noise.fit import fit_labels
-from dubio._noise.model import Calibration, Observations
+from dubio._noise.calibration import Calibration
+from dubio._noise.fit import evidence_of
+from dubio._noise.labels import Labels
 from dubio._run.schema import SCHEMA
 from dubio._settings import VoteRule, validated
 from dubio._tta.crops import crop, view_boxes
@@ -117,18 +118,17 @@ class MultiView(nn.Module):
         labels = labels.astype(np.int64)
 
         plan = ViewPlan(replace(self._bank, count=0), "mean", {}, margin=None)
-        noise = fit_labels(Observations.of(bank.logits[:, 0], labels), allow_mistakes=noise_model)
-        tuning = (
-            tune_views(bank, noise.calibration, noise.backward_correction(labels), self._seed)
-            if self._bank.count
-            else None
-        )
+        whole = bank.logits[:, 0]
+        evidence = evidence_of(whole, Labels.single(labels), allow_mistakes=noise_model, with_range=False)
+        calibration = evidence.calibration(whole)
+        credit = evidence.debiased(calibration.probabilities(whole))
+        tuning = tune_views(bank, calibration, credit, self._seed) if self._bank.count else None
         if tuning and tuning.adopted:
             choice = tuning.choice
             plan = ViewPlan(self._bank.first(choice.crops), choice.rule, choice.thresholds, margin=None)
         logits = DrawnViews.of_all(bank.first_views(1 + plan.crops.count)).logits
         self._plan = plan
-        self._calibration = fit_labels(Observations.of(logits, labels), allow_mistakes=noise_model).calibration
+        self._calibration = evidence.calibration(logits)
 
     def extra_repr(self) -> str:
         plan = self._plan

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dubio._arrays import Array
+from dubio._noise.labels import Labels
 
 # In place of a fold's number: no part of the model has learnt the image's label, or every part has.
 NO_FOLD, LEARNT = -1, -2
@@ -10,11 +11,9 @@ NO_FOLD, LEARNT = -1, -2
 
 @dataclass(frozen=True)
 class OutOfFold:
-    """What training knows about each image. Nothing after it depends on the way of training."""
+    """What training knows about each distinct image. Nothing after it depends on the way of training."""
 
     features: Array  # [images, width]
     logits: Array  # [images, classes], as free of the image's own label as the way of training allows
     folds: Array  # [images]; the head that has not learnt the image, or NO_FOLD, or LEARNT
-    labels: Array  # [images]
-    checked: Array  # [images]; true where a person has checked the label
-    groups: Array  # [images]; equal for images that are not independent of each other
+    labels: Labels  # each image's votes, its checked class and its group

@@ -75,12 +75,12 @@ def test_without_batch_norm_the_weights_and_each_images_state_are_those_of_one_p
     alone = safetensors.torch.load_file(runs.one / "state-0")
     first, second = (safetensors.torch.load_file(runs.two / f"state-{rank}") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    compared = [name for name in alone if name.startswith(("memory", "validation", "best.head", "history"))]
+    compared = [name for name in alone if name.startswith(("memory", "best.head", "history"))]
     torch.testing.assert_close(
         [first[name] for name in compared], [alone[name] for name in compared], rtol=0, atol=1e-3
     )
-    assert first["memory.sums"].sum(1) == pytest.approx(3, abs=1e-2)
-    assert first["memory.sums"].std() > 0.1
+    assert first["memory.recent"].sum(1) == pytest.approx(1 - 0.7**3, abs=1e-2)
+    assert first["memory.recent"].std() > 0.1 * 0.657 / 3
 
 
 def test_two_processes_resume_exactly(runs):

@@ -1,3 +1,6 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,8 +8,12 @@ import torch
 
 import dubio
 from dubio._inference.features import FeatureExtractor
-from dubio._training.temporal_ensemble import NoiseTracker
-from pictures import CLASSES, pictures, write_folders
+from dubio._noise.labels import Labels
+from dubio._noise.model import LabelNoise
+from dubio._noise.synthetic import symmetric_noise
+from dubio._settings import TrainSettings
+from dubio._training.probe import best_penalty, train_probe
+from pictures import CLASSES, mislabel, pictures, write_folders
 from simulated import f1
 
 WAYS = {
@@ -28,7 +35,7 @@ def test_a_folder_with_wrong_labels_gives_honest_answers(shop):
     assert scores["answered"] > 0.7
     assert scores["error_when_answered"] <= 0.05
     assert scores["unfamiliar"] <= 0.03
-    assert list(issues) == ["path", "given", "suggested", "score", "flagged"]
+    assert list(issues) == ["path", "given", "suggested", "score", "flagged", "predicted", "original", "checked"]
     assert set(issues.path) == set(shop.truth)
     assert issues.score.is_monotonic_decreasing
     assert f1(issues.flagged, issues.path.isin(shop.wrong)) > 0.9
@@ -101,7 +108,7 @@ def test_an_image_that_changes_under_its_name_gets_new_features(backbone, shop):
 @pytest.mark.parametrize("way", ["frozen", "finetune"])
 def test_val_is_not_learnt_and_test_is_not_touched(way, backbone, monkeypatch):
     if way == "finetune":  # It estimates the rates of mistakes from validation labels too, so those are held fixed.
-        monkeypatch.setattr(NoiseTracker, "first_transition", lambda *_: 0.7 * np.eye(3) + 0.1)
+        monkeypatch.setattr(LabelNoise, "transition", lambda *_: 0.7 * np.eye(3) + 0.1)
 
     def trained(folder, shuffle):
         write_folders(f"{folder}/train", *pictures(60, seed=0))
@@ -131,3 +138,57 @@ def test_a_diverging_run_is_explained_and_not_saved(backbone, monkeypatch, tmp_p
     with pytest.raises(dubio.DubioError, match="diverged"):
         dubio.train(*pictures(30, seed=0), out="run", model=backbone)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("best", [1e-5, 0.1, 300])
+def test_the_search_for_a_penalty_has_no_edge(best):
+    found = best_penalty(0.1, lambda penalty: SimpleNamespace(score=-50 * np.log(penalty / best) ** 2, penalty=penalty))
+    assert best / 2 < found.penalty < 2 * best
+
+
+def test_with_many_classes_the_default_head_is_as_good_as_cross_entropys():
+    random, true = np.random.default_rng(0), np.arange(600) % 60
+    features = (random.normal(size=(60, 32))[true] + random.normal(size=(600, 32))).astype(np.float32)
+    labels, folds = Labels.single(symmetric_noise(true, 60, 0.08, seed=0)), np.arange(600) // 120
+
+    def accuracy(**options):
+        torch.manual_seed(0)
+        head = train_probe(features, labels, folds, 60, TrainSettings(noise_model=False, epochs=40, **options))
+        return np.mean(head(torch.from_numpy(features))[folds, np.arange(600), :60].argmax(1).numpy() == true)
+
+    assert accuracy() > accuracy(method="ce") - 0.02 > 0.75
+
+
+def test_after_correcting_the_worst_half_the_rest_are_still_found(shop, backbone):
+    worst = dubio.load(shop.run).label_issues().path[: len(shop.wrong) // 2]
+    corrections = pd.DataFrame({"path": worst, "label": worst.map(shop.truth)})
+    dubio.train(shop.photos, out="run", model=backbone, corrections=corrections, tune=False)
+    issues, left = dubio.load("run").label_issues(), shop.wrong - set(worst)
+    assert f1(issues.flagged, issues.path.isin(left)) > 0.85
+    assert issues.score.sum() == pytest.approx(len(left), rel=0.2)
+    assert set(issues.path[issues.checked]) == set(worst)
+    assert issues.original.tolist() == [Path(path).parent.name for path in issues.path]
+    assert (issues.predicted == issues.path.map(shop.truth)).mean() > 0.95
+
+
+def test_annotators_votes_give_a_consensus_and_their_accuracies(cli, backbone):
+    images, true = pictures(150, seed=0, blur=40)
+    paths, rates = write_folders("photos", images, true), {"careful": 0.03, "=hasty": 0.45, "tired": 0.25}
+    given = {name: mislabel(true, rate, seed) for seed, (name, rate) in enumerate(rates.items())}
+    votes = pd.concat(pd.DataFrame({"path": paths, "label": labels, "by": name}) for name, labels in given.items())
+    votes.to_csv("votes.csv", index=False)
+    options = ["votes.csv", "--out", "run", "--model", backbone, "--no-tune", "--overwrite"]
+    summary = cli("train", *options, "--annotator", "by").out
+    assert "3 annotators" in summary
+    assert "on 150 held-out images" in summary
+    people, issues = pd.read_csv("run/annotators.csv"), pd.read_csv("run/label_issues.csv")
+    assert people.annotator.tolist() == ["'=hasty", "tired", "careful"]
+    assert people.accuracy.tolist() == pytest.approx(
+        [(given[name.strip("'")] == true).mean() for name in people.annotator], abs=0.05
+    )
+    assert "<td>=hasty</td>" in Path("run/report.html").read_text("utf-8")
+    assert (len(issues), issues.groupby("path").suggested.nunique().max()) == (450, 1)
+    assert (issues.suggested == [Path(path).parent.name for path in issues.path]).mean() > 0.94
+
+    assert "on 150 held-out images" in cli("train", *options).out
+    assert pd.read_csv("run/annotators.csv").empty

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dubio._arrays import pick
-from dubio._noise.model import Calibration
+from dubio._noise.calibration import Calibration
 from dubio._selective.certification import Pilot, certify_sample, images_needed
 from dubio._selective.risk import DELTA, upper_bound
 from dubio._tta.views import Crops, DrawnViews, ViewOutputs, ViewPlan

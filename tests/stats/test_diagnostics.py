@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dubio._noise.fit import fit_noise
-from dubio._noise.model import Observations
+from dubio._noise.fit import evidence_of
+from dubio._noise.labels import Labels
 from dubio._noise.synthetic import symmetric_noise
 from dubio._selective.metrics import diagnose
 from dubio._tta.views import DrawnViews, ViewOutputs
@@ -12,12 +12,14 @@ from simulated import calibrated_logits
 
 def test_the_plots_show_the_truth_through_wrong_labels():
     logits, true = calibrated_logits(20_000, 4, 2, seed=0)
-    seen = Observations.of(logits / 3, symmetric_noise(true, 4, 0.3, seed=0))
-    noise = fit_noise(seen)
-    probabilities = noise.calibration.probabilities(seen.logits)
+    logits /= 3
+    evidence = evidence_of(
+        logits, Labels.single(symmetric_noise(true, 4, 0.3, seed=0)), allow_mistakes=True, with_range=False
+    )
+    probabilities = evidence.calibration(logits).probabilities(logits)
     answers = Answers(probabilities.argmax(1), probabilities)
-    evidence = DrawnViews.whole_only(ViewOutputs(seen.logits[:, None], np.zeros((len(true), 1))))
-    found = diagnose(evidence, answers, noise.posterior(seen), noise.backward_corrected(seen), [])
+    drawn = DrawnViews.whole_only(ViewOutputs(logits[:, None], np.zeros((len(true), 1))))
+    found = diagnose(drawn, answers, evidence.posterior(probabilities), evidence.debiased(probabilities), [])
 
     confidence, accuracy = np.transpose(found.calibrated)
     assert accuracy[2:] == pytest.approx(confidence[2:], abs=0.05)

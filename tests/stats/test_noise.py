@@ -2,46 +2,81 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import simulation
 from scipy.optimize import approx_fprime
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import dubio
 from dubio._noise import fit
-from dubio._noise.fit import fit_noise, fit_without_noise
-from dubio._noise.issues import find_label_issues
-from dubio._noise.model import Calibration, LabelNoise, Observations
+from dubio._noise.fit import evidence_of, fit_noise
+from dubio._noise.issues import flag_threshold
+from dubio._noise.labels import Labels, design_effect
+from dubio._noise.likelihood import Likelihood, Observations, Parameters
 from dubio._noise.synthetic import asymmetric_noise, symmetric_noise
 from dubio._selective.metrics import expected_calibration_error
 from simulated import calibrated_logits, calibrated_probabilities, f1
 
 
 def small_case():
-    logits, true = calibrated_logits(40, 3, 1.5, seed=0)
-    spread = np.array([[0, 0.7, 0.3], [0.5, 0, 0.5], [0.1, 0.9, 0]])
-    noise = LabelNoise(Calibration(1.3, np.array([0.2, -0.1, 0])), np.array([-1.0, -2, -0.5]), spread, 0.4)
-    return noise, Observations.of(logits, symmetric_noise(true, 3, 0.3, seed=1))
+    """Twenty images, of which half have a second vote and three are checked."""
+    (logits, true), random = calibrated_logits(20, 3, 1.5, seed=0), np.random.default_rng(0)
+    image, checked = np.r_[0:20, 0:10], np.where(np.arange(20) % 7 == 0, true, -1)
+    labels = Labels(image, symmetric_noise(true[image], 3, 0.4, seed=1), np.arange(30) // 20, checked, np.arange(20))
+    arrays = (random.normal(0, 0.5, size) for size in (3, 3, 2, 2))
+    return Parameters(-0.3, 0.4, 0.5, -1.0, *arrays), Observations.of(
+        logits, labels, 2.0, 1.2, np.array([[0, 2], [1, 0]])
+    )
 
 
-def test_the_posterior_is_bayes_rule():
-    noise, seen = small_case()
-    for image, label in enumerate(seen.labels):
-        prior = softmax(seen.logits[image] / 1.3 + noise.calibration.offsets)
-        rates = 1 / (1 + np.exp(-noise.log_odds - 0.4 * seen.hardness[image]))
-        joint = [prior[k] * (1 - rates[k] if k == label else rates[k] * noise.spread[k, label]) for k in range(3)]
-        assert noise.posterior(seen)[image] == pytest.approx(np.array(joint) / sum(joint))
-        assert noise.expected_labels(seen)[image, label] == pytest.approx(sum(joint))
+def literal_label_chance(parameters, z, true, given, annotator):
+    others = [k for k in range(3) if k != true]
+    hardness = np.clip(1.2 - (z[true] - max(z[others])), -3, 3)
+    wrong = expit(-1 + parameters.class_log_odds[true] + parameters.annotator_log_odds[annotator] + 0.4 * hardness)
+    affinity = dict(zip([(0, 1), (2, 0)], parameters.pair_affinity, strict=True))
+    appeal = {k: np.exp(affinity.get((true, k), 0) + 0.5 * z[k]) for k in others}
+    return 1 - wrong if given == true else wrong * appeal[given] / sum(appeal.values())
+
+
+def test_the_likelihood_and_the_posterior_equal_the_literal_ones():
+    parameters, observations = small_case()
+    labels, found, total, transition = (
+        observations.labels,
+        Likelihood(parameters, observations, blind=0.1),
+        0,
+        np.zeros((3, 3)),
+    )
+    for image, z in enumerate(observations.logits):
+        prior = 0.9 * softmax(z / np.exp(-0.3) + parameters.offsets) + 0.1 / 3
+        joint = prior * [labels.checked[image] in (-1, true) for true in range(3)]
+        for given, annotator in np.column_stack([labels.label, labels.annotator])[labels.image == image]:
+            chances = np.array(
+                [[literal_label_chance(parameters, z, y, g, annotator) for g in range(3)] for y in range(3)]
+            )
+            joint, transition = joint * chances[:, given], transition + prior[:, None] * chances
+        assert found.posterior[image] == pytest.approx(joint / joint.sum())
+        total += np.log(joint.sum())
+    assert found.log_likelihood == pytest.approx(total)
+    assert found.transition() == pytest.approx(transition / transition.sum(1, keepdims=True))
 
 
 def test_the_gradient_equals_finite_differences():
-    noise, seen = small_case()
-    seen = replace(seen, weights=np.linspace(0.5, 2, 40))
+    parameters, observations = small_case()
+    objective = fit._Objective(observations, dependence=1.5, pull=2.0, blind=0.1, lean=0.05)
+    expected = approx_fprime(parameters.vector(), lambda at: objective.with_gradient(parameters.at(at), 0.3)[0])
+    assert objective.with_gradient(parameters, 0.3)[1] == pytest.approx(expected, abs=1e-4)
 
-    def cost(point):
-        moved = LabelNoise(Calibration(np.exp(point[0]), point[2:5]), point[5:], noise.spread, point[1])
-        return fit._penalised_cost(moved, seen, 0.2)
 
-    point = np.array([np.log(1.3), 0.4, *noise.calibration.offsets, *noise.log_odds])
-    assert cost(point)[1] == pytest.approx(approx_fprime(point, lambda at: cost(at)[0]), abs=1e-4)
+def test_flags_have_the_highest_expected_f1():
+    scores = np.random.default_rng(0).beta(0.5, 1, 200)
+    best = max(scores, key=lambda bar: 2 * scores[scores >= bar].sum() / ((scores >= bar).sum() + scores.sum()))
+    assert np.array_equal(scores >= flag_threshold(scores), scores >= best)
+
+
+def test_copies_count_once_and_unrelated_images_in_full():
+    values, groups = np.random.default_rng(0).random(2000) < 0.3, np.arange(2000) // 5
+    assert design_effect(values, groups) == pytest.approx(1, abs=0.15)
+    assert design_effect(values[groups], groups) == pytest.approx(5)
+    assert design_effect(np.zeros(2000), groups) == pytest.approx(5)
 
 
 @pytest.mark.parametrize(("classes", "images", "separation"), [(2, 2000, 2.5), (10, 2000, 3.5), (200, 3000, 5)])
@@ -128,30 +163,105 @@ def test_the_interval_covers_the_true_accuracy_and_the_threshold_keeps_its_promi
 
 
 def test_mistakes_on_hard_images_are_noticed_only_where_they_are():
-    logits, true = calibrated_logits(6000, 5, 3, seed=0)
-    random_labels = symmetric_noise(true, 5, 0.2, seed=1)
-    hard = Observations.of(logits, true).hardness > 0
-    hard_labels = np.where(hard, symmetric_noise(true, 5, 0.35, seed=1), symmetric_noise(true, 5, 0.05, seed=1))
-    assert fit_noise(Observations.of(logits, random_labels)).slope == 0
-    assert fit_noise(Observations.of(logits, hard_labels)).slope > 0.3
+    slopes, random = [], np.random.default_rng(0)
+    for world in (simulation.World(noise=noise) for noise in ("uniform", "people")):
+        logits, true = world.images_of(6000, random)
+        noise = fit_noise(logits, Labels.single(world.labels_of(logits, true, random)), with_range=False)
+        slopes.append(noise.scenarios[0].parameters.hardness_slope)
+    assert slopes[0] < 0.1 < 0.3 < slopes[1]
 
 
-@pytest.mark.parametrize("fit", [fit_noise, fit_without_noise])
+@pytest.mark.parametrize("allow_mistakes", [True, False])
 @pytest.mark.parametrize("shift", [0, 1], ids=["all right", "all wrong"])
-def test_six_images_give_a_finite_temperature(fit, shift):
+def test_six_images_give_a_finite_temperature(allow_mistakes, shift):
     true = np.arange(6) % 3
-    temperature = fit(Observations.of(5.0 * np.eye(3)[true], (true + shift) % 3)).calibration.temperature
-    assert 0.01 < temperature < 100
+    logits, labels = 5.0 * np.eye(3)[true], Labels.single((true + shift) % 3)
+    assert 0.01 < evidence_of(logits, labels, allow_mistakes=allow_mistakes).calibration(logits).temperature < 100
 
 
-def test_reviewed_labels_and_tiny_classes_are_never_flagged():
+def test_checked_labels_and_a_class_of_one_image_are_never_flagged():
     true = np.arange(200) % 2
     labels = true.copy()
-    labels[:10], labels[10:12] = 1 - true[:10], 2
-    seen = Observations.of(np.random.default_rng(0).normal(size=(200, 3)) + 9 * np.eye(3)[true], labels)
-    issues = find_label_issues(fit_noise(seen), seen, checked=np.arange(200) < 5)
+    labels[:10], labels[10] = 1 - true[:10], 2
+    probabilities = softmax(np.random.default_rng(0).normal(size=(200, 3)) + 9 * np.eye(3)[true], axis=1)
+    issues = (
+        dubio.NoiseModel(labels, probabilities, checked=np.where(np.arange(200) < 5, true, -1))
+        .label_issues()
+        .sort_index()
+    )
     assert np.flatnonzero(issues.flagged).tolist() == [5, 6, 7, 8, 9]
-    assert issues.suggested[5:10].tolist() == true[5:10].tolist()
+    assert issues.suggested[:10].tolist() == true[:10].tolist()
+
+
+def test_correcting_the_worst_half_leaves_the_rest_to_be_found():
+    probabilities, true = calibrated_probabilities(2000, 10, 3.3, seed=0)
+    labels = symmetric_noise(true, 10, 0.2, seed=0)
+    reviewed = np.isin(np.arange(2000), dubio.NoiseModel(labels, probabilities).label_issues().index[:250])
+    model, left = (
+        dubio.NoiseModel(labels, probabilities, checked=np.where(reviewed, true, np.nan)),
+        (labels != true) & ~reviewed,
+    )
+    assert model.wrong_share == pytest.approx(left.mean(), abs=0.015)
+    assert f1(model.label_issues().sort_index().flagged.to_numpy(), left) > 0.8
+
+
+def test_a_hundred_checks_overrule_a_model_that_is_sure_and_wrong():
+    world, random = simulation.World(images=3000, separation=4, blind=0.1, rate=0), np.random.default_rng(0)
+    logits, true = world.images_of(3000, random)
+    alone = dubio.NoiseModel(true, world.probabilities(logits))
+    some = random.choice(alone.label_issues().index[:400], 100, replace=False)
+    checked = dubio.NoiseModel(
+        true, world.probabilities(logits), checked=np.where(np.isin(np.arange(3000), some), true, -1)
+    )
+    assert checked.wrong_share < 0.01 < 0.06 < alone.wrong_share
+    assert checked.accuracy()[0] < alone.accuracy()[0] - 0.03
+
+
+def test_recording_only_the_mistakes_does_not_inflate_the_estimate():
+    probabilities, true = calibrated_probabilities(2000, 5, 2, seed=0)
+    labels = symmetric_noise(true, 5, 0.2, seed=0)
+    fixed = (labels != true) & (np.arange(2000) < 400)
+    model = dubio.NoiseModel(labels, probabilities, checked=np.where(fixed, true, -1))
+    assert model.wrong_share == pytest.approx(((labels != true) & ~fixed).mean(), abs=0.05)
+
+
+def test_several_votes_beat_their_majority_and_may_have_gaps():
+    probabilities, true = calibrated_probabilities(1500, 5, 1.5, seed=0)
+    votes = np.column_stack([symmetric_noise(true, 5, rate, seed) for seed, rate in enumerate((0.05, 0.5, 0.5))])
+    majority = np.eye(5)[votes].sum(1).argmax(1)
+    votes[::3, 1] = -1
+    issues = dubio.NoiseModel(votes, probabilities).label_issues()
+    assert len(issues) == (votes >= 0).sum()
+    assert issues.groupby(level=0).suggested.nunique().max() == 1
+    assert (issues.groupby(level=0).suggested.first() == true).mean() > (majority == true).mean() + 0.1
+
+
+def test_repeating_a_vote_adds_no_evidence():
+    logits, true = calibrated_logits(300, 3, 2, seed=0)
+    once = Labels.single(symmetric_noise(true, 3, 0.2, seed=0))
+    thrice = replace(once, image=once.image.repeat(3), label=once.label.repeat(3), annotator=once.annotator.repeat(3))
+    first, second = (fit_noise(logits, each, with_range=False).posterior(logits, each) for each in (once, thrice))
+    assert first == pytest.approx(second, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "2 classes at 99:1, 5% of the common one wrong",
+        "20 classes at 30:1",
+        "40 scenes of 5 frames, 2 look-alike classes, clean",
+        "200 scenes of 5 frames",
+        "a weak model",
+        "probabilities of 0 and 1, clean labels",
+    ],
+)
+def test_a_slice_of_the_simulation(name):
+    trials = [simulation.trial(simulation.WORLDS[name], seed) for seed in range(5)]
+    assert sum(each["interval_holds"] for each in trials) >= 4
+    assert sum(each["range_holds"] for each in trials) >= 4
+    assert not any(each["broken"] for each in trials)
+    if "clean" in name:
+        assert np.mean([each["flagged"] for each in trials]) < 0.01
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from dubio._noise.fit import fit_noise
-from dubio._noise.model import Calibration, Observations
+from dubio._noise.fit import evidence_of
+from dubio._noise.labels import Labels
+from dubio._noise.model import Calibration
 from dubio._noise.synthetic import symmetric_noise
 from dubio._tta.swarm import minimise, tune_views
 from dubio._tta.views import Crops, ViewOutputs
@@ -59,7 +60,9 @@ def test_a_hard_threshold_wins_where_the_variance_marks_bad_views():
 
 def test_the_gain_is_about_true_classes_when_labels_are_wrong():
     outputs, labels = bank([2] * 6), symmetric_noise(TRUE, CLASSES, 0.3, seed=0)
-    credit = fit_noise(Observations.of(outputs.logits[:, 0], labels)).backward_correction(labels)
+    whole = outputs.logits[:, 0]
+    evidence = evidence_of(whole, Labels.single(labels), allow_mistakes=True)
+    credit = evidence.debiased(evidence.calibration(whole).probabilities(whole))
     true_gain = tuned(outputs).gain
     assert tuned(outputs, credit).gain == pytest.approx(true_gain, rel=0.25)
     assert tuned(outputs, np.eye(CLASSES)[labels]).gain < 0.75 * true_gain

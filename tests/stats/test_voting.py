@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dubio._noise.model import Calibration
+from dubio._noise.calibration import Calibration
 from dubio._settings import VoteRule
 from dubio._tta.views import ViewOutputs
 from dubio._tta.voting import Ballots

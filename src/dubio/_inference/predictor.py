@@ -12,7 +12,7 @@ from dubio._arrays import Array
 from dubio._data.images import ImageSource, load_images
 from dubio._inference.features import FeatureExtractor
 from dubio._models.classifier import Classifier
-from dubio._noise.model import Calibration
+from dubio._noise.calibration import Calibration
 from dubio._ood import OodDetector
 from dubio._processes import require_same_input, shared
 from dubio._selective.risk import PredictionSets, RiskBound

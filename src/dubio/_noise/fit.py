@@ -1,203 +1,267 @@
-"""Fitting the noise model, by the likelihood of the given labels under out-of-sample logits."""
+"""Fitting the noise model: the likeliest parameters, and those with the fewest and the most wrong labels."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
 from scipy.optimize import minimize
-from scipy.special import expit, gammaln, logit
+from scipy.special import expit, log_softmax, logit
 
-from dubio._arrays import TINY, Array, normalised, pick
-from dubio._noise.model import MAX_LOG_TEMPERATURE, Calibration, LabelNoise, Observations
+from dubio._arrays import TINY, Array, margins
+from dubio._noise import constants
+from dubio._noise.calibration import (
+    MAX_LOG_TEMPERATURE,
+    Calibration,
+    expected_log_temperature,
+    logit_unit,
+    student_penalty,
+)
+from dubio._noise.labels import UNCHECKED, Labels, design_effect
+from dubio._noise.likelihood import Likelihood, Observations, Parameters
+from dubio._noise.model import Evidence, LabelNoise, Scenario, wrong_log_odds
 
-# Each class's share of wrong labels is drawn toward the overall share, with the weight of this many images.
-_RATE_PRIOR = 5.0
-_LOG_ODDS_RANGE = (-12.0, 2.0)
-_SMALLEST_RATE = 1e-4
-_MAX_SLOPE = 1.0
-_SPREAD_PRIORS = np.geomspace(0.5, 5000, 7)
-_ANCHOR_DIVISORS = (2, 4, 8, 16)
-_CLEAR_LEAD = 2.0  # standard errors
-_CLEAR_RATIO = 4  # for classes too small to lead by that much
+_BOUND = 12.0  # on every log-odds, where nothing is left to gain and the exponentials are safe
+_STEPS, _TILTS = 60, 4
+_Z = np.sqrt(2 * constants.INTERVAL_NATS)
+
+
+def fit_noise(logits: Array, labels: Labels, *, with_range: bool = True, graded: bool = True) -> LabelNoise:
+    """Fit to labels, and to the logits of a model that has not learnt them.
+
+    Unless the logits are `graded`, as a decision tree's are not, nothing tells the model's errors from wrong labels.
+    The estimate then takes the labels as true, and only the range's upper end does not.
+    """
+    unit, observations, checks = _observe(logits, labels)
+    objective = _Objective.of(observations)
+    leaning = replace(objective, lean=constants.NATS_FOR_ALL_WRONG * objective.dependence / len(observations.labels))
+    # Each start finds an optimum that the other misses: one blames the labels, and the other the model.
+    start = _noisy_start(observations, int(labels.annotator.max(initial=0)) + 1)
+    clean = replace(leaning, trusting=True).minimum(start.at(np.zeros_like(start.vector())))
+    noisy = leaning.minimum(start)
+    best, blind = clean, 0.0
+    if graded:
+        clean = leaning.minimum(replace(clean, log_odds=-_BOUND / 2))
+        error = 1 - float(Likelihood(min(noisy, clean, key=leaning.value), observations).prior.max(1).mean())
+        leaning = replace(leaning, blind=(blind := error ** constants.BLIND_POWERS[0]))
+        best = leaning.minimum(min(noisy, clean, key=leaning.value))
+    scenarios = [_corrected(Scenario(best, blind), checks, 0)]
+    if with_range:
+        pull = constants.STRUCTURE_PULL * np.sqrt(len(observations.labels) / objective.dependence)
+        close = [each for each in (noisy, best, clean) if objective.value(each) <= objective.value(best) + pull / 2]
+        fewest = Scenario(best)
+        if graded:
+            blind = (1 - float(Likelihood(best, observations, blind).prior.max(1).mean())) ** constants.BLIND_POWERS[1]
+            fewest = Scenario(replace(leaning, pull=pull, blind=blind).extreme(close[-1], -1), blind)
+        most = Scenario(replace(objective, pull=-pull).extreme(close[0] if graded else noisy, 1))
+        scenarios += [_corrected(fewest, checks, -1), _corrected(most, checks, 1)]
+    return LabelNoise(
+        unit, observations.mean_margin, observations.pairs, scenarios, -leaning.value(best), _unseen(checks, best)
+    )
+
+
+def held_out_fit(
+    logits: Array, labels: Labels, *, allow_mistakes: bool
+) -> tuple[float, Calibration, LabelNoise | None]:
+    """A quick fit for choosing among models: the labels' log-likelihood, the calibration, and any noise model."""
+    if allow_mistakes:
+        noise = fit_noise(logits, labels, with_range=False)
+        return noise.log_posterior, noise.calibration, noise
+    evidence = Evidence.trusting(labels, logits.shape[1])
+    calibration = evidence.calibration(logits)
+    return (
+        float(np.log((calibration.probabilities(logits) * evidence.likelihoods[0]).sum(1) + TINY).sum()),
+        calibration,
+        None,
+    )
+
+
+def evidence_of(logits: Array, labels: Labels, *, allow_mistakes: bool, with_range: bool = True) -> Evidence:
+    if allow_mistakes:
+        return fit_noise(logits, labels, with_range=with_range).evidence(logits, labels)
+    return Evidence.trusting(labels, logits.shape[1])
+
+
+def _observe(logits: Array, labels: Labels) -> tuple[float, Observations, Observations]:
+    """The unit of the logits, the images to fit on, and all those that have been checked."""
+    images, classes = logits.shape
+    unit, pairs = logit_unit(logits), _telling_pairs(logits, labels)
+    mean_margin = float(margins(logits).mean() / unit)
+    # Choosing which images to check by their scores biases nothing. Recording only the mistakes among them does, so
+    # checks that confirm no label at all are no sample, and the fit goes by the original labels alone.
+    if not (labels.checked[labels.image] == labels.label).any():
+        labels = replace(labels, checked=np.full(images, UNCHECKED))
+    sample = np.sort(np.random.default_rng(0).permutation(images)[: constants.MOST_CELLS // classes])
+    checked = np.flatnonzero((labels.checked != UNCHECKED) & (np.bincount(labels.image, minlength=images) > 0))
+    fitted, checks = (
+        Observations.of(logits[each], labels.take(each), unit, mean_margin, pairs) for each in (sample, checked)
+    )
+    return unit, fitted, checks
+
+
+def _telling_pairs(logits: Array, labels: Labels) -> Array:
+    """The true and given classes [2, pairs] whose affinity the labels can tell.
+
+    The pair must have been seen twice, and the model must pick the given class out from the true one. If it cannot,
+    "those labels are all wrong" fits as well as "the model cannot see the difference", and only that is safe to assume.
+    """
+    classes, scores = logits.shape[1], log_softmax(logits, axis=1)[labels.image]
+    cells = logits.argmax(1)[labels.image] * classes + labels.label
+    seen = np.bincount(cells, labels.weight, classes**2).reshape(classes, classes)
+    anchors = np.zeros((classes, classes))  # for each class, the labels of the images that score highest for it
+    for index, size in enumerate(np.bincount(labels.label, minlength=classes) // 2):
+        highest = np.argpartition(-scores[:, index], size)[:size]
+        anchors[index] = np.bincount(labels.label[highest], labels.weight[highest], classes)
+    own = anchors.diagonal()
+    return np.array(np.nonzero((seen > 1.5) & (own - anchors.T > _Z * np.sqrt(own + anchors.T))))
+
+
+def _noisy_start(observations: Observations, annotators: int) -> Parameters:
+    """Take the answers on the surer half of each class's images as true."""
+    labels, (true, given), classes = observations.labels, observations.pairs, observations.logits.shape[1]
+    answers = observations.logits.argmax(1)
+    sure = pd.Series(margins(observations.logits)).groupby(answers).rank(pct=True).to_numpy() >= 0.5
+    cells = np.bincount(answers[labels.image] * classes + labels.label, sure[labels.image], classes**2)
+    counts = cells.reshape(classes, classes)
+    wrong = counts.sum(1) - counts.diagonal()
+    rate = (wrong.sum() + 0.5) / (counts.sum() + 1)
+    by_class = logit((wrong + 5 * rate) / (counts.sum(1) + 5)) - logit(rate)
+    affinity = np.log((counts[true, given] + 1) / (wrong[true] / (classes - 1) + 1))
+    return Parameters(-1.0, 0.0, 0.0, logit(rate), np.zeros(classes), by_class, np.zeros(annotators), affinity)
 
 
 @dataclass(frozen=True)
-class _Limits:
-    visible: Array  # [true, given]: the mistakes that may occur
-    max_slope: float
-    log_odds: Array | None = None  # None leaves them free
+class _Objective:
+    """The negative logarithm of the parameters' posterior density."""
 
-    def bounds(self) -> Array:
-        """[parameters, 2]: for the log-temperature, the slope, the offsets and the log-odds."""
-        temperatures = (-MAX_LOG_TEMPERATURE, MAX_LOG_TEMPERATURE)
-        log_odds = np.where(self.visible.any(1, keepdims=True), _LOG_ODDS_RANGE, _LOG_ODDS_RANGE[0])
-        if self.log_odds is not None:
-            log_odds = np.column_stack([self.log_odds] * 2)
-        return np.array([temperatures, (0, self.max_slope), *[(-np.inf, np.inf)] * len(log_odds), *log_odds])
+    observations: Observations
+    dependence: float  # how many images count as one observation
+    pull: float = 0.0  # the nats that s and γ cost at their limits
+    blind: float = 0.0
+    lean: float = 0.0  # the nats that each wrong label costs
+    trusting: bool = False  # whether no label may be wrong
+
+    @classmethod
+    def of(cls, observations: Observations) -> "_Objective":
+        labels, logits = observations.labels, observations.logits
+        return cls(observations, design_effect(labels.plurality(logits.shape[1]) != logits.argmax(1), labels.groups))
+
+    def value(self, parameters: Parameters) -> float:
+        likelihood = Likelihood(parameters, self.observations, self.blind, -self.lean)
+        return self._penalty(parameters)[0] - likelihood.log_likelihood / self.dependence
+
+    def with_gradient(self, parameters: Parameters, tilt: float) -> tuple[float, Array]:
+        likelihood, (penalty, gradient) = (
+            Likelihood(parameters, self.observations, self.blind, tilt - self.lean),
+            self._penalty(parameters),
+        )
+        return (
+            penalty - likelihood.log_likelihood / self.dependence,
+            gradient - likelihood.gradient().vector() / self.dependence,
+        )
+
+    def minimum(self, start: Parameters, tilt: float = 0.0) -> Parameters:
+        units = self._units(start)
+        bounds = np.full((len(units), 2), (-_BOUND, _BOUND))
+        bounds[4] = -np.inf, np.inf  # Without one free parameter, L-BFGS-B's first step is as long as the gradient.
+        bounds[:4, 0] = -MAX_LOG_TEMPERATURE, 0, 0, -_BOUND
+        bounds[:4, 1] = (
+            MAX_LOG_TEMPERATURE,
+            constants.MOST_HARDNESS_SLOPE,
+            constants.MOST_PLAUSIBILITY,
+            _BOUND,
+        )
+        if self.trusting:
+            bounds[1:3], bounds[3], bounds[4 + len(start.offsets) :] = 0, -_BOUND, 0
+
+        def cost(point: Array) -> tuple[float, Array]:
+            value, gradient = self.with_gradient(start.at(point / units), tilt)
+            return value, gradient / units
+
+        options = {"maxiter": _STEPS, "gtol": 0.03}
+        return start.at(
+            minimize(cost, start.vector() * units, jac=True, bounds=bounds * units[:, None], options=options).x / units
+        )
+
+    def extreme(self, start: Parameters, direction: int) -> Parameters:
+        """An end of the profile-likelihood interval for the number of wrong labels.
+
+        Tilting the likelihood toward more or fewer of them moves every parameter along that profile. The search is for
+        the tilt whose fit is `INTERVAL_NATS` worse than the best.
+        """
+        found = self.minimum(start)
+        lowest, allowed = self.value(found), constants.INTERVAL_NATS
+        tilt, too_small, too_large = 2 * _Z * np.sqrt(self.dependence / len(self.observations.labels)), 0.0, np.inf
+        for _ in range(_TILTS):
+            tried = self.minimum(found, direction * min(tilt, _Z))
+            loss = max(self.value(tried) - lowest, allowed / 16)
+            found, too_small, too_large = (tried, tilt, too_large) if loss < 1.5 * allowed else (found, too_small, tilt)
+            if 0.8 * allowed < loss < 1.5 * allowed:
+                break
+            tilt *= np.sqrt(allowed / loss)  # The loss grows about as the square of the tilt.
+            tilt = tilt if too_small < tilt < too_large else (too_small + too_large) / 2
+        return found
+
+    def _penalty(self, parameters: Parameters) -> tuple[float, Array]:
+        temperature = expected_log_temperature(self.observations.mean_margin), constants.LOG_TEMPERATURE_SPREAD
+        means, deviations = np.transpose(
+            [temperature, constants.HARDNESS_SLOPE, constants.PLAUSIBILITY, constants.LOG_ODDS]
+        )
+        pulls = self.pull / 2 / np.array([np.inf, constants.MOST_HARDNESS_SLOPE, constants.MOST_PLAUSIBILITY, np.inf])
+        classes, (normal, student) = len(parameters.offsets), np.split(parameters.vector(), [len(means)])
+        scales = constants.OFFSET_SCALE, constants.STUDENT_SCALE, constants.PAIR_SCALE / np.sqrt(classes - 1)
+        sizes = classes, classes + len(parameters.annotator_log_odds), len(parameters.pair_affinity)
+        value, gradient = student_penalty(student, np.repeat(scales, sizes))
+        value += np.square((normal - means) / deviations).sum() / 2 + pulls @ normal
+        return value, np.append((normal - means) / deviations**2 + pulls, gradient)
+
+    def _units(self, parameters: Parameters) -> Array:
+        """In these units every parameter has a similar curvature, so L-BFGS needs few steps."""
+        labels, logits, (true, given) = self.observations.labels, self.observations.logits, self.observations.pairs
+        classes = logits.shape[1]
+        by_class = np.bincount(labels.label, minlength=classes)
+        by_annotator = np.bincount(labels.annotator, minlength=len(parameters.annotator_log_odds))
+        by_pair = np.bincount(logits.argmax(1)[labels.image] * classes + labels.label, minlength=classes**2)[
+            true * classes + given
+        ]
+        return np.sqrt(
+            np.hstack([[len(labels)] * 4, by_class, by_class, by_annotator, 2 * by_pair]) / 10 / self.dependence + 3
+        )
 
 
-def fit_noise(observations: Observations, *, by_hardness: bool = True) -> LabelNoise:
-    """Start from anchor images, because a start near "no mistakes" is a local optimum on look-alike classes."""
-    noise = fit_without_noise(observations)
-    anchors = anchor_counts(noise.calibration.probabilities(observations.logits), observations.labels)
-    counts, visible = anchors[0], visible_mistakes(anchors)
-    wrong = (counts * visible).sum(1)
-    rates = (wrong + _RATE_PRIOR * (wrong.sum() + 0.5) / (counts.sum() + 1)) / (counts.sum(1) + _RATE_PRIOR)
-    noise = replace(noise, log_odds=logit(rates), spread=spread_of_mistakes(counts, visible))
-    limits = _Limits(visible, 0)
-    noise = _alternate(_maximise(noise, observations, limits), observations, limits, rounds=3)
-    evidence_needed = np.log(len(observations.labels)) / 2  # for each parameter, by the Bayesian information criterion
-    if noise.log_likelihood(observations) - _likelihood_without_images(observations) < 2 * evidence_needed:
-        # A model that knows nothing fits "it is always right, and the labels are random" as well as the truth.
-        return _maximise(noise, observations, replace(limits, visible=np.zeros_like(visible)))
-    if by_hardness:
-        sloping = replace(limits, max_slope=_MAX_SLOPE)
-        sloped = _alternate(_maximise(noise, observations, sloping), observations, sloping, rounds=2)
-        if sloped.log_likelihood(observations) - noise.log_likelihood(observations) > evidence_needed:
-            noise, limits = sloped, sloping
-    return _without_blind_spots(noise, observations, limits)
+def _corrected(scenario: Scenario, checked: Observations, direction: int) -> Scenario:
+    """Correct a scenario by what people found. An end of the range also adds the error of that correction."""
+    line, covariance = _check_line(scenario, checked)
+    variance = covariance[0, 0] * (1 - covariance[0, 0] / constants.CHECK_SHIFT**2)  # It is 0 with no checks.
+    return replace(scenario, shift=float(line[0] + direction * _Z * np.sqrt(max(variance, 0))), slope=float(line[1]))
 
 
-def fit_labels(observations: Observations, *, allow_mistakes: bool, by_hardness: bool = True) -> LabelNoise:
-    return fit_noise(observations, by_hardness=by_hardness) if allow_mistakes else fit_without_noise(observations)
+def _unseen(checked: Observations, best: Parameters) -> float:
+    """The log-odds that mistakes shared with the model may still add, which falls as checks narrow the shift."""
+    return float(constants.SHARED_MISTAKES * _check_line(Scenario(best), checked)[1][0, 0] / constants.CHECK_SHIFT**2)
 
 
-def refit_noise(noise: LabelNoise, observations: Observations) -> LabelNoise:
-    """The same kind of model, on the same images with other weights."""
-    visible = (noise.spread > 0) & (noise.log_odds > _LOG_ODDS_RANGE[0] + TINY)[:, None]
-    limits = _Limits(visible, _MAX_SLOPE if noise.slope else 0)
-    return _without_blind_spots(_alternate(noise, observations, limits, rounds=2), observations, limits)
+def _check_line(scenario: Scenario, checked: Observations) -> tuple[Array, Array]:
+    """A logistic regression of the checks' outcomes on the model's log-odds for them: its line, and their covariance.
 
-
-def fit_without_noise(observations: Observations) -> LabelNoise:
-    """Every label taken as true, which is ordinary temperature scaling."""
-    classes = observations.logits.shape[1]
-    calibration = Calibration.identity(classes).temperature_scaled(
-        observations.logits, observations.labels, observations.weights
-    )
-    return LabelNoise(calibration, np.full(classes, -np.inf), normalised(1 - np.eye(classes)), 0.0)
-
-
-def _likelihood_without_images(observations: Observations) -> float:
-    return float(np.log(np.bincount(observations.labels)[observations.labels] / len(observations.labels)).sum())
-
-
-def _confusion_counts(posterior: Array, observations: Observations) -> Array:
-    """[true, given]: the expected number of images."""
-    images, classes = posterior.shape
-    return (
-        sparse.csr_array((observations.weights, (observations.labels, np.arange(images))), shape=(classes, images))
-        @ posterior
-    ).T
-
-
-def _alternate(noise: LabelNoise, observations: Observations, limits: _Limits, *, rounds: int) -> LabelNoise:
-    for _ in range(rounds):
-        spread = spread_of_mistakes(_confusion_counts(noise.posterior(observations), observations), limits.visible)
-        noise = _maximise(replace(noise, spread=spread), observations, limits)
-    return noise
-
-
-def _without_blind_spots(noise: LabelNoise, observations: Observations, limits: _Limits) -> LabelNoise:
-    """A weak model is at times sure and wrong, which looks like a wrong label.
-
-    On clean labels that happens for about the square of its error rate. A rate up to that is put down to the model,
-    and one far above it is all but kept.
+    In the likelihood thousands of unchecked labels outvote a hundred checks wherever the model is a little wrong.
+    Here they have no say.
     """
-    error = 1 - noise.calibration.probabilities(observations.logits).max(1).mean()
-    fitted = expit(noise.log_odds)
-    rates = np.maximum(fitted - error**4 / fitted, _SMALLEST_RATE)
-    return _maximise(noise, observations, replace(limits, log_odds=np.minimum(noise.log_odds, logit(rates))))
+    voted = checked.labels.plurality(checked.logits.shape[1])
+    wrong, line = voted != checked.labels.checked, np.zeros(2)
+    precision = hessian = np.diag(np.array([constants.CHECK_SHIFT, constants.CHECK_SLOPE]) ** -2)
+    if len(wrong):
+        likelihood = Likelihood(scenario.parameters, checked, scenario.blind)
+        log_odds = wrong_log_odds(likelihood.prior * likelihood.of_votes, voted)
+        inputs, weight = (
+            np.column_stack([np.ones(len(wrong)), log_odds]),
+            1 / design_effect(wrong, checked.labels.groups),
+        )
 
+        def cost(point: Array) -> float:
+            fitted = log_odds + inputs @ point
+            return point @ precision @ point / 2 + weight * (np.logaddexp(0, fitted) - wrong * fitted).sum()
 
-def _maximise(start: LabelNoise, observations: Observations, limits: _Limits) -> LabelNoise:
-    """Over all but the spread. The log-temperature and the offsets have standard normal priors."""
-    images, classes = observations.logits.shape
-    overall_rate = (observations.weights @ (1 - pick(start.posterior(observations), observations.labels)) + 0.5) / (
-        observations.weights.sum() + 1
-    )
-    # In these units every parameter has a similar curvature, and L-BFGS needs few steps.
-    per_class = np.sqrt(np.bincount(observations.labels, minlength=classes) / 10 + 1)
-    units = np.concatenate([np.full(2, np.sqrt(images / 10 + 1)), per_class, per_class])
-
-    def unpack(point: Array) -> LabelNoise:
-        (log_temperature, slope), offsets, log_odds = np.split(point / units, [2, 2 + classes])
-        return LabelNoise(Calibration(float(np.exp(log_temperature)), offsets), log_odds, start.spread, float(slope))
-
-    def cost(point: Array) -> tuple[float, Array]:
-        value, gradient = _penalised_cost(unpack(point), observations, overall_rate)
-        return value, gradient / units
-
-    calibration = start.calibration
-    point = np.concatenate([[np.log(calibration.temperature), start.slope], calibration.offsets, start.log_odds])
-    bounds, options = limits.bounds() * units[:, None], {"maxiter": 30, "gtol": 0.05}
-    return unpack(minimize(cost, point * units, jac=True, bounds=bounds, options=options).x)
-
-
-def _penalised_cost(noise: LabelNoise, observations: Observations, overall_rate: float) -> tuple[float, Array]:
-    """With its gradient in the log-temperature, the slope, the offsets and the log-odds."""
-    joint, probabilities, rates = noise.joint(observations)
-    evidence = joint.sum(1)
-    posterior = joint / evidence[:, None]
-    surprise = posterior - probabilities
-    excess = posterior * (1 - rates)  # of mistakes, over the number that the rates expect
-    excess[np.arange(len(posterior)), observations.labels] -= pick(posterior, observations.labels)
-
-    temperature, offsets = noise.calibration.temperature, noise.calibration.offsets
-    rate_prior = _RATE_PRIOR * (np.logaddexp(0, noise.log_odds) - overall_rate * noise.log_odds).sum()
-    priors = (np.log(temperature) ** 2 + offsets @ offsets) / 2 + rate_prior
-    gradient = [
-        [
-            np.log(temperature)
-            + observations.weights @ np.einsum("ik,ik->i", surprise, observations.logits) / temperature
-        ],
-        [-(observations.weights * observations.hardness) @ excess.sum(1)],
-        offsets - observations.weights @ surprise,
-        _RATE_PRIOR * (expit(noise.log_odds) - overall_rate) - observations.weights @ excess,
-    ]
-    return priors - observations.weights @ np.log(evidence), np.concatenate(gradient)
-
-
-def anchor_counts(probabilities: Array, labels: Array) -> Array:
-    """[depths, true, given]: for each class, the labels of the images that score highest for it.
-
-    The first depth takes half as many images as carry the class's label, and each later one half of those.
-    """
-    classes = probabilities.shape[1]
-    counts = np.zeros((len(_ANCHOR_DIVISORS), classes, classes), np.int32)
-    for index, size in enumerate(np.bincount(labels, minlength=classes)):
-        ranked = labels[np.argsort(-probabilities[:, index], kind="stable")]
-        counts[:, index] = [np.bincount(ranked[: size // divisor], minlength=classes) for divisor in _ANCHOR_DIVISORS]
-    return counts
-
-
-def visible_mistakes(anchors: Array) -> Array:
-    """[true, given]: false where the model cannot pick the given class out from the true one.
-
-    Such labels fit "all of them are wrong" as well as "the model cannot see the difference", and only the second is
-    safe to assume.
-    """
-    own = np.einsum("dkk->dk", anchors)[..., None]
-    leads = (own - anchors) / np.sqrt(np.maximum(own + anchors, 1))  # [depths, class, rival]
-    picked_out = (leads > _CLEAR_LEAD).any(0) | (own[0] >= _CLEAR_RATIO * anchors[0])
-    # A rival that outnumbers a class among its own anchors must not be explained as that class's mistakes either.
-    outnumbered = ~picked_out & (leads[0] < -_CLEAR_LEAD)
-    return picked_out.T & ~outnumbered & ~np.eye(len(picked_out), dtype=bool)
-
-
-def spread_of_mistakes(counts: Array, visible: Array) -> Array:
-    """For each true class, how its wrong labels divide among the others: rows sum to 1, with a zero diagonal.
-
-    The counts are drawn toward "at random", as hard as marginal likelihood says: hardly at all when a few pairs of
-    classes hold most mistakes, and fully when there are many classes with few images each.
-    """
-    others = np.where(visible.any(1, keepdims=True), visible, ~np.eye(len(counts), dtype=bool))
-    wrong = counts * visible
-    at_random = normalised(others * (counts.sum(0) + 1))
-
-    def log_evidence(strength: float) -> float:
-        rows = gammaln(strength) - gammaln(strength + wrong.sum(1))
-        prior = strength * at_random[others]
-        return rows.sum() + (gammaln(prior + wrong[others]) - gammaln(prior)).sum()
-
-    return normalised(wrong + max(_SPREAD_PRIORS, key=log_evidence) * at_random)
+        line = minimize(cost, line).x
+        chances = expit(log_odds + inputs @ line)
+        hessian = precision + weight * (inputs.T * chances * (1 - chances)) @ inputs
+    return line, np.linalg.inv(hessian)

@@ -4,38 +4,53 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dubio._arrays import Array, pick
-from dubio._noise.model import LabelNoise, Observations
-
-# A model that is scored without having seen an image knows too little of a class as small as this.
-FEWEST_TO_CHECK = 5
-_FLAG_ABOVE = 0.5
-# People who err on hard images tend to pick the class that the model also finds plausible. Such mistakes are partly
-# invisible, every score is then too low, and so the bar for a flag is lower too.
-_FLAG_ABOVE_IF_HARDNESS_MATTERS = 0.2
+from dubio._arrays import Array
+from dubio._noise.constants import LOWEST_FLAGGED
+from dubio._noise.labels import UNCHECKED, Labels
 
 
 @dataclass(frozen=True)
 class LabelIssues:
+    """A row for each label."""
+
     given: Array
-    suggested: Array  # for a flagged label the likeliest other class, and otherwise the given one
-    score: Array
+    suggested: Array  # the consensus of an image's labels and of the model, if any of its labels is flagged
+    score: Array  # the chance that the label is wrong
     flagged: Array
 
     def worst_first(self) -> Array:
         return np.argsort(-self.score, kind="stable")
 
 
-def find_label_issues(noise: LabelNoise, observations: Observations, checked: Array) -> LabelIssues:
-    """A label that a person has reviewed is right."""
-    posterior, labels = noise.posterior(observations), observations.labels
-    score = np.clip(1 - pick(posterior, labels), 0, 1)
-    judged = np.bincount(labels)[labels] >= FEWEST_TO_CHECK
-    score[~judged] = score[judged].mean() if judged.any() else 0
-    score[checked] = 0
-    flagged = judged & (score > (_FLAG_ABOVE_IF_HARDNESS_MATTERS if noise.slope > 0 else _FLAG_ABOVE))
-    posterior[np.arange(len(labels)), labels] = -1
-    return LabelIssues(labels, np.where(flagged, posterior.argmax(1), labels), score, flagged)
+def find_label_issues(posterior: Array, labels: Labels, image: Array, given: Array) -> LabelIssues:
+    """Judge the label `given` to each `image`, by the `posterior` [images, classes] of its true class."""
+    score, counts = (1 - posterior[image, given]).clip(0, 1), labels.counts(posterior.shape[1])
+    # The model learns a class from its other images, and each of those is about as likely as not to show it enough.
+    unlearnt = 0.5 ** ((counts > 0).sum(0)[given] - 1).clip(0) * (labels.checked[image] == UNCHECKED)
+    score += unlearnt * (np.average(score, weights=1 - unlearnt + 1e-9) - score)
+    flagged = score >= flag_threshold(score)
+    # An image keeps one of its own labels unless all are flagged, and then gets the likeliest class that is not.
+    choices = np.where(np.isin(np.arange(len(posterior)), image[~flagged])[:, None], -1.0, posterior)
+    choices[image[flagged], given[flagged]] = -1
+    choices[image[~flagged], given[~flagged]] = posterior[image[~flagged], given[~flagged]]
+    return LabelIssues(given, choices.argmax(1)[image], score, flagged)
+
+
+def flag_threshold(scores: Array) -> float:
+    """The score from which flags have the highest expected F1 (Lipton et al., 2014)."""
+    falling = np.sort(scores)[::-1]
+    expected_f1 = 2 * falling.cumsum() / (np.arange(1, len(scores) + 1) + falling.sum())
+    return max(LOWEST_FLAGGED, float(expected_f1.max() / 2))
+
+
+def annotator_accuracy(posterior: Array, labels: Labels) -> tuple[Array, Array]:
+    """Each annotator's number of images, and the expected share of their labels that is right.
+
+    Two labels of average accuracy are added to each, so that nobody is judged on one or two alone.
+    """
+    images = np.bincount(labels.annotator, labels.weight)
+    right = np.bincount(labels.annotator, labels.weight * posterior[labels.image, labels.label])
+    return images.round().astype(int), (right + 2 * right.sum() / images.sum()) / (images + 2)
 
 
 def commonest_pairs(pairs: Array, most: int) -> list[tuple[int, int, int]]:
@@ -43,9 +58,3 @@ def commonest_pairs(pairs: Array, most: int) -> list[tuple[int, int, int]]:
     found, counts = np.unique(pairs, axis=0, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[:most]
     return [(int(found[index, 0]), int(found[index, 1]), int(counts[index])) for index in commonest]
-
-
-def class_shares(noise: LabelNoise, observations: Observations) -> Array:
-    """The estimated share of each true class. One image is added to each, so that none is 0."""
-    counts = noise.posterior(observations).sum(0) + 1
-    return counts / counts.sum()

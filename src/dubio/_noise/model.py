@@ -1,125 +1,138 @@
-"""How labels go wrong.
+"""The fitted noise model, and what it makes of labels: evidence about each image's true class."""
 
-An image's true class follows its calibrated probabilities. Its label is then wrong with odds that depend on the class
-and on how hard the image is, and a wrong label follows that class's spread of mistakes.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import expit, logit
 
-from dubio._arrays import TINY, Array, margins, normalised, pick
-
-MAX_LOG_TEMPERATURE = 6.0
-_SMALLEST_SINGULAR_SHARE = 0.05
-
-
-@dataclass(frozen=True)
-class Calibration:
-    temperature: float
-    offsets: Array  # [classes]
-
-    @classmethod
-    def identity(cls, classes: int) -> Self:
-        return cls(1.0, np.zeros(classes))
-
-    def logits(self, raw: Array) -> Array:
-        return raw.astype(np.float64) / self.temperature + self.offsets
-
-    def probabilities(self, raw: Array) -> Array:
-        return softmax(self.logits(raw), axis=-1)
-
-    def shifted(self, raw: Array) -> Array:
-        """With the offsets, but at the network's own temperature, on which voting thresholds were chosen."""
-        return raw.astype(np.float64) + self.temperature * self.offsets
-
-    def temperature_scaled(self, raw: Array, labels: Array, weights: Array) -> Self:
-        """Rescaled to fit true labels, which changes no answer. A prior keeps it finite if all of them are right."""
-        logits = self.logits(raw)
-
-        def cost(log_scale: float) -> float:
-            return log_scale**2 / 2 - weights @ pick(log_softmax(logits * np.exp(log_scale), axis=1), labels)
-
-        scale = np.exp(minimize_scalar(cost, bounds=(-MAX_LOG_TEMPERATURE, MAX_LOG_TEMPERATURE)).x)
-        return replace(self, temperature=float(self.temperature / scale), offsets=self.offsets * scale)
+from dubio._arrays import TINY, Array, normalised, pick
+from dubio._noise.calibration import Calibration
+from dubio._noise.constants import MOST_CELLS
+from dubio._noise.labels import UNCHECKED, Labels
+from dubio._noise.likelihood import Likelihood, Observations, Parameters
 
 
 @dataclass(frozen=True)
-class Observations:
-    logits: Array  # [images, classes], from a model that has not learnt these labels
-    labels: Array
-    weights: Array  # [images]; not all 1 only in a bootstrap
-    hardness: Array  # [images]; the gap between the two highest logits, negated and standardised
+class Interval:
+    estimate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One account of how the labels went wrong."""
+
+    parameters: Parameters
+    blind: float = 0.0  # the share of images of which the logits say nothing
+    # Checks add shift + slope·x to the log-odds x that an image's label is wrong.
+    shift: float = 0.0
+    slope: float = 0.0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What their labels say about some images. Any logits for those images can be calibrated and scored against it."""
+
+    likelihoods: Array  # [scenarios, images, classes], of the labels under each true class; the estimate comes first
+    groups: Array  # [images]
+    certain: bool = False  # whether every label is taken as true
 
     @classmethod
-    def of(cls, logits: Array, labels: Array) -> "Observations":
-        gaps = margins(logits)
-        hardness = np.clip((gaps.mean() - gaps) / (gaps.std() + TINY), -3, 3)
-        return cls(logits.astype(np.float64), labels, np.ones(len(labels)), hardness)
+    def trusting(cls, labels: Labels, classes: int) -> Self:
+        voted = labels.counts(classes).argmax(1)
+        return cls(np.eye(classes, dtype=np.float32)[voted][None], labels.groups, certain=True)
+
+    def take(self, images: Array) -> Self:
+        return type(self)(self.likelihoods[:, images], self.groups[images], self.certain)
+
+    def calibration(self, logits: Array, scenario: int = 0) -> Calibration:
+        if self.certain:
+            return Calibration.identity(logits.shape[1]).temperature_scaled(logits, self.likelihoods[0].argmax(1))
+        return Calibration.fitted(logits, self.likelihoods[scenario])
+
+    def posterior(self, probabilities: Array, scenario: int = 0) -> Array:
+        """[images, classes]: the chance of each true class, given calibrated probabilities and the labels."""
+        return normalised((probabilities + TINY**2) * self.likelihoods[scenario])
+
+    def debiased(self, probabilities: Array) -> Array:
+        """[images, classes]: a stand-in for the one-hot true class that does not lean toward the probabilities.
+
+        The posterior moves only part of the way from them to the truth. Like backward correction (Patrini et al.,
+        2017), this scales the move up by that part, so that its mean is about right. An entry may be negative.
+        """
+        move = self.posterior(probabilities) - probabilities
+        scale = np.vdot(probabilities, 1 - probabilities) / max(np.vdot(move, move), TINY)
+        return probabilities + (1 if self.certain else max(1, scale)) * move
 
 
 @dataclass(frozen=True)
 class LabelNoise:
-    calibration: Calibration
-    log_odds: Array  # [classes]; of a wrong label on an image of average hardness
-    spread: Array  # [true, given]
-    slope: float  # the rise in those log-odds for one standard deviation of hardness
+    unit: float  # d
+    mean_margin: float
+    pairs: Array
+    scenarios: list[Scenario]  # the estimate, and then any ends of the range: the fewest wrong labels, and the most
+    log_posterior: float  # of the estimate, by which two sets of logits for the same labels can be compared
+    unseen: float  # the log-odds that mistakes which the model shares may add at the range's upper end
 
     @property
-    def has_mistakes(self) -> bool:
-        return bool(np.isfinite(self.log_odds).all())
+    def calibration(self) -> Calibration:
+        parameters = self.scenarios[0].parameters
+        return Calibration(float(self.unit * np.exp(parameters.log_temperature)), parameters.offsets)
 
-    def rates(self, observations: Observations) -> Array:
-        """[images, classes]: the chance of a wrong label, were the image of that class."""
-        odds = np.outer(np.exp(self.slope * observations.hardness), np.exp(self.log_odds))
-        return odds / (1 + odds)
+    def transition(self, logits: Array, labels: Labels) -> Array:
+        """[true, given]: the chance of each label."""
+        some = np.arange(0, len(logits), 1 + logits.size // MOST_CELLS)
+        return self._likelihood(self.scenarios[0], logits[some], labels.take(some)).transition()
 
-    def transition(self) -> Array:
-        """[true, given], for an image of average hardness."""
-        rates = expit(self.log_odds)
-        return np.diag(1 - rates) + rates[:, None] * self.spread
+    def evidence(self, logits: Array, labels: Labels) -> Evidence:
+        likelihoods = np.empty((len(self.scenarios), *logits.shape), np.float32)
+        for part in _parts(logits):
+            for index, scenario in enumerate(self.scenarios):
+                likelihoods[index, part] = self._factors(scenario, logits[part], labels.take(part))[1]
+        return Evidence(likelihoods, labels.groups)
 
-    def backward_correction(self, labels: Array) -> Array:
-        """[images, classes]: what each answer earns, so that its mean over the given labels is the true accuracy."""
-        return damped_inverse(self.transition())[labels]
+    def posterior(self, logits: Array, labels: Labels, scenario: int = 0) -> Array:
+        """[images, classes]: the chance of each true class, for the logits that the model was fitted on."""
+        parts = [self._posterior(self.scenarios[scenario], logits[part], labels.take(part)) for part in _parts(logits)]
+        return np.concatenate(parts)
 
-    def posterior(self, observations: Observations) -> Array:
-        """[images, classes]: the chance of each true class, given the image and its label."""
-        return normalised(self.joint(observations)[0])
+    def wrong_share(self, logits: Array, labels: Labels) -> Interval:
+        """The share of the given labels that are wrong. One that a check has replaced no longer counts as wrong."""
+        shares, unchecked = [], labels.checked[labels.image] == UNCHECKED
+        for index, unseen in enumerate((0, 0, self.unseen)):
+            right = self.posterior(logits, labels, index)[labels.image, labels.label].clip(TINY, 1 - TINY)
+            chances = expit(unseen - logit(right)) * unchecked
+            # The range is that of these very labels, so it also allows for how each one's chance turned out.
+            spread = 2 * np.sqrt(chances @ (1 - chances)) + 1
+            shares.append((chances.sum() + np.array([0, -spread, spread])) / len(chances))
+        every = np.clip(shares, 0, 1)
+        return Interval(float(every[0, 0]), float(every[:, 1].min()), float(every[:, 2].max()))
 
-    def backward_corrected(self, observations: Observations) -> Array:
-        """[images, classes]: the probabilities, corrected by the labels' residuals.
+    def _likelihood(self, scenario: Scenario, logits: Array, labels: Labels) -> Likelihood:
+        observations = Observations.of(logits, labels, self.unit, self.mean_margin, self.pairs)
+        return Likelihood(scenario.parameters, observations, scenario.blind)
 
-        However wrong the probabilities are, its mean is right if the transition matrix is. An entry may be negative.
-        """
-        residuals = -self.expected_labels(observations)
-        residuals[np.arange(len(residuals)), observations.labels] += 1
-        return self.calibration.probabilities(observations.logits) + residuals @ damped_inverse(self.transition())
+    def _posterior(self, scenario: Scenario, logits: Array, labels: Labels) -> Array:
+        prior, of_labels = self._factors(scenario, logits, labels)
+        return normalised((prior + TINY**2) * of_labels)
 
-    def log_likelihood(self, observations: Observations) -> float:
-        return float(observations.weights @ np.log(self.joint(observations)[0].sum(1)))
-
-    def expected_labels(self, observations: Observations) -> Array:
-        """[images, classes]: the chance of each label, given the image alone."""
-        probabilities = self.calibration.probabilities(observations.logits)
-        mistaken = probabilities * self.rates(observations)
-        return probabilities - mistaken + mistaken @ self.spread
-
-    def joint(self, observations: Observations) -> tuple[Array, Array, Array]:
-        """[images, classes]: the chance of each true class with the given label; the probabilities; the rates."""
-        probabilities, rates = self.calibration.probabilities(observations.logits), self.rates(observations)
-        likelihood = rates * self.spread.T[observations.labels]
-        likelihood[np.arange(len(rates)), observations.labels] = 1 - pick(rates, observations.labels)
-        return probabilities * likelihood + TINY**2, probabilities, rates
+    def _factors(self, scenario: Scenario, logits: Array, labels: Labels) -> tuple[Array, Array]:
+        """The chance of each true class given the image, and the likelihood of the image's labels under it."""
+        likelihood, classes = self._likelihood(scenario, logits, labels), np.arange(logits.shape[1])
+        voted, known = labels.plurality(len(classes)), labels.checked[:, None]
+        correction = scenario.shift + scenario.slope * wrong_log_odds(likelihood.prior * likelihood.of_votes, voted)
+        corrected = likelihood.of_votes * np.where(classes == voted[:, None], 1, np.exp(correction)[:, None])
+        corrected = np.maximum(corrected / corrected.max(1, keepdims=True), TINY)
+        return likelihood.prior, np.where(known == UNCHECKED, corrected, classes == known)
 
 
-def damped_inverse(transition: Array) -> Array:
-    """T's inverse. Over the labels that a true class gets, the mean of row [label] is that class's one-hot vector.
+def _parts(logits: Array) -> list[Array]:
+    return np.array_split(np.arange(len(logits)), 1 + logits.size // MOST_CELLS)
 
-    Directions that the labels all but erase are damped, not blown up.
-    """
-    left, values, right = np.linalg.svd(transition)
-    return (right.T / np.maximum(values, _SMALLEST_SINGULAR_SHARE * values[0])) @ left.T
+
+def wrong_log_odds(joint: Array, labels: Array) -> Array:
+    """The log-odds that each image's true class is not its label, from their unnormalised chances [images, classes]."""
+    right = pick(normalised(joint + TINY**2), labels).clip(1e-6, 1 - 1e-6)
+    return np.log((1 - right) / right)

@@ -15,7 +15,7 @@ from dubio._data.corrections import DROPPED
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.images import ImageSource, UnreadableImageError, load_image, map_ahead, open_image
 from dubio._inference.features import VIEW_SEED
-from dubio._noise.model import Calibration
+from dubio._noise.calibration import Calibration
 from dubio._run.fitting import ViewSample
 from dubio._run.run import Run
 from dubio._run.schema import Schema
@@ -88,6 +88,9 @@ def training_gallery(run: Run, dataset: Dataset, view_sample: ViewSample) -> Gal
     images, issues = dataset.images.take(dataset.split != "test"), run.training_images.issues
     classes, order = dataset.classes, issues.worst_first()
     order = order[~images.checked[order]]
+    order = order[
+        np.sort(np.unique(np.array(images.names, object)[order], return_index=True)[1])
+    ]  # One card for an image's votes.
     shown = order[issues.flagged[order] | (np.arange(len(order)) < _FEWEST_SUSPECTS)][:_MOST_PICTURED]
     cards = [
         Card(
@@ -133,7 +136,9 @@ def shared_gallery(dataset: Dataset, view_sample: ViewSample, calibration: Calib
 def _corrections(dataset: Dataset) -> list[tuple[str, str]] | None:
     """The next corrections file must hold these too, as it takes their file's place."""
     checked = dataset.images.take(dataset.images.checked)
-    rows = [(name, dataset.classes[label]) for name, label in zip(checked.names, checked.labels, strict=True)]
+    rows = list(
+        {name: dataset.classes[label] for name, label in zip(checked.names, checked.labels, strict=True)}.items()
+    )
     rows += [(name, "") for name, reason in dataset.skipped if reason == DROPPED]
     return rows if len(json.dumps(rows)) <= _CORRECTION_BYTES else None
 

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
@@ -46,6 +47,7 @@ class Page:
     charts: list[Chart]
     views: str
     gallery: Gallery
+    annotators: Sequence[Mapping[Any, Any]] = ()
 
     def html(self) -> str:
         template = _templates().get_template("page.html")

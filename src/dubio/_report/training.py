@@ -12,7 +12,7 @@ from dubio._report.charts import Chart, diagnostic_charts, error_chart, training
 from dubio._report.gallery import GALLERY_SCHEMA, Gallery
 from dubio._report.page import Headline, Page, error_rates
 from dubio._run import summary
-from dubio._run.folder import ISSUES_FILE, RECORD_FILE, WEIGHTS_FILE, Saved, read_file, save_run
+from dubio._run.folder import ANNOTATORS_FILE, ISSUES_FILE, RECORD_FILE, WEIGHTS_FILE, Saved, read_file, save_run
 from dubio._run.run import Run
 
 _REPORT_FILE, _GALLERY_FILE = "report.html", "gallery.json"
@@ -21,7 +21,7 @@ _FEWEST_PLOTTED = 0.1  # of the images; the bound on fewer answers is too wide t
 
 
 def claimed_for_saving(folder: Path) -> AbstractContextManager[None]:
-    return claimed(folder, [*_UPDATED_FILES, ISSUES_FILE, _GALLERY_FILE])
+    return claimed(folder, [*_UPDATED_FILES, ISSUES_FILE, ANNOTATORS_FILE, _GALLERY_FILE])
 
 
 def claimed_for_updating(saved: Saved | None) -> AbstractContextManager[None]:
@@ -67,6 +67,7 @@ def training_report(run: Run, gallery: Gallery) -> str:
         ],
         views=summary.describe_views(run),
         gallery=gallery,
+        annotators=run.annotators().to_dict("records"),
     ).html()
 
 

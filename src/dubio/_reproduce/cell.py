@@ -12,7 +12,8 @@ from dubio._data.dataset import Dataset
 from dubio._inference.devices import Runtime, enough_memory
 from dubio._models.classifier import Classifier
 from dubio._models.pretrained import untrained_cnn9
-from dubio._noise.model import Calibration
+from dubio._noise.calibration import Calibration
+from dubio._noise.labels import Labels
 from dubio._ood import OOD_DETECTORS
 from dubio._reproduce import protocol, uncertainty, views
 from dubio._reproduce.cifar import CLASSES, Cifar
@@ -23,8 +24,7 @@ from dubio._run.fitting import train_run
 from dubio._settings import TrainSettings
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.ensemble import train_networks
-from dubio._training.recipe import Task
-from dubio._training.temporal_ensemble import NoiseTracker
+from dubio._training.recipe import Targets, Task
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _SMOOTHED_ROWS = ("uanll", "mse", "gls", "dubio")
@@ -57,10 +57,11 @@ def _train(
     if cell.method == "dubio":
         run, _ = train_run(dataset, settings, checkpoint=checkpoint, backbone=backbone)
         return run.classifier, run.calibration, run.history
-    task = Task(backbone, dataset.images, dataset.split == "val", len(CLASSES), settings, runtime)
+    labels = Labels.single(dataset.images.labels)
+    task = Task(backbone, dataset.images, labels, dataset.split == "val", len(CLASSES), settings, runtime)
     recipe = protocol.published_recipe(profile)
     trained = train_networks(
-        task, recipe, NoiseTracker(task.images.labels, task.validation, None), checkpoint, protocol.PublishedTrainer
+        task, recipe, Targets.trusting(labels, len(CLASSES)), checkpoint, protocol.PublishedTrainer
     )
     return trained.classifier, Calibration.identity(len(CLASSES)), trained.history
 

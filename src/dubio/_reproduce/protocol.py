@@ -22,7 +22,7 @@ from dubio._reproduce.cifar import CLASSES, HUMAN_LABELS, Cifar
 from dubio._settings import ProfileName, ReproduceSettings, RowName, TrainSettings, train_settings
 from dubio._training.loop import Schedule
 from dubio._training.methods.base import Batch, Method
-from dubio._training.recipe import Ingredients, Recipe, Task
+from dubio._training.recipe import Ingredients, Recipe, Targets, Task
 from dubio._training.trainer import Trainer
 from dubio._tta.crops import published_boxes
 
@@ -143,8 +143,8 @@ class PublishedTrainer(Trainer):
 
     _draw_boxes = staticmethod(published_boxes)
 
-    def __init__(self, task: Task, method: Method, recipe: Recipe) -> None:
-        super().__init__(task, method, recipe)
+    def __init__(self, task: Task, targets: Targets, method: Method, recipe: Recipe) -> None:
+        super().__init__(task, targets, method, recipe)
         if task.runtime.device.type == "cuda" and _can_compile(task.runtime.device):
             torch.compiler.reset()  # Or the graphs of earlier runs count toward the limit on recompiling.
             self._forward = torch.compile(self._forward, mode="reduce-overhead", dynamic=False)
@@ -155,8 +155,8 @@ class PublishedTrainer(Trainer):
         head.jitter()
         return head
 
-    def _regularised(self, loss: Tensor, outputs: Tensor, ids: Tensor) -> Tensor:
-        return loss
+    def _objective(self, batch: Batch) -> Tensor:
+        return self._method.losses(batch).mean()
 
     def _validation_loss(self, outputs: Tensor, logits: Tensor, labels: Tensor) -> float:
         every = torch.ones(len(labels), dtype=torch.bool)

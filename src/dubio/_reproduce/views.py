@@ -11,8 +11,9 @@ from torch import Tensor
 from dubio._arrays import Array
 from dubio._inference.devices import Runtime
 from dubio._models.classifier import Classifier
-from dubio._noise.fit import fit_labels
-from dubio._noise.model import Calibration, Observations
+from dubio._noise.calibration import Calibration
+from dubio._noise.fit import held_out_fit
+from dubio._noise.labels import Labels
 from dubio._reproduce.protocol import BINS, TRAINING_SCALE, VIEW_SCALE, VIEWS
 from dubio._selective.metrics import expected_calibration_error
 from dubio._settings import VoteRule
@@ -139,12 +140,12 @@ def calibration_errors(
 ) -> dict[str, float]:
     """The ECE of one cropped view. The calibrations are fitted on the validation labels, wrong ones and all."""
     logits, truth = test.logits.reshape(-1, test.logits.shape[2]).astype(np.float64), labels.repeat(test.views)
-    raw, seen = softmax(logits, axis=1), Observations.of(validation.logits[:, 0], given)
+    raw, held_out = softmax(logits, axis=1), (validation.logits[:, 0], Labels.single(given))
     probabilities = {
         "raw": raw,
         "unsmoothed": np.clip((raw - smoothing / raw.shape[1]) / (1 - smoothing), 0, 1),
-        "temperature": fit_labels(seen, allow_mistakes=False).calibration.probabilities(logits),
-        "noise model": fit_labels(seen, allow_mistakes=True).calibration.probabilities(logits),
+        "temperature": held_out_fit(*held_out, allow_mistakes=False)[1].probabilities(logits),
+        "noise model": held_out_fit(*held_out, allow_mistakes=True)[1].probabilities(logits),
     }
     return {
         name: expected_calibration_error(each.max(1), each.argmax(1) == truth, BINS)

@@ -12,13 +12,14 @@ from dubio._inference.features import FeatureExtractor
 from dubio._inference.held_out import HeldOut
 from dubio._models.backbones import Backbone
 from dubio._models.pretrained import fetch_backbone
-from dubio._noise.fit import fit_labels, fit_noise
-from dubio._noise.issues import class_shares, find_label_issues
-from dubio._noise.model import Calibration, LabelNoise, Observations
+from dubio._noise.fit import fit_noise
+from dubio._noise.issues import annotator_accuracy, find_label_issues
+from dubio._noise.labels import UNCHECKED, Labels
+from dubio._noise.model import Evidence
 from dubio._ood import OOD_DETECTORS
 from dubio._out_of_fold import LEARNT
-from dubio._processes import agreed
-from dubio._run.run import Estimate, Run, TrainingImages
+from dubio._processes import agreed, from_main
+from dubio._run.run import Annotator, Estimate, LabelQuality, Run, TrainingImages
 from dubio._selective.estimation import estimate_errors
 from dubio._selective.metrics import Curve, accuracy_by_views, diagnose
 from dubio._settings import TrainSettings
@@ -58,32 +59,85 @@ def train_run(
 ) -> tuple[Run, ViewSample]:
     """A `backbone` takes the place of the one that the settings name."""
     used = dataset.split != "test"
-    images, validation = dataset.images.take(used), dataset.split[used] == "val"
+    rows = dataset.images.take(used)
+    (first, image_of_row), classes = rows.distinct(), len(dataset.classes)
+    labels, annotators = labels_of(rows, dataset.classes)
+    images = replace(rows.take(first), labels=labels.counts(classes).argmax(1))
+    validation = dataset.split[used][first] == "val"
     require_enough(images.take(~validation))
     runtime = choose_runtime(settings.device, settings.mixed_precision)
     with runtime.seeded(settings.seed), enough_memory("Train again with a smaller --batch-size or --image-size"):
         backbone = backbone or fetch_backbone(settings.model, settings.image_size)
         note(f"Training on {runtime.describe()}.")
-        task = Task(backbone, images, validation, len(dataset.classes), settings, runtime)
-        training = train_classifier(task, ingredients, checkpoint)
+        training = train_classifier(
+            Task(backbone, images, labels, validation, classes, settings, runtime), ingredients, checkpoint
+        )
 
     classifier, record = training.classifier, training.record
-    extractor, unlearnt = FeatureExtractor(classifier.backbone, runtime, cached=settings.frozen), record.folds != LEARNT
+    noise = from_main(lambda: fit_noise(record.logits, labels))
+    evidence, unlearnt = noise.evidence(record.logits, labels), record.folds != LEARNT
+    extractor = FeatureExtractor(classifier.backbone, runtime, cached=settings.frozen)
     held_out = HeldOut(classifier, extractor, images, record.folds, record.features[:, None])
-    estimate, view_sample = fit_estimate(held_out, unlearnt, settings, tune=settings.tune)
+    believed = evidence if settings.noise_model else Evidence.trusting(labels, classes)
+    estimate, view_sample = fit_estimate(held_out, believed, unlearnt, settings, tune=settings.tune)
     random = np.random.default_rng(settings.seed)
-    ood = OOD_DETECTORS[settings.novelty].fit(record.features, record.labels, record.groups, unlearnt, random)
-    observations = Observations.of(record.logits, record.labels)
-    issues = find_label_issues(fit_noise(observations, by_hardness=settings.frozen), observations, record.checked)
-    trained_on = TrainingImages(images.names, images.digests, images.pixel_digests, record.folds, agreed(issues))
-    return Run(dataset.classes, settings, classifier, agreed(ood), trained_on, training.history, estimate), view_sample
+    ood = OOD_DETECTORS[settings.novelty].fit(record.features, images.labels, labels.groups, unlearnt, random)
+
+    posterior = noise.posterior(record.logits, labels)
+    trained_on = TrainingImages(
+        rows.names,
+        rows.digests,
+        rows.pixel_digests,
+        record.folds[image_of_row],
+        find_label_issues(posterior, labels, image_of_row, rows.labels),
+        noise.calibration.logits(record.logits).argmax(1)[image_of_row],
+        rows.originals,
+        rows.checked,
+    )
+    named = zip(annotators, *(each.tolist() for each in annotator_accuracy(posterior, labels)), strict=False)
+    quality = LabelQuality(
+        noise, noise.wrong_share(record.logits, labels), [Annotator(*each) for each in named if each[0]]
+    )
+    fitted = agreed((ood, trained_on, quality))
+    return Run(dataset.classes, settings, classifier, *fitted, training.history, estimate), view_sample
+
+
+def labels_of(rows: LabelledImages, classes: list[str]) -> tuple[Labels, list[str]]:
+    """The rows as votes on distinct images, and the annotators' names. A corrected row keeps its original vote."""
+    (first, image), numbers = rows.distinct(), {name: number for number, name in enumerate(classes)}
+    original = np.array([numbers.get(name, -1) for name in rows.originals], np.int64)
+    voting = original >= 0  # The original may be empty, or of a class that the corrections have emptied.
+    names, annotator = np.unique(np.array(rows.annotators, object)[voting], return_inverse=True)
+    checked = np.full(len(first), UNCHECKED)
+    checked[image[rows.checked]] = rows.labels[rows.checked]
+    return Labels(image[voting], original[voting], annotator, checked, rows.groups[first]), names.tolist()
 
 
 def fit_estimate(
-    images: HeldOut, unlearnt: Array | None, settings: TrainSettings, *, tune: bool, views: int | None = None
+    images: HeldOut,
+    evidence: Evidence,
+    unlearnt: Array,
+    settings: TrainSettings,
+    *,
+    tune: bool,
+    views: int | None = None,
 ) -> tuple[Estimate, ViewSample]:
-    estimate, view_sample = _estimate(images.sample(_MOST_ESTIMATED, settings.seed, unlearnt), settings, tune, views)
-    return agreed(estimate), view_sample
+    chosen = np.random.default_rng(settings.seed).permutation(np.flatnonzero(unlearnt))
+    estimated, tuned = np.sort(chosen[:_MOST_ESTIMATED]), np.sort(chosen[:_MOST_TUNED])
+    whole, sample = images.take(estimated).whole, images.take(tuned)
+    fit = _Fit(DrawnViews.whole_only(whole), evidence.take(estimated), settings)
+    widest = widest_plan(sample.whole, settings, views)
+    plan = replace(widest, thresholds=median_thresholds(whole, fit.calibration), margin=0.0)
+    drawn, gain, curve = sample.draw(widest if tune else plan), None, []
+    if drawn.cropped.any():
+        truth = fit.debiased(sample.whole.logits[:, 0], evidence.take(tuned))
+        curve, credit = accuracy_by_views(drawn, fit.calibration, truth), truth[drawn.cropped] * fit.class_weights
+        tuning = tune_views(drawn.all_views, fit.calibration, credit, settings.seed, learnt_crops=not settings.frozen)
+        gain, choice = tuning.gain / len(sample), tuning.choice
+        if tuning.adopted:
+            plan = ViewPlan(widest.crops.first(choice.crops), choice.rule, choice.thresholds, widest.margin)
+            fit = _Fit(drawn.first_views(1 + choice.crops), evidence.take(tuned), settings)
+    return agreed(fit.estimate(plan, gain, curve)), ViewSample(sample.images, widest.crops, drawn)
 
 
 def widest_plan(whole: ViewOutputs, settings: TrainSettings, views: int | None = None) -> ViewPlan:
@@ -93,53 +147,22 @@ def widest_plan(whole: ViewOutputs, settings: TrainSettings, views: int | None =
     return ViewPlan(bank, "mean", {}, agreed(float(np.quantile(margins(whole.logits[:, 0]), doubtful_share))))
 
 
-def _estimate(held_out: HeldOut, settings: TrainSettings, tune: bool, views: int | None) -> tuple[Estimate, ViewSample]:
-    fit = _Fit(DrawnViews.whole_only(held_out.whole), held_out.images.labels, settings)
-    sample = held_out.sample(_MOST_TUNED, settings.seed)
-    widest = widest_plan(sample.whole, settings, views)
-    plan = replace(widest, thresholds=median_thresholds(held_out.whole, fit.calibration), margin=0.0)
-    drawn, labels = sample.draw(widest if tune else plan), sample.images.labels
-    view_sample = ViewSample(sample.images, widest.crops, drawn)
-    if not drawn.cropped.any():
-        return fit.estimate(plan, None, []), view_sample
-
-    curve = fit.accuracy_by_views(drawn, labels)
-    credit = fit.backward_correction(labels[drawn.cropped])
-    tuning = tune_views(drawn.all_views, fit.calibration, credit, settings.seed, learnt_crops=not settings.frozen)
-    if tuning.adopted:
-        choice = tuning.choice
-        plan = ViewPlan(widest.crops.first(choice.crops), choice.rule, choice.thresholds, widest.margin)
-        fit = _Fit(drawn.first_views(1 + choice.crops), labels, settings)
-    return fit.estimate(plan, tuning.gain / len(sample), curve), view_sample
-
-
 class _Fit:
-    def __init__(self, drawn: DrawnViews, labels: Array, settings: TrainSettings) -> None:
-        self._drawn, self._seed = drawn, settings.seed
-        self._observations = Observations.of(drawn.logits, labels)
-        self._noise = fit_labels(self._observations, allow_mistakes=settings.noise_model)
-        self._weights = _balancing_weights(self._noise, self._observations) if settings.balance else None
+    """A calibration of some views' logits, and what follows from it."""
 
-    @property
-    def calibration(self) -> Calibration:
-        fitted = self._noise.calibration
-        return fitted if self._weights is None else replace(fitted, offsets=fitted.offsets + np.log(self._weights))
+    def __init__(self, drawn: DrawnViews, evidence: Evidence, settings: TrainSettings) -> None:
+        self._drawn, self._evidence, self._balance = drawn, evidence, settings.balance
+        self._fitted = evidence.calibration(drawn.logits)
+        self._posterior = evidence.posterior(self._fitted.probabilities(drawn.logits))
+        sizes = self._posterior.sum(0) + 1
+        self.class_weights = sizes.mean() / sizes if settings.balance else np.ones(len(sizes))
+        self.calibration = replace(self._fitted, offsets=self._fitted.offsets + np.log(self.class_weights))
 
-    def backward_correction(self, labels: Array) -> Array:
-        return self._noise.backward_correction(labels) * (1 if self._weights is None else self._weights)
-
-    def accuracy_by_views(self, drawn: DrawnViews, labels: Array) -> Curve:
-        posterior = self._noise.backward_corrected(Observations.of(drawn.whole.logits[:, 0], labels))
-        return accuracy_by_views(drawn, self.calibration, posterior)
+    def debiased(self, logits: Array, evidence: Evidence) -> Array:
+        return evidence.debiased(self._fitted.probabilities(logits))
 
     def estimate(self, plan: ViewPlan, view_gain: float | None, by_views: Curve) -> Estimate:
-        answers = answer(self._drawn, plan, self.calibration)
-        risk, sets, accuracy = estimate_errors(self._noise, self._observations, answers, self._weights, self._seed)
-        truths = self._noise.posterior(self._observations), self._noise.backward_corrected(self._observations)
-        diagnostics = diagnose(self._drawn, answers, *truths, by_views)
-        return Estimate(plan, view_gain, self.calibration, risk, sets, accuracy, self._noise.slope > 0, diagnostics)
-
-
-def _balancing_weights(noise: LabelNoise, observations: Observations) -> Array:
-    shares = class_shares(noise, observations)
-    return 1 / (len(shares) * shares)
+        logits, answers = self._drawn.logits, answer(self._drawn, plan, self.calibration)
+        errors = estimate_errors(logits, self._evidence, answers, self.class_weights if self._balance else None)
+        diagnostics = diagnose(self._drawn, answers, self._posterior, self.debiased(logits, self._evidence), by_views)
+        return Estimate(plan, view_gain, self.calibration, *errors, diagnostics)

@@ -24,11 +24,12 @@ from dubio._noise.issues import LabelIssues
 from dubio._ood import OOD_DETECTORS
 from dubio._processes import from_main
 from dubio._run.migrations import migrate
-from dubio._run.run import Run, TrainingImages
+from dubio._run.run import ANNOTATOR_COLUMNS, Run, TrainingImages
 from dubio._run.schema import FORMAT, SCHEMA, Record
 from dubio._training.methods import classifier_for
 
 RECORD_FILE, WEIGHTS_FILE, ISSUES_FILE = "model.json", "model.safetensors", "label_issues.csv"
+ANNOTATORS_FILE = "annotators.csv"
 _LIBRARIES = ("dubio", "torch", "timm", "transformers", "numpy", "pillow")
 # The tensors of each part, in the order of its constructor's arguments.
 _ISSUE_TENSORS = ("images.given", "images.suggested", "images.score", "images.flagged")
@@ -99,20 +100,30 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
         backbone=run.classifier.backbone.architecture,
         head=run.classifier.head.shape,
         ood_threshold=run.ood.threshold,
+        label_quality=run.label_quality,
         estimate=run.estimate,
         certificate=run.certificate,
         history=run.history,
     )
     content = SCHEMA.write(record)
     texts = {RECORD_FILE: json.dumps(content | {"sha256": checksum_of(content)}, indent=1) + "\n"} | companions()
+    tables = {} if replaced else {ISSUES_FILE: run.label_issues()}
+    # The annotators of a run that this one replaces must not outlive it.
+    if not replaced and (len(annotators := run.annotators()) or _holds_annotators(folder)):
+        tables[ANNOTATORS_FILE] = annotators
     with replacing_in(folder) as new:
         (new / WEIGHTS_FILE).write_bytes(weights)
         for name, text in texts.items():
             (new / name).write_text(text, "utf-8")
-        if not replaced:
-            with (new / ISSUES_FILE).open("w", encoding="utf-8", newline="") as file:
-                write_csv(run.label_issues(), file)
+        for name, table in tables.items():
+            with (new / name).open("w", encoding="utf-8", newline="") as file:
+                write_csv(table, file)
     return Saved(folder.absolute(), record.weights_sha256)
+
+
+def _holds_annotators(folder: Path) -> bool:
+    file = current(folder, ANNOTATORS_FILE)
+    return file.is_file() and file.read_bytes().startswith(",".join(ANNOTATOR_COLUMNS).encode())
 
 
 def _read_record(folder: Path) -> dict[str, Any]:
@@ -143,6 +154,9 @@ def _tensors(run: Run) -> dict[str, Array]:
         **dict(zip(_ISSUE_TENSORS, (issues.given, issues.suggested, issues.score, issues.flagged), strict=True)),
         "images.folds": images.folds,
         "images.names": np.frombuffer(json.dumps(images.names).encode(), np.uint8),
+        "images.originals": np.frombuffer(json.dumps(images.originals).encode(), np.uint8),
+        "images.predicted": images.predicted,
+        "images.checked": images.checked,
         "images.digests": _packed(images.digests),
         "images.pixel_digests": _packed(images.pixel_digests),
         "tuning.pixel_digests": _packed(sorted(run.tuned_on)),
@@ -165,6 +179,9 @@ def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
         pixel_digests=_unpacked(tensors["images.pixel_digests"]),
         folds=tensors["images.folds"],
         issues=LabelIssues(*(tensors[name] for name in _ISSUE_TENSORS)),
+        predicted=tensors["images.predicted"],
+        originals=json.loads(tensors["images.originals"].tobytes()),
+        checked=tensors["images.checked"],
     )
     ood = OOD_DETECTORS[novelty](record.ood_threshold, *(tensors[f"novelty.{name}"] for name in _OOD_TENSORS[novelty]))
     fitted = (
@@ -173,7 +190,7 @@ def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
         record.certificate,
         frozenset(_unpacked(tensors["tuning.pixel_digests"])),
     )
-    return Run(record.classes, record.settings, classifier, ood, images, *fitted)
+    return Run(record.classes, record.settings, classifier, ood, images, record.label_quality, *fitted)
 
 
 def _packed(digests: list[str]) -> Array:

@@ -1,7 +1,10 @@
 """Runs of earlier formats, brought up to date in memory. Each step works on plain values, and takes one format up."""
 
+import json
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from dubio._arrays import Array
 
@@ -25,7 +28,11 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
         # It recorded only int8. Any other precision follows from the settings, but for the default on a GPU.
         mixed = "bfloat16" if content["settings"]["mixed_precision"] else "float32"
         certificate["precision"] = "int8" if certificate.pop("int8") else mixed
-    content["settings"]["annotator"] = None
+    content["settings"]["annotator"] = content["label_quality"] = None
+    del content["estimate"]["mistakes_follow_hardness"]
+    rows = len(tensors["images.given"])
+    tensors["images.predicted"], tensors["images.checked"] = np.full(rows, -1), np.zeros(rows, bool)
+    tensors["images.originals"] = np.frombuffer(json.dumps([""] * rows).encode(), np.uint8)
     content["backbone"] |= {"pooling": "first", "bgr": False}
     tensors["images.folds"] = tensors.pop("images.members")
     # An image in memory had the digest of its pixels. Those of a file, and the images of `tune`, were not recorded.

@@ -15,16 +15,18 @@ from dubio._inference.features import FeatureExtractor
 from dubio._inference.held_out import HeldOut
 from dubio._inference.predictor import Predictor
 from dubio._models.classifier import Classifier
+from dubio._noise.calibration import Calibration
 from dubio._noise.issues import LabelIssues
-from dubio._noise.model import Calibration
+from dubio._noise.model import Interval, LabelNoise
 from dubio._ood import OodDetector
 from dubio._out_of_fold import NO_FOLD
-from dubio._selective.estimation import Accuracy
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import CertifiedRisk, EstimatedRisk, PredictionSets, RiskBound
 from dubio._settings import AnswerSettings, TrainSettings
 from dubio._tta.views import ViewPlan
 from dubio._tta.voting import needs_variance
+
+ANNOTATOR_COLUMNS = ["annotator", "images", "accuracy"]
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,7 @@ class Estimate:
     calibration: Calibration
     risk: EstimatedRisk
     sets: PredictionSets
-    accuracy: Accuracy
-    mistakes_follow_hardness: bool
+    accuracy: Interval
     diagnostics: Diagnostics
 
 
@@ -52,14 +53,31 @@ class Certificate:
 
 
 @dataclass(frozen=True)
+class Annotator:
+    name: str
+    images: int
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class LabelQuality:
+    noise: LabelNoise
+    wrong_share: Interval
+    annotators: list[Annotator]
+
+
+@dataclass(frozen=True)
 class TrainingImages:
-    """The training and validation images."""
+    """A row for each training and validation label."""
 
     names: list[str]
     digests: list[str]
     pixel_digests: list[str]
     folds: Array  # as in `OutOfFold`
     issues: LabelIssues
+    predicted: Array  # the class that the image alone suggests; -1 where the run did not record it
+    originals: list[str]
+    checked: Array
 
     def folds_of(self, images: LabelledImages) -> Array:
         rows = self._rows_of(images)
@@ -85,6 +103,7 @@ class Run:
     classifier: Classifier
     ood: OodDetector
     training_images: TrainingImages
+    label_quality: LabelQuality | None  # None in a run that began in format 1
     history: list[dict[str, float]]
     estimate: Estimate
     certificate: Certificate | None = None
@@ -142,12 +161,20 @@ class Run:
         return Predictor(*network, plan, self.calibration, self.ood, self.risk, sets, max_error, promise)
 
     def label_issues(self) -> pd.DataFrame:
-        issues, names = self.training_images.issues, np.array(self.classes, object)
+        issues, names = self.training_images.issues, np.array([*self.classes, ""], object)
         columns = {
             "path": self.training_images.names,
             "given": names[issues.given],
             "suggested": names[issues.suggested],
             "score": issues.score,
             "flagged": issues.flagged,
+            "predicted": names[self.training_images.predicted],
+            "original": self.training_images.originals,
+            "checked": self.training_images.checked,
         }
         return pd.DataFrame(columns).iloc[issues.worst_first()].reset_index(drop=True)
+
+    def annotators(self) -> pd.DataFrame:
+        """A row for each annotator, least accurate first."""
+        people = sorted(self.label_quality.annotators if self.label_quality else [], key=lambda each: each.accuracy)
+        return pd.DataFrame([(each.name, each.images, each.accuracy) for each in people], columns=ANNOTATOR_COLUMNS)

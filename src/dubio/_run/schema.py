@@ -14,9 +14,10 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 
 from dubio._arrays import Array
 from dubio._models.backbones import Architecture
-from dubio._noise.model import Calibration
-from dubio._run.run import Certificate, Estimate
-from dubio._selective.estimation import Accuracy
+from dubio._noise.calibration import Calibration
+from dubio._noise.likelihood import Parameters
+from dubio._noise.model import Interval, LabelNoise, Scenario
+from dubio._run.run import Annotator, Certificate, Estimate, LabelQuality
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import CertifiedRisk, EstimatedRisk, PredictionSets
 from dubio._settings import TrainSettings
@@ -39,6 +40,7 @@ class Record:
     backbone: Architecture
     head: dict[str, int]
     ood_threshold: float | None
+    label_quality: LabelQuality | None
     estimate: Estimate
     certificate: Certificate | None
     history: list[dict[str, float]]
@@ -74,15 +76,21 @@ SCHEMA = Schema(
         EstimatedRisk: "images thresholds coverage errors bounds",
         CertifiedRisk: "images thresholds coverage errors bounds",
         PredictionSets: "cutoffs misses",
-        Accuracy: "estimate low high",
+        Interval: "estimate low high",
+        Parameters: """log_temperature hardness_slope plausibility log_odds offsets class_log_odds annotator_log_odds
+            pair_affinity""",
+        Scenario: "parameters blind shift slope",
+        LabelNoise: "unit mean_margin pairs scenarios log_posterior unseen",
+        Annotator: "name images accuracy",
+        LabelQuality: "noise wrong_share annotators",
         Diagnostics: "raw calibrated images answers right views",
-        Estimate: "views view_gain calibration risk sets accuracy mistakes_follow_hardness diagnostics",
+        Estimate: "views view_gain calibration risk sets accuracy diagnostics",
         Certificate: "calibration risk sets precision",
         Architecture: "library config image_size mean std copies pooling bgr",
         TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
             crop_scale tune noise_model balance novelty max_error group annotator""",
         Record: """format classes settings versions weights_sha256 backbone head novelty_threshold=ood_threshold
-            estimate certificate history""",
+            label_quality estimate certificate history""",
     }
 )

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from dubio._console import counted, quoted
-from dubio._noise.issues import FEWEST_TO_CHECK, commonest_pairs
+from dubio._noise.issues import commonest_pairs
 from dubio._run.run import Run
 
 _PAIRS_SHOWN = 3
-_WEAK_ACCURACY = 0.75
-_MANY_WRONG = 0.1
+_CLASSES_SHOWN, _FEWEST_TO_JUDGE = 10, 5
+_SELDOM = 0.34  # of a class's images
+_WIDE_RANGE = 0.05
+_CHECK_MORE = "Checking about 100 labels, also some that are not flagged, narrows that range."
 
 
 def describe_run(run: Run) -> str:
@@ -32,7 +34,7 @@ def describe_model(run: Run) -> str:
     settings = run.settings
     way = "frozen" if settings.frozen else "from scratch" if settings.from_scratch else "fine-tuned"
     way += f", {settings.ensemble} networks" if settings.ensemble > 1 else ""
-    size = f"{counted(len(run.training_images.names), 'image')} in {counted(len(run.classes), 'class')}"
+    size = f"{counted(len(set(run.training_images.names)), 'image')} in {counted(len(run.classes), 'class')}"
     return f"{settings.model} ({way}, {settings.method}) on {size}."
 
 
@@ -63,27 +65,45 @@ def describe_accuracy(run: Run) -> list[str]:
         + (", with all classes weighted equally." if settings.balance else "."),
         f"Estimated on {counted(run.estimate.risk.images, 'held-out image')}, {basis}.",
     ]
-    if run.estimate.mistakes_follow_hardness:
-        lines.append(
-            "Wrong labels are commoner on hard images here, which makes this estimate rougher than its interval."
+    figures = run.estimate.diagnostics
+    commonest = 1 / len(run.classes) if settings.balance else figures.images.max() / figures.images.sum()
+    lines.append(f"Always answering {quoted([run.classes[figures.images.argmax()]])} would get {commonest:.1%}.")
+    recall = (figures.right + 1e-9) / (figures.images + 1e-9)
+    if weak := [run.classes[index] for index in np.argsort(recall, kind="stable") if recall[index] < _SELDOM]:
+        cure = "Add images of such a class, or merge it with a similar one" + (
+            "" if settings.balance else ", or pass --balance"
         )
-    elif settings.noise_model and run.training_images.issues.score.mean() > _MANY_WRONG:
-        # Labels cannot always show this: a model that errs on hard images fits them as well as labellers who do.
-        lines.append("It may be far too low if the wrong labels are mostly on hard images.")
+        lines += [f"Never or seldom answered rightly: {quoted(weak, _CLASSES_SHOWN)}.", f"{cure}."]
     return lines
 
 
 def describe_labels(run: Run) -> list[str]:
-    issues, classes = run.training_images.issues, run.classes
-    lines = [f"About {issues.score.mean():.1%} look wrong. {issues.flagged.sum():,} flagged for review."]
+    images, classes, quality = run.training_images, run.classes, run.label_quality
+    issues, flagged = images.issues, f"{images.issues.flagged.sum():,} flagged for review."
+    if quality is None:
+        lines = [
+            f"About {issues.score.mean():.1%} look wrong. {flagged}",
+            "More may be wrong. Train again for a range.",
+        ]
+    else:
+        share = quality.wrong_share
+        between = f"between {share.low:.1%} and {share.high:.1%}"
+        if share.high - share.low > max(_WIDE_RANGE, share.estimate):
+            lines = [f"The labels alone cannot tell how many are wrong: {between}. {flagged}", _CHECK_MORE]
+        else:
+            lines = [f"About {share.estimate:.1%} look wrong ({between}). {flagged}"]
+            lines += [_CHECK_MORE] if share.high - share.low > 2 * _WIDE_RANGE else []
+    if images.checked.any():
+        lines.append(f"That counts the {counted(int(images.checked.sum()), 'checked label')} as right.")
     flags = np.column_stack([issues.suggested, issues.given])[issues.flagged]
     for true, given, count in commonest_pairs(flags, _PAIRS_SHOWN):
         lines.append(f"{count:,} labelled {quoted([classes[given]])} look like {quoted([classes[true]])}.")
-    if run.estimate.accuracy.estimate < _WEAK_ACCURACY:
-        lines.append("Many more may be wrong: a model this weak cannot tell wrong labels from its own mistakes.")
     sizes = np.bincount(issues.given, minlength=len(classes))
-    if small := [name for name, size in zip(classes, sizes, strict=True) if size < FEWEST_TO_CHECK]:
-        lines.append(f"Not checked, with fewer than {FEWEST_TO_CHECK} images: {quoted(small)}.")
+    if small := [name for name, size in zip(classes, sizes, strict=True) if size < _FEWEST_TO_JUDGE]:
+        lines.append(f"Hard to judge, with fewer than {_FEWEST_TO_JUDGE} images: {quoted(small)}.")
+    if len(people := run.annotators()):
+        low, high = people.accuracy.iloc[[0, -1]]
+        lines.append(f"{counted(len(people), 'annotator')}, from {low:.0%} to {high:.0%} accurate: see annotators.csv.")
     return lines
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubio._arrays import Array, pick
-from dubio._noise.model import Calibration
+from dubio._noise.calibration import Calibration
 from dubio._selective.risk import (
     DELTA,
     LABEL_ONLY,
@@ -50,7 +50,7 @@ def certify_sample(
     refits = np.zeros(len(labels), bool)
     if len(labels) >= _FEWEST_TO_REFIT:
         refits[np.random.default_rng(seed).permutation(len(labels))[: int(_REFIT_SHARE * len(labels))]] = True
-        calibration = calibration.temperature_scaled(drawn.logits[refits], labels[refits], np.ones(refits.sum()))
+        calibration = calibration.temperature_scaled(drawn.logits[refits], labels[refits])
         pilot = Pilot.of(answer(drawn.take(refits), plan, calibration).confidence)
     answers = answer(drawn.take(~refits), plan, calibration)
     return calibration, *_certify(answers, familiar[~refits], labels[~refits], pilot)

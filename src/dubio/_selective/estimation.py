@@ -1,107 +1,128 @@
-"""Error rates against the true classes, estimated from labels that may be wrong."""
+"""The selective risk against the true classes, estimated from labels that may be wrong."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 from scipy.stats import norm
 
-from dubio._arrays import TINY, Array, pick
-from dubio._noise.fit import refit_noise
-from dubio._noise.model import LabelNoise, Observations
-from dubio._selective.risk import (
-    DELTA,
-    LABEL_ONLY,
-    EstimatedRisk,
-    PredictionSets,
-    levels,
-    sums_above,
-    upper_bound,
-)
+from dubio._arrays import TINY, Array
+from dubio._noise.labels import design_effect
+from dubio._noise.model import Evidence, Interval, wrong_log_odds
+from dubio._selective.risk import DELTA, LABEL_ONLY, EstimatedRisk, PredictionSets, levels, sums_above, upper_bound
 from dubio._tta.voting import Answers
 
-_REPLICATES = 24
 _CUTOFFS = np.append(np.geomspace(1e-5, 0.5, 60), LABEL_ONLY)
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    """With a 95% interval."""
-
-    estimate: float
-    low: float
-    high: float
+# Among the answers above one threshold, the odds of an error may differ from the calibration's by a shift. These are
+# the shifts that are tried, and the standard deviation of their prior.
+_SHIFTS, _SHIFT_PRIOR = np.linspace(-6, 6, 49), 1.5
 
 
 def estimate_errors(
-    noise: LabelNoise, observations: Observations, answers: Answers, class_weights: Array | None, seed: int
-) -> tuple[EstimatedRisk, PredictionSets, Accuracy]:
-    """Each bootstrap replicate fits the noise model again, so that its uncertainty widens the bounds.
+    logits: Array, evidence: Evidence, answers: Answers, class_weights: Array | None = None
+) -> tuple[EstimatedRisk, PredictionSets, Interval]:
+    """Each bound allows for the sample's size, and for the least favourable of the noise model's scenarios.
 
-    With `class_weights`, the accuracy is weighted by them, and the promise holds both with and without them.
+    With `class_weights`, the accuracy is weighted by them, and the risk is bounded both with and without them.
     """
-    tally = _Tally(answers)
-    weightings = [np.ones(observations.logits.shape[1]), *([] if class_weights is None else [class_weights])]
-    rates = np.array(
-        [
-            [[tally.rates(posterior * weights) for weights in weightings] for posterior in truths]
-            for truths in _replicate_truths(noise, observations, np.random.default_rng(seed))
-        ]
-    )  # [replicates, estimators, weightings, thresholds and then cutoffs]
-    mean, spread = rates.mean(0).clip(0, 1), rates.std(0, ddof=1)
-    highest = (mean + norm.ppf(1 - DELTA) * spread).max((0, 1))
-    images, split = len(observations.labels), len(tally.thresholds)
-    counts = sums_above(answers.confidence, tally.thresholds, np.ones(images))
-    errors = mean.max((0, 1))[:split]
-    # A bootstrap sees no spread among a few images that are all right, but the binomial bound does.
-    bounds = np.maximum(highest[:split], upper_bound(errors * counts, counts))
-    misses = highest[split:] + 1 / (images + 1)
-    risk = EstimatedRisk(images, tally.thresholds, counts / images, errors, bounds)
-    return (
-        risk,
-        PredictionSets(_CUTOFFS, misses),
-        _interval(1 - mean[-1, -1, split - 1], spread[-1, -1, split - 1], images),
-    )
+    thresholds, classes = levels(answers.confidence), logits.shape[1]
+    counts = sums_above(answers.confidence, thresholds, np.ones(len(logits)))
+    weightings = [np.ones(classes), *([] if class_weights is None else [class_weights])]
+    curves, misses = [], []
+    for scenario in range(len(evidence.likelihoods)):
+        prior = evidence.calibration(logits, scenario).probabilities(logits)
+        posterior = evidence.posterior(prior, scenario)
+        curves.append(
+            [_error_curve(prior, posterior, evidence.groups, answers, thresholds, each) for each in weightings]
+        )
+        misses.append([_miss_rates(posterior * each, answers) for each in weightings])
+
+    errors = np.array([[curve.errors for curve in each] for each in curves])  # [scenarios, weightings, thresholds]
+    sizes = np.array([curve.sizes for curve in curves[0]])
+    bounds = _widened(errors[0], errors.max(0), upper_bound(errors[0] * sizes, sizes)).max(0)
+    risk = EstimatedRisk(len(logits), thresholds, counts / len(logits), errors[0].max(0), bounds.clip(0, 1))
+
+    missed: Array = np.array(misses)
+    independent = len(logits) / curves[0][0].dependence
+    sampled = missed[0] + norm.ppf(1 - DELTA) * np.sqrt(missed[0] * (1 - missed[0]) / independent)
+    sets = PredictionSets(_CUTOFFS, _widened(missed[0], missed.max(0), sampled).max(0) + 1 / (independent + 1))
+
+    accuracies = 1 - errors[:, -1, -1]
+    # A scenario that is right only at its end of the range still needs the whole of the sample's margin.
+    ends = np.array([accuracies.min(), accuracies.max()]) + _wilson(accuracies[0], sizes[-1, -1]) - accuracies[0]
+    return risk, sets, Interval(float(accuracies[0]), *ends.clip(0, 1).tolist())
 
 
-def _replicate_truths(
-    noise: LabelNoise, observations: Observations, random: np.random.Generator
-) -> Iterator[list[Array]]:
-    """Two estimates [images, classes] of the true classes, with each image's bootstrap weight.
+@dataclass(frozen=True)
+class _ErrorCurve:
+    errors: Array  # [thresholds]
+    sizes: Array  # [thresholds]; how many independent, checked answers would be as informative
+    dependence: float
 
-    The posterior trusts the calibration, which is too sure between classes that the labels mix up heavily.
-    The second estimate does not, but is noisier.
+
+def _error_curve(
+    prior: Array, posterior: Array, groups: Array, answers: Answers, thresholds: Array, weights: Array
+) -> _ErrorCurve:
+    """The error at each threshold, once the calibration has been shifted to fit the labels of those answers alone.
+
+    The posterior by itself would trust the calibration just where a promise needs it checked: on the surest answers.
     """
-    for _ in range(_REPLICATES):
-        weights = random.exponential(size=len(observations.labels))
-        refitted = refit_noise(noise, replace(observations, weights=weights)) if noise.has_mistakes else noise
-        yield [
-            posterior * weights[:, None]
-            for posterior in (refitted.posterior(observations), refitted.backward_corrected(observations))
-        ]
+    log_odds = [wrong_log_odds(each, answers.labels) for each in (prior, posterior)]
+    is_certain = np.count_nonzero(posterior, axis=1) == 1
+    if_right = weights[answers.labels]
+    others = posterior * (np.arange(len(weights)) != answers.labels[:, None]) + TINY**2
+    if_wrong = others @ weights / others.sum(1)
+
+    def sums(shift: float) -> Array:
+        before, after = (expit(each + shift) for each in log_odds)
+        after = np.where(is_certain, log_odds[1] > 0, after)
+        wrong, mass = after * if_wrong, after * if_wrong + (1 - after) * if_right
+        terms = (
+            after - before,
+            before * (1 - before),
+            after * (1 - after),
+            wrong,
+            mass,
+            wrong**2,
+            wrong * mass,
+            mass**2,
+        )
+        return np.array([sums_above(answers.confidence, thresholds, term) for term in terms])
+
+    table = np.array([sums(shift) for shift in _SHIFTS])  # [shifts, terms, thresholds]
+    dependence = design_effect(expit(log_odds[1]), groups)
+    slopes = table[:, 0] / dependence - _SHIFTS[:, None] / _SHIFT_PRIOR**2
+    # The likeliest shift is where the log-posterior's slope falls through 0. Of several such, the highest is cautious.
+    last = (len(_SHIFTS) - 1 - (slopes[::-1] > 0).argmax(0)).clip(max=len(_SHIFTS) - 2) * (slopes > 0).any(0)
+    columns = np.arange(len(thresholds))
+    share = (slopes[last, columns] / np.maximum(slopes[last, columns] - slopes[last + 1, columns], TINY)).clip(0, 1)
+    fitted = table[last, :, columns].T * (1 - share) + table[last + 1, :, columns].T * share
+    _, spread_before, spread_after, wrong, mass, wrong_squares, products, mass_squares = fitted
+
+    errors = wrong / mass
+    # The variance of the ratio, and what is added by the true classes being unknown and the shift being fitted.
+    information = np.maximum(spread_before - spread_after, 0) + dependence / _SHIFT_PRIOR**2
+    counts = sums_above(answers.confidence, thresholds, np.ones(len(prior)))
+    hidden = (2 * spread_after + spread_after**2 / information) * mass_squares / counts
+    variance = (wrong_squares - 2 * errors * products + errors**2 * mass_squares + hidden) / mass**2
+    sizes = np.minimum(mass**2 / mass_squares, (errors * (1 - errors) + TINY) / (variance + TINY**2))
+    return _ErrorCurve(errors, sizes / dependence, dependence)
 
 
-class _Tally:
-    def __init__(self, answers: Answers) -> None:
-        self._labels, self._confidence = answers.labels, answers.confidence
-        self.thresholds = levels(self._confidence)
-        self._first_cutoff_to_drop = np.searchsorted(_CUTOFFS, answers.probabilities, side="right")
-        self._first_cutoff_to_drop[np.arange(len(self._labels)), self._labels] = len(_CUTOFFS)
-
-    def rates(self, posterior: Array) -> Array:
-        """The error at each threshold, then the misses at each cutoff."""
-        mass = posterior.sum(1)
-        answered = sums_above(self._confidence, self.thresholds, mass)
-        wrong = sums_above(self._confidence, self.thresholds, mass - pick(posterior, self._labels))
-        missed = np.bincount(self._first_cutoff_to_drop.ravel(), posterior.ravel(), len(_CUTOFFS) + 1)[:-1].cumsum()
-        return np.concatenate([wrong / np.maximum(answered, TINY), missed / max(mass.sum(), TINY)]).clip(-1, 2)
+def _miss_rates(truth: Array, answers: Answers) -> Array:
+    """For each cutoff, the share of `truth` [images, classes] that falls outside the prediction sets."""
+    first_cutoff_to_drop = np.searchsorted(_CUTOFFS, answers.probabilities, side="right")
+    first_cutoff_to_drop[np.arange(len(truth)), answers.labels] = len(_CUTOFFS)
+    missed = np.bincount(first_cutoff_to_drop.ravel(), truth.ravel(), len(_CUTOFFS) + 1)[:-1].cumsum()
+    return (missed / truth.sum()).clip(0, 1)
 
 
-def _interval(accuracy: float, spread: float, images: int) -> Accuracy:
-    """Wilson's interval, for the number of checked images that would give this spread."""
+def _widened(estimate: Array, by_scenario: Array, by_sample: Array) -> Array:
+    """The two sources of doubt are independent, so their distances from the estimate add as squares."""
+    return estimate + np.sign(by_sample - estimate) * np.hypot(by_scenario - estimate, by_sample - estimate)
+
+
+def _wilson(share: float, count: float) -> Array:
     z = norm.ppf(1 - DELTA / 2)
-    variance = (accuracy * images + 1) * ((1 - accuracy) * images + 1) / (images + 2) ** 2
-    count = min(images, variance / max(spread**2, TINY))
-    centre = (accuracy * count + z**2 / 2) / (count + z**2)
-    half = z * np.sqrt(count * accuracy * (1 - accuracy) + z**2 / 4) / (count + z**2)
-    return Accuracy(float(accuracy), float(max(0, centre - half)), float(min(1, centre + half)))
+    half = z * np.sqrt(count * share * (1 - share) + z**2 / 4)
+    return (share * count + z**2 / 2 + np.array([-half, half])) / (count + z**2)

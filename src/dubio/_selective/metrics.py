@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from dubio._arrays import TINY, Array, pick
-from dubio._noise.model import Calibration
+from dubio._noise.calibration import Calibration
 from dubio._tta.views import DrawnViews
 from dubio._tta.voting import Answers
 

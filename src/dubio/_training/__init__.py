@@ -3,28 +3,33 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from dubio._arrays import Array
 from dubio._console import counted
 from dubio._data.dataset import LabelledImages
 from dubio._data.splits import assign_folds
 from dubio._errors import DubioError
+from dubio._inference.devices import Runtime
 from dubio._inference.features import FeatureExtractor
+from dubio._models import patches
 from dubio._models.classifier import Classifier
 from dubio._models.heads import Head
+from dubio._noise.fit import fit_noise
 from dubio._out_of_fold import LEARNT, NO_FOLD, OutOfFold
-from dubio._processes import from_main
+from dubio._processes import agreed, from_main
 from dubio._settings import TrainSettings
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.ensemble import train_networks
 from dubio._training.methods import classifier_for
 from dubio._training.probe import FOLDS, train_probe
-from dubio._training.recipe import Ingredients, Recipe, Task
-from dubio._training.temporal_ensemble import NoiseTracker
+from dubio._training.recipe import Ingredients, Recipe, Targets, Task
 
 _FEWEST_IMAGES, _FEWEST_GROUPS = 4, 2
 # Training the whole network holds out a sixth of the images, up to about this many.
 _FEWEST_FOLDS, _ENOUGH_TO_VALIDATE = 6, 5000
+
+_PATCH_IMAGES = 500
 
 
 @dataclass(frozen=True)
@@ -38,40 +43,53 @@ def train_classifier(task: Task, ingredients: Ingredients | None, checkpoint: Ch
     return _train_frozen(task) if task.settings.frozen else _train_whole(task, ingredients, checkpoint)
 
 
-def _train_frozen(task: Task) -> Training:
-    images, training = task.images, task.images.take(~task.validation)
-    features = FeatureExtractor(task.backbone, task.runtime, cached=True).of(images)[:, 0]
-    folds = np.full(len(images), NO_FOLD)
-    folds[~task.validation] = assign_folds(training.labels, training.groups, FOLDS, task.settings.seed)
+def _train_frozen(task: Task, *, cached: bool = True) -> Training:
+    images, learnt = task.images, ~task.validation
+    features = FeatureExtractor(task.backbone, task.runtime, cached=cached).of(images)[:, 0]
+    folds, labels = np.full(len(images), NO_FOLD), task.labels.take(learnt)
+    folds[learnt] = assign_folds(labels.counts(task.classes).argmax(1), labels.groups, FOLDS, task.settings.seed)
 
     def head() -> Head:
-        learnt = features[~task.validation] if task.validation.any() else features  # Not copying saves memory.
-        return train_probe(
-            learnt, training.labels, training.checked, folds[~task.validation], task.classes, task.settings
-        )
+        inputs = features[learnt] if task.validation.any() else features  # Not copying saves memory.
+        return train_probe(inputs, labels, folds[learnt], task.classes, task.settings)
 
     classifier = classifier_for(task.backbone, from_main(head), task.classes, task.settings)
     logits = classifier.outputs(features[:, None], folds).logits[:, 0]
-    return Training(classifier, OutOfFold(features, logits, folds, images.labels, images.checked, images.groups), [])
+    return Training(classifier, OutOfFold(features, logits, folds, task.labels), [])
 
 
 def _train_whole(task: Task, ingredients: Ingredients | None, checkpoint: Checkpoint | None) -> Training:
-    images = task.images
+    """The network learns most labels, so it cannot judge them. A probe on features that no label has shaped does."""
     if not task.validation.any():
-        task = replace(task, validation=_hold_out(images, task.settings.seed))
-    probe_logits = None
-    if task.settings.finetune:
-        probe_settings = replace(task.settings, epochs=None, batch_size=None, learning_rate=None)
-        if not task.settings.corrected:  # Every comparison method is judged with the same probe.
-            probe_settings = TrainSettings(seed=task.settings.seed, noise_model=task.settings.noise_model)
-        probe_logits = _train_frozen(replace(task, settings=probe_settings)).record.logits
-    tracker = NoiseTracker(images.labels, task.validation, probe_logits)
-    recipe = Recipe.default(int((~task.validation).sum()), task.settings, ingredients)
-    trained = train_networks(task, recipe, tracker, checkpoint)
-    features = FeatureExtractor(trained.classifier.backbone, task.runtime, cached=False).of(images)[:, 0]
-    logits, folds = tracker.combine(trained.ensembled_logits)[1].logits, np.where(task.validation, NO_FOLD, LEARNT)
-    record = OutOfFold(features, logits, folds, images.labels, images.checked, images.groups)
-    return Training(trained.classifier, record, trained.history)
+        task = replace(task, validation=_hold_out(task.images, task.settings.seed))
+    settings, labels, validation = task.settings, task.labels, task.validation
+    recipe = Recipe.default(int((~validation).sum()), settings, ingredients)
+    # Every method's labels are judged by the same probe.
+    probing = replace(task, settings=TrainSettings(seed=settings.seed))
+    if settings.from_scratch:
+        some = task.images.take(np.random.default_rng(settings.seed).permutation(len(labels))[:_PATCH_IMAGES])
+        pixels = torch.from_numpy(np.stack(list(some.load(patches.SIDE, ahead=32)))).permute(0, 3, 1, 2) / 255
+        probing = replace(
+            probing, backbone=agreed(patches.patch_backbone(pixels)), runtime=Runtime(task.runtime.device)
+        )
+    probed = _train_frozen(probing, cached=settings.finetune).record.logits
+    noise = from_main(lambda: fit_noise(probed, labels, with_range=False))
+    targets = (
+        Targets.allowing_for(noise, probed, labels)
+        if settings.needs_transition
+        else Targets.trusting(labels, task.classes)
+    )
+
+    trained = train_networks(task, recipe, targets, checkpoint)
+    features = FeatureExtractor(trained.classifier.backbone, task.runtime, cached=False).of(task.images)[:, 0]
+    # On the images that it has not learnt, the network speaks for itself. Calibrating both puts them on one scale.
+    logits, own = noise.calibration.logits(probed), trained.classifier.outputs(features[validation, None]).logits[:, 0]
+    logits[validation] = from_main(
+        lambda: fit_noise(own, labels.take(validation), with_range=False)
+    ).calibration.logits(own)
+    return Training(
+        trained.classifier, OutOfFold(features, logits, np.where(validation, NO_FOLD, LEARNT), labels), trained.history
+    )
 
 
 def _hold_out(images: LabelledImages, seed: int) -> Array:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import log_softmax, logsumexp
 from torch import Tensor
 
 from dubio._arrays import Array
@@ -16,15 +15,14 @@ from dubio._models.backbones import Backbone
 from dubio._models.heads import Head
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.methods import classifier_for, method_for
-from dubio._training.recipe import Recipe, Task
-from dubio._training.temporal_ensemble import NoiseTracker
+from dubio._training.recipe import Recipe, Targets, Task
 from dubio._training.trainer import Trained, Trainer, mixed_seed, seed_torch
 
 
 def train_networks(
-    task: Task, recipe: Recipe, tracker: NoiseTracker, checkpoint: Checkpoint | None, kind: type[Trainer] = Trainer
+    task: Task, recipe: Recipe, targets: Targets, checkpoint: Checkpoint | None, kind: type[Trainer] = Trainer
 ) -> Trained:
-    settings, trainings = task.settings, _Trainings(task, recipe, tracker, checkpoint, kind)
+    settings, trainings = task.settings, _Trainings(task, recipe, targets, checkpoint, kind)
     hyperparameters = method_for(settings, task.classes).search(trainings.trial)
     members = [trainings.member(index, hyperparameters) for index in range(settings.ensemble)]
     return members[0] if len(members) == 1 else _together(members, task)
@@ -34,9 +32,9 @@ class _Trainings:
     """In the stored state, a name with a slash belongs to a finished training, and the rest to the one after those."""
 
     def __init__(
-        self, task: Task, recipe: Recipe, tracker: NoiseTracker, checkpoint: Checkpoint | None, kind: type[Trainer]
+        self, task: Task, recipe: Recipe, targets: Targets, checkpoint: Checkpoint | None, kind: type[Trainer]
     ) -> None:
-        self._task, self._recipe, self._tracker, self._checkpoint = task, recipe, tracker, checkpoint
+        self._task, self._recipe, self._targets, self._checkpoint = task, recipe, targets, checkpoint
         state = (checkpoint and checkpoint.load()) or {}
         self._finished = {name: tensor for name, tensor in state.items() if "/" in name}
         self._unfinished = {name: tensor for name, tensor in state.items() if "/" not in name}
@@ -70,14 +68,14 @@ class _Trainings:
         method = method_for(settings, self._task.classes)
         method.hyperparameters = hyperparameters
         backbone = backbone.sibling() if member else copy.deepcopy(backbone)
-        return self._kind(replace(self._task, backbone=backbone, settings=settings), method, recipe)
+        return self._kind(replace(self._task, backbone=backbone, settings=settings), self._targets, method, recipe)
 
     def _train(self, trainer: Trainer, description: str) -> None:
         if self._unfinished:
             _restore(trainer, self._unfinished)
             note(f"Resuming after epoch {len(self._unfinished['history'])}.")
             self._unfinished = {}
-        for _ in trainer.epochs(self._tracker, description):
+        for _ in trainer.epochs(description):
             if self._checkpoint:
                 self._checkpoint.save(self._finished | trainer.state())
 
@@ -99,9 +97,8 @@ def _together(members: list[Trained], task: Task) -> Trained:
     backbone = Backbone.joined([member.classifier.backbone for member in members])
     head = Head.joined([member.classifier.head for member in members])
     classifier = classifier_for(backbone, head, task.classes, task.settings).to(task.runtime.device)
-    remembered = logsumexp([log_softmax(member.ensembled_logits, axis=1) for member in members], axis=0)
     history = [
         {name: float(np.mean([each[name] for each in epoch])) for name in epoch[0]}
         for epoch in zip(*(member.history for member in members), strict=True)
     ]
-    return Trained(classifier, remembered, history)
+    return Trained(classifier, history)

@@ -10,22 +10,19 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from dubio import _processes as processes
-from dubio._arrays import Array
 from dubio._console import progress
 from dubio._inference.features import require_finite
 from dubio._models.backbones import Backbone
 from dubio._models.classifier import Classifier
 from dubio._models.heads import Head
-from dubio._noise.fit import fit_labels
-from dubio._noise.model import Observations
+from dubio._noise.fit import held_out_fit
 from dubio._processes import process_count, process_index
 from dubio._training.loader import BatchLoader
 from dubio._training.loop import optimiser_state, restore_optimiser, run_epochs
 from dubio._training.methods import classifier_for
 from dubio._training.methods.base import Batch, Method
-from dubio._training.methods.elr import early_learning_penalty
-from dubio._training.recipe import Recipe, Task
-from dubio._training.temporal_ensemble import NoiseTracker, TemporalEnsemble
+from dubio._training.methods.elr import early_learning_penalty, running_average
+from dubio._training.recipe import Recipe, Targets, Task
 from dubio._tta.crops import crop, training_boxes
 
 _TRUSTING_SHARE = 0.2  # of all epochs: until then the network knows too little to doubt a label
@@ -36,7 +33,6 @@ _HISTORY = ("training_loss", "validation_loss", "validation_accuracy")
 @dataclass(frozen=True)
 class Trained:
     classifier: Classifier
-    ensembled_logits: Array  # [images, classes], also of the validation images: see `TemporalEnsemble`
     history: list[dict[str, float]]  # The accuracy is that against the given labels.
 
 
@@ -50,7 +46,7 @@ class Trainer:
 
     _draw_boxes = staticmethod(training_boxes)
 
-    def __init__(self, task: Task, method: Method, recipe: Recipe) -> None:
+    def __init__(self, task: Task, targets: Targets, method: Method, recipe: Recipe) -> None:
         self._task, self._method, self._recipe, self._schedule = task, method, recipe, recipe.schedule
         self._device = device = task.runtime.device
         training, held_out = task.images.take(~task.validation), task.images.take(task.validation)
@@ -64,20 +60,24 @@ class Trainer:
         if recipe.ingredients.weight_average:
             decay = max(0.0, 1 - 1 / (_AVERAGED_SHARE * self._schedule.steps))
             self._average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
-        self._memory = TemporalEnsemble(len(training), task.classes).to(device)
-        self._validation_memory = TemporalEnsemble(len(held_out), task.classes)
+        self._memory = (
+            nn.Module()
+        )  # The running average of each image's predictions, for early-learning regularisation.
+        self._memory.register_buffer("recent", torch.zeros(len(training), task.classes, device=device))
         self._history: list[dict[str, float]] = []
         size = task.backbone.architecture.image_size
         self._pixels, self._held_out_pixels = BatchLoader(training, size, device), BatchLoader(held_out, size, device)
-        self._labels = torch.from_numpy(training.labels).to(device)
-        self._checked = torch.from_numpy(training.checked).to(device)
+        self._labels = torch.from_numpy(targets.labels[~task.validation]).to(device)
+        self._trusted = torch.from_numpy(targets.trusted[~task.validation]).to(device)
+        if targets.transition is not None:
+            method.transition = torch.from_numpy(targets.transition).float().to(device)
         method.begin(self._labels, method.networks, self._schedule.epochs)
 
     @property
     def finished(self) -> bool:
         return len(self._history) == self._schedule.epochs
 
-    def epochs(self, tracker: NoiseTracker, description: str) -> Iterator[None]:
+    def epochs(self, description: str) -> Iterator[None]:
         """Train the epochs that are left, and pause after each, when `state` can be saved."""
         schedule, done = self._schedule, len(self._history)
         with progress(description, schedule.steps, done=done * schedule.steps_per_epoch) as advance:
@@ -85,13 +85,14 @@ class Trainer:
                 self._losses, self._method, self._optimiser, schedule, self._task.runtime, advance, done
             )
             for epoch in range(done, schedule.epochs):
-                self._prepare(epoch, tracker)
+                # So an epoch's order and crops depend neither on where training resumed nor on the number of processes.
+                seed_torch(self._task.settings.seed, epoch, 0)
                 self._conclude(next(losses))
                 yield
 
     def result(self) -> Trained:
         """The network is that of the epoch with the lowest validation loss."""
-        return Trained(self._best, self._ensembled_logits(), self._history)
+        return Trained(self._best, self._history)
 
     def state(self) -> dict[str, Tensor]:
         history = torch.tensor([list(epoch.values()) for epoch in self._history], dtype=torch.float64)
@@ -116,20 +117,9 @@ class Trainer:
         return head
 
     def _modules(self) -> nn.Module:
-        result = {"best": self._best, "memory": self._memory, "validation_memory": self._validation_memory}
+        result = {"best": self._best, "memory": self._memory}
         training = {"networks": self._networks, "method": self._method, "average": self._average or nn.Identity()}
         return nn.ModuleDict(result if self.finished else result | training)
-
-    def _prepare(self, epoch: int, tracker: NoiseTracker) -> None:
-        def transition() -> Array:
-            if epoch < _TRUSTING_SHARE * self._schedule.epochs:
-                return tracker.first_transition(self._task.classes)
-            return tracker.combine(self._ensembled_logits())[0].transition()
-
-        if self._task.settings.needs_transition:
-            self._method.transition = torch.from_numpy(processes.from_main(transition)).float().to(self._device)
-        # So an epoch's order and crops depend neither on where training resumed nor on the number of processes.
-        seed_torch(self._task.settings.seed, epoch, 0)
 
     def _losses(self, batches: tuple[Tensor, ...]) -> Iterator[Tensor]:
         settings, views = self._task.settings, 2 if self._recipe.ingredients.agreement else 1
@@ -153,16 +143,19 @@ class Trainer:
             outputs = self._forward(crops.contiguous(memory_format=self._task.runtime.memory_format))
         outputs = outputs.reshape(-1, len(ids), outputs.shape[2])  # [networks or views, images, outputs]
         learns = torch.ones_like(outputs[..., 0], dtype=torch.bool)
-        loss = self._method.losses(Batch(outputs, self._labels[ids], self._checked[ids], ids, learns)).mean()
-        return self._regularised(loss, outputs, ids)
+        return self._objective(Batch(outputs, self._labels[ids], self._trusted[ids], ids, learns))
 
-    def _regularised(self, loss: Tensor, outputs: Tensor, ids: Tensor) -> Tensor:
-        """Add the outputs to the temporal ensemble, and the guards against memorising to the loss."""
-        logits, ingredients = self._method.readout(outputs)[..., : self._task.classes], self._recipe.ingredients
-        self._memory.add(ids, logits.detach().softmax(-1).mean(0))
+    def _objective(self, batch: Batch) -> Tensor:
+        """The method's loss, and the guards against memorising."""
+        loss, ingredients = self._method.training_losses(batch).mean(), self._recipe.ingredients
+        if ingredients.early_learning or ingredients.agreement:
+            logits = self._method.readout(batch.outputs)[..., : self._task.classes]
         if ingredients.early_learning:
-            penalty = early_learning_penalty(self._memory.recent[ids], logits.softmax(-1))
-            loss = loss + ingredients.early_learning * penalty.mean()
+            recent = self._memory.get_buffer("recent")
+            recent[batch.ids] = running_average(recent[batch.ids], logits.detach().softmax(-1).mean(0))
+            loss = (
+                loss + ingredients.early_learning * early_learning_penalty(recent[batch.ids], logits.softmax(-1)).mean()
+            )
         if ingredients.agreement:
             log_probabilities = logits.log_softmax(-1)
             other = log_probabilities.flip(0).detach()
@@ -191,28 +184,20 @@ class Trainer:
                     outputs = network.eval()(images)[0].cpu()
                 yield outputs
 
-        labels = torch.from_numpy(task.images.labels[task.validation])
+        labels = torch.from_numpy(task.labels.take(task.validation).counts(task.classes).argmax(1))
         ids = torch.arange(len(labels))
         batches = ids.split(task.runtime.batch_size(task.backbone.architecture.image_size))
         parts = list(processes.shared(batches, work))
         logits = torch.cat([self._method.readout(part) for part in parts])[:, : task.classes]
         require_finite(logits.numpy())
-        self._validation_memory.add(ids, logits.softmax(1))
         return self._validation_loss(torch.cat(parts), logits, labels), (
             logits.argmax(1) == labels
         ).double().mean().item()
 
     def _validation_loss(self, outputs: Tensor, logits: Tensor, labels: Tensor) -> float:
         """The negative log-likelihood of the held-out labels, allowing for wrong ones."""
-        observations = Observations.of(logits.numpy(), labels.numpy())
-        noise = fit_labels(observations, allow_mistakes=self._task.settings.noise_model, by_hardness=False)
-        return -noise.log_likelihood(observations) / len(logits)
-
-    def _ensembled_logits(self) -> Array:
-        validation = self._task.validation
-        logits = np.empty((len(validation), self._task.classes))
-        logits[~validation], logits[validation] = self._memory.logits(), self._validation_memory.logits()
-        return logits
+        held_out = self._task.labels.take(self._task.validation)
+        return -held_out_fit(logits.numpy(), held_out, allow_mistakes=self._task.settings.noise_model)[0] / len(logits)
 
 
 def seed_torch(*numbers: int) -> None:

@@ -12,7 +12,7 @@ from typing import get_args
 import numpy as np
 
 from dubio._arrays import Array, pick
-from dubio._noise.model import Calibration
+from dubio._noise.calibration import Calibration
 from dubio._settings import VoteRule
 from dubio._tta.views import ViewOutputs
 from dubio._tta.voting import Ballots, needs_variance

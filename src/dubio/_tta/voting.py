@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from dubio._arrays import Array, pick
-from dubio._noise.model import Calibration
+from dubio._noise.calibration import Calibration
 from dubio._settings import VoteRule
 from dubio._tta.views import DrawnViews, ViewOutputs, ViewPlan, pooled_logits
 

@@ -17,7 +17,7 @@ from dubio._settings import TrainSettings
 class Batch:
     outputs: Tensor  # [members, images, outputs]; members are networks, folds or views trained side by side
     labels: Tensor  # [images]
-    checked: Tensor  # [images]; true where a person has checked the label
+    trusted: Tensor  # [images]; true where the label is taken as true, as when a person has checked it
     ids: Tensor  # [images]; positions in the training set, for methods that keep a state for each image
     learns: Tensor  # [members, images]; false where a member holds the image out
 
@@ -39,6 +39,10 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def losses(self, batch: Batch) -> Tensor:
         """[members, images], on about the scale of cross-entropy, so that one penalty suits every method."""
+
+    def training_losses(self, batch: Batch) -> Tensor:
+        """What dubio minimises. It is the published loss, unless that needs help to be trained."""
+        return self.losses(batch)
 
     def search(self, score: Callable[[Array], float]) -> Array | None:
         """Choose hyperparameters before training. `score` trains with some, and gives the held-out accuracy."""

@@ -34,7 +34,7 @@ class CoTeaching(Method):
         return losses * chosen * batch.learns.sum(1, keepdim=True) / chosen.sum(1, keepdim=True).clamp(min=1)
 
     def choose(self, scores: Tensor, batch: Batch) -> Tensor:
-        """[members, images]: true for each member's lowest scores. A reviewed label is never forgotten."""
-        scores = scores.masked_fill(batch.checked, -torch.inf).masked_fill(~batch.learns, torch.inf)
+        """[members, images]: true for each member's lowest scores. A trusted label is never forgotten."""
+        scores = scores.masked_fill(batch.trusted, -torch.inf).masked_fill(~batch.learns, torch.inf)
         kept = (self._kept_share * batch.learns.sum(1, keepdim=True) + 1e-4).floor().clamp(min=1)
-        return ((scores.argsort(dim=1, stable=True).argsort(1) < kept) | batch.checked) & batch.learns
+        return ((scores.argsort(dim=1, stable=True).argsort(1) < kept) | batch.trusted) & batch.learns

@@ -23,12 +23,12 @@ class EarlyLearning(Method):
         targets = running_average(self.targets[batch.ids].transpose(0, 1), probabilities.detach())
         self.targets[batch.ids] = targets.transpose(0, 1)
         weight = _DEFAULT_WEIGHT if self.settings.elr_weight is None else self.settings.elr_weight
-        penalty = early_learning_penalty(targets, probabilities) * ~batch.checked
+        penalty = early_learning_penalty(targets, probabilities) * ~batch.trusted
         return cross_entropy(batch.outputs, batch.labels) + weight * penalty
 
 
 def running_average(earlier: Tensor, probabilities: Tensor) -> Tensor:
-    probabilities = clipped(probabilities)
+    probabilities = _clipped(probabilities)
     return earlier.lerp(probabilities / probabilities.sum(-1, keepdim=True), 1 - _MOMENTUM)
 
 
@@ -36,6 +36,6 @@ def early_learning_penalty(targets: Tensor, probabilities: Tensor) -> Tensor:
     return (1 - (targets * probabilities.clamp(_CLIP, 1 - _CLIP)).sum(-1)).clamp(min=_CLIP).log()
 
 
-def clipped(probabilities: Tensor) -> Tensor:
+def _clipped(probabilities: Tensor) -> Tensor:
     """A step that overflowed is skipped, and must leave no trace in a running sum."""
     return probabilities.nan_to_num(1 / probabilities.shape[-1]).clamp(_CLIP, 1 - _CLIP)

@@ -25,10 +25,10 @@ class ForwardCorrected(Method):
         predictions = batch.outputs[..., : self.classes].softmax(-1)
         blur = torch.full_like(predictions[0], 1 / self.classes)
         if self.transition is not None:
-            checked = batch.checked[:, None]
-            predictions = torch.where(checked, predictions, predictions @ self.transition)
+            trusted = batch.trusted[:, None]
+            predictions = torch.where(trusted, predictions, predictions @ self.transition)
             # Smoothing toward the mean row is, behind the matrix, the usual smoothing toward uniform.
-            blur = torch.where(checked, blur, self.transition.mean(0))
+            blur = torch.where(trusted, blur, self.transition.mean(0))
         one_hot = functional.one_hot(batch.labels, self.classes)
         return predictions, (1 - self.smoothing) * one_hot + self.smoothing * blur
 

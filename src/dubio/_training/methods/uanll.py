@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dubio._models.losses import bounded, gaussian_nll, squared_error
-from dubio._training.methods.base import Batch
+from dubio._training.methods.base import Batch, cross_entropy
 from dubio._training.methods.forward_correction import ForwardCorrected
 
 # An image weighs at most as much as one whose expected Brier score is this. Without a limit the easy images
@@ -31,6 +31,15 @@ class UncertaintyAware(ForwardCorrected):
             share = (self.classes * bounded(log_variance).exp() / _smallest_error(self.smoothing)).clamp(max=1).detach()
             errors = share * errors + (1 - share) * errors.detach()
         return gaussian_nll(errors, log_variance, self.classes) / self.classes
+
+    def training_losses(self, batch: Batch) -> Tensor:
+        """The mean of equation 7 and the label's cross-entropy.
+
+        A squared error's gradient vanishes with the label's probability, which starts at 1/K. Alone, it never learns
+        some of many classes.
+        """
+        predictions = self.predictions_and_targets(batch)[0]
+        return (self.losses(batch) + cross_entropy((predictions + 1e-12).log(), batch.labels)) / 2
 
 
 class SquaredError(ForwardCorrected):

@@ -1,0 +1,75 @@
+"""Labels as evidence: any number of votes on each image, and perhaps a class that a person has checked."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from dubio._arrays import TINY, Array
+
+UNCHECKED = -1
+
+
+@dataclass(frozen=True)
+class Labels:
+    image: Array  # [votes]; the position of the image that each vote is on
+    label: Array  # [votes]; as it was given, before any correction
+    annotator: Array  # [votes]; numbers from 0
+    checked: Array  # [images]; the true class, or UNCHECKED
+    groups: Array  # [images]; equal for images that are not independent of each other
+
+    @classmethod
+    def single(cls, label: Array) -> Self:
+        """One vote on each image, and nothing else."""
+        each = np.arange(len(label))
+        return cls(each, label, np.zeros_like(each), np.full_like(each, UNCHECKED), each)
+
+    def __len__(self) -> int:
+        return len(self.checked)
+
+    @cached_property
+    def weight(self) -> Array:
+        """[votes]. One annotator has one say on an image, however many rows or copies repeat it."""
+        _, pair, rows = np.unique(
+            self.image * (self.annotator.max(initial=0) + 1) + self.annotator, return_inverse=True, return_counts=True
+        )
+        return 1 / rows[pair]
+
+    @cached_property
+    def by_image(self) -> sparse.csr_array:
+        """[images, votes]: multiplying by it adds up each image's votes, with their weights."""
+        return sparse.csr_array((self.weight, (self.image, np.arange(len(self.image)))), (len(self), len(self.image)))
+
+    def counts(self, classes: int) -> Array:
+        """[images, classes]: the votes for each class. A checked image has one, for its true class."""
+        counts = np.zeros((len(self), classes), np.float32)
+        np.add.at(counts, (self.image, self.label), self.weight)
+        known = np.flatnonzero(self.checked != UNCHECKED)
+        counts[known] = 0
+        counts[known, self.checked[known]] = 1
+        return counts
+
+    def plurality(self, classes: int) -> Array:
+        """[images]: the class with the most votes, whatever a check has found. A tie goes to the first."""
+        return replace(self, checked=np.full(len(self), UNCHECKED)).counts(classes).argmax(1)
+
+    def take(self, images: Array) -> Self:
+        """The labels of the images at these positions, or where this mask is true."""
+        place = np.full(len(self), -1)
+        place[images] = np.arange(len(place[images]))
+        kept = place[self.image] >= 0
+        votes = place[self.image[kept]], self.label[kept], self.annotator[kept]
+        return type(self)(*votes, self.checked[images], self.groups[images])
+
+
+def design_effect(values: Array, groups: Array) -> float:
+    """How many images are worth one independent observation of the mean of `values` (Kish, 1965).
+
+    It is the variance of that mean over groups, divided by its variance over images. Where the values hardly vary
+    they say little about that, so one image's worth of doubt is put on the groups being whole copies.
+    """
+    group, centred = np.unique(groups, return_inverse=True)[1], values - values.mean()
+    of_copies = np.square(np.bincount(group)).sum() / len(group)
+    return max(1.0, (np.square(np.bincount(group, centred)).sum() + of_copies) / (centred @ centred + 1 + TINY))
