@@ -92,7 +92,8 @@ def test_corrections_retrain_from_the_cache_and_change_no_file(shop, backbone, m
 
     assert set(issues.path) == set(shop.truth) - {dropped}
     assert (issues.given == issues.path.map(shop.truth)).all()
-    assert issues.flagged.sum() <= 3
+    assert not issues.flagged[issues.checked].any()
+    assert issues.flagged.mean() < 0.02
     assert {path: path.read_bytes() for path in shop.photos.rglob("*.png")} == before
 
 
