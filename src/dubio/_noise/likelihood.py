@@ -62,6 +62,12 @@ class Observations:
         )
 
     @cached_property
+    def by_label(self) -> sparse.csr_array:
+        """[classes, votes]: multiplying by it adds up the votes for each class, with their weights."""
+        labels, votes = self.labels, np.arange(len(self.labels.label))
+        return sparse.csr_array((labels.weight, (labels.label, votes)), (self.logits.shape[1], len(votes)))
+
+    @cached_property
     def hardness(self) -> Array:
         """[images, classes]: how far each class's margin over the best other one falls short of the mean margin."""
         margin = self.logits.copy()
@@ -83,19 +89,15 @@ class Likelihood:
         self._blind, self.prior = blind, (1 - blind) * self._sighted + blind / classes
 
         self._appeal = np.exp(parameters.plausibility * logits)
-        self._excess = sparse.csr_array(
-            (np.expm1(parameters.pair_affinity), tuple(observations.pairs)), (classes, classes)
-        )
-        self._total = np.maximum(
-            self._appeal.sum(1, keepdims=True) - self._appeal + self._appeal @ self._excess.T, TINY
-        )
+        self._affinity = 1 - np.eye(classes)  # exp(S), and 0 where the label would be right
+        self._affinity[*observations.pairs] = np.exp(parameters.pair_affinity)
+        self._total = np.maximum(self._appeal @ self._affinity.T, TINY**2)
         odds = np.exp(
             parameters.log_odds + parameters.class_log_odds + parameters.hardness_slope * observations.hardness
         )
         odds = odds[labels.image] * np.exp(parameters.annotator_log_odds)[labels.annotator, None]
         self._rates = odds / (1 + odds)  # [votes, true classes]
-        affinity = 1 + self._excess.T.tocsr()[labels.label].toarray()
-        each = self._rates * affinity / self._total[labels.image]
+        each = self._rates * self._affinity.T[labels.label] / self._total[labels.image]
         each *= np.exp(tilt) * self._appeal[labels.image, labels.label, None]
         each[votes, labels.label] = 1 - pick(self._rates, labels.label)
         logs = labels.by_image @ np.log(each + TINY**2)
@@ -112,7 +114,7 @@ class Likelihood:
         labels = self._observations.labels
         weights = self.prior[labels.image] + TINY
         wrong = (labels.by_image @ (weights * self._rates) / self._total).T @ self._appeal
-        wrong *= 1 + self._excess.toarray()
+        wrong *= self._affinity
         np.fill_diagonal(wrong, labels.weight @ (weights * (1 - self._rates)))
         return wrong / wrong.sum(1, keepdims=True)
 
@@ -129,8 +131,8 @@ class Likelihood:
         residuals += mistakes
         by_image = labels.by_image @ residuals
         shares = (labels.by_image @ mistakes) / self._total
-        expected = self._appeal * (shares.sum(1, keepdims=True) - shares + shares @ self._excess)  # [images, given]
-        by_label = sparse.csr_array((labels.weight, (labels.label, votes)), (classes, len(votes))) @ mistakes
+        expected = self._appeal * (shares @ self._affinity)  # [images, given]
+        by_label = observations.by_label @ mistakes
         pair_totals = (shares.T @ self._appeal)[true, given]
         return Parameters(
             log_temperature=-np.vdot(surprise, logits) / np.exp(parameters.log_temperature),
