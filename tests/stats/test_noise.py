@@ -59,7 +59,9 @@ def test_the_likelihood_and_the_posterior_equal_the_literal_ones():
     assert found.transition() == pytest.approx(transition / transition.sum(1, keepdims=True))
 
 
-def test_the_gradient_equals_finite_differences():
+@pytest.mark.parametrize("dense_up_to", [0, 3])
+def test_the_gradient_equals_finite_differences(monkeypatch, dense_up_to):
+    monkeypatch.setattr("dubio._noise.likelihood._DENSE_UP_TO", dense_up_to)
     parameters, observations = small_case()
     objective = fit._Objective(observations, dependence=1.5, pull=2.0, blind=0.1, lean=0.05)
     expected = approx_fprime(parameters.vector(), lambda at: objective.with_gradient(parameters.at(at), 0.3)[0])

@@ -2,11 +2,12 @@
 
 With out-of-fold logits z, true class y, given label g and annotator j:
 
-    P(y | image)           = softmax(z/t + b)[y]
+    P(y | image)           = (1 − β)·softmax(z/t + b)[y] + β/K
     P(g ≠ y | y, image, j) = sigmoid(a₀ + a[y] + c[j] + s·h[y])
     P(g | g ≠ y, y, image) ∝ exp(S[y, g] + γ·z[g]/d)
 
 d is the standard deviation of the images' logit margins, and h[y] how hard class y is to see in the image.
+β is the share of images of which the logits say nothing.
 """
 
 from dataclasses import dataclass, fields
@@ -20,6 +21,8 @@ from scipy.special import softmax
 from dubio._arrays import TINY, Array, margins, pick
 from dubio._noise.constants import MOST_HARDNESS
 from dubio._noise.labels import UNCHECKED, Labels
+
+_DENSE_UP_TO = 150  # classes; beyond that, going by the few pairs is faster than multiplying whole matrices
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ class Likelihood:
         self._appeal = np.exp(parameters.plausibility * logits)
         self._affinity = 1 - np.eye(classes)  # exp(S), and 0 where the label would be right
         self._affinity[*observations.pairs] = np.exp(parameters.pair_affinity)
-        self._total = np.maximum(self._appeal @ self._affinity.T, TINY**2)
+        self._total = np.maximum(self._through_affinity(self._appeal, *observations.pairs[::-1]), TINY)
         odds = np.exp(
             parameters.log_odds + parameters.class_log_odds + parameters.hardness_slope * observations.hardness
         )
@@ -131,9 +134,13 @@ class Likelihood:
         residuals += mistakes
         by_image = labels.by_image @ residuals
         shares = (labels.by_image @ mistakes) / self._total
-        expected = self._appeal * (shares @ self._affinity)  # [images, given]
+        expected = self._appeal * self._through_affinity(shares, true, given)  # [images, given]
         by_label = observations.by_label @ mistakes
-        pair_totals = (shares.T @ self._appeal)[true, given]
+        pair_totals = (
+            np.einsum("ip,ip->p", shares[:, true], self._appeal[:, given])
+            if classes > _DENSE_UP_TO
+            else (shares.T @ self._appeal)[true, given]
+        )
         return Parameters(
             log_temperature=-np.vdot(surprise, logits) / np.exp(parameters.log_temperature),
             hardness_slope=np.vdot(by_image, observations.hardness),
@@ -147,3 +154,9 @@ class Likelihood:
             ),
             pair_affinity=by_label[given, true] - np.exp(parameters.pair_affinity) * pair_totals,
         )
+
+    def _through_affinity(self, values: Array, rows: Array, columns: Array) -> Array:
+        """`values` times the matrix that has exp(S) at these rows and columns, 0 on its diagonal and 1 elsewhere."""
+        classes = values.shape[1]
+        excess = sparse.coo_array((np.expm1(self._parameters.pair_affinity), (rows, columns)), (classes, classes))
+        return values.sum(1, keepdims=True) - values + values @ (excess if classes > _DENSE_UP_TO else excess.toarray())
