@@ -88,7 +88,7 @@ def describe_labels(run: Run) -> list[str]:
     else:
         share = quality.wrong_share
         between = f"between {share.low:.1%} and {share.high:.1%}"
-        if share.high - share.low > max(_WIDE_RANGE, share.estimate):
+        if share.high - share.low > max(_WIDE_RANGE, 2 * share.estimate):
             lines = [f"The labels alone cannot tell how many are wrong: {between}. {flagged}", _CHECK_MORE]
         else:
             lines = [f"About {share.estimate:.1%} look wrong ({between}). {flagged}"]

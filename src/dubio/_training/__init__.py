@@ -1,5 +1,6 @@
 """Training a classifier in any of the three ways, up to its out-of-fold record."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from dubio._models import patches
 from dubio._models.classifier import Classifier
 from dubio._models.heads import Head
 from dubio._noise.fit import fit_noise
+from dubio._noise.model import LabelNoise
 from dubio._out_of_fold import LEARNT, NO_FOLD, OutOfFold
 from dubio._processes import agreed, from_main
 from dubio._settings import TrainSettings
@@ -64,25 +66,14 @@ def _train_whole(task: Task, ingredients: Ingredients | None, checkpoint: Checkp
         task = replace(task, validation=_hold_out(task.images, task.settings.seed))
     settings, labels, validation = task.settings, task.labels, task.validation
     recipe = Recipe.default(int((~validation).sum()), settings, ingredients)
-    # Every method's labels are judged by the same probe.
-    probing = replace(task, settings=TrainSettings(seed=settings.seed))
-    if settings.from_scratch:
-        some = task.images.take(np.random.default_rng(settings.seed).permutation(len(labels))[:_PATCH_IMAGES])
-        pixels = torch.from_numpy(np.stack(list(some.load(patches.SIDE, ahead=32)))).permute(0, 3, 1, 2) / 255
-        probing = replace(
-            probing, backbone=agreed(patches.patch_backbone(pixels)), runtime=Runtime(task.runtime.device)
-        )
-    probed = _train_frozen(probing, cached=settings.finetune).record.logits
-    noise = from_main(lambda: fit_noise(probed, labels, with_range=False))
+    probe = functools.cache(lambda: _probe(task))
     targets = (
-        Targets.allowing_for(noise, probed, labels)
-        if settings.needs_transition
-        else Targets.trusting(labels, task.classes)
+        Targets.allowing_for(*probe(), labels) if settings.needs_transition else Targets.trusting(labels, task.classes)
     )
-
     trained = train_networks(task, recipe, targets, checkpoint)
     features = FeatureExtractor(trained.classifier.backbone, task.runtime, cached=False).of(task.images)[:, 0]
     # On the images that it has not learnt, the network speaks for itself. Calibrating both puts them on one scale.
+    noise, probed = probe()
     logits, own = noise.calibration.logits(probed), trained.classifier.outputs(features[validation, None]).logits[:, 0]
     logits[validation] = from_main(
         lambda: fit_noise(own, labels.take(validation), with_range=False)
@@ -90,6 +81,19 @@ def _train_whole(task: Task, ingredients: Ingredients | None, checkpoint: Checkp
     return Training(
         trained.classifier, OutOfFold(features, logits, np.where(validation, NO_FOLD, LEARNT), labels), trained.history
     )
+
+
+def _probe(task: Task) -> tuple[LabelNoise, Array]:
+    """The noise model and out-of-fold logits of the default probe, which is the same for every method."""
+    seed, from_scratch = task.settings.seed, task.settings.from_scratch
+    task = replace(task, settings=TrainSettings(seed=seed))
+    torch.manual_seed(seed)  # So that it does not matter whether the network was trained first.
+    if from_scratch:
+        some = task.images.take(np.random.default_rng(seed).permutation(len(task.images))[:_PATCH_IMAGES])
+        pixels = torch.from_numpy(np.stack(list(some.load(patches.SIDE, ahead=32)))).permute(0, 3, 1, 2) / 255
+        task = replace(task, backbone=agreed(patches.patch_backbone(pixels)), runtime=Runtime(task.runtime.device))
+    logits = _train_frozen(task, cached=not from_scratch).record.logits
+    return from_main(lambda: fit_noise(logits, task.labels, with_range=False)), logits
 
 
 def _hold_out(images: LabelledImages, seed: int) -> Array:
