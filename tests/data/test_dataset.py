@@ -107,7 +107,7 @@ def test_images_in_memory_are_named_by_position(labels_of):
         (shades(2), None, "needs `labels`"),
         (shades(2), [1], "2 images but 1 label"),
         (shades(2), np.eye(2), "one-hot"),
-        (np.zeros((2, 3, 8, 8)), [0, 1], "channels last"),
+        (np.zeros((2, 5, 8, 8)), [0, 1], "Reshape it"),
         ([], [], "No images"),
         (3, [0], "not int"),
         (".", [0], "its own labels"),

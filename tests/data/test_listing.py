@@ -52,7 +52,7 @@ def test_one_image_or_a_batch_in_memory(inputs, count):
         (".", "no images in"),
         ([], "No images"),
         ([None], "NoneType"),
-        (np.zeros((2, 3, 8, 8)), "channels last"),
+        (np.zeros((2, 5, 8, 8)), "Reshape it"),
     ],
 )
 def test_nothing_to_predict_is_explained(inputs, message):
