@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin
 
-from dubio._errors import DubioError
+from dubio._errors import ArgumentError, DubioError
 
 VoteRule = Literal["mean", "mode", "confidence", "certainty", "confidence-hard", "certainty-hard"]
 MethodName = Literal["uanll", "ce", "mse", "coteaching", "cnlcu", "s2e", "lvcm", "ln", "gls", "evidential", "elr"]
@@ -175,7 +175,7 @@ class ReproduceSettings(_Validated):
 
 def train_settings(options: dict[str, Any], config: str | os.PathLike[str] | None = None) -> TrainSettings:
     """Settings from `options`, then from the config file, then the defaults."""
-    from_file = {} if config is None else _read_config(Path(config).expanduser())
+    from_file = {} if config is None else _read_config(user_path("config", config))
     _refuse_unknown(options, "")
     settings = TrainSettings(**{**from_file, **options})
     _refuse_senseless(settings)
@@ -190,40 +190,61 @@ def validated(name: str, value: Any, kind: Any) -> Any:
     if get_origin(kind) is tuple:
         return tuple(validated(name, each, get_args(kind)[0]) for each in value)
     if get_origin(kind) is Literal:
-        if value not in get_args(kind):
-            raise DubioError(f"{flag} must be one of {', '.join(get_args(kind))}, not {value!r}.")
+        if not isinstance(value, str) or value not in get_args(kind):
+            raise ArgumentError(f"{flag} must be one of {', '.join(get_args(kind))}, not {value!r}.")
         return value
     if kind is str and isinstance(value, os.PathLike):
         return os.fspath(value)
+    if name == "device" and type(value).__name__ == "device":  # This is torch's, which is too slow to import here.
+        return str(value).replace("cpu:0", "cpu").replace("mps:0", "mps")
+    if kind is bool and type(value).__module__ == "numpy" and value.dtype == bool and not value.ndim:
+        return bool(value)
     accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
     if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
         wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}[kind]
-        raise DubioError(f"{flag} must be {wanted}, not {value!r}.")
+        raise ArgumentError(f"{flag} must be {wanted}, not {value!r}.")
     low, high = _RANGES.get(name, (-math.inf, math.inf))
     if name in _RANGES and not low <= kind(value) <= high:
         hint = " It is a fraction: 0.05 means 5%." if name in ("max_error", "rate") else ""
-        raise DubioError(f"{flag} must be between {low:,} and {high:,}, not {value}.{hint}")
+        raise ArgumentError(f"{flag} must be between {low:,} and {high:,}, not {value}.{hint}")
     return kind(value)
+
+
+def user_path(name: str, value: Any, wanted: str = "a path") -> Path:
+    """The value as a path with any `~` expanded, or an error that names the argument."""
+    flag = "--" + name.replace("_", "-")
+    text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
+    if not isinstance(text, str) or "\0" in text:
+        raise ArgumentError(f"{flag} must be {wanted}, not {value!r:.100}.")
+    try:
+        return Path(text).expanduser()
+    except RuntimeError as error:
+        if os.path.lexists(Path(text).parts[0]):
+            return Path(text)
+        raise DubioError(
+            f"{text} starts with the home folder of '{Path(text).parts[0][1:]}', and there is no such user. "
+            f"Write ~/{text[1:]} for your own, or ./{text} for a name that starts with ~."
+        ) from error
 
 
 def _refuse_senseless(settings: TrainSettings) -> None:
     if settings.finetune and settings.from_scratch:
-        raise DubioError(f"{settings.model} has no pretrained weights to fine-tune. Leave out --finetune.")
+        raise ArgumentError(f"{settings.model} has no pretrained weights to fine-tune. Leave out --finetune.")
     for name, methods in _METHODS_WITH.items():
         if getattr(settings, name) is not None and settings.method not in methods:
-            raise DubioError(
+            raise ArgumentError(
                 f"--method {settings.method} has no --{name.replace('_', '-')}. "
                 f"Leave it out, or choose a method that has: {', '.join(methods)}."
             )
     if (settings.smoothing or 0) < 0 and settings.method != "gls":
-        raise DubioError("A negative --smoothing needs the warm-up of --method gls, or training runs away.")
+        raise ArgumentError("A negative --smoothing needs the warm-up of --method gls, or training runs away.")
     if settings.ensemble > 1 and settings.frozen:
-        raise DubioError(
+        raise ArgumentError(
             "Heads on one frozen backbone learn the same, and five are averaged already. "
             "Use --ensemble with --finetune, or with --model cnn9."
         )
     if settings.needs_transition and not settings.noise_model:
-        raise DubioError(
+        raise ArgumentError(
             f"With --no-noise-model nothing estimates the share of wrong labels, which --method {settings.method} "
             "needs. Pass it as --forget-rate."
         )

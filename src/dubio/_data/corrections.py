@@ -3,31 +3,42 @@
 import functools
 import os
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import pandas as pd
 
-from dubio._console import counted, quoted
-from dubio._data.manifest import Entry, Manifest
-from dubio._data.paths import FileFinder, existing_path
+from dubio._console import counted, quoted, some_of
+from dubio._data.faults import UnreadableImageError
+from dubio._data.finding import FileFinder, path_parts, shared_tail
+from dubio._data.images import ImageSource, digests_of, map_ahead
+from dubio._data.manifest import ClassFinder, Entry, Manifest
+from dubio._data.paths import existing_path, is_file
+from dubio._data.readers.table_sources import open_table
 from dubio._data.table_files import LABEL_HEADERS, matching_columns
-from dubio._data.tables import Table, read_table
-from dubio._data.text import fold, tidy
+from dubio._data.tables import Table
+from dubio._data.text import class_key, tidy
 from dubio._errors import DubioError
+from dubio._settings import user_path
 
 DROPPED = "dropped by the corrections"
+# It gives the digest that each name had in an earlier run. It is called only if a path leads to no image.
+EarlierDigests = Callable[[], Mapping[str, str]]
 
 
-def apply_corrections(manifest: Manifest, corrections: str | os.PathLike[str] | pd.DataFrame) -> None:
-    source = corrections if isinstance(corrections, pd.DataFrame) else existing_path(corrections)
-    table = read_table(source, may_be_empty=True)
-    labels = _labels_by_entry(table, manifest)
-    known = {fold(entry.label) for entry in manifest.entries}
+def apply_corrections(manifest: Manifest, corrections: object, earlier: EarlierDigests = dict) -> None:
+    in_memory = isinstance(corrections, pd.DataFrame)
+    source = corrections if in_memory else user_path("corrections", corrections, "a path or a DataFrame")
+    table = open_table(existing_path(source) if isinstance(source, Path) else source)  # type: ignore[arg-type]
+    known = ClassFinder({entry.label for entry in manifest.entries})
+    bases = [Path(), *manifest.folders, *([table.file.parent] if table.file else [])]
+    matcher = _Matcher(manifest.entries, FileFinder(bases), earlier)
+    labels = _labels_by_entry(table, manifest, matcher, known)
     changed = 0
     for index, label in labels.items():
         entry = manifest.entries[index]
-        changed += bool(label) and fold(label) != fold(entry.label)
-        entry.original, entry.label, entry.checked = tidy(entry.label), label, True
+        changed += bool(label) and class_key(label) != class_key(entry.label)
+        entry.original, entry.label, entry.checked, entry.several = tidy(entry.label), label, True, False
     manifest.skip(DROPPED, lambda entry: entry.checked and not entry.label)
 
     dropped = sum(not label for label in labels.values())
@@ -36,23 +47,88 @@ def apply_corrections(manifest: Manifest, corrections: str | os.PathLike[str] | 
         f"Corrections: {counted(changed, 'label')} changed, {len(labels) - changed - dropped:,} confirmed, "
         f"{counted(dropped, 'image')} dropped."
     )
-    if new := sorted({label for label in labels.values() if label and fold(label) not in known}):
+    for way, moves in matcher.moved.items():
+        manifest.notes.append(
+            f"{counted(len(moves), 'corrected image')} had moved, and went by {way}: {some_of(moves, 3)}."
+        )
+    if new := sorted({label for label in labels.values() if label and not known.find(label)}):
         manifest.notes.append(f"The corrections add new classes: {quoted(new)}. Check the spelling.")
 
 
-def _labels_by_entry(table: Table, manifest: Manifest) -> dict[int, str]:
+class _Matcher:
+    """Finds entries by name, by the file that the name leads to, by content, or by the end of the path."""
+
+    def __init__(self, entries: list[Entry], finder: FileFinder, earlier: EarlierDigests) -> None:
+        self._entries, self._finder, self._earlier = entries, finder, functools.cache(earlier)
+        self._by_name = self._indexed(entry.name for entry in entries)
+        self.moved: defaultdict[str, list[str]] = defaultdict(list)
+
+    def match(self, written: str, where: str) -> list[int]:
+        if named := self._by_name.get(written) or self._by_name.get(written.strip()):
+            return named
+        files = self._finder.candidates(written)
+        listed = [file for file in files if os.path.realpath(file) in self._by_file]
+        if len(listed) == 1:
+            return self._by_file[os.path.realpath(listed[0])]
+        digest = self._earlier().get(written) or (_digest(files[0]) if len(files) == 1 else "")
+        if found := self._by_digest.get(digest) if digest else None:
+            return self._noted("content", written, found)
+        if listed:
+            raise DubioError(f"{where}: {quoted([written])} could be {listed[0]} or {listed[1]}. Write its full path.")
+        # Where the content is known and is not in the data, a file of the same name is another image.
+        if not digest and (found := self._ending_like(written)):
+            return self._noted("the end of the path", written, found)
+        example = f", such as {quoted([self._entries[0].name])}" if self._entries else ""
+        raise DubioError(
+            f"{where}: {quoted([written])} matches no image in the data. "
+            f"Write paths in --corrections as label_issues.csv has them{example}, or remove the row. "
+            "If the image has been renamed, keep the corrections in the folder of the run that they are from."
+        )
+
+    def _ending_like(self, written: str) -> list[int]:
+        """The entries of the one image whose name ends so, with its folder too if both have one."""
+        parts = path_parts(written)
+        named = {index: path_parts(self._entries[index].name) for index in self._by_last_part.get(parts[-1:], [])}
+        shared = {index: shared_tail(parts, own) for index, own in named.items()}
+        best = [i for i, count in shared.items() if count == max(shared.values()) >= min(2, len(parts), len(named[i]))]
+        return best if len({named[index] for index in best}) == 1 else []
+
+    def _noted(self, way: str, written: str, found: list[int]) -> list[int]:
+        self.moved[way].append(f"{written} is {self._entries[found[0]].name}")
+        return found
+
+    @functools.cached_property
+    def _by_file(self) -> dict[object, list[int]]:
+        return self._indexed(_real_file(entry.source) for entry in self._entries)
+
+    @functools.cached_property
+    def _by_digest(self) -> dict[object, list[int]]:
+        return self._indexed(map_ahead(_digest, (entry.source for entry in self._entries), ahead=64))
+
+    @functools.cached_property
+    def _by_last_part(self) -> dict[object, list[int]]:
+        return self._indexed(path_parts(entry.name)[-1:] for entry in self._entries)
+
+    @staticmethod
+    def _indexed(keys: Iterable[object]) -> dict[object, list[int]]:
+        positions = defaultdict(list)
+        for index, key in enumerate(keys):
+            positions[key].append(index)
+        return positions
+
+
+def _labels_by_entry(table: Table, manifest: Manifest, matcher: _Matcher, known: ClassFinder) -> dict[int, str]:
     path_column, label_column = _columns(table)
-    bases = [Path(), manifest.folder, *([table.file.parent] if table.file else [])]
-    matcher = _Matcher(manifest.entries, FileFinder(bases))
     skipped = {name for name, _ in manifest.skipped}
     labels: dict[int, str] = {}
-    for row, (written, label) in enumerate(zip(table.texts(path_column), table.texts(label_column), strict=True)):
-        if written in skipped or not (written + label).strip():
+    for row, (written, text) in enumerate(zip(table.texts(path_column), table.texts(label_column), strict=True)):
+        if written in skipped or not (written + text).strip():
             continue
+        label = tidy(known.find(text) or text)
         for index in matcher.match(written, table.where(row)):
-            if fold(labels.setdefault(index, tidy(label))) != fold(label):
+            if class_key(labels.setdefault(index, label)) != class_key(label):
                 raise DubioError(
-                    f"{table.where(row)}: '{written}' is corrected twice, to {quoted([labels[index], label])}. "
+                    f"{table.where(row)}: {quoted([written])} is corrected twice, to {quoted([labels[index], label])}. "
                     "Keep one of the rows."
                 )
     return labels
@@ -70,34 +146,12 @@ def _columns(table: Table) -> tuple[int, int]:
     return paths, labels[0]
 
 
-class _Matcher:
-    """Finds entries by name or, failing that, by the file that the name leads to."""
+def _real_file(source: ImageSource) -> str | None:
+    return os.path.realpath(source) if isinstance(source, Path) and is_file(source) else None
 
-    def __init__(self, entries: list[Entry], finder: FileFinder) -> None:
-        self._entries = entries
-        self._finder = finder
-        self._by_name = defaultdict(list)
-        for index, entry in enumerate(entries):
-            self._by_name[entry.name].append(index)
 
-    def match(self, written: str, where: str) -> list[int]:
-        if named := self._by_name.get(written) or self._by_name.get(written.strip()):
-            return named
-        files = [file for file in self._finder.candidates(written) if os.path.realpath(file) in self._by_file]
-        if len(files) > 1:
-            raise DubioError(f"{where}: '{written}' could be {files[0]} or {files[1]}. Write its full path.")
-        if not files:
-            example = f", such as '{self._entries[0].name}'" if self._entries else ""
-            raise DubioError(
-                f"{where}: {quoted([written])} matches no image in the data. "
-                f"Write paths in --corrections as label_issues.csv has them{example}, or remove the row."
-            )
-        return self._by_file[os.path.realpath(files[0])]
-
-    @functools.cached_property
-    def _by_file(self) -> dict[str, list[int]]:
-        by_file = defaultdict(list)
-        for index, entry in enumerate(self._entries):
-            if isinstance(entry.source, Path) and os.path.isfile(entry.source):  # noqa: PTH113 (never raises)
-                by_file[os.path.realpath(entry.source)].append(index)
-        return by_file
+def _digest(source: ImageSource) -> str:
+    try:
+        return digests_of(source)[0]
+    except UnreadableImageError:
+        return ""

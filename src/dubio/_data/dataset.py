@@ -3,34 +3,25 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from dubio._console import counted, progress, some_of
-from dubio._data.corrections import apply_corrections
-from dubio._data.images import (
-    ImageSource,
-    UnreadableImageError,
-    digests_of,
-    load_image,
-    map_ahead,
-)
-from dubio._data.manifest import (
-    Entry,
-    Manifest,
-    compare_splits,
-    describe_skipped,
-    match_classes,
-    training_classes,
-    unify_spellings,
-)
-from dubio._data.readers import read_manifest
+from dubio._data.corrections import EarlierDigests, apply_corrections
+from dubio._data.depth import Levels, PixelScale, choose_scale
+from dubio._data.faults import UnreadableImageError, describe_faults
+from dubio._data.images import Examined, ImageSource, Scaled, examine, load_image, map_ahead, on_scale
+from dubio._data.labels import doubts_about, map_labels, refuse_several
+from dubio._data.manifest import Entry, Manifest, compare_splits, match_classes, training_classes, unify_spellings
+from dubio._data.masks import note_on_masks
+from dubio._data.readers import image_folder, read_manifest
+from dubio._data.readers.options import ReadOptions
 from dubio._data.splits import find_conflicts, keep_groups_in_one_split, number_groups
-from dubio._data.text import fold, tidy
-from dubio._errors import DubioError
+from dubio._data.text import cell_text, class_key, fold, tidy
+from dubio._errors import ArgumentError, DubioError
 
 _CLASSES_SHOWN = 12
 
@@ -43,7 +34,7 @@ class LabelledImages:
     sources: list[ImageSource]
     labels: np.ndarray  # int64, an index into the classes.
     groups: np.ndarray  # int64, equal for images that must stay in one split or fold.
-    digests: list[str]  # Of the files, as keys of the cache.
+    digests: list[str]  # Of the files.
     pixel_digests: list[str]  # Equal for one image, whether it comes as a file or in memory.
     checked: np.ndarray  # bool, true where a corrections file gave the label.
     originals: list[str]  # The label before any correction. It may be empty, or no longer a class.
@@ -51,6 +42,14 @@ class LabelledImages:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def cache_keys(self) -> list[str]:
+        """An image's features depend on its data set's scale too."""
+        return [
+            f"{digest}/{of_pixels}/{source.scale!r}" if isinstance(source, Scaled) else digest
+            for source, digest, of_pixels in zip(self.sources, self.digests, self.pixel_digests, strict=True)
+        ]
 
     def take(self, indices: Sequence[int] | np.ndarray) -> "LabelledImages":
         """The images at these positions, or where this mask is true."""
@@ -95,6 +94,7 @@ class Dataset:
     skipped: list[tuple[str, str]]  # Name and reason.
     conflicts: list[list[int]]  # Positions of identical images whose labels differ.
     notes: list[str]
+    scale: PixelScale | None = None  # This is of the images with more than 8 bits. Without it, each has its own.
 
     def fingerprint(self) -> str:
         """Equal for two data sets that train alike, wherever their files are."""
@@ -110,7 +110,7 @@ class Dataset:
         found = f"Found {counted(files, 'image')}{f' with {rows:,} labels' if rows > files else ''} in {self.layout}"
         if sizes["train"] < len(self.images):
             found += ": " + ", ".join(f"{size:,} {split}" for split, size in sizes.items() if size)
-        lines = [found + ".", self._describe_classes(), *describe_skipped(self.skipped)]
+        lines = [found + ".", self._describe_classes(), *describe_faults(self.skipped)]
         if self.conflicts:
             copies = (some_of((self.images.names[index] for index in indices), 3) for indices in self.conflicts)
             lines.append(f"The same image has different labels: {some_of((f'({names})' for names in copies), 3)}.")
@@ -131,26 +131,49 @@ def read_dataset(
     label_column: str | None = None,
     group: str | None = None,
     annotator: str | None = None,
-    corrections: str | os.PathLike[str] | pd.DataFrame | None = None,
+    image_root: str | os.PathLike[str] | None = None,
+    label_map: object = None,
+    corrections: object = None,
+    earlier_digests: EarlierDigests = dict,
     classes: Sequence[str] | None = None,
+    scale: PixelScale | None = None,
 ) -> Dataset:
-    """Read and check a folder, a table, or images with `labels`. Pass a saved model's `classes` to score it."""
-    manifest = read_manifest(data, labels, path_column, label_column, group, annotator)
+    """Read and check any source of labelled images. To score a saved model, pass its `classes` and its `scale`."""
+    new_names = _checked_map(label_map)
+    mapped = frozenset(map(fold, new_names))
+    options = ReadOptions(path_column, label_column, group, annotator, image_folder(image_root), mapped)
+    manifest = read_manifest(data, labels, options)
+    if new_names:
+        map_labels(manifest, new_names)
     if corrections is not None:
-        apply_corrections(manifest, corrections)
+        apply_corrections(manifest, corrections, earlier_digests)
+    refuse_several(manifest)
     manifest.skip("no label", lambda entry: not tidy(entry.label))
     _require_images(manifest)
-    unify_spellings(manifest)
     if classes is None:
+        unify_spellings(manifest)
         training_classes(manifest)  # Refuses one class before the images are decoded.
     else:
         match_classes(manifest, classes)
-    _check_images(manifest)
+    deep = _check_images(manifest)
     _require_images(manifest)
+    manifest.notes += note_on_masks(manifest.entries)
     if classes is None:
         classes = training_classes(manifest)
         compare_splits(manifest, classes)
-    return _assemble(manifest, list(classes))
+        manifest.notes += doubts_about(Counter(entry.label for entry in manifest.entries))
+        scale = choose_scale([levels for entry, levels in deep if entry.split != "test"])
+    if deep and scale:
+        manifest.notes.append(f"In the {counted(len(deep), 'image')} with more than 8 bits, {scale}.")
+        for entry, _ in deep:
+            entry.source = on_scale(entry.source, scale)
+    return _assemble(manifest, list(classes), scale)
+
+
+def _checked_map(label_map: object) -> dict[str, str]:
+    if label_map is not None and not isinstance(label_map, Mapping):
+        raise ArgumentError(f"--label-map must be a dict such as {{'kitten': 'cat', 'Skip': None}}, not {label_map!r}.")
+    return {cell_text(old): tidy(cell_text(new)) for old, new in (label_map or {}).items()}
 
 
 def _require_images(manifest: Manifest) -> None:
@@ -160,30 +183,37 @@ def _require_images(manifest: Manifest) -> None:
         )
 
 
-def _check_images(manifest: Manifest) -> None:
+def _check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:
+    """Fill in the digests, and skip what cannot be read. Returns the images with more than 8 bits."""
+    deep, partly_read = [], []
     with progress("Checking images", len(manifest.entries)) as advance:
-        for entry, fault in zip(manifest.entries, map_ahead(_check, manifest.entries, ahead=64), strict=True):
-            if fault:
-                manifest.skipped.append((entry.name, fault))
+        for entry, found in zip(manifest.entries, map_ahead(_check, manifest.entries, ahead=64), strict=True):
+            if isinstance(found, str):
+                manifest.skipped.append((entry.name, found))
+            else:
+                entry.digest, entry.pixel_digest = found.digest, found.pixel_digest
+                deep += [(entry, found.levels)] if found.levels else []
+                partly_read += [(entry.name, reason) for reason in found.left_out]
             advance(1)
     manifest.entries = [entry for entry in manifest.entries if entry.digest]
+    manifest.notes += describe_faults(partly_read)
+    return deep
 
 
-def _check(entry: Entry) -> str | None:
-    """Fill in the entry's digests, or say why its image cannot be read."""
+def _check(entry: Entry) -> Examined | str:
+    """What the entry's image holds, or why it cannot be read."""
     try:
-        entry.digest, entry.pixel_digest = digests_of(entry.source)
+        return examine(entry.source)
     except UnreadableImageError as error:
         return error.reason
-    return None
 
 
-def _assemble(manifest: Manifest, classes: list[str]) -> Dataset:
+def _assemble(manifest: Manifest, classes: list[str], scale: PixelScale | None) -> Dataset:
     entries = manifest.entries
     groups = number_groups(entries)
     keep_groups_in_one_split(manifest, groups)
     numbers = {name: number for number, name in enumerate(classes)}
-    spellings, annotators = {fold(name): name for name in classes}, dict[str, str]()
+    spellings, annotators = {class_key(name): name for name in classes}, dict[str, str]()
     images = LabelledImages(
         names=[entry.name for entry in entries],
         sources=[entry.source for entry in entries],
@@ -196,8 +226,9 @@ def _assemble(manifest: Manifest, classes: list[str]) -> Dataset:
         annotators=[annotators.setdefault(fold(entry.annotator), entry.annotator) for entry in entries],
     )
     split = np.array([entry.split for entry in entries], dtype="U5")
-    return Dataset(classes, images, split, manifest.layout, manifest.skipped, find_conflicts(entries), manifest.notes)
+    conflicts = find_conflicts(entries)
+    return Dataset(classes, images, split, manifest.layout, manifest.skipped, conflicts, manifest.notes, scale)
 
 
 def _original(entry: Entry, spellings: dict[str, str]) -> str:
-    return entry.label if entry.original is None else spellings.get(fold(entry.original), entry.original)
+    return entry.label if entry.original is None else spellings.get(class_key(entry.original), entry.original)

@@ -1,24 +1,27 @@
 """The one image loader, for training and prediction alike."""
 
-import functools
 import hashlib
 import io
+import itertools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from dubio._data.decoding import array_problem, decode, from_array, read_header, to_rgb, upright
+from dubio._data.decoding import Picture, array_problem, count_pixels, decode, from_array, from_image, to_rgb
+from dubio._data.depth import DeepImage, Levels, PixelScale
+from dubio._data.faults import DICOM, NO_MEMORY, OVER_THE_LIMIT
+from dubio._data.faults import UnreadableImageError as UnreadableImageError
 from dubio._errors import DubioError
 
-ImageSource: TypeAlias = Path | Image.Image | np.ndarray
 # Just under the size at which Pillow itself refuses.
 MAX_PIXELS = 175_000_000
 # Phones take 200-megapixel JPEGs, and those can be decoded at an eighth of their size.
@@ -30,6 +33,7 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"),
 )
+_DICOM_SUFFIXES, _DICOM_PREAMBLE, _DICOM_SIGNATURE = (".dcm", ".dicom"), 128, b"DICM"
 # A caller's PIL image may not be loaded yet, and may be in the list twice.
 _CALLERS_IMAGE_LOCK = threading.Lock()
 Item = TypeVar("Item")
@@ -37,17 +41,43 @@ Result = TypeVar("Result")
 # Each thread may hold one full-size photograph, so this also bounds memory.
 _MAX_THREADS = 8
 
+PlainSource: TypeAlias = Path | bytes | Image.Image | np.ndarray
 
-class UnreadableImageError(DubioError):
-    """An image that cannot be used. `reason` is a few words that are the same for every image with that fault."""
 
-    def __init__(self, name: str, reason: str) -> None:
-        super().__init__(name, reason)
-        self.name = name
-        self.reason = reason
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """An image that stays in its data set until it is needed."""
 
-    def __str__(self) -> str:
-        return f"Cannot read {self.name}: {self.reason}."
+    fetch: Callable[[int], PlainSource]
+    row: int
+    name: str = ""  # The name of the file that it once was, if the data set keeps that.
+
+
+@dataclass(frozen=True, slots=True)
+class Scaled:
+    """An image that is read on its data set's scale, if it has more than 8 bits."""
+
+    source: PlainSource | Stored
+    scale: PixelScale
+
+
+ImageSource: TypeAlias = PlainSource | Stored | Scaled
+
+
+class Examined(NamedTuple):
+    digest: str  # The SHA-256 of a file's bytes. An image in memory has none, so this is of its 8-bit pixels.
+    pixel_digest: str  # This is the same for an image in a file and in memory, and on any scale.
+    levels: Levels | None  # An 8-bit image has none.
+    left_out: list[str]
+
+
+class Loaded(NamedTuple):
+    pixels: np.ndarray | None  # None if the image is unreadable.
+    faults: list[str]  # Why it is, or what was left out of it.
+
+
+def on_scale(source: ImageSource, scale: PixelScale | None) -> ImageSource:
+    return source if scale is None or isinstance(source, Scaled) else Scaled(source, scale)
 
 
 def open_image(source: ImageSource, at_least: int, digest: str = "") -> Image.Image:
@@ -55,32 +85,49 @@ def open_image(source: ImageSource, at_least: int, digest: str = "") -> Image.Im
 
     With a `digest`, a file must still hold the bytes from which that was taken.
     """
-    image, found = _read(source, at_least, hashed=bool(digest))
-    if found and found != digest:
-        raise UnreadableImageError(_name(source), "changed since it was checked")
-    return image
+    return _open(source, at_least, digest)[0]
 
 
 def load_image(source: ImageSource, size: int, digest: str = "") -> np.ndarray:
     """The whole image squeezed to uint8 `[size, size, 3]`, so that nothing at its ends is lost."""
-    return np.array(open_image(source, size, digest).resize((size, size), Image.Resampling.BICUBIC))
+    return _squeezed(open_image(source, size, digest), size)
+
+
+def try_images(sources: Iterable[ImageSource], size: int, ahead: int) -> Iterator[Loaded]:
+    """Load the images in order. The next `ahead` are decoded while this one is used."""
+
+    def attempt(source: ImageSource) -> Loaded:
+        try:
+            image, left_out = _open(source, size, "")
+        except UnreadableImageError as error:
+            return Loaded(None, [error.reason])
+        return Loaded(_squeezed(image, size), left_out)
+
+    return map_ahead(attempt, sources, ahead)
 
 
 def load_images(sources: Iterable[ImageSource], size: int, ahead: int) -> Iterator[np.ndarray | None]:
-    """In order, with None for an unreadable image. The next `ahead` are decoded while this one is used."""
-    return map_ahead(functools.partial(_load_or_none, size=size), sources, ahead)
+    """As `try_images`, with only the pixels."""
+    return (loaded.pixels for loaded in try_images(sources, size, ahead))
+
+
+def examine(source: ImageSource) -> Examined:
+    with _explained(source):
+        picture, content, left_out = _read(source, _DIGESTED_SIDE)
+        levels = picture.levels() if isinstance(picture, DeepImage) else None
+        image = to_rgb(picture)
+        tops = range(0, image.height, _DIGESTED_ROWS)
+        strips = (image.crop((0, top, image.width, min(top + _DIGESTED_ROWS, image.height))) for top in tops)
+        of_pixels = of_values = _digest(image.size, (strip.tobytes() for strip in strips))
+        if isinstance(picture, DeepImage) and levels and not levels.was_8_bit:
+            # Different thermal images may be one flat grey in 8 bits.
+            rows = (picture.values[top : top + _DIGESTED_ROWS].astype("<f8").tobytes() for top in tops)
+            of_values = _digest(picture.values.shape, rows)
+    return Examined(hashlib.sha256(content).hexdigest() if content else of_pixels, of_values, levels, left_out)
 
 
 def digests_of(source: ImageSource) -> tuple[str, str]:
-    """The SHA-256 of a file's bytes, and that of the image's pixels, which is the same in a file and in memory.
-
-    An image in memory has no bytes, so both are of its pixels.
-    """
-    image, of_file = _read(source, _DIGESTED_SIDE, hashed=True)
-    of_pixels = hashlib.sha256(repr(image.size).encode())
-    for top in range(0, image.height, _DIGESTED_ROWS):
-        of_pixels.update(image.crop((0, top, image.width, min(top + _DIGESTED_ROWS, image.height))).tobytes())
-    return of_file or of_pixels.hexdigest(), of_pixels.hexdigest()
+    return examine(source)[:2]
 
 
 def has_image_suffix(name: str) -> bool:
@@ -88,43 +135,62 @@ def has_image_suffix(name: str) -> bool:
 
 
 def looks_like_image(path: Path) -> bool:
-    """Judged by the name or, as downloads often lack an extension, by the header."""
+    """Judged by the name or, as downloads often lack an extension, by the header. DICOM counts, to be named later."""
     if has_image_suffix(path.name):
         return True
     try:
         with _explained(path), _open_file(path) as file:
-            read_header(file)
-    except UnreadableImageError:
-        return False
+            _count_pixels(file, path)
+    except UnreadableImageError as error:
+        return error.reason == DICOM or error.reason.startswith(OVER_THE_LIMIT)
     return True
 
 
-def _read(source: ImageSource, at_least: int, *, hashed: bool) -> tuple[Image.Image, str]:
-    """The image and, for a file that is `hashed`, the digest of the very bytes that were decoded."""
+def _open(source: ImageSource, at_least: int, digest: str) -> tuple[Image.Image, list[str]]:
     with _explained(source):
-        if isinstance(source, np.ndarray):
-            if problem := array_problem(source):
-                raise UnreadableImageError(_name(source), problem)
-            return to_rgb(from_array(source)), ""
-        if isinstance(source, Image.Image):
-            _check_size(source, source)
-            with _CALLERS_IMAGE_LOCK:
-                source.load()
-                image = upright(source).copy()
-            return to_rgb(image), ""
+        picture, content, left_out = _read(source, at_least)
+        if digest and content and hashlib.sha256(content).hexdigest() != digest:
+            raise UnreadableImageError(_name(source), "changed since it was checked")
+        return to_rgb(picture, source.scale if isinstance(source, Scaled) else None), left_out
+
+
+def _read(source: ImageSource, at_least: int) -> tuple[Picture, bytes, list[str]]:
+    """The image, the very bytes that were decoded if it has any, and what was left out."""
+    source = source.source if isinstance(source, Scaled) else source
+    source = source.fetch(source.row) if isinstance(source, Stored) else source
+    if isinstance(source, np.ndarray):
+        if problem := array_problem(source):
+            raise UnreadableImageError(_name(source), problem)
+        return from_array(source), b"", []
+    if isinstance(source, Image.Image):
+        _check_size(source.width * source.height, source.format, source)
+        with _CALLERS_IMAGE_LOCK:
+            source.load()
+            picture = from_image(source)
+            return picture.copy() if picture is source else picture, b"", []
+    if isinstance(source, bytes):
+        content = source
+    else:
         with _open_file(source) as file:
-            _check_size(read_header(file), source)  # Before a huge file of some other kind is read into memory.
+            _check_size(*_count_pixels(file, source), source)  # Before a huge file of some other kind is read.
             file.seek(0)
             content = file.read()
-        _check_size(header := read_header(stream := io.BytesIO(content)), source)
-        return to_rgb(decode(header, stream, at_least)), hashlib.sha256(content).hexdigest() if hashed else ""
+    if not content:
+        raise UnreadableImageError(_name(source), "empty file")
+    _check_size(*_count_pixels(stream := io.BytesIO(content), source), source)
+    picture, left_out = decode(stream, at_least)
+    return picture, content, left_out
 
 
-def _load_or_none(source: ImageSource, size: int) -> np.ndarray | None:
-    try:
-        return load_image(source, size)
-    except UnreadableImageError:
-        return None
+def _squeezed(image: Image.Image, size: int) -> np.ndarray:
+    return np.array(image.resize((size, size), Image.Resampling.BICUBIC))
+
+
+def _digest(shape: tuple[int, ...], parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256(repr(shape).encode())
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()
 
 
 def _open_file(path: Path) -> io.BufferedReader:
@@ -135,11 +201,21 @@ def _open_file(path: Path) -> io.BufferedReader:
     return path.open("rb")
 
 
-def _check_size(image: Image.Image, source: ImageSource) -> None:
-    limit = MAX_JPEG_PIXELS if image.format == "JPEG" else MAX_PIXELS
-    if image.width * image.height > limit:
+def _count_pixels(file: BinaryIO, source: ImageSource) -> tuple[int, str | None]:
+    try:
+        return count_pixels(file)
+    except UnidentifiedImageError as error:
+        file.seek(_DICOM_PREAMBLE)
+        if file.read(len(_DICOM_SIGNATURE)) == _DICOM_SIGNATURE or _name(source).lower().endswith(_DICOM_SUFFIXES):
+            raise UnreadableImageError(_name(source), DICOM) from error
+        raise
+
+
+def _check_size(pixels: int, kind: str | None, source: ImageSource) -> None:
+    limit = MAX_JPEG_PIXELS if kind == "JPEG" else MAX_PIXELS
+    if pixels > limit:
         raise UnreadableImageError(_name(source), _over(limit))
-    if 0 in image.size:
+    if not pixels:
         raise UnreadableImageError(_name(source), "no pixels")
 
 
@@ -147,7 +223,7 @@ def _check_size(image: Image.Image, source: ImageSource) -> None:
 def _explained(source: ImageSource) -> Iterator[None]:
     try:
         yield
-    except UnreadableImageError:
+    except DubioError:
         raise
     except Exception as error:  # Decoders raise almost any type on damaged input.
         raise UnreadableImageError(_name(source), _reason(error)) from error
@@ -160,26 +236,31 @@ def _reason(error: Exception) -> str:
         case UnidentifiedImageError():
             return "not in a supported image format"
         case MemoryError():
-            return "too large for the free memory"
+            return NO_MEMORY
         case OSError(strerror=str(message)):
             return message.lower()
     return "damaged or cut off"
 
 
 def _over(limit: int) -> str:
-    return f"over the limit of {limit:,} pixels"
+    return f"{OVER_THE_LIMIT} {limit:,} pixels"
 
 
 def _name(source: ImageSource) -> str:
+    source = source.source if isinstance(source, Scaled) else source
     return str(source) if isinstance(source, Path) else "the image"
 
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
     """Like `map`, with at most `ahead` results computed before they are asked for."""
+    rest = iter(items)
+    if len(first := list(itertools.islice(rest, 2))) < 2:  # One image is not worth starting a thread.
+        yield from map(function, first)
+        return
     pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1), thread_name_prefix="dubio-images")
     pending: deque[Future[Result]] = deque()
     try:
-        for item in items:
+        for item in itertools.chain(first, rest):
             pending.append(pool.submit(function, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()

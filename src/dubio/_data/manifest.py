@@ -1,13 +1,14 @@
 """The manifest that every reader gives: the images and labels that DATA lists, and the classes in them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from dubio._console import counted, quoted, some_of
+from dubio._data.faults import describe_faults
 from dubio._data.images import ImageSource
-from dubio._data.text import fold, natural_key, tidy
+from dubio._data.text import as_number, class_key, fold, natural_key, tidy
 from dubio._errors import DubioError
 from dubio._settings import MAX_CLASSES
 
@@ -20,6 +21,7 @@ class Entry:
     split: str = "train"
     group: str = ""
     annotator: str = ""
+    several: bool = False  # The source gave more than one label, and `label` joins them.
     checked: bool = False
     original: str | None = None  # The label before a correction replaced it.
     digest: str = ""
@@ -32,7 +34,7 @@ class Manifest:
 
     origin: str
     layout: str
-    folder: Path = field(default_factory=Path)
+    folders: list[Path] = field(default_factory=list)  # Its relative paths start from these.
     entries: list[Entry] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -44,15 +46,25 @@ class Manifest:
 
     def explanation(self) -> str:
         """Why too little is left to work with."""
-        return "\n".join([self.advice, *describe_skipped(self.skipped)]).strip()
+        return "\n".join([self.advice, *describe_faults(self.skipped)]).strip()
 
 
-def describe_skipped(skipped: list[tuple[str, str]]) -> list[str]:
-    """A line for each reason."""
-    by_reason = defaultdict(list)
-    for name, reason in skipped:
-        by_reason[reason].append(name)
-    return [f"Skipped {len(names):,} ({reason}): {some_of(names)}" for reason, names in by_reason.items()]
+class ClassFinder:
+    """Finds the known class that a label means, though a spreadsheet has turned `007` into `7`, or `2` into `2.0`."""
+
+    def __init__(self, classes: Iterable[str]) -> None:
+        self._by_key: defaultdict[object, dict[object, str]] = defaultdict(dict)
+        for name in classes:
+            self._by_key[fold, fold(name)][fold(name)] = name
+            self._by_key[class_key, class_key(name)][class_key(name)] = name
+            if (number := as_number(name)) is not None:
+                self._by_key[as_number, number][class_key(name)] = name
+
+    def find(self, label: str) -> str | None:
+        for key in (fold, class_key, as_number):
+            if len(found := self._by_key.get((key, key(label)), {})) == 1:
+                return next(iter(found.values()))
+        return None
 
 
 def unify_spellings(manifest: Manifest) -> None:
@@ -60,7 +72,7 @@ def unify_spellings(manifest: Manifest) -> None:
     uses = Counter((entry.label, entry.split == "train" and not entry.checked) for entry in manifest.entries)
     spellings: defaultdict[str, list[str]] = defaultdict(list)
     for label, _ in sorted(uses, key=lambda use: (not use[1], -uses[use], use[0])):
-        spellings[fold(label)].append(label)
+        spellings[class_key(label)].append(label)
     if len(spellings) > MAX_CLASSES:
         raise DubioError(
             f"There are {len(spellings):,} classes in {manifest.origin}, over the limit of {MAX_CLASSES:,}. "
@@ -75,25 +87,25 @@ def unify_spellings(manifest: Manifest) -> None:
 
 def match_classes(manifest: Manifest, classes: Sequence[str]) -> None:
     """Respell labels as a saved model has them, and skip the images of classes that it does not know."""
-    known = {fold(name): name for name in classes}
-    names = {label: known.get(fold(label)) for label in {entry.label for entry in manifest.entries}}
+    known = ClassFinder(classes)
+    names = {label: known.find(label) for label in {entry.label for entry in manifest.entries}}
     if unknown := sorted((label for label, name in names.items() if name is None), key=natural_key):
         if len(unknown) == len(names):
             raise DubioError(
                 f"The model does not know the classes in {manifest.origin}: {quoted(unknown)}. "
-                f"It knows {quoted(classes, 20)}. Use those names."
+                f"It knows {quoted(classes, 20)}. Use those names, or rename yours with --label-map OLD=NEW."
             )
         manifest.notes.append(f"The model does not know {quoted(unknown)}. It knows {quoted(classes, 20)}.")
         manifest.skip("class unknown to the model", lambda entry: names[entry.label] is None)
     for entry in manifest.entries:
-        entry.label = known[fold(entry.label)]
+        entry.label = names[entry.label] or ""
 
 
 def training_classes(manifest: Manifest) -> list[str]:
     """The classes that have training images, of which there must be two."""
     classes = sorted({entry.label for entry in manifest.entries if entry.split == "train"}, key=natural_key)
     if not classes:
-        raise DubioError(f"There are no training images in {manifest.origin}. Put class folders in its train/ folder.")
+        raise DubioError(f"There are no training images in {manifest.origin}. {manifest.explanation()}".strip())
     if len(classes) == 1:
         raise DubioError(
             f"There is only one class in {manifest.origin}, {quoted(classes)}, and training needs at least two. "

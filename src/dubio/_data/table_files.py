@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from bs4 import UnicodeDammit
 
-from dubio._data.images import has_image_suffix
+from dubio._data.images import IMAGE_SUFFIXES, has_image_suffix
 from dubio._data.text import cell_text, fold, unprotect
 from dubio._errors import DubioError
 
@@ -23,7 +23,7 @@ MAX_CELLS = 100_000_000
 HEADER_SEARCH_ROWS = 50
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-UNSUPPORTED_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".feather", ".json", ".jsonl")
+UNSUPPORTED_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".feather", ".arrow")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 _DELIMITERS = ",;\t|"
 _SAMPLE_CHARACTERS = _BLOCK_BYTES = 1_000_000
@@ -41,6 +41,8 @@ LABEL_HEADERS = (
     {"labels", "labelname", "class", "classes", "classname", "classlabel", "category", "target"},
     {"labelid", "classid", "categoryid", "tag", "y"},
 )
+# A list for Caffe or MMPreTrain has a space after each path. Both the path and the label may hold more of them.
+_PATH_AND_LABEL = re.compile(rf"\s*(.+(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})) +([^\s,;|].*?)\s*", re.IGNORECASE)
 _PATH_KEYS = set().union(*PATH_HEADERS)
 _LABEL_KEYS = set().union(*LABEL_HEADERS)
 
@@ -57,6 +59,11 @@ def read_rows(path: Path, named: Sequence[str]) -> tuple[list[Row], list[str]]:
         raise DubioError(f"{path} is an archive. Unpack it and pass what is inside.")
     if suffix in UNSUPPORTED_SUFFIXES:
         raise DubioError(f"{path}: {suffix} tables cannot be read. Save it as CSV or .xlsx.")
+    data = read_bytes(path)
+    return _read_workbook(path, data, named) if suffix in WORKBOOK_SUFFIXES else _read_text(path, data, named)
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             _check_bytes(path, path.stat().st_size)
@@ -65,7 +72,7 @@ def read_rows(path: Path, named: Sequence[str]) -> tuple[list[Row], list[str]]:
     except OSError as error:
         raise DubioError(f"Cannot read {path}: {error.strerror}.") from error
     _check_bytes(path, len(data))
-    return _read_workbook(path, data, named) if suffix in WORKBOOK_SUFFIXES else _read_text(path, data, named)
+    return data
 
 
 def _check_bytes(path: Path, size: int) -> None:
@@ -73,7 +80,7 @@ def _check_bytes(path: Path, size: int) -> None:
         raise DubioError(f"{path} holds more than the limit of {MAX_BYTES:,} bytes. Remove the columns you don't need.")
 
 
-def _check_counts(path: Path, rows: int, cells: int) -> None:
+def check_counts(path: Path, rows: int, cells: int) -> None:
     if rows > MAX_ROWS or cells > MAX_CELLS:
         raise DubioError(f"{path} is over the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Use a part of it.")
 
@@ -82,7 +89,7 @@ def _filled_rows(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
     cells = 0
     for count, row in enumerate(rows, start=1):
         cells += len(row.cells)
-        _check_counts(path, count, cells)
+        check_counts(path, count, cells)
         if any(map(str.strip, row.cells)):
             yield row
 
@@ -92,12 +99,28 @@ def _read_text(path: Path, data: bytes, named: Sequence[str]) -> tuple[list[Row]
     text = decoded.unicode_markup if data and decoded.unicode_markup else ""
     if "\0" in text.partition("\n")[0]:
         raise DubioError(f"{path} is not a table of text. Save it as CSV UTF-8 or .xlsx.")
-    _check_counts(path, rows=max(text.count("\n"), text.count("\r")), cells=0)
+    check_counts(path, rows=max(text.count("\n"), text.count("\r")), cells=0)
     delimiter = max(_DELIMITERS, key=lambda delimiter: _fit(path, text[:_SAMPLE_CHARACTERS], delimiter, named))
     notes = []
     if not (decoded.original_encoding or "utf").startswith("utf"):
         notes.append(f"{path} was read as {decoded.original_encoding}. If names look wrong, save it as CSV UTF-8.")
-    return list(_filled_rows(path, _split(path, text, delimiter))), notes
+    rows = _split_at_spaces(text) if _is_spaced(text[:_SAMPLE_CHARACTERS]) else _split(path, text, delimiter)
+    return list(_filled_rows(path, rows)), notes
+
+
+def _is_spaced(text: str) -> bool:
+    """Whether most lines hold a path, a space and a label, with no other separator after an image's name."""
+    lines = list(itertools.islice(filter(str.strip, text.splitlines()), HEADER_SEARCH_ROWS))
+    pairs = [pair for line in lines if (pair := _PATH_AND_LABEL.fullmatch(line)) and not has_image_suffix(line)]
+    return 2 * sum(not re.search(f"[{_DELIMITERS}]", pair[1]) for pair in pairs) > len(lines)
+
+
+def _split_at_spaces(text: str) -> Iterator[Row]:
+    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
+        if pair := _PATH_AND_LABEL.fullmatch(line):
+            yield Row(number, list(pair.groups()))
+        else:
+            yield Row(number, [line.strip()] if has_image_suffix(line) else line.split(maxsplit=1))
 
 
 def _split(path: Path, text: str, delimiter: str) -> Iterator[Row]:

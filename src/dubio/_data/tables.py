@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
@@ -12,7 +12,7 @@ import pandas as pd
 from PIL import Image
 
 from dubio._console import quoted
-from dubio._data.images import has_image_suffix
+from dubio._data.images import Stored, has_image_suffix
 from dubio._data.table_files import (
     HEADER_SEARCH_ROWS,
     LABEL_HEADERS,
@@ -31,7 +31,7 @@ _NEEDS_QUOTES = re.compile(r'[,;|"\t\r\n]|^[\s\ufeff]')
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are text, except that a DataFrame's may be images. Columns are referred to by position."""
+    """A file's cells are text. Other sources may hold images, numbers and lists. Columns go by position."""
 
     name: str
     file: Path | None
@@ -39,6 +39,15 @@ class Table:
     rows: Sequence[Sequence[object]]
     lines: Sequence[int]
     notes: list[str] = field(default_factory=list)
+    unit: str = "line"  # This is what `lines` counts.
+    # A source with a schema of its own knows these, where the headers may not tell.
+    labels_in: str | None = None
+    annotators_in: str | None = None
+    split: str = "train"
+
+    @property
+    def has_own_images(self) -> bool:
+        return any(map(self._is_stored, range(len(self.columns))))
 
     def values(self, column: int) -> list[object]:
         return [row[column] if column < len(row) else "" for row in self.rows]
@@ -47,7 +56,7 @@ class Table:
         return [cell_text(value) for value in self.values(column)]
 
     def where(self, row: int) -> str:
-        return f"{self.name}, {'row' if self.file is None else 'line'} {self.lines[row]}"
+        return f"{self.name}, {self.unit} {self.lines[row]}"
 
     def named_column(self, name: str, option: str) -> int:
         found = [i for i, column in enumerate(self.columns) if column == name]
@@ -61,7 +70,12 @@ class Table:
     def path_column(self, name: str | None = None, cure: str = "Name it with --path-column.") -> int:
         if name is not None:
             return self.named_column(name, "--path-column")
-        with_images = [i for i in range(len(self.columns)) if self._holds_images(i)]
+        stored = [column if self._is_stored(i) else "" for i, column in enumerate(self.columns)]
+        if (
+            len(own_images := matching_columns(stored, PATH_HEADERS)) == 1
+        ):  # A path beside them is where they came from.
+            return own_images[0]
+        with_images = [i for i in range(len(self.columns)) if any(map(_is_image_or_its_name, self._first(i)))]
         by_name = matching_columns([c if i in with_images else "" for i, c in enumerate(self.columns)], PATH_HEADERS)
         by_name_alone = matching_columns(self.columns, PATH_HEADERS)
         called_path = matching_columns(self.columns, PATH_HEADERS[:1])
@@ -71,17 +85,23 @@ class Table:
     def label_column(self, name: str | None, taken: Sequence[int]) -> int:
         if name is not None:
             return self.named_column(name, "--label-column")
+        return self._one_of(self.label_columns(taken), "labels", "Name it with --label-column.")
+
+    def label_columns(self, taken: Sequence[int]) -> list[int]:
+        """The columns that fit best, of those that have no other use."""
         free = [column if i not in taken else "" for i, column in enumerate(self.columns)]
         others = [i for i, column in enumerate(free) if column.strip()]
-        found = matching_columns(free, LABEL_HEADERS) or (others if len(others) == 1 else [])
-        return self._one_of(found, "labels", "Name it with --label-column.")
+        known = [i for i in others if free[i] == self.labels_in]
+        return known or matching_columns(free, LABEL_HEADERS) or (others if len(others) == 1 else [])
 
     def columns_found(self) -> str:
         return f"Its columns are {quoted(filter(None, self.columns), 20)}."
 
-    def _holds_images(self, column: int) -> bool:
-        values = [row[column] for row in self.rows[:HEADER_SEARCH_ROWS] if column < len(row)]
-        return any(isinstance(v, Image.Image | np.ndarray) or has_image_suffix(cell_text(v)) for v in values)
+    def _is_stored(self, column: int) -> bool:
+        return any(isinstance(value, Stored) for value in self._first(column))
+
+    def _first(self, column: int) -> list[object]:
+        return [row[column] for row in self.rows[:HEADER_SEARCH_ROWS] if column < len(row)]
 
     def _one_of(self, found: list[int], content: str, cure: str) -> int:
         if len(found) == 1:
@@ -92,13 +112,34 @@ class Table:
         raise DubioError(f"Cannot tell which column of {self.name} holds the {content}. {self.columns_found()} {cure}")
 
 
+def is_image_cell(value: object) -> bool:
+    if isinstance(value, bytes):  # NumPy and HDF5 give paths as bytes too.
+        return b"\0" in value or b"\n" in value
+    if isinstance(value, dict):  # This is how pandas reads Hugging Face's images.
+        return bool(value.get("bytes"))
+    return isinstance(value, Stored | Image.Image) or getattr(value, "ndim", 0) >= 2
+
+
+def path_text(value: object) -> str:
+    return cell_text(value.get("path") if isinstance(value, dict) else value)
+
+
+def _is_image_or_its_name(value: object) -> bool:
+    # A web address may go on after the extension.
+    return is_image_cell(value) or has_image_suffix(text := path_text(value)) or has_image_suffix(text.split("?")[0])
+
+
 def read_table(source: Path | pd.DataFrame, named: Sequence[str | None] = (), *, may_be_empty: bool = False) -> Table:
     """`named` holds the columns that the user asked for, which help to find the header under a title."""
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source)
     else:
         table = _from_file(source, [str(name) for name in named if name is not None])
-    if not table.rows and not may_be_empty:
+    return table if may_be_empty else with_rows(table)
+
+
+def with_rows(table: Table) -> Table:
+    if not table.rows:
         raise DubioError(f"There are no rows in {table.name}. It needs a header and a row for each image.")
     return table
 
@@ -118,11 +159,11 @@ def _from_file(source: Path, names: list[str]) -> Table:
     return Table(str(source), source, columns, [row.cells for row in body], [row.line for row in body], notes)
 
 
-def write_csv(frame: pd.DataFrame, file: TextIO, *, header: bool = True) -> None:
+def write_csv(frame: pd.DataFrame, file: TextIO, *, header: bool = True, shown: Callable[[str], str] = str) -> None:
     """Write to a file opened with `newline=""`. Text that a spreadsheet would run gets a leading apostrophe."""
     rows = frame.itertuples(index=False, name=None)
     for row in itertools.chain([tuple(frame.columns)] if header else [], rows):
-        file.write(",".join(map(csv_cell, row)) + "\n")
+        file.write(shown(",".join(map(csv_cell, row))) + "\n")
 
 
 def csv_cell(value: object) -> str:
@@ -139,7 +180,7 @@ def _from_frame(frame: pd.DataFrame) -> Table:
     if frame.index.name is not None and frame.index.name not in frame.columns:
         frame = frame.reset_index()
     rows = list(frame.itertuples(index=False, name=None))
-    return Table("the DataFrame", None, [str(column) for column in frame.columns], rows, range(len(rows)))
+    return Table("the DataFrame", None, [str(column) for column in frame.columns], rows, range(len(rows)), unit="row")
 
 
 def _numbered_columns(rows: list[Row]) -> list[str]:
@@ -156,3 +197,11 @@ def _check_widths(path: Path, width: int, rows: list[Row]) -> None:
                 f"{path}, line {row.line}: {len(row.cells)} cells, but the table has {width} columns. "
                 'Put "quotes" around a name that holds the separator, or add the missing header.'
             )
+
+
+def text_column(texts: Sequence[str]) -> pd.Series:
+    """Where pyarrow is installed, pandas keeps text as UTF-8, which cannot hold every file name."""
+    try:
+        return pd.Series(texts, dtype=str)
+    except UnicodeEncodeError:
+        return pd.Series(texts, dtype=object)

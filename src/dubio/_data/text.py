@@ -2,11 +2,15 @@
 
 import re
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f\u2060"))
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_WHOLE_FLOAT = re.compile(r"(-?[0-9]+)[.,]0{1,2}")
+_NUMBER = re.compile(r"[+-]?[0-9]+(?:[.,][0-9]+)?")
 # Leading apostrophes count too, so that a name which really starts with one is told apart from a protected cell.
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
 _PLAIN_NUMBER = re.compile(r"[+-][0-9]+(?:\.[0-9]+)?")
@@ -23,6 +27,17 @@ def tidy(name: str) -> str:
 def fold(name: str) -> str:
     """A key that is equal for two spellings of one name."""
     return tidy(tidy(name).casefold())
+
+
+def class_key(label: str) -> str:
+    """As `fold`, and equal too for a whole number that pandas has saved as `2.0`, or that was typed in full width."""
+    narrow = fold(label).translate(_FULL_WIDTH)
+    return whole[1] if (whole := _WHOLE_FLOAT.fullmatch(narrow)) else narrow
+
+
+def as_number(label: str) -> Decimal | None:
+    key = class_key(label)
+    return Decimal(key.replace(",", ".")) if _NUMBER.fullmatch(key) else None
 
 
 def natural_key(name: str) -> tuple[list[tuple[int, str]], str]:

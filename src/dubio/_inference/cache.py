@@ -15,7 +15,7 @@ from dubio._arrays import Array
 from dubio._errors import DubioError
 
 # Raise this with any change to decoding, resizing, cropping or pooling. A test pins their results to it.
-PREPROCESSING_VERSION = 1
+PREPROCESSING_VERSION = 2
 _TABLE = "CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, value BLOB, checksum BLOB)"
 _WAIT_FOR_OTHER_RUNS = 600  # seconds
 _CHECKSUM_BYTES = 32

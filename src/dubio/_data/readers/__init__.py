@@ -3,84 +3,142 @@
 import os
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-from PIL import Image
-
+from dubio._console import note
 from dubio._data.images import ImageSource, has_image_suffix, looks_like_image
 from dubio._data.manifest import Manifest
-from dubio._data.paths import existing_path, files_under
+from dubio._data.paths import existing_path, exists, expanded, files_under, is_folder, is_path
 from dubio._data.readers.folders import read_folder
-from dubio._data.readers.sequences import as_list, in_memory_image, is_in_memory, read_sequence
-from dubio._data.readers.tables import column_images, read_table_rows
-from dubio._data.table_files import TEXT_SUFFIXES, UNSUPPORTED_SUFFIXES, WORKBOOK_SUFFIXES
-from dubio._data.tables import read_table
+from dubio._data.readers.joining import join_sources, join_splits
+from dubio._data.readers.metadata import compare_with_tables, has_classes, metadata_tables, split_by_folder
+from dubio._data.readers.options import ReadOptions
+from dubio._data.readers.sequences import (
+    as_list,
+    in_memory_image,
+    is_in_memory,
+    is_one_image,
+    is_pair,
+    is_torch_dataset,
+    read_sequence,
+    read_torch_dataset,
+)
+from dubio._data.readers.table_sources import TABLE_SUFFIXES, is_table_in_memory, open_tables
+from dubio._data.readers.tables import list_table_images, read_table_rows
+from dubio._data.tables import Table, with_rows
 from dubio._errors import DubioError
+from dubio._settings import user_path
+
+_Images = list[tuple[str, ImageSource]]
 
 
-def read_manifest(
-    data: object,
-    labels: object,
-    path_column: str | None,
-    label_column: str | None,
-    group: str | None,
-    annotator: str | None,
-) -> Manifest:
-    source = existing_path(data) if isinstance(data, str | os.PathLike) else None
-    if labels is not None and (source is not None or isinstance(data, pd.DataFrame)):
+def read_manifest(data: object, labels: object, options: ReadOptions) -> Manifest:
+    """Read one source of labelled images, or a list of them."""
+    if labels is not None and (is_path(data) or is_table_in_memory(data)):
         raise DubioError("A folder or table brings its own labels. Leave out `labels`, or use --label-column.")
-    if isinstance(data, pd.DataFrame):
-        return read_table_rows(data, path_column, label_column, group, annotator)
-    if source is not None and not source.is_dir():
-        if has_image_suffix(source.name):
-            raise DubioError(f"{source} is one image. Pass a folder of class folders, or a table of paths and labels.")
-        return read_table_rows(source, path_column, label_column, group, annotator)
-    named = {"--path-column": path_column, "--label-column": label_column, "--group": group, "--annotator": annotator}
-    for option, value in named.items():
-        if value is not None:
-            raise DubioError(f"{option} names a column, but {source or 'the data'} is not a table. Pass a table.")
-    return read_sequence(data, labels) if source is None else read_folder(source)
+    several = labels is None and isinstance(data, list | tuple) and len(data) > 0 and all(map(_is_source, data))
+    sources = [_opened(each) for each in (data if several else [data])]  # type: ignore[attr-defined]
+    parts, from_tables = zip(*(_read_source(source, labels, options) for source in sources), strict=True)
+    if not any(from_tables):
+        options.refuse_for(parts[0].origin)
+    if len(parts) > 1:
+        return join_sources(list(parts), [source.as_posix() if isinstance(source, Path) else "" for source in sources])
+    if from_tables[0] and len({entry.split for entry in parts[0].entries}) == 1:  # The caller has chosen this split.
+        for entry in parts[0].entries:
+            entry.split = "train"
+    return parts[0]
 
 
-def list_images(inputs: object, *, path_column: str | None = None) -> tuple[list[str], list[ImageSource]]:
-    """The name for each image's `path` cell, and its source."""
-    found: list[tuple[str, ImageSource]] = []
-    for item in [inputs] if _is_single(inputs) else as_list(inputs, "paths, a table or images"):
-        if isinstance(item, pd.DataFrame):
-            found += _in_table(item, path_column)
-        elif isinstance(item, str | os.PathLike):
-            found += _at_path(existing_path(item), path_column)
+def list_images(
+    inputs: object, *, path_column: str | None = None, image_root: str | os.PathLike[str] | None = None
+) -> tuple[list[str], list[ImageSource]]:
+    """The name for each image's `path` cell, and its source. Among several inputs, a missing file is listed too."""
+    options = ReadOptions(path_column=path_column, image_root=image_folder(image_root))
+    single = is_path(inputs) or _is_source(inputs) or (is_in_memory(inputs) and is_one_image(inputs))
+    found: _Images = []
+    for item in [inputs] if single else as_list(inputs, "`images` to be paths, a table, a data set or images"):
+        item = item[0] if is_pair(item) else item
+        if is_path(item) and not (single or _is_table_file(item) or exists(expanded(item))):
+            found.append((os.fspath(item), expanded(item)))
+        elif is_path(item) or _is_source(item):
+            found += _list_source(_opened(item), options)
         else:
             found.append((str(len(found)), in_memory_image(item, len(found))))
     if not found:
         raise DubioError("No images were given. Pass image files, a folder or a table of paths.")
+    if not single and len(found) == 3 and getattr(inputs, "ndim", 0) == 3:
+        note("An array of shape [3, height, width] is three grey images. If it is one, put its channels last.")
     return [name for name, _ in found], [source for _, source in found]
 
 
-def _is_single(inputs: object) -> bool:
-    if isinstance(inputs, str | os.PathLike | pd.DataFrame | Image.Image):
-        return True
-    if not is_in_memory(inputs):
-        return False
-    array = np.asarray(inputs)
-    return array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
+def image_folder(image_root: object) -> Path | None:
+    if image_root is None:
+        return None
+    if not (folder := existing_path(user_path("image_root", image_root))).is_dir():
+        raise DubioError(f"--image-root must be a folder, and {folder} is a file.")
+    return folder
 
 
-def _at_path(path: Path, path_column: str | None) -> list[tuple[str, ImageSource]]:
-    if path.is_dir():
-        files = list(filter(looks_like_image, files_under(path)))
-        if not files:
-            raise DubioError(f"There are no images in {path} or its subfolders. Check the path.")
+def _is_source(value: object) -> bool:
+    """Whether it holds many images. A path that is no image's is taken to, so that a misspelt folder is named."""
+    if is_path(value):
+        path = expanded(value)
+        return _is_table_file(path) or is_folder(path) or not (path.suffix or exists(path))
+    return is_table_in_memory(value) or is_torch_dataset(value)
+
+
+def _is_table_file(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in TABLE_SUFFIXES
+
+
+def _opened(source: object) -> object:
+    return existing_path(source) if is_path(source) else source
+
+
+def _read_source(source: object, labels: object, options: ReadOptions) -> tuple[Manifest, bool]:
+    """The manifest, and whether it comes from tables."""
+    if isinstance(source, Path) and not source.is_dir() and has_image_suffix(source.name):
+        raise DubioError(f"{source} is one image. Pass a folder of class folders, or a table of paths and labels.")
+    if tables := open_tables(source, list(options.columns.values())):
+        return _read_tables(tables, source, options), True
+    if not isinstance(source, Path):
+        return read_sequence(source, labels), False
+    manifest = read_folder(source, options)
+    if (options.columns or not has_classes(manifest)) and (tables := metadata_tables(source, options)):
+        manifest = _read_tables(tables, source, options)
+        split_by_folder(manifest, source, options)
+        manifest.notes.append(f"The labels are those in {', '.join(table.name for table in tables)}.")
+        return manifest, True
+    compare_with_tables(manifest, source, options)
+    return manifest, False
+
+
+def _read_tables(tables: list[Table], source: object, options: ReadOptions) -> Manifest:
+    """A test split may be empty or come without labels, which must not keep the others from being read."""
+    first, *rest = sorted(tables, key=lambda table: table.split != "train")
+    parts = [read_table_rows(with_rows(first), options)]
+    for table in rest:
+        if table.rows and set(table.columns) >= set(first.columns):
+            parts.append(read_table_rows(table, options))
+            continue
+        try:
+            parts.append(read_table_rows(with_rows(table), options))
+        except DubioError as error:
+            parts[0].notes.append(f"Left out {table.name}. {error}")
+    origin = str(source) if isinstance(source, Path) else "the data set" if rest else first.name
+    return join_splits(parts, origin)
+
+
+def _list_source(source: object, options: ReadOptions) -> _Images:
+    if isinstance(source, Path) and not _is_source(source):
+        return [(source.as_posix(), source)]
+    if tables := open_tables(source, list(options.columns.values())):
+        filled = [table for table in tables if table.rows] or [with_rows(tables[0])]
+        manifest = join_splits([list_table_images(table, options) for table in filled], "")
+    elif isinstance(source, Path):
+        if not (files := list(filter(looks_like_image, files_under(source)))):
+            raise DubioError(f"There are no images in {source} or its subfolders. Check the path.")
         return [(file.as_posix(), file) for file in files]
-    if path.suffix.lower() in TEXT_SUFFIXES + WORKBOOK_SUFFIXES + UNSUPPORTED_SUFFIXES:
-        return _in_table(path, path_column)
-    return [(path.as_posix(), path)]
-
-
-def _in_table(source: Path | pd.DataFrame, path_column: str | None) -> list[tuple[str, ImageSource]]:
-    table = read_table(source, [path_column])
-    column = table.path_column(path_column)
-    images = [image for image in column_images(table, column) if image is not None]
-    if not images:
-        raise DubioError(f"The column '{table.columns[column]}' of {table.name} is empty. Check --path-column.")
-    return images
+    else:
+        manifest = read_torch_dataset(source, labelled=False)
+    for text in manifest.notes:
+        note(text)
+    return [(entry.name, entry.source) for entry in manifest.entries]

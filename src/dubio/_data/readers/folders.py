@@ -2,45 +2,50 @@
 
 from pathlib import Path
 
-from dubio._console import some_of
+from dubio._console import quoted, some_of
 from dubio._data.images import looks_like_image
 from dubio._data.manifest import Entry, Manifest
 from dubio._data.paths import files_under, list_folder
+from dubio._data.readers.options import ReadOptions
+from dubio._data.readers.table_sources import TABLE_SUFFIXES
+from dubio._data.split_names import SPLITS, split_of, splits_among
 from dubio._data.text import fold
 
-_SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "validate", "dev"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 
-
-def read_folder(root: Path) -> Manifest:
+def read_folder(root: Path, options: ReadOptions) -> Manifest:
     folders, files = list_folder(root)
-    manifest = Manifest(str(root), "class folders", root, advice=_advice(root, folders, files))
-    splits = {folder: split for folder in folders if (split := _split_of(folder))}
-    if not _are_splits(splits, folders):
-        _add_class_folders(manifest, root, "train")
-        return manifest
-    ordered = sorted(splits, key=lambda folder: ("train", "val", "test").index(splits[folder]))
-    manifest.layout = "class folders in " + ", ".join(f"{folder.name}/" for folder in ordered)
-    for folder in ordered:
-        _add_class_folders(manifest, folder, splits[folder])
-    _skip_loose_images(manifest, files)
-    if others := [f"{folder.name}/" for folder in folders if folder not in splits]:
-        manifest.notes.append(f"Not read, as not a train, val or test folder: {some_of(others)}.")
+    splits = split_folders(folders, options)
+    manifest = Manifest(str(root), "class folders", [root])
+    if not splits:
+        _add_class_folders(manifest, root, None)
+    else:
+        manifest.layout = "class folders in " + ", ".join(f"{folder.name}/" for folder in splits)
+        for folder, split in splits.items():
+            _add_class_folders(manifest, _unwrapped(folder), split)
+        _skip_loose_images(manifest, files)
+        if others := [f"{folder.name}/" for folder in folders if folder not in splits]:
+            manifest.notes.append(f"Not read, as not a train, val or test folder: {some_of(others)}.")
+    if len({entry.label for entry in manifest.entries if entry.split == "train"}) < 2:
+        manifest.advice = _advice(root, folders, files, list(splits))
     return manifest
 
 
-def _split_of(folder: Path) -> str | None:
-    return _SPLITS.get(fold(folder.name).removesuffix("set").removesuffix("data").rstrip(" _-"))
+def split_folders(folders: list[Path], options: ReadOptions) -> dict[Path, str]:
+    """Those of the folders that are splits, with the training ones first."""
+    named = zip(folders, splits_among([folder.name for folder in folders]), strict=True)
+    splits = {folder: split for folder, split in named if split}
+    if any(fold(folder.name) in options.mapped for folder in splits) or not _are_splits(splits, folders):
+        return {}
+    return dict(sorted(splits.items(), key=lambda item: SPLITS.index(item[1])))
 
 
 def _are_splits(splits: dict[Path, str], folders: list[Path]) -> bool:
-    """`train` beside `bus` and `car` is a class. A split holds class folders, or has only other splits beside it."""
+    """`train` beside `bus` and `car` is a class. A split holds class folders, or has another split beside it."""
     others = [folder for folder in folders if folder not in splits]
     if not others:
         return len(splits) > 1 or any(list_folder(folder)[0] for folder in splits)
+    if "train" in splits.values() and len(set(splits.values())) > 1:
+        return True
     if not any(map(_holds_mostly_folders, splits)):
         return False
     return len(splits) > 1 or ("train" in splits.values() and not all(map(_holds_mostly_folders, others)))
@@ -51,15 +56,26 @@ def _holds_mostly_folders(folder: Path) -> bool:
     return len(folders) > sum(map(looks_like_image, files))
 
 
-def _add_class_folders(manifest: Manifest, parent: Path, split: str) -> None:
+def _unwrapped(folder: Path) -> Path:
+    """Unpacking `train.zip` into a folder of its name gives `train/train/`."""
+    inner = list_folder(folder)[0]
+    is_wrapper = len(inner) == 1 and split_of(inner[0].name) and split_of(inner[0].name) == split_of(folder.name)
+    return inner[0] if is_wrapper else folder
+
+
+def _add_class_folders(manifest: Manifest, parent: Path, split: str | None) -> None:
+    """Without a `split`, a class may have split folders of its own."""
     folders, loose = list_folder(parent)
     _skip_loose_images(manifest, loose)
     empty = []
     for folder in folders:
         before = len(manifest.entries)
+        inner = {} if split else {each.name: split_of(each.name) for each in list_folder(folder)[0]}
+        inner = inner if "train" in inner.values() else {}
         for file in files_under(folder):
             if looks_like_image(file):
-                manifest.entries.append(Entry(file.as_posix(), file, folder.name, split))
+                own = split or inner.get(file.parts[len(folder.parts)]) or "train"
+                manifest.entries.append(Entry(file.as_posix(), file, folder.name, own))
             else:
                 manifest.skipped.append((file.as_posix(), "not an image"))
         if len(manifest.entries) == before:
@@ -72,9 +88,17 @@ def _skip_loose_images(manifest: Manifest, files: list[Path]) -> None:
     manifest.skipped += [(file.as_posix(), "not in a class folder") for file in files if looks_like_image(file)]
 
 
-def _advice(root: Path, folders: list[Path], files: list[Path]) -> str:
-    if tables := [str(file) for file in files if file.suffix.lower() in (".csv", ".tsv", ".xlsx")]:
+def _advice(root: Path, folders: list[Path], files: list[Path], splits: list[Path]) -> str:
+    beside = [*files, *(file for folder in splits for file in list_folder(folder)[1])]
+    if tables := [str(file) for file in beside if file.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"}]:
         return f"If the labels are in a table, pass that instead: {some_of(tables)}."
-    if len(folders) == 1 and not _split_of(folders[0]) and list_folder(folders[0])[0]:
+    if splits:
+        names = [folder.name for folder in splits]
+        return (
+            f"The folders {quoted(names)} look like splits, so they are not taken for classes. Put class folders in a "
+            "train/ folder, or pass a table of paths and labels, as you must if the labels are in the file names. "
+            f"If they are classes, say so with --label-map {quoted([f'{names[0]}={names[0]}'])}."
+        )
+    if len(folders) == 1 and list_folder(folders[0])[0]:
         return f"If the class folders are inside {folders[0]}, pass that instead."
     return f"Put each class's images in a folder of its own, such as {root / 'cat'}, or pass a table of labels."

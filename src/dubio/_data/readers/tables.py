@@ -1,60 +1,138 @@
 """Reading a table of paths, or of images, and their labels."""
 
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Sequence
 
-import pandas as pd
-
-from dubio._data.images import IMAGE_SUFFIXES, ImageSource
+from dubio._console import quoted
+from dubio._data.finding import Locator
+from dubio._data.images import IMAGE_SUFFIXES, ImageSource, Stored
+from dubio._data.labels import labels_in
 from dubio._data.manifest import Entry, Manifest
-from dubio._data.paths import find_files
-from dubio._data.readers.sequences import in_memory_image, is_in_memory
-from dubio._data.tables import Table, read_table
-from dubio._data.text import cell_text, fold, tidy
+from dubio._data.readers.options import ReadOptions
+from dubio._data.readers.sequences import in_memory_image
+from dubio._data.split_names import SPLITS, split_of
+from dubio._data.table_files import LABEL_HEADERS, header_key, matching_columns
+from dubio._data.tables import Table, is_image_cell, path_text
+from dubio._data.text import class_key, fold, tidy
 from dubio._errors import DubioError
 
+_SPLIT_HEADERS = {"split", "splits", "set", "subset", "dataset", "partition", "usage", "phase", "datasplit"}
+# A yes in such a column, as fastai has, means the first split, and a no the second.
+_SPLIT_FLAGS = {"train": ("train", "test"), "val": ("val", "train"), "test": ("test", "train")}
+_YES, _NO = {"1", "true", "yes"}, {"0", "false", "no", ""}
 
-def read_table_rows(
-    source: Path | pd.DataFrame,
-    path_column: str | None,
-    label_column: str | None,
-    group: str | None,
-    annotator: str | None,
-) -> Manifest:
-    table = read_table(source, [path_column, label_column, group, annotator])
-    named = {"--group": group, "--annotator": annotator}
+
+def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
+    named = {"--group": options.group, "--annotator": options.annotator or table.annotators_in}
     taken = {option: table.named_column(name, option) for option, name in named.items() if name is not None}
     groups, annotators = (table.texts(taken[option]) if option in taken else [""] * len(table.rows) for option in named)
-    paths = table.path_column(path_column)
-    labels = table.label_column(label_column, [*taken.values(), paths])
-    if labels == paths:
-        raise DubioError(f"'{table.columns[paths]}' cannot hold both paths and labels. {table.columns_found()}")
+    paths = table.path_column(options.path_column)
+    used = [*taken.values(), paths]
+    split_column, splits = _splits(table, options.label_column, used)
+    labels, holder = _labels(table, options.label_column, paths, [*used, *split_column])
 
-    layout = f"a table with paths in '{table.columns[paths]}' and labels in '{table.columns[labels]}'"
-    manifest = Manifest(table.name, layout, table.file.parent if table.file else Path(), notes=list(table.notes))
-    manifest.advice = (
-        f"It was read as {layout} (see --path-column and --label-column). "
-        f"Paths are looked up from {manifest.folder.absolute()}."
-    )
-    for row, (image, label) in enumerate(zip(column_images(table, paths), table.texts(labels), strict=True)):
+    locator = Locator(table.file, options.image_root)
+    images = _images(table, paths, locator, splits if split_column else None)
+    held = "paths" if not any(map(is_image_cell, table.values(paths))) else "images"
+    layout = f"a table with {held} in '{table.columns[paths]}' and labels in {holder}"
+    manifest = Manifest(table.name, layout, [locator.home], notes=[*table.notes, *locator.notes])
+    manifest.advice = f"It was read as {layout} (see --path-column and --label-column)."
+    if held == "paths":
+        manifest.advice += f" Paths are looked up from {locator.home.absolute()}. --image-root names another folder."
+    if split_column:
+        manifest.notes.append(f"The column '{table.columns[split_column[0]]}' is the split.")
+    if table.annotators_in and options.annotator is None:
+        manifest.notes.append(f"The column '{table.annotators_in}' says who gave each label.")
+    for row, (image, own) in enumerate(zip(images, labels, strict=True)):
+        label = "|".join(own)
         if "\n" in label and any(suffix in label.lower() for suffix in IMAGE_SUFFIXES):
             raise DubioError(f'{table.where(row)}: the label runs on over the next rows. Close or remove its ".')
         if image is None:
             manifest.skipped.append((table.where(row), "no path"))
+        elif splits[row] not in SPLITS:
+            manifest.skipped.append((image[0], f"the split {quoted([splits[row]])} is not train, val or test"))
         else:
-            manifest.entries.append(Entry(*image, label, group=fold(groups[row]), annotator=tidy(annotators[row])))
+            entry = Entry(*image, label, splits[row], fold(groups[row]), tidy(annotators[row]), several=len(own) > 1)
+            manifest.entries.append(entry)
     return manifest
 
 
-def column_images(table: Table, column: int) -> list[tuple[str, ImageSource] | None]:
+def list_table_images(table: Table, options: ReadOptions) -> Manifest:
+    """The same images as `read_table_rows` gives, from a table that needs no labels."""
+    paths, locator = table.path_column(options.path_column), Locator(table.file, options.image_root)
+    split_column, splits = _splits(table, None, [paths])
+    images = _images(table, paths, locator, splits if split_column else None)
+    entries = [Entry(*image, "") for image in images if image is not None]
+    if not entries:
+        raise DubioError(f"The column '{table.columns[paths]}' of {table.name} is empty. Check --path-column.")
+    return Manifest(table.name, "a table", entries=entries, notes=[*table.notes, *locator.notes])
+
+
+def _images(
+    table: Table, column: int, locator: Locator, splits: list[str] | None
+) -> list[tuple[str, ImageSource] | None]:
     """A name and a source for each row, or None where the cell is empty."""
-    values = table.values(column)
-    written = {row: cell_text(value) for row, value in enumerate(values) if not is_in_memory(value)}
-    written = {row: text for row, text in written.items() if text.strip()}
-    files = dict(zip(written, find_files(list(written.values()), table.file), strict=True))
-    images: list[tuple[str, ImageSource] | None] = []
-    for row, value in enumerate(values):
-        if is_in_memory(value):
-            images.append((str(row), in_memory_image(value, row)))
-        else:
-            images.append((written[row], files[row]) if row in written else None)
+    images: list[tuple[str, ImageSource] | None] = [None] * len(table.rows)
+    written: defaultdict[str | None, dict[int, str]] = defaultdict(dict)
+    for row, value in enumerate(table.values(column)):
+        if isinstance(value, Stored):
+            images[row] = value.name, value
+        elif is_image_cell(value):
+            images[row] = str(row), in_memory_image(value, row)
+        elif (text := path_text(value)).strip():
+            written[splits[row] if splits else None][row] = text
+    for split, texts in written.items():  # Each split may have a folder of its own, and use the same names in it.
+        for (row, text), file in zip(texts.items(), locator.find(list(texts.values()), split), strict=True):
+            images[row] = text, file
     return images
+
+
+def _splits(table: Table, label_column: str | None, used: Sequence[int]) -> tuple[list[int], list[str]]:
+    """The column that holds the split, if one does, and each row's split. An unknown one is left as it is written."""
+    labels = matching_columns(table.columns, LABEL_HEADERS)
+    if label_column is not None:
+        labels = [table.named_column(label_column, "--label-column")]
+    free = [i for i, name in enumerate(table.columns) if i not in (*used, *labels) and name != table.labels_in]
+    for column in sorted(free, key=lambda i: header_key(table.columns[i]) not in _SPLIT_HEADERS):
+        if meanings := _as_splits(header_key(table.columns[column]), table, column):
+            return [column], [meanings[text] or table.split for text in table.texts(column)]
+    return [], [table.split] * len(table.rows)
+
+
+def _as_splits(header: str, table: Table, column: int) -> dict[str, str] | None:
+    if any(map(is_image_cell, table.values(column)[:1])):
+        return None
+    texts = set(table.texts(column))
+    flagged = split_of(header.removeprefix("is").removesuffix("image")) if header.startswith("is") else None
+    if flagged and set(map(class_key, texts)) <= _YES | _NO:
+        return {text: _SPLIT_FLAGS[flagged][class_key(text) in _NO] for text in texts}
+    meanings = {text: split_of(text) or tidy(text) for text in texts}
+    values = set(filter(None, meanings.values()))
+    known = values.intersection(SPLITS)
+    # `train` may be a vehicle and `valid` a status, so without such a header it takes train and one more split.
+    plain = "train" in known and len(known) > 1 and len(values - known) <= len(known)
+    return meanings if plain or (header in _SPLIT_HEADERS and known and (known == values or "train" in known)) else None
+
+
+def _labels(table: Table, name: str | None, paths: int, used: list[int]) -> tuple[list[list[str]], str]:
+    """Each row's labels, and words for where they are."""
+    if name is None and not table.label_columns(used) and len(one_hot := _one_hot(table, used)) > 1:
+        rows = zip(*one_hot.values(), strict=True)
+        labels = [[header for header, marked in zip(one_hot, row, strict=True) if marked] for row in rows]
+        return labels, f"the one-hot columns {quoted(one_hot)}"
+    column = table.label_column(name, used)
+    if column == paths:
+        raise DubioError(f"'{table.columns[paths]}' cannot hold both paths and labels. {table.columns_found()}")
+    return list(map(labels_in, table.values(column))), f"'{table.columns[column]}'"
+
+
+def _one_hot(table: Table, used: list[int]) -> dict[str, list[bool]]:
+    """The columns of nothing but 0 and 1, by their headers."""
+    found = {}
+    for column, header in enumerate(table.columns):
+        if column not in used and header.strip():
+            texts = table.texts(column)
+            keys = {text: class_key(text) for text in set(texts)}
+            if any(keys.values()) and set(keys.values()) <= _YES | _NO:
+                found[tidy(header)] = [keys[text] in _YES for text in texts]
+    return found

@@ -1,0 +1,34 @@
+"""Telling segmentation masks from photographs by their names."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from dubio._console import counted, some_of
+from dubio._data.manifest import Entry
+
+_WORD = r"(?:masks?|seg|segmentations?|segmaps?|trimaps?|gt|ground[ _-]?truth|labels?|annotations?)"
+_IN_NAME = re.compile(rf"[ _.-]{_WORD}(?:[ _-]?\d+)?$|^{_WORD}[ _.-]")
+_FOLDER = re.compile(rf"(?:.*[ _-])?{_WORD}")
+_PHOTO_FOLDER = re.compile(r"(?:.*[ _-])?(?:jpeg)?(?:images?|imgs?|photos?)")
+
+
+def note_on_masks(entries: Sequence[Entry]) -> list[str]:
+    """`x_mask.png` counts beside `x.png`, and `masks/` beside `images/`. Alone, they may show people in masks."""
+    files = {entry.name: entry.source for entry in entries if isinstance(entry.source, Path)}
+    stems = {(file.parent, file.stem.lower()) for file in files.values()}
+    folders = {folder for parent in {parent for parent, _ in stems} for folder in (parent, *parent.parents)}
+    with_photos = {folder.parent for folder in folders if _PHOTO_FOLDER.fullmatch(folder.name.lower())}
+    of_masks = {each for each in folders if each.parent in with_photos and _FOLDER.fullmatch(each.name.lower())}
+
+    def is_mask(file: Path) -> bool:
+        bare, found = _IN_NAME.subn("", file.stem.lower())
+        return bool(found and (file.parent, bare) in stems) or bool(of_masks and of_masks.intersection(file.parents))
+
+    masks = [name for name, file in files.items() if is_mask(file)]
+    if not masks:
+        return []
+    return [
+        f"{counted(len(masks), 'image')} may be segmentation masks, but count as photos: {some_of(masks, 3)}. "
+        "If they are, move them away, or pass a table of the photos alone."
+    ]

@@ -1,0 +1,68 @@
+"""Joining the manifests of several sources, or of one source's splits."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+from dubio._console import counted, some_of
+from dubio._data.manifest import Entry, Manifest
+from dubio._data.split_names import splits_among
+from dubio._data.text import class_key
+
+
+def join_splits(parts: list[Manifest], origin: str) -> Manifest:
+    manifest = Manifest(origin, parts[0].layout, advice=parts[0].advice)
+    for part in parts:
+        manifest.folders += part.folders
+        manifest.entries += part.entries
+        manifest.skipped += part.skipped
+        manifest.notes += [note for note in part.notes if note not in manifest.notes]
+    _tell_files_apart(manifest.entries)
+    return manifest
+
+
+def join_sources(parts: list[Manifest], names: list[str]) -> Manifest:
+    """`names` are those of the files and folders. A source that is called `test`, and has no splits, is that split."""
+    splits = splits_among([Path(name).stem for name in names])
+    if any(split in (None, "train") for split in splits):
+        for part, split in zip(parts, splits, strict=True):
+            if split and {entry.split for entry in part.entries} == {"train"}:
+                for entry in part.entries:
+                    entry.split = split
+    for position, (part, name) in enumerate(zip(parts, names, strict=True)):
+        for entry in part.entries:
+            if not isinstance(entry.source, Path):  # Every source counts its images in memory from 0.
+                entry.name = f"{name or position}/{entry.name}"
+    repeats = _drop_repeats(parts)
+    manifest = join_splits(parts, some_of(part.origin for part in parts))
+    manifest.layout = " and ".join(f"{part.origin} ({part.layout})" for part in parts)
+    if repeats:
+        manifest.notes.append(f"Left out {counted(repeats, 'label')} that an earlier source has for the same file.")
+    return manifest
+
+
+def _drop_repeats(parts: list[Manifest]) -> int:
+    """A newer table often holds the older one's rows, which are no second opinion."""
+    seen: set[object] = set()
+    repeats = 0
+    for part in parts:
+        keys = [(_file(e), class_key(e.label), e.annotator, e.split) for e in part.entries]
+        kept = [entry for entry, key in zip(part.entries, keys, strict=True) if not key[0] or key not in seen]
+        repeats, part.entries = repeats + len(part.entries) - len(kept), kept
+        seen.update(keys)
+    return repeats
+
+
+def _tell_files_apart(entries: list[Entry]) -> None:
+    """Where one written name stands for different files, each goes by its own path."""
+    sources = defaultdict(set)
+    for entry in entries:
+        if isinstance(entry.source, Path):
+            sources[entry.name].add(entry.source)
+    for entry in entries:
+        if isinstance(entry.source, Path) and len(sources[entry.name]) > 1:
+            entry.name = entry.source.as_posix()
+
+
+def _file(entry: Entry) -> str:
+    return os.path.abspath(entry.source) if isinstance(entry.source, Path) else ""  # noqa: PTH100 (never raises)

@@ -1,0 +1,30 @@
+"""What the caller has said about how to read a source."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dubio._errors import DubioError
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    path_column: str | None = None
+    label_column: str | None = None
+    group: str | None = None
+    annotator: str | None = None
+    image_root: Path | None = None
+    mapped: frozenset[str] = frozenset()  # The folded labels in --label-map. A folder of such a name is a class.
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The columns that were named, by their flags."""
+        flags = ("--path-column", "--label-column", "--group", "--annotator")
+        names = (self.path_column, self.label_column, self.group, self.annotator)
+        return {flag: name for flag, name in zip(flags, names, strict=True) if name is not None}
+
+    def refuse_for(self, source: str) -> None:
+        """Refuse the options that only a table has a use for."""
+        for flag in self.columns:
+            raise DubioError(f"{flag} names a column, but {source} is not a table. Pass a table.")
+        if self.image_root is not None:
+            raise DubioError(f"--image-root says where a table's images are, but {source} is not a table.")

@@ -1,0 +1,37 @@
+"""Which split a folder, a file or a cell is named after."""
+
+import re
+
+from dubio._data.text import fold
+
+SPLITS = ("train", "val", "test")
+_WORDS = {
+    **dict.fromkeys(["train", "training", "trainval"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval", "evaluation"], "val"),
+    **dict.fromkeys(["test", "testing", "holdout"], "test"),
+}
+# Only these may stand beside the word, so that `bullet_train` and `test_tube` stay classes.
+_FILLER = r"(?:[\W\d_]|set|data|split|images?|imgs?|photos?|files|labels?|jpe?g|png|seg|public|private|v(?=\d))*"
+_WORD = "|".join(sorted(_WORDS, key=len, reverse=True))
+_NAME = re.compile(rf"{_FILLER}({_WORD}){_FILLER}")
+_WITHIN = re.compile(rf"(?<![a-z])({_WORD})(?![a-z])")
+
+
+def split_of(name: str) -> str | None:
+    """The split of a name such as `Training_set`, `test1` or `val_images`."""
+    found = _NAME.fullmatch(fold(name))
+    return _WORDS[found[1]] if found else None
+
+
+def split_within(name: str) -> tuple[str | None, str]:
+    """The split that is one word of a name such as `cats_test`, and the name without that word."""
+    found = _WITHIN.search(fold(name))
+    return split_of(name) or (_WORDS[found[1]] if found else None), _WITHIN.sub("", fold(name), 1)
+
+
+def splits_among(names: list[str]) -> list[str | None]:
+    """The split of each name. `cats_test` is one only beside `cats_train`."""
+    words = [split_within(name) for name in names]
+    known = set(words)
+    paired = {rest for split, rest in words if split not in (None, "train") and ("train", rest) in known}
+    return [split if rest in paired else split_of(name) for name, (split, rest) in zip(names, words, strict=True)]
