@@ -15,18 +15,31 @@ from typing import Annotated, Any, Self
 from cyclopts import App, CycloptsError, Parameter
 
 import dubio
-from dubio._console import complain, note, result
-from dubio._errors import DubioError
+from dubio._console import complain, note, quoted, result
+from dubio._errors import ArgumentError, DubioError
+from dubio._files import NO_SPACE
 from dubio._processes import process_count
-from dubio._settings import DEFAULT_BINS, AnswerSettings, ReproduceSettings, TableColumns, TrainSettings
+from dubio._settings import DEFAULT_BINS, AnswerSettings, ReproduceSettings, TableColumns, TrainSettings, user_path
 
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 _FLAT = Parameter(name="*")
 _Switch = Annotated[bool, Parameter(negative=())]
 _Device = Annotated[str, Parameter(help="auto, cpu, cuda, cuda:1, mps, or cpu-int8 for speed without a GPU.")]
 _Run = Annotated[Path, Parameter(help="A folder that `dubio train` wrote.")]
-_Data = Annotated[
-    Path, Parameter(help="A folder of class folders, a folder with train/ and val/, or a table of paths and labels.")
+_DATA_HELP = (
+    "A folder of class folders, one with train/ and val/, a table of paths and labels, or a Hugging Face data set."
+)
+_Data = Annotated[Path, Parameter(help=_DATA_HELP)]
+_ImageRoot = Annotated[
+    Path | None, Parameter(help="The folder that holds a table's images, if they are not found by themselves.")
+]
+_LabelMap = Annotated[
+    tuple[str, ...],
+    Parameter(
+        help="OLD=NEW renames a label, or merges two. OLD= leaves its images out. Repeat it for each label.",
+        allow_leading_hyphen=True,
+        show_default=False,
+    ),
 ]
 
 
@@ -60,7 +73,7 @@ def demo(*, out: Path = Path("runs/demo")) -> None:
     from dubio._commands.demo import DEMO_OPTIONS, describe_flags, prepare_demo
     from dubio._run.summary import describe_scores
 
-    out = out.expanduser()
+    out = user_path("out", out)
     digits, wrong = prepare_demo(out)
     model = dubio.train(digits / "train.csv", out=out, overwrite=True, **DEMO_OPTIONS)
     scores = model.evaluate(digits / "test.csv")
@@ -77,17 +90,20 @@ Next
 def train(
     data: _Data,
     /,
-    *,
+    *more: Path,
     out: Path,
     overwrite: _Switch = False,
     resume: _Switch = False,
     corrections: Path | None = None,
+    image_root: _ImageRoot = None,
+    label_map: _LabelMap = (),
     config: Path | None = None,
     settings: Annotated[_TypedSettings, _FLAT] = _TypedSettings(),
 ) -> None:
     """Train a model, check the labels, tune the views and calibrate.
 
     Args:
+        more: Further folders or tables to train on, as when new photos have arrived.
         out: The folder for the run.
         overwrite: Replace the run in that folder.
         resume: Continue the training that was interrupted in that folder, if there is any.
@@ -95,7 +111,15 @@ def train(
         config: A TOML file with any of the options below. The command line overrides it.
     """
     model = dubio.train(
-        data, out=out, overwrite=overwrite, resume=resume, corrections=corrections, config=config, **settings.typed
+        [data, *more] if more else data,
+        out=out,
+        overwrite=overwrite,
+        resume=resume,
+        corrections=corrections,
+        image_root=image_root,
+        label_map=_as_dict(label_map),
+        config=config,
+        **settings.typed,
     )
     run = _shell(out)
     result(f"""
@@ -117,22 +141,24 @@ def predict(
     answers: Annotated[AnswerSettings, _FLAT] = AnswerSettings(),
     probabilities: _Switch = False,
     path_column: str | None = None,
+    image_root: _ImageRoot = None,
     device: _Device = "auto",
 ) -> None:
     """Label images, with a confidence and a status for each.
 
     Args:
-        images: Files, folders, or a table of paths.
+        images: Files, folders, a table of paths, or a Hugging Face data set.
         out: The CSV file to write. By default the rows are printed.
         probabilities: Add a column p_<class> for every class.
         path_column: The table's column of image paths, if it is not found by itself.
     """
     from dubio._commands.predict import check_replaceable, write_predictions
 
-    if out is not None:
-        check_replaceable(out.expanduser())
-    parts = dubio.load(run, device=device)._predictions(images, answers, probabilities, path_column)
-    statuses = write_predictions(parts, out and out.expanduser())
+    if file := out and user_path("out", out):
+        check_replaceable(file)
+    inputs = images[0] if len(images) == 1 else images  # One path that is missing is a slip, and no unreadable image.
+    parts = dubio.load(run, device=device)._predictions(inputs, answers, probabilities, path_column, image_root)
+    statuses = write_predictions(parts, file)
     note(
         ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
         + (f". Wrote {out}." if out else ".")
@@ -150,6 +176,8 @@ def evaluate(
     report: Path | None = None,
     answers: Annotated[AnswerSettings, _FLAT] = AnswerSettings(),
     columns: Annotated[TableColumns, _FLAT] = TableColumns(),
+    image_root: _ImageRoot = None,
+    label_map: _LabelMap = (),
     device: _Device = "auto",
 ) -> None:
     """Score a run on images whose labels are taken as true.
@@ -162,7 +190,13 @@ def evaluate(
     from dubio._run.summary import describe_scores
 
     scores = dubio.load(run, device=device).evaluate(
-        data, bins=bins, report=report, **asdict(answers), **asdict(columns)
+        data,
+        bins=bins,
+        report=report,
+        **asdict(answers),
+        **asdict(columns),
+        image_root=image_root,
+        label_map=_as_dict(label_map),
     )
     result(json.dumps(scores, indent=2) if as_json else describe_scores(scores, bins))
 
@@ -175,6 +209,8 @@ def tune(
     *,
     views: int | None = None,
     columns: Annotated[TableColumns, _FLAT] = TableColumns(),
+    image_root: _ImageRoot = None,
+    label_map: _LabelMap = (),
     device: _Device = "auto",
 ) -> None:
     """Search the view settings again, then recalibrate. The labels may be wrong.
@@ -183,7 +219,7 @@ def tune(
         views: The most views to try for an image. By default 5 with a frozen backbone, and otherwise 17.
     """
     model = dubio.load(run, device=device)
-    model.tune(data, views=views, **asdict(columns))
+    model.tune(data, views=views, **asdict(columns), image_root=image_root, label_map=_as_dict(label_map))
     result(model.summary())
 
 
@@ -196,6 +232,8 @@ def calibrate(
     max_error: float | None = None,
     group: str | None = None,
     columns: Annotated[TableColumns, _FLAT] = TableColumns(),
+    image_root: _ImageRoot = None,
+    label_map: _LabelMap = (),
     device: _Device = "auto",
 ) -> None:
     """Certify the error rate on a random sample of new images with checked labels.
@@ -205,7 +243,9 @@ def calibrate(
         group: A column, such as patient or product, whose images count as one observation.
     """
     model = dubio.load(run, device=device)
-    model.calibrate(data, max_error=max_error, group=group, **asdict(columns))
+    model.calibrate(
+        data, max_error=max_error, group=group, **asdict(columns), image_root=image_root, label_map=_as_dict(label_map)
+    )
     result(model.summary())
 
 
@@ -270,15 +310,34 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except (DubioError, CycloptsError) as error:
-        complain(f"Error: {error}")
+        complain(f"Error: {error.for_shell if isinstance(error, ArgumentError) else error}")
         return _MISTAKE
     except KeyboardInterrupt:
         note(_after_stopping(sys.argv[1:] if arguments is None else list(arguments)))
         return _INTERRUPTED
-    except BrokenPipeError:  # As after `| head`. Python would fail once more when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # As after `| head`.
+        _give_up_stdout()
         return _PIPE_CLOSED
+    except OSError as error:  # Files explain their own faults, so this is mostly stdout on a full disk.
+        cure = " Free some space, or send it elsewhere." if error.errno in NO_SPACE else ""
+        complain(f"Error: {error.filename or 'Cannot write the output'}: {error.strerror or error}.{cure}")
+        _give_up_stdout()
+        return _MISTAKE
     return 0
+
+
+def _give_up_stdout() -> None:
+    """Python would fail once more when it flushes at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _as_dict(label_map: Sequence[str]) -> dict[str, str]:
+    if unclear := [pair for pair in label_map if "=" not in pair]:
+        raise DubioError(f"Write --label-map as OLD=NEW, or as OLD= to leave a label out, not {quoted(unclear)}.")
+    return {old: new for old, _, new in (pair.rpartition("=") for pair in label_map)}
 
 
 def _after_stopping(arguments: list[str]) -> str:

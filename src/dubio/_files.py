@@ -17,7 +17,7 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 # New files are written to the first folder. Renaming it to the second commits them, and they then move up one by one.
 _PARTIAL, _INCOMING = ".partial", ".incoming"
 _LOCK = ".lock"
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextmanager
@@ -112,7 +112,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cure = "Free some space, and run this again" if error.errno in _NO_SPACE else "Choose another place"
+        cure = "Free some space, and run this again" if error.errno in NO_SPACE else "Choose another place"
         if isinstance(error, PermissionError):
             cure = "Close it if another program has it open, or allow writing there"
         raise DubioError(f"Cannot write {path}: {error.strerror or error}. {cure}.") from error

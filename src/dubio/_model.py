@@ -1,11 +1,14 @@
 """The public model, and the two ways to get one."""
 
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
 from dubio._commands.calibrate import calibrate_run
 from dubio._commands.predict import predict
@@ -16,17 +19,23 @@ from dubio._data.dataset import Dataset, read_dataset
 from dubio._data.readers import list_images
 from dubio._errors import DubioError
 from dubio._inference.devices import choose_runtime, require_onnx
+from dubio._inference.predictor import Predictor
 from dubio._processes import from_main, require_same_input
 from dubio._report.evaluation import check_report_file, write_evaluation_report
 from dubio._report.gallery import Gallery
+from dubio._report.notebook import model_html, with_pictures
 from dubio._report.training import claimed_for_updating, read_gallery, save_with_report
 from dubio._run.evaluation import Evaluation
 from dubio._run.folder import Saved, load_run
 from dubio._run.run import Run
 from dubio._run.summary import describe_run
-from dubio._settings import DEFAULT_BINS, AnswerSettings, VoteRule, train_settings, validated
+from dubio._settings import DEFAULT_BINS, AnswerSettings, VoteRule, train_settings, user_path, validated
 
 _PathLike = str | os.PathLike[str]
+_LabelMap = Mapping[Any, Any]
+_MOST_PREDICTORS = 16
+# This is not kept in the model, which could then no longer be pickled or copied.
+_SETTING_UP = threading.Lock()
 
 
 class Model:
@@ -38,9 +47,16 @@ class Model:
 
     def __init__(self, _run: Run, _gallery: Gallery, _saved: Saved | None, _device: str) -> None:
         self._run, self._gallery, self._saved, self._device = _run, _gallery, _saved, _device
+        self._predictors: dict[AnswerSettings, tuple[Run, Predictor]] = {}
 
     def __repr__(self) -> str:
         return f"<dubio.Model {self._run.settings.model!r}, {len(self.classes)} classes>"
+
+    def _repr_html_(self) -> str:
+        return model_html(self.summary(), self._run.label_issues(), self._gallery)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_predictors": {}}
 
     @property
     def classes(self) -> list[str]:
@@ -67,12 +83,12 @@ class Model:
         """List the training labels, with those most likely to be wrong first.
 
         Returns:
-            The rows and columns of the run's label_issues.csv.
+            The rows and columns of the run's label_issues.csv. A notebook shows the suspects' pictures with them.
 
         Example:
             >>> suspects = model.label_issues().query("flagged")
         """
-        return self._run.label_issues()
+        return with_pictures(self._run.label_issues(), self._gallery)
 
     def predict(
         self,
@@ -83,16 +99,19 @@ class Model:
         vote: VoteRule | None = None,
         probabilities: bool = False,
         path_column: str | None = None,
+        image_root: _PathLike | None = None,
     ) -> pd.DataFrame:
-        """Label images, and say of each whether its answer can be trusted.
+        """Label images, and say of each whether its answer can be trusted. Several threads may call this at once.
 
         Args:
-            images: A file, a folder, a table, a PIL image or an array, or a sequence of those.
+            images: A file, a folder, a table, a data set, a file's bytes, a PIL image, an array or a tensor, or a
+                sequence of those.
             max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
             views: Draw exactly this many views of every image. By default as tuning chose.
             vote: How views are combined. By default as tuning chose.
             probabilities: Add a column `p_<class>` for every class.
             path_column: The table's column of image paths, if it is not found by itself.
+            image_root: The folder that holds a table's images, if they are not found by themselves.
 
         Returns:
             A row for every image, in order: path, label, confidence, status, variance, views and candidates.
@@ -101,7 +120,8 @@ class Model:
             >>> trusted = model.predict("new/", max_error=0.1).query("status == 'ok'")
         """
         options = AnswerSettings(max_error=max_error, views=views, vote=vote)
-        return pd.concat(self._predictions(images, options, probabilities, path_column), ignore_index=True)
+        parts = list(self._predictions(images, options, probabilities, path_column, image_root))
+        return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
 
     def evaluate(
         self,
@@ -115,6 +135,8 @@ class Model:
         report: _PathLike | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        image_root: _PathLike | None = None,
+        label_map: _LabelMap | None = None,
     ) -> dict[str, Any]:
         """Score the model on images whose labels are taken as true.
 
@@ -128,6 +150,8 @@ class Model:
             report: An HTML file to write, with the plots and the mistakes.
             path_column: The table's column of image paths, if it is not found by itself.
             label_column: The table's column of labels, if it is not found by itself.
+            image_root: The folder that holds a table's images, if they are not found by themselves.
+            label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
 
         Returns:
             The scores by name, such as `accuracy`, `ece`, `answered` and `error_when_answered`.
@@ -139,9 +163,10 @@ class Model:
         predictor = self._run.predictor(
             AnswerSettings(max_error=max_error, views=views, vote=vote), self._device, cached=True
         )
-        if file := None if report is None else Path(report).expanduser():
+        if file := None if report is None else user_path("report", report):
             check_report_file(file)
-        evaluation = Evaluation.of(self._run, predictor, self._read(data, labels, path_column, label_column))
+        dataset = self._read(data, labels, path_column, label_column, image_root, label_map)
+        evaluation = Evaluation.of(self._run, predictor, dataset)
         if file:
             write_evaluation_report(evaluation, bins, file)
         return evaluation.scores(bins)
@@ -154,6 +179,8 @@ class Model:
         views: int | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        image_root: _PathLike | None = None,
+        label_map: _LabelMap | None = None,
     ) -> None:
         """Search the view settings again, recalibrate, and update the run folder.
 
@@ -165,13 +192,16 @@ class Model:
             views: The most views to try for an image. By default 5 with a frozen backbone, and otherwise 17.
             path_column: The table's column of image paths, if it is not found by itself.
             label_column: The table's column of labels, if it is not found by itself.
+            image_root: The folder that holds a table's images, if they are not found by themselves.
+            label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
 
         Example:
             >>> model.tune("photos/", views=3)
         """
         views = validated("views", views, int | None)
         with claimed_for_updating(self._saved):
-            self._update(tune_run(self._run, self._read(data, labels, path_column, label_column), self._device, views))
+            dataset = self._read(data, labels, path_column, label_column, image_root, label_map)
+            self._update(tune_run(self._run, dataset, self._device, views))
 
     def calibrate(
         self,
@@ -182,6 +212,8 @@ class Model:
         group: str | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        image_root: _PathLike | None = None,
+        label_map: _LabelMap | None = None,
     ) -> None:
         """Certify the error rate on a random sample of new images with checked labels, and update the run folder.
 
@@ -194,6 +226,8 @@ class Model:
             group: A column, such as patient or product, whose images count as one observation.
             path_column: The table's column of image paths, if it is not found by itself.
             label_column: The table's column of labels, if it is not found by itself.
+            image_root: The folder that holds a table's images, if they are not found by themselves.
+            label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
 
         Example:
             >>> model.calibrate("checked/", max_error=0.1)
@@ -203,7 +237,7 @@ class Model:
         """
         max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
         with claimed_for_updating(self._saved):
-            dataset = self._read(data, labels, path_column, label_column, validated("group", group, str | None))
+            dataset = self._read(data, labels, path_column, label_column, image_root, label_map, group)
             self._update(calibrate_run(self._run, dataset, self._device, max_error))
 
     def export(
@@ -233,9 +267,10 @@ class Model:
         from dubio._onnx import export
 
         options = AnswerSettings(max_error=max_error, views=views, vote=vote)
+        self._predictors.clear()  # Export moves the network to the CPU.
         export(
             self._run,
-            Path(out).expanduser(),
+            user_path("out", out),
             options,
             check,
             self._gallery.thumbnails(),
@@ -252,20 +287,49 @@ class Model:
         Example:
             >>> model.save("runs/copy")
         """
-        with destination(folder := Path(out).expanduser(), overwrite=overwrite):
+        with destination(folder := user_path("out", out), overwrite=validated("overwrite", overwrite, bool)):
             self._saved = save_with_report(self._run, self._gallery, folder)
 
     def _predictions(
-        self, images: object, options: AnswerSettings, probabilities: bool, path_column: str | None
+        self,
+        images: object,
+        options: AnswerSettings,
+        probabilities: bool,
+        path_column: str | None,
+        image_root: _PathLike | None,
     ) -> Iterator[pd.DataFrame]:
-        names, sources = list_images(images, path_column=path_column)
-        return predict(self._run.predictor(options, self._device), names, sources, probabilities)
+        probabilities = validated("probabilities", probabilities, bool)
+        names, sources = list_images(images, path_column=_column("path_column", path_column), image_root=image_root)
+        return predict(self._predictor(options), names, sources, probabilities)
+
+    def _predictor(self, options: AnswerSettings) -> Predictor:
+        """It is set up once for each choice of options, and again when the run changes."""
+        with _SETTING_UP:
+            if options not in self._predictors or self._predictors[options][0] is not self._run:
+                if len(self._predictors) >= _MOST_PREDICTORS:
+                    self._predictors.clear()
+                self._predictors[options] = self._run, self._run.predictor(options, self._device)
+            return self._predictors[options][1]
 
     def _read(
-        self, data: object, labels: object, path_column: str | None, label_column: str | None, group: str | None = None
+        self,
+        data: object,
+        labels: object,
+        path_column: str | None,
+        label_column: str | None,
+        image_root: _PathLike | None,
+        label_map: _LabelMap | None,
+        group: str | None = None,
     ) -> Dataset:
         dataset = read_dataset(
-            data, labels, path_column=path_column, label_column=label_column, group=group, classes=self.classes
+            data,
+            labels,
+            path_column=_column("path_column", path_column),
+            label_column=_column("label_column", label_column),
+            group=validated("group", group, str | None),
+            image_root=image_root,
+            label_map=label_map,
+            classes=self.classes,
         )
         return _announced(dataset)
 
@@ -283,18 +347,23 @@ def train(
     overwrite: bool = False,
     resume: bool = False,
     corrections: _PathLike | pd.DataFrame | None = None,
+    image_root: _PathLike | None = None,
+    label_map: _LabelMap | None = None,
     config: _PathLike | None = None,
     **options: Any,
 ) -> Model:
     """Train a classifier from labels that may be wrong, judge those labels, tune the views and calibrate.
 
     Args:
-        data: A folder of class folders, a table, a DataFrame, or a sequence of paths, PIL images or arrays.
+        data: A folder, a table, a DataFrame, a Hugging Face or torchvision data set, or a list of those. With `labels`,
+            a sequence of paths, bytes, PIL images, arrays or tensors.
         labels: A label for each image, if `data` is a sequence of images.
         out: The folder to save the run in. By default it is not saved.
         overwrite: Replace the run in that folder.
         resume: Continue the training that was interrupted in that folder, if there is any.
         corrections: A table of path and label, with labels that a person has checked.
+        image_root: The folder that holds a table's images, if they are not found by themselves.
+        label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
         config: A TOML file with options. Keywords override it.
         options: Those of `dubio train --help`, such as `model="cnn9"`, `finetune=True` or `flip=False`.
 
@@ -306,27 +375,40 @@ def train(
     """
     settings = train_settings(options, config)
     choose_runtime(settings.device)
+    overwrite, resume = validated("overwrite", overwrite, bool), validated("resume", resume, bool)
+    folder = None if out is None else user_path("out", out)
 
     def read() -> Dataset:
-        columns = {"path_column": settings.path_column, "label_column": settings.label_column, "group": settings.group}
-        columns["annotator"] = settings.annotator
-        return _announced(read_dataset(data, labels, **columns, corrections=corrections))
+        dataset = read_dataset(
+            data,
+            labels,
+            path_column=settings.path_column,
+            label_column=settings.label_column,
+            group=settings.group,
+            annotator=settings.annotator,
+            image_root=image_root,
+            label_map=label_map,
+            corrections=corrections,
+            earlier_digests=lambda: _earlier_digests(folder, corrections),
+        )
+        return _announced(dataset)
 
-    if out is None:
+    if folder is None:
         if resume:
             raise DubioError("`resume` needs `out`, the folder of the interrupted training.")
         return Model(*train_in_memory(read(), settings), None, settings.device)
-    _refuse_inside(folder := Path(out).expanduser(), data)
+    for source in data if labels is None and isinstance(data, list | tuple) else [data]:
+        _refuse_inside(folder, source)
     with destination(folder, overwrite=overwrite, resume=resume):
         return Model(*train_into(folder, read(), settings, overwrite=overwrite, resume=resume), settings.device)
 
 
-def load(run: _PathLike, *, device: str = "auto") -> Model:
+def load(run: _PathLike, *, device: str | torch.device = "auto") -> Model:
     """Open a run folder of this or any earlier release. It needs no network and none of the training images.
 
     Args:
         run: The folder that `train` or `Model.save` wrote.
-        device: auto, cpu, cuda, cuda:1, mps, or cpu-int8 for speed without a GPU.
+        device: auto, cpu, cuda, cuda:1, mps, or cpu-int8 for speed without a GPU. A `torch.device` works too.
 
     Returns:
         The model.
@@ -334,9 +416,9 @@ def load(run: _PathLike, *, device: str = "auto") -> Model:
     Example:
         >>> model = dubio.load("runs/shop", device="cpu")
     """
-    choose_runtime(device)
-    loaded, saved = load_run(folder := Path(run).expanduser())
-    return Model(loaded, from_main(lambda: read_gallery(folder)), saved, device)
+    choose_runtime(name := validated("device", device, str))
+    loaded, saved = load_run(folder := user_path("run", run))
+    return Model(loaded, from_main(lambda: read_gallery(folder)), saved, name)
 
 
 def _announced(dataset: Dataset) -> Dataset:
@@ -345,6 +427,22 @@ def _announced(dataset: Dataset) -> Dataset:
     return dataset
 
 
+def _column(argument: str, name: object) -> str | None:
+    """A DataFrame's columns may be numbers."""
+    return str(name) if isinstance(name, int) else validated(argument, name, str | None)
+
+
+def _earlier_digests(out: Path | None, corrections: object) -> dict[str, str]:
+    """What each name held in the run that is being replaced, and in the run whose folder the corrections are in."""
+    beside = user_path("corrections", corrections).parent if isinstance(corrections, str | os.PathLike) else None
+    digests: dict[str, str] = {}
+    for folder in filter(None, (out, beside)):
+        with suppress(DubioError):
+            images = load_run(folder)[0].training_images
+            digests |= zip(images.names, images.digests, strict=True)
+    return digests
+
+
 def _refuse_inside(out: Path, data: object) -> None:
-    if isinstance(data, str | os.PathLike) and out.resolve().is_relative_to(Path(data).expanduser().resolve()):
+    if isinstance(data, str | os.PathLike) and out.resolve().is_relative_to(user_path("data", data).resolve()):
         raise DubioError(f"{out} is inside {data}, where it would be taken for a class. Choose another --out.")

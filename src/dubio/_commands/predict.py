@@ -4,17 +4,17 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from io import StringIO
 from pathlib import Path
 
 import pandas as pd
 
-from dubio._console import printable, progress
+from dubio._console import one_line, progress, remark
+from dubio._data.faults import describe_faults
 from dubio._data.images import ImageSource
-from dubio._data.tables import write_csv
+from dubio._data.tables import text_column, write_csv
 from dubio._errors import DubioError
 from dubio._files import replacing_text, writing
-from dubio._inference.predictor import Predictor
+from dubio._inference.predictor import Faults, Predictor
 from dubio._processes import is_main_process
 
 _HEADER = b"path,label,confidence,status,"
@@ -23,10 +23,13 @@ _HEADER = b"path,label,confidence,status,"
 def predict(
     predictor: Predictor, names: list[str], sources: list[ImageSource], probabilities: bool
 ) -> Iterator[pd.DataFrame]:
+    faults: Faults = []
     with progress("Predicting", len(names)) as advance:
-        for rows in predictor.predict(names, sources, probabilities=probabilities):
+        for rows in predictor.predict(names, sources, probabilities=probabilities, faults=faults):
             yield rows
             advance(len(rows))
+    for line in describe_faults(faults, "Cannot read"):
+        remark(line)
 
 
 def check_replaceable(file: Path) -> None:
@@ -49,9 +52,8 @@ def write_predictions(parts: Iterable[pd.DataFrame], file: Path | None) -> Count
         return Counter(status for rows in parts for status in rows.status)
     with nullcontext(sys.stdout) if file is None else replacing_text(file) as stream:
         for rows in parts:
-            text = StringIO()
-            write_csv(rows.assign(candidates=rows.candidates.map(_joined)), text, header=not statuses)
-            stream.write(printable(text.getvalue()) if stream.isatty() else text.getvalue())
+            joined = rows.assign(candidates=text_column(list(map(_joined, rows.candidates))))
+            write_csv(joined, stream, header=not statuses, shown=one_line if stream.isatty() else str)
             stream.flush()
             statuses.update(rows.status)
     return statuses

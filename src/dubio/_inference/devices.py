@@ -12,8 +12,9 @@ from torch import Tensor
 
 from dubio._arrays import Array
 from dubio._console import note
-from dubio._errors import DubioError
+from dubio._errors import ArgumentError, DubioError
 from dubio._processes import join, process_count
+from dubio._settings import validated
 
 INT8 = "cpu-int8"
 # Pixels in an inference batch. On a CPU a small batch stays in the cache, and is faster for it.
@@ -61,13 +62,13 @@ class Runtime:
 
 
 def choose_runtime(device: str = "auto", mixed_precision: bool | None = None) -> Runtime:
-    if device == INT8:
+    if (device := validated("device", device, str)) == INT8:
         require_onnx(f"--device {INT8}")
         return replace(choose_runtime("cpu", mixed_precision=False), int8=True)
     available = _available_devices()
     if device != "auto" and device not in available:
-        raise DubioError(
-            f"There is no device '{device}' here. Pass --device one of: auto, {', '.join(available)}, {INT8}."
+        raise ArgumentError(
+            f"There is no device '{device}' here. --device must be one of: auto, {', '.join(available)}, {INT8}."
         )
     chosen = torch.device(available[0] if device == "auto" else device)
     if process_count() > 1:

@@ -83,7 +83,7 @@ class FeatureExtractor:
             batches = iter(lambda: list(itertools.islice(pixels, self.batch_size)), [])
             return np.concatenate([self._forward(batch, [0] * len(batch), NO_CROPS) for batch in batches])
 
-        return self._cached_or_computed(images.digests, [0] * len(images), NO_CROPS, compute)
+        return self._cached_or_computed(images.cache_keys, [0] * len(images), NO_CROPS, compute)
 
     def _cached_or_computed(
         self, digests: list[str], views: list[int], crops: Crops, compute: Callable[[list[int]], Array]
@@ -120,7 +120,7 @@ class FeatureExtractor:
             images[cropped] = crop(images[cropped], boxes[range(len(cropped)), [views[row] - 1 for row in cropped]])
         with self.runtime.autocast():
             features = self._network(images).float().cpu().numpy()
-        require_finite(features)
+        require_finite(features, self.runtime)
         return features
 
     @cached_property
@@ -132,6 +132,11 @@ class FeatureExtractor:
         return int8_backbone(self._backbone)
 
 
-def require_finite(outputs: Array) -> None:
+def require_finite(outputs: Array, runtime: Runtime | None = None) -> None:
     if not np.isfinite(outputs).all():
-        raise DubioError("The network's output is not finite. Train again with --no-mixed-precision.")
+        # Only float16 overflows sooner than float32 does.
+        overflows = runtime is not None and runtime.dtype == torch.float16
+        raise DubioError(
+            "The network's output is not finite, as happens when training diverges. Train again with a lower "
+            f"--learning-rate{', or with --no-mixed-precision' if overflows else ''}."
+        )

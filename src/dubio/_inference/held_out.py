@@ -45,7 +45,9 @@ class HeldOut:
 
         def views_of(images: LabelledImages, positions: Array) -> list[Array]:
             pixels = images.load(extractor.image_size, 2 * extractor.batch_size)
-            pending = map(PendingImage, pixels, images.digests, folds[positions], ([row] for row in whole[positions]))
+            pending = map(
+                PendingImage, pixels, images.cache_keys, folds[positions], ([row] for row in whole[positions])
+            )
             return [np.array(image.views) for image in extractor.draw_views(pending, plan, self.classifier)]
 
         chunks = extractor.in_chunks(self.images.take(wanted), views_of, "Looking closer")

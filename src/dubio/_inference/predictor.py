@@ -4,12 +4,15 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from dubio._arrays import Array
-from dubio._data.images import ImageSource, load_images
+from dubio._data.depth import PixelScale
+from dubio._data.images import ImageSource, on_scale, try_images
+from dubio._data.tables import text_column
 from dubio._inference.features import FeatureExtractor
 from dubio._models.classifier import Classifier
 from dubio._noise.calibration import Calibration
@@ -19,6 +22,9 @@ from dubio._selective.risk import PredictionSets, RiskBound
 from dubio._tta.adaptive import PendingImage
 from dubio._tta.views import DrawnViews, ViewPlan
 from dubio._tta.voting import Answers, answer
+
+# The name of each image that was not read, or not all of it, and the reason.
+Faults = list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -33,23 +39,36 @@ class Predictor:
     sets: PredictionSets
     max_error: float
     promise: str  # "certified" only where the certificate covers these views and this precision
+    scale: PixelScale | None = None
+
+    @cached_property
+    def _threshold(self) -> float:
+        return self.risk.threshold(self.max_error)
 
     def decide(self, drawn: DrawnViews, features: Array) -> tuple[Answers, Array]:
         """The answers and their statuses. `features` are those of the whole images."""
         answers = answer(drawn, self.plan, self.calibration)
-        status = np.where(answers.confidence >= self.risk.threshold(self.max_error), "ok", "unsure")
+        status = np.where(answers.confidence >= self._threshold, "ok", "unsure")
         return answers, np.where(self.ood.unfamiliar(features[:, 0]), "unfamiliar", status)
 
-    def predict(self, names: list[str], sources: list[ImageSource], *, probabilities: bool) -> Iterator[pd.DataFrame]:
-        """Yield a few rows at a time, in the order of the input."""
+    def predict(
+        self, names: list[str], sources: list[ImageSource], *, probabilities: bool, faults: Faults | None = None
+    ) -> Iterator[pd.DataFrame]:
+        """Yield a few rows at a time, in the order of the input. What goes wrong with an image is added to `faults`."""
         extractor, views = self.extractor, 1 + self.plan.crops.count if self.plan.margin is None else 1
         size = math.ceil(extractor.chunk_size / views)
         require_same_input(names)
 
+        def pending(positions: list[int]) -> Iterator[PendingImage]:
+            own = (on_scale(sources[position], self.scale) for position in positions)
+            loaded = try_images(own, extractor.image_size, 2 * extractor.batch_size)
+            for position, (pixels, reasons) in zip(positions, loaded, strict=True):
+                if faults is not None:
+                    faults.extend((names[position], reason) for reason in reasons)
+                yield PendingImage(pixels)
+
         def work(chunks: Sequence[range]) -> Iterator[pd.DataFrame]:
-            own = (sources[position] for chunk in chunks for position in chunk)
-            pixels = load_images(own, extractor.image_size, 2 * extractor.batch_size)
-            images = extractor.draw_views(map(PendingImage, pixels), self.plan, self.classifier)
+            images = extractor.draw_views(pending(list(itertools.chain(*chunks))), self.plan, self.classifier)
             for chunk in chunks:
                 yield self._rows(
                     names[chunk.start : chunk.stop], list(itertools.islice(images, len(chunk))), probabilities
@@ -58,26 +77,33 @@ class Predictor:
         return shared([range(len(names))[start : start + size] for start in range(0, len(names), size)], work)
 
     def _rows(self, names: list[str], images: list[PendingImage], probabilities: bool) -> pd.DataFrame:
+        """The columns are made whole in NumPy, as each step in pandas would cost a service a millisecond."""
         readable = [position for position, image in enumerate(images) if image.views]
         features = np.array([images[position].features for position in readable], np.float32)
         features = features.reshape(len(readable), 1, self.classifier.head.shape["width"])
         drawn = DrawnViews.of_each([np.array(images[position].views) for position in readable], len(self.classes))
         answers, status = self.decide(drawn, features)
-        columns = {
-            "label": np.array(self.classes, object)[answers.labels],
-            "confidence": answers.confidence,
-            "status": status,
-            "variance": drawn.variance(),
-            "views": drawn.views(),
-        }
-        if probabilities:
-            columns |= {f"p_{name}": values for name, values in zip(self.classes, answers.probabilities.T, strict=True)}
-        rows = pd.DataFrame(columns, index=readable).reindex(range(len(images)))
-        rows = rows.fillna({"label": "", "status": "unreadable", "views": 0})
+
+        def column(values: Array, unreadable: object) -> Array:
+            whole = np.full((len(images), *values.shape[1:]), unreadable, values.dtype)
+            whole[readable] = values
+            return whole
+
         candidates = dict(zip(readable, self._candidates(answers), strict=True))
-        rows.insert(0, "path", names)
-        rows.insert(6, "candidates", [candidates.get(position, []) for position in range(len(images))])
-        return rows.astype({"label": str, "status": str, "views": int})
+        columns = {
+            "path": text_column(names),
+            "label": text_column(column(np.array(self.classes, object)[answers.labels], "").tolist()),
+            "confidence": column(answers.confidence, np.nan),
+            "status": column(status.astype(object), "unreadable").tolist(),
+            "variance": column(drawn.variance(), np.nan),
+            "views": column(drawn.views(), 0),
+            "candidates": [candidates.get(position, []) for position in range(len(images))],
+        }
+        if not probabilities:
+            return pd.DataFrame(columns, copy=False)
+        headers = text_column([f"p_{name}" for name in self.classes])
+        chances = pd.DataFrame(column(answers.probabilities, np.nan), columns=headers)
+        return pd.concat([pd.DataFrame(columns, copy=False), chances], axis=1)
 
     def _candidates(self, answers: Answers) -> list[list[str]]:
         """The names in each prediction set, likeliest first."""

@@ -1,1 +1,7 @@
 """Backbones, heads, the classifier that joins them, and the loss."""
+
+import warnings
+
+# The hub's client imports this, and in a notebook without ipywidgets it would ask for them, though it works without.
+with warnings.catch_warnings(action="ignore"):
+    import tqdm.auto  # noqa: F401

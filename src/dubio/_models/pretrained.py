@@ -2,7 +2,8 @@
 
 import json
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,13 @@ from typing import Any
 import huggingface_hub
 import torch
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
-from dubio._console import counted, note
+from dubio._console import counted, is_silent, note
 from dubio._errors import DubioError
 from dubio._models import hugging_face
 from dubio._models.backbones import PAPER_WIDTH, Architecture, Backbone
-from dubio._settings import SCRATCH_MODELS
+from dubio._settings import SCRATCH_MODELS, user_path
 
 _CNN9_SIZE = 32
 _CNN9_MEAN, _CNN9_STD = [0.4914, 0.4822, 0.4465], [0.2470, 0.2435, 0.2616]  # CIFAR-10's
@@ -25,7 +27,7 @@ def fetch_backbone(name: str, image_size: int | None) -> Backbone:
     if name in SCRATCH_MODELS:
         backbone = untrained_cnn9(PAPER_WIDTH // SCRATCH_MODELS[name], image_size)
     else:
-        local = Path(name).expanduser().is_dir()
+        local = user_path("model", name).is_dir()
         note(f"Loading {name}." + ("" if local else " It is downloaded on first use."))
         backbone = _download(name, image_size)
     try:
@@ -45,7 +47,8 @@ def untrained_cnn9(width: int, image_size: int | None = None) -> Backbone:
 
 def _download(name: str, image_size: int | None) -> Backbone:
     try:
-        with torch.random.fork_rng(devices=[]):  # Building a network draws random numbers.
+        # Building a network draws random numbers.
+        with torch.random.fork_rng(devices=[]), _hub_bars_unless_silent():
             return _from_any_library(name, image_size)
     except DubioError:
         raise
@@ -65,9 +68,21 @@ def _download(name: str, image_size: int | None) -> Backbone:
         raise DubioError(f"Cannot load the model '{name}': {reason}") from error
 
 
+@contextmanager
+def _hub_bars_unless_silent() -> Iterator[None]:
+    hide = is_silent() and not are_progress_bars_disabled()
+    if hide:
+        disable_progress_bars()
+    try:
+        yield
+    finally:
+        if hide:
+            enable_progress_bars()
+
+
 def _from_any_library(name: str, image_size: int | None) -> Backbone:
     """What has been downloaded before is used first, so that a hub that is down costs no waiting."""
-    if (folder := Path(name).expanduser()).is_dir():
+    if (folder := user_path("model", name)).is_dir():
         return _from_config(folder / "config.json", None, image_size)
     if "/" not in name:
         import timm

@@ -12,7 +12,7 @@ import torch
 
 from dubio._arrays import Array
 from dubio._console import counted, note
-from dubio._data.images import ImageSource, load_images
+from dubio._data.images import ImageSource, load_images, on_scale
 from dubio._data.readers import list_images
 from dubio._errors import DubioError
 from dubio._files import replacing_file
@@ -44,9 +44,9 @@ def export(
 ) -> None:
     if file.suffix.lower() != ".onnx" or file.is_dir():
         raise DubioError(f"Give --out a file name that ends in .onnx, not {file}.")
-    pixels = _sample(run, images, thumbnails)
-    compared, spare = pixels[:_MOST_CHECKED], pixels[_MOST_CHECKED:]
     predictor = replace(run, settings=replace(run.settings, mixed_precision=False)).predictor(options, "cpu")
+    pixels = _sample(predictor, images, thumbnails)
+    compared, spare = pixels[:_MOST_CHECKED], pixels[_MOST_CHECKED:]
     note("Converting the model.")
     content = _graph(predictor, spare if len(spare) >= _MOST_CHECKED else pixels, int8).SerializeToString()
     verdict = _check(content, predictor, compared, int8)
@@ -59,11 +59,11 @@ def export(
     note(f"Wrote {file}: {len(content) / 1e6:,.1f} MB, {counted(_views(predictor), 'view')} an image.\n{verdict}")
 
 
-def _sample(run: Run, images: object, thumbnails: list[ImageSource]) -> Array:
+def _sample(predictor: Predictor, images: object, thumbnails: list[ImageSource]) -> Array:
     sources = thumbnails if images is None else list_images(images)[1]
     chosen = np.random.default_rng(0).permutation(len(sources))[: _MOST_CHECKED + _MOST_CALIBRATING]
-    size = run.classifier.backbone.architecture.image_size
-    pixels = [each for each in load_images((sources[i] for i in chosen), size, ahead=8) if each is not None]
+    scaled = (on_scale(sources[position], predictor.scale) for position in chosen)
+    pixels = [each for each in load_images(scaled, predictor.extractor.image_size, ahead=8) if each is not None]
     if not pixels:
         where = "The run holds no pictures" if images is None else "None of those images can be read"
         raise DubioError(f"{where}, and the export is checked on some. Pass a few of your images as --check.")
@@ -100,6 +100,8 @@ def _graph(predictor: Predictor, pixels: Array, int8: bool) -> onnx.ModelProto:
         "max_error": str(predictor.max_error),
         "promise": "estimated" if int8 else predictor.promise,
     }
+    if scale := predictor.scale:
+        metadata["pixel_scale"] = json.dumps([scale.black, scale.white])
     onnx.helper.set_model_props(graph, metadata)
     graph.producer_name, graph.producer_version, graph.doc_string = "dubio", version("dubio"), ""
     return graph
