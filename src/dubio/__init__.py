@@ -4,6 +4,7 @@ import importlib
 from importlib.metadata import version as _version
 from typing import TYPE_CHECKING
 
+from dubio import _console  # noqa: F401 (it sets the logger up, before the caller changes that)
 from dubio._errors import DubioError
 
 if TYPE_CHECKING:

@@ -12,9 +12,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from time import monotonic
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
 from dubio._processes import is_main_process
 
 # These are the control characters, and those that reorder or break the text after them.
@@ -86,6 +83,9 @@ def progress(description: str, total: int, done: int = 0) -> AbstractContextMana
 
 @contextmanager
 def _bar(description: str, total: int, done: int) -> Iterator[_Advance]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -310,6 +310,7 @@ def test_several_labels_for_one_image_are_refused_with_a_way_out(make):
         (lambda: written("t.parquet", "version https://git-lfs"), r"Cannot read t\.parquet.*git lfs pull"),
         (lambda: written("t.jsonl", '{"path": "a.png"}\n\n{"path"'), "line 3: this is not JSON"),
         (lambda: written("t.json", '{"images": []}'), "is no table"),
+        (lambda: csv(path=PATHS[:3], a=[1, 0, 0], b=[0, 1, 0], c=[0, "#N/A", 1]), "line 3: '#N/A' in 'c' is neither"),
         (lambda: written("t.json", "[]"), "no rows"),
         (lambda: hub().to_iterable_dataset(), "without `streaming=True`"),
         (lambda: torch.utils.data.DataLoader([1]), "Pass its `dataset`"),

@@ -90,7 +90,7 @@ def test_stdout_on_a_full_disk(shop, monkeypatch, capsys, command):
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 def test_a_name_cannot_reorder_or_split_the_text(cli, backbone, monkeypatch):
     images, labels = pictures(9, seed=0)
-    paths = write_folders("photos", images, [label.replace("red", "r\u202eed") for label in labels])
+    paths = write_folders("photos", images, [label.replace("red", "r\u202ee\udce9d") for label in labels])
     paths[0].rename("photos/blue/a\nb\u202e.png")
     paths[3].rename(os.fsdecode(b"photos/blue/caf\xe9.png"))
     Path("photos/blue/x\nError: y.png").touch()
@@ -98,7 +98,7 @@ def test_a_name_cannot_reorder_or_split_the_text(cli, backbone, monkeypatch):
     assert r"x\nError: y.png" in captured.err
     assert "\u202e" not in captured.out + captured.err + Path("run/report.html").read_text("utf-8")
     monkeypatch.setattr(sys, "stdout", terminal := type("Terminal", (io.StringIO,), {"isatty": lambda _: True})())
-    assert main(["predict", "run", "photos"]) == 0
+    assert main(["predict", "run", "photos", "--probabilities"]) == 0
     assert (len(terminal.getvalue().splitlines()), "\u202e" in terminal.getvalue()) == (11, False)
 
 

@@ -105,8 +105,9 @@ def test_the_new_method_learns(backbone, monkeypatch):
     assert model.evaluate(*pictures(30, seed=1, blur=10))["accuracy"] > 0.9
 
 
-def test_the_onnx_script_is_the_tested_one():
-    assert (ROOT / "examples/onnx_only.py").read_text().endswith(*blocks("docs/deployment.md", "python"))
+def test_the_deployment_scripts_are_the_tested_ones():
+    for name, block in zip(("service", "onnx_only"), blocks("docs/deployment.md", "python"), strict=True):
+        assert (ROOT / f"examples/{name}.py").read_text().endswith(block)
 
 
 def test_the_reproduction_page_ends_with_the_tables_of_its_cells():

@@ -2,7 +2,7 @@
 
 import re
 
-from dubio._data.text import fold
+from dubio._data.text import class_key, fold
 
 SPLITS = ("train", "val", "test")
 _WORDS = {
@@ -19,7 +19,7 @@ _WITHIN = re.compile(rf"(?<![a-z])({_WORD})(?![a-z])")
 
 def split_of(name: str) -> str | None:
     """The split of a name such as `Training_set`, `test1` or `val_images`."""
-    found = _NAME.fullmatch(fold(name))
+    found = _NAME.fullmatch(class_key(name))
     return _WORDS[found[1]] if found else None
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f\u2060"))
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _WHOLE_FLOAT = re.compile(r"(-?[0-9]+)[.,]0{1,2}")
-_NUMBER = re.compile(r"[+-]?[0-9]+(?:[.,][0-9]+)?")
+_NUMBER = re.compile(r"[+-]?[0-9]+(?:[.,][0-9]+)?(?:e[+-][0-9]{1,2})?")
 # Leading apostrophes count too, so that a name which really starts with one is told apart from a protected cell.
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
 _PLAIN_NUMBER = re.compile(r"[+-][0-9]+(?:\.[0-9]+)?")

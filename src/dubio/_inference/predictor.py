@@ -101,9 +101,10 @@ class Predictor:
         }
         if not probabilities:
             return pd.DataFrame(columns, copy=False)
-        headers = text_column([f"p_{name}" for name in self.classes])
-        chances = pd.DataFrame(column(answers.probabilities, np.nan), columns=headers)
-        return pd.concat([pd.DataFrame(columns, copy=False), chances], axis=1)
+        # The headers go in last, as pandas would take them for its own type of text, which cannot hold every name.
+        rows = pd.DataFrame(dict(enumerate([*columns.values(), *column(answers.probabilities, np.nan).T])), copy=False)
+        headers = text_column([*columns, *(f"p_{name}" for name in self.classes)])
+        return rows.set_axis(pd.Index(headers, dtype=headers.dtype), axis=1)
 
     def _candidates(self, answers: Answers) -> list[list[str]]:
         """The names in each prediction set, likeliest first."""

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from dubio._data.images import has_image_suffix
-from dubio._data.table_files import check_counts, read_bytes
+from dubio._data.table_files import LABEL_HEADERS, check_counts, header_key, matching_columns, read_bytes
 from dubio._data.tables import Table
 from dubio._errors import DubioError
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _ANNOTATOR, _ANNOTATION = "annotator", "annotation_id"
-_BOOKKEEPING = {_ANNOTATOR, _ANNOTATION, "id", "created_at", "updated_at", "lead_time", "agreement", "image"}
+_BOOKKEEPING = {"annotator", "annotationid", "id", "createdat", "updatedat", "leadtime", "agreement", "image"}
 
 
 def read_json(path: Path) -> Table:
@@ -36,11 +36,13 @@ def read_json(path: Path) -> Table:
 
 def with_label_studio_columns(table: Table) -> Table:
     """Its CSV and its JSON have these columns. That of the labels has any name that the project gave it."""
-    if not {_ANNOTATOR, _ANNOTATION} <= set(table.columns):
+    columns = {header_key(column): column for column in table.columns}
+    if not {_ANNOTATOR, header_key(_ANNOTATION)} <= columns.keys():
         return table
-    others = [column for column in table.columns if column not in _BOOKKEEPING]
-    guess = others[0] if len(others) == 1 else "choice" if "choice" in others else None
-    return replace(table, annotators_in=_ANNOTATOR, labels_in=table.labels_in or guess)
+    others = [column for key, column in columns.items() if key not in _BOOKKEEPING]
+    guess = others[0] if len(others) == 1 else columns.get("choice")
+    named = matching_columns(table.columns, LABEL_HEADERS)
+    return replace(table, annotators_in=columns[_ANNOTATOR], labels_in=table.labels_in or (None if named else guess))
 
 
 def _records(path: Path) -> list[Any]:

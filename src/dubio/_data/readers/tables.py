@@ -13,13 +13,14 @@ from dubio._data.readers.sequences import in_memory_image
 from dubio._data.split_names import SPLITS, split_of
 from dubio._data.table_files import LABEL_HEADERS, header_key, matching_columns
 from dubio._data.tables import Table, is_image_cell, path_text
-from dubio._data.text import class_key, fold, tidy
+from dubio._data.text import as_number, fold, tidy
 from dubio._errors import DubioError
 
 _SPLIT_HEADERS = {"split", "splits", "set", "subset", "dataset", "partition", "usage", "phase", "datasplit"}
 # A yes in such a column, as fastai has, means the first split, and a no the second.
 _SPLIT_FLAGS = {"train": ("train", "test"), "val": ("val", "train"), "test": ("test", "train")}
-_YES, _NO = {"1", "true", "yes"}, {"0", "false", "no", ""}
+_ANSWERS = {"true": True, "yes": True, "false": False, "no": False, "": False}
+_MOST_STRAY = 0.02
 
 
 def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
@@ -104,19 +105,20 @@ def _as_splits(header: str, table: Table, column: int) -> dict[str, str] | None:
         return None
     texts = set(table.texts(column))
     flagged = split_of(header.removeprefix("is").removesuffix("image")) if header.startswith("is") else None
-    if flagged and set(map(class_key, texts)) <= _YES | _NO:
-        return {text: _SPLIT_FLAGS[flagged][class_key(text) in _NO] for text in texts}
+    if flagged and None not in map(_yes_or_no, texts):
+        return {text: _SPLIT_FLAGS[flagged][not _yes_or_no(text)] for text in texts}
     meanings = {text: split_of(text) or tidy(text) for text in texts}
     values = set(filter(None, meanings.values()))
     known = values.intersection(SPLITS)
+    if header in _SPLIT_HEADERS:
+        return meanings if "train" in known or len(known) > 1 or (known and known == values) else None
     # `train` may be a vehicle and `valid` a status, so without such a header it takes train and one more split.
-    plain = "train" in known and len(known) > 1 and len(values - known) <= len(known)
-    return meanings if plain or (header in _SPLIT_HEADERS and known and (known == values or "train" in known)) else None
+    return meanings if "train" in known and len(values - known) <= len(known) > 1 else None
 
 
 def _labels(table: Table, name: str | None, paths: int, used: list[int]) -> tuple[list[list[str]], str]:
     """Each row's labels, and words for where they are."""
-    if name is None and not table.label_columns(used) and len(one_hot := _one_hot(table, used)) > 1:
+    if name is None and not table.label_columns(used) and len(one_hot := _one_hot(table, paths, used)) > 1:
         rows = zip(*one_hot.values(), strict=True)
         labels = [[header for header, marked in zip(one_hot, row, strict=True) if marked] for row in rows]
         return labels, f"the one-hot columns {quoted(one_hot)}"
@@ -126,13 +128,22 @@ def _labels(table: Table, name: str | None, paths: int, used: list[int]) -> tupl
     return list(map(labels_in, table.values(column))), f"'{table.columns[column]}'"
 
 
-def _one_hot(table: Table, used: list[int]) -> dict[str, list[bool]]:
-    """The columns of nothing but 0 and 1, by their headers."""
-    found = {}
+def _one_hot(table: Table, paths: int, used: list[int]) -> dict[str, list[bool]]:
+    """The columns of 0 and 1, by their headers. A stray cell must not make its class vanish."""
+    found, strays = {}, []
+    listed = [is_image_cell(value) or bool(path_text(value).strip()) for value in table.values(paths)]
     for column, header in enumerate(table.columns):
-        if column not in used and header.strip():
-            texts = table.texts(column)
-            keys = {text: class_key(text) for text in set(texts)}
-            if any(keys.values()) and set(keys.values()) <= _YES | _NO:
-                found[tidy(header)] = [keys[text] in _YES for text in texts]
+        if column not in used and header.strip() and any(texts := table.texts(column)):
+            marks = {text: _yes_or_no(text) for text in set(texts)}
+            odd = [row for row, text in enumerate(texts) if marks[text] is None and listed[row]]
+            if len(odd) <= 1 + _MOST_STRAY * len(texts) and 2 * len(odd) < len(texts):
+                found[tidy(header)] = [bool(marks[text]) for text in texts]
+                strays += [f"{table.where(row)}: {quoted([texts[row]])} in '{header}'" for row in odd[:1]]
+    if len(found) > 1 and strays:
+        raise DubioError(f"{strays[0]} is neither 0 nor 1. Mend it, or name the column of labels with --label-column.")
     return found
+
+
+def _yes_or_no(text: str) -> bool | None:
+    number = as_number(text)
+    return _ANSWERS.get(fold(text)) if number is None else bool(number) if number in (0, 1) else None
