@@ -191,3 +191,18 @@ def test_corrections_follow_an_image_that_has_moved(make_images):
     Path("all/a/copy.png").unlink()
     with pytest.raises(DubioError, match=r"'old/a/1\.png' matches no image"):
         read_dataset("all", corrections=fixes)
+
+
+def test_a_resized_copy_beside_a_split_is_not_read(make_images):
+    make_images("d/train/a/1.png", "d/train/b/1.png", "d/train_256/a/1.png", "d/test1/a/1.png")
+    data = read_dataset("d")
+    assert data.split.tolist() == ["train", "train", "test"]
+    assert "train_256/" in data.summary()
+
+
+def test_roboflows_tables_in_each_split(make_images):
+    make_images("d/train/1.png", "d/train/2.png", "d/valid/1.png")
+    tables = [table("d/train/_classes.csv", "filename, a, b\n1.png, 1, 0\n2.png, 0, 1\n")]
+    tables += [table("d/valid/_classes.csv", "filename, a, b\n1.png, 0, 1\n")]
+    for data in map(read_dataset, ("d", tables)):
+        assert (data.split.tolist(), data.images.labels.tolist()) == (["train", "train", "val"], [0, 1, 1])

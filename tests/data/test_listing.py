@@ -52,6 +52,7 @@ def test_one_image_or_a_batch_in_memory(inputs, count):
         (".", "no images in"),
         ([], "No images"),
         ([None], "NoneType"),
+        ([["a.png", "b.png"]], "type list"),
         (np.zeros((2, 5, 8, 8)), "Reshape it"),
     ],
 )

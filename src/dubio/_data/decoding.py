@@ -72,8 +72,7 @@ def from_image(image: Image.Image) -> Picture:
 def from_array(array: np.ndarray, *, from_file: bool = False) -> Picture:
     bands = np.atleast_3d(array)
     colours = bands[..., :3] if bands.shape[2] >= 3 else bands[..., 0]
-    # An opaque alpha channel spans the full range even where the colours use only part of it.
-    alpha = None if bands.shape[2] % 2 else to_8_bits(bands[..., -1])
+    alpha = None if bands.shape[2] % 2 else _opacity(bands[..., -1], from_file)
     if colours.dtype not in (np.uint8, np.bool_):
         return DeepImage(colours, alpha, from_file)
     return Image.fromarray(to_8_bits(colours) if alpha is None else np.dstack([to_8_bits(colours), alpha]))
@@ -98,6 +97,11 @@ def array_problem(array: np.ndarray) -> str | None:
     if array.size == 0 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
         return f"an array of shape {array.shape} is not height × width, or height × width × 1, 3 or 4 channels"
     return None
+
+
+def _opacity(alpha: np.ndarray, from_file: bool) -> np.ndarray:
+    """Alpha spans its type's full range, even where the colours use only a part of it."""
+    return (alpha >> 8).astype(np.uint8) if from_file and alpha.dtype == np.uint16 else to_8_bits(alpha)
 
 
 def _read_header(file: BinaryIO) -> ImageFile.ImageFile:

@@ -6,12 +6,12 @@ from dubio._data.text import class_key, fold
 
 SPLITS = ("train", "val", "test")
 _WORDS = {
-    **dict.fromkeys(["train", "training", "trainval"], "train"),
+    **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval", "evaluation"], "val"),
     **dict.fromkeys(["test", "testing", "holdout"], "test"),
 }
 # Only these may stand beside the word, so that `bullet_train` and `test_tube` stay classes.
-_FILLER = r"(?:[\W\d_]|set|data|split|images?|imgs?|photos?|files|labels?|jpe?g|png|seg|public|private|v(?=\d))*"
+_FILLER = r"(?:[\W\d_]|set|data|split|images?|imgs?|photos?|files|jpe?g|png|public|private|v(?=\d))*"
 _WORD = "|".join(sorted(_WORDS, key=len, reverse=True))
 _NAME = re.compile(rf"{_FILLER}({_WORD}){_FILLER}")
 _WITHIN = re.compile(rf"(?<![a-z])({_WORD})(?![a-z])")
@@ -23,10 +23,15 @@ def split_of(name: str) -> str | None:
     return _WORDS[found[1]] if found else None
 
 
+def is_plain_split(name: str) -> bool:
+    return fold(name).removesuffix("set").removesuffix("data").rstrip(" _-") in _WORDS
+
+
 def split_within(name: str) -> tuple[str | None, str]:
     """The split that is one word of a name such as `cats_test`, and the name without that word."""
-    found = _WITHIN.search(fold(name))
-    return split_of(name) or (_WORDS[found[1]] if found else None), _WITHIN.sub("", fold(name), 1)
+    words = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    found = _WITHIN.search(words)
+    return split_of(name) or (_WORDS[found[1]] if found else None), _WITHIN.sub("", words, 1)
 
 
 def splits_among(names: list[str]) -> list[str | None]:

@@ -8,7 +8,7 @@ from dubio._data.manifest import Entry, Manifest
 from dubio._data.paths import files_under, list_folder
 from dubio._data.readers.options import ReadOptions
 from dubio._data.readers.table_sources import TABLE_SUFFIXES
-from dubio._data.split_names import SPLITS, split_of, splits_among
+from dubio._data.split_names import SPLITS, is_plain_split, split_of, split_within, splits_among
 from dubio._data.text import fold
 
 
@@ -36,7 +36,10 @@ def split_folders(folders: list[Path], options: ReadOptions) -> dict[Path, str]:
     splits = {folder: split for folder, split in named if split}
     if any(fold(folder.name) in options.mapped for folder in splits) or not _are_splits(splits, folders):
         return {}
-    return dict(sorted(splits.items(), key=lambda item: SPLITS.index(item[1])))
+    # Beside `train`, a folder such as `train_256` or `train_masks` mostly holds the same images again.
+    plain = {split for folder, split in splits.items() if is_plain_split(folder.name)}
+    kept = [(folder, split) for folder, split in splits.items() if split not in plain or is_plain_split(folder.name)]
+    return dict(sorted(kept, key=lambda item: SPLITS.index(item[1])))
 
 
 def _are_splits(splits: dict[Path, str], folders: list[Path]) -> bool:
@@ -59,7 +62,7 @@ def _holds_mostly_folders(folder: Path) -> bool:
 def _unwrapped(folder: Path) -> Path:
     """Unpacking `train.zip` into a folder of its name gives `train/train/`."""
     inner = list_folder(folder)[0]
-    is_wrapper = len(inner) == 1 and split_of(inner[0].name) and split_of(inner[0].name) == split_of(folder.name)
+    is_wrapper = len(inner) == 1 and split_within(inner[0].name)[0] == split_within(folder.name)[0]
     return inner[0] if is_wrapper else folder
 
 

@@ -22,8 +22,10 @@ def join_splits(parts: list[Manifest], origin: str) -> Manifest:
 
 
 def join_sources(parts: list[Manifest], names: list[str]) -> Manifest:
-    """`names` are those of the files and folders. A source that is called `test`, and has no splits, is that split."""
-    splits = splits_among([Path(name).stem for name in names])
+    """`names` are the sources' paths. One like `test.csv` or `test/labels.csv` is that split, unless it has its own."""
+    paths = list(map(Path, names))
+    by_folder = splits_among([path.parent.name if path.suffix else "" for path in paths])
+    splits = [own or other for own, other in zip(splits_among([path.stem for path in paths]), by_folder, strict=True)]
     if any(split in (None, "train") for split in splits):
         for part, split in zip(parts, splits, strict=True):
             if split and {entry.split for entry in part.entries} == {"train"}:

@@ -13,12 +13,12 @@ from dubio._data.paths import list_folder
 from dubio._data.readers.folders import split_folders
 from dubio._data.readers.options import ReadOptions
 from dubio._data.readers.table_sources import TABLE_SUFFIXES, open_table
-from dubio._data.table_files import LABEL_HEADERS, matching_columns
+from dubio._data.table_files import LABEL_HEADERS, header_key, matching_columns
 from dubio._data.tables import Table, path_text
 from dubio._data.text import class_key, fold
 from dubio._errors import DubioError
 
-_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv")
 _PART = re.compile(r"(?:.*[ _-])?(?:images?|imgs?|photos?|data|part|batch|fold|shard|chunk|folder|set)[ _-]*\d*")
 # A larger table is mostly one of pixels or features, and reading it would only cost time.
 _MOST_BYTES = 30_000_000
@@ -26,14 +26,14 @@ _LEAST_AGREEMENT = 0.8
 
 
 def metadata_tables(root: Path, options: ReadOptions) -> list[Table]:
-    """The tables of Hugging Face's image folders, which have a `file_name` column. Each split may have its own."""
+    """The tables that Hugging Face and Roboflow keep beside the images. Each split may have its own."""
     splits = split_folders(list_folder(root)[0], options)
     tables = []
     for folder, split in {root: "train", **splits}.items():
         for file in [folder / name for name in _METADATA if (folder / name).is_file()][:1]:
             with suppress(DubioError):  # The folder is then read without it, and the advice names it.
                 table = open_table(file, list(options.columns.values()))
-                tables += [replace(table, split=split)] if "file_name" in table.columns else []
+                tables += [replace(table, split=split)] if "filename" in map(header_key, table.columns) else []
     return tables
 
 

@@ -12,9 +12,10 @@ from PIL import Image
 
 from dubio._console import counted, progress
 from dubio._data.decoding import array_problem
-from dubio._data.images import ImageSource, PlainSource, Stored, digests_of
+from dubio._data.images import ImageSource, PlainSource, Stored, digests_of, has_image_suffix
 from dubio._data.manifest import Entry, Manifest
 from dubio._data.paths import is_path
+from dubio._data.tables import is_image_cell
 from dubio._data.text import cell_text
 from dubio._errors import DubioError
 
@@ -73,7 +74,10 @@ def is_torch_dataset(value: object) -> bool:
 
 
 def is_pair(item: object) -> TypeGuard[Sequence[Any]]:
-    return isinstance(item, tuple | list) and len(item) == 2 and (is_path(item[0]) or is_in_memory(item[0]))
+    """Whether it is an image and its label, and not two images."""
+    if not (isinstance(item, tuple | list) and len(item) == 2 and (is_path(item[0]) or is_in_memory(item[0]))):
+        return False
+    return not (is_image_cell(item[1]) or (is_path(item[1]) and has_image_suffix(str(item[1]))))
 
 
 def is_in_memory(value: object) -> bool:

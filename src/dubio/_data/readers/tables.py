@@ -21,6 +21,7 @@ _SPLIT_HEADERS = {"split", "splits", "set", "subset", "dataset", "partition", "u
 _SPLIT_FLAGS = {"train": ("train", "test"), "val": ("val", "train"), "test": ("test", "train")}
 _ANSWERS = {"true": True, "yes": True, "false": False, "no": False, "": False}
 _MOST_STRAY = 0.02
+_MOST_SPLIT_NAMES = 20
 
 
 def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
@@ -103,7 +104,8 @@ def _splits(table: Table, label_column: str | None, used: Sequence[int]) -> tupl
 def _as_splits(header: str, table: Table, column: int) -> dict[str, str] | None:
     if any(map(is_image_cell, table.values(column)[:1])):
         return None
-    texts = set(table.texts(column))
+    if len(texts := set(table.texts(column))) > _MOST_SPLIT_NAMES:
+        return None
     flagged = split_of(header.removeprefix("is").removesuffix("image")) if header.startswith("is") else None
     if flagged and None not in map(_yes_or_no, texts):
         return {text: _SPLIT_FLAGS[flagged][not _yes_or_no(text)] for text in texts}
