@@ -25,6 +25,17 @@ def pictures(count, seed, blur=20, shares=None):
     return pixels.clip(0, 255).astype(np.uint8), np.array(CLASSES)[true]
 
 
+def arrows(count, seed):
+    """Arrays of a wedge at a random place, and whether each points left or right."""
+    random = np.random.default_rng([seed, 3])
+    down, across = np.mgrid[:32, :32]
+    top, tip = random.integers(12, 20, (count, 1, 1)), random.integers(2, 10, (count, 1, 1))
+    wedges = (2 * np.abs(down - top) < across - tip) & (across < tip + 20)
+    pixels = (60 + 140 * wedges + random.normal(0, 8, wedges.shape)).clip(0, 255).astype(np.uint8)
+    pixels[1::2] = pixels[1::2, :, ::-1]
+    return pixels, np.array(["left", "right"])[np.arange(count) % 2]
+
+
 def mislabel(names, rate, seed=0):
     return np.array(CLASSES)[symmetric_noise(np.searchsorted(CLASSES, names), 3, rate, seed)]
 

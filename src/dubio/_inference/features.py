@@ -37,10 +37,11 @@ class FeatureExtractor:
         self.batch_size = self._fitting = runtime.batch_size(self.image_size)
         self.chunk_size = max(_FEWEST_IN_A_CHUNK, 4 * self.batch_size)
 
-    def of(self, images: LabelledImages) -> Array:
+    def of(self, images: LabelledImages, *, mirrored: bool = False) -> Array:
         """Features [images, 1, width] of whole images that have been checked."""
         features = np.empty((0, 1, 0), np.float32)
-        for positions, part in self.in_chunks(images, self._whole, "Looking at images"):
+        description = "Looking at mirror images" if mirrored else "Looking at images"
+        for positions, part in self.in_chunks(images, lambda chunk, _: self._whole(chunk, mirrored), description):
             if not positions[0]:  # Filling one array takes half the memory of joining the parts.
                 features = np.empty((len(images), 1, part.shape[1]), np.float32)
             features[positions, 0] = part
@@ -77,13 +78,15 @@ class FeatureExtractor:
                 advance(len(positions))
                 yield positions, result
 
-    def _whole(self, images: LabelledImages, _: Array) -> Array:
+    def _whole(self, images: LabelledImages, mirrored: bool) -> Array:
         def compute(rows: list[int]) -> Array:
-            pixels = images.take(rows).load(self.image_size, 2 * self.batch_size)
+            loaded = images.take(rows).load(self.image_size, 2 * self.batch_size)
+            pixels = map(np.fliplr, loaded) if mirrored else loaded
             batches = iter(lambda: list(itertools.islice(pixels, self.batch_size)), [])
             return np.concatenate([self._forward(batch, [0] * len(batch), NO_CROPS) for batch in batches])
 
-        return self._cached_or_computed(images.cache_keys, [0] * len(images), NO_CROPS, compute)
+        keys = [f"{key}/mirrored" if mirrored else key for key in images.cache_keys]
+        return self._cached_or_computed(keys, [0] * len(images), NO_CROPS, compute)
 
     def _cached_or_computed(
         self, digests: list[str], views: list[int], crops: Crops, compute: Callable[[list[int]], Array]
