@@ -57,6 +57,10 @@ def test_a_warm_figure_stays_visible(make):
     assert len(set(data.images.groups)) == 20
 
 
+def test_whole_kelvins_are_not_taken_for_8_bits():
+    assert read(np.arange(280.0, 312).reshape(2, 4, 4)).scale == PixelScale(280, 311)
+
+
 def test_dead_pixels_borders_and_a_blank_frame_do_not_flatten_the_scale():
     frames = thermal().astype(np.uint16)
     frames[:, :5], frames[:, -1, -1], frames[0] = 0, 65_535, 7

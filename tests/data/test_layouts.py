@@ -94,7 +94,8 @@ def test_class_folders_are_read_beside_a_table_that_fits_them(make_images, label
 
 
 @pytest.mark.parametrize(
-    "folders", ["train test1", "train_images test_images", "train2017 val2017 extra", "cats_train cats_test"]
+    "folders",
+    ["train test1", "train_images test_images", "train2017 val2017 extra", "cats_train cats_test", "train unlabeled"],
 )
 def test_folders_that_look_like_splits_are_classes_only_when_asked(make_images, folders):
     make_images(*(f"d/{folder}/cat.0.png" for folder in folders.split()))
@@ -206,3 +207,15 @@ def test_roboflows_tables_in_each_split(make_images):
     tables += [table("d/valid/_classes.csv", "filename, a, b\n1.png, 0, 1\n")]
     for data in map(read_dataset, ("d", tables)):
         assert (data.split.tolist(), data.images.labels.tolist()) == (["train", "train", "val"], [0, 1, 1])
+
+
+def test_a_list_with_spaces_may_have_a_header_quotes_and_more_columns(make_images, labels_of):
+    make_images("a 1.png", "b.png", "c.png")
+    data = read_dataset(table("list.txt", 'path label split\n"a 1.png" 0 train\nb.png   1 train\nc.png 1 test\n'))
+    assert (labels_of(data), data.split[-1]) == ({"a 1.png": "0", "b.png": "1", "c.png": "1"}, "test")
+
+
+def test_the_metadata_of_a_lone_split(make_images):
+    make_images("d/train/1.png", "d/train/2.png")
+    table("d/train/metadata.csv", "file_name,label,by\n1.png,a,ann\n2.png,b,ann\n")
+    assert read_dataset("d", group="by").images.groups.tolist() == [0, 0]

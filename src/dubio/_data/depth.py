@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-# Resampling leaves floats a little outside their range, which must not change the scale.
-_FLOAT_OVERSHOOT = 0.25
+# Resampling leaves a few floats far outside their range, and more of them a little. Neither may change the scale.
+_FLOAT_OVERSHOOT, _USUAL_OVERSHOOT = 0.25, 0.02
 # Values that use under a quarter of their type's range are taken to come from a camera with a range of its own.
 _LEAST_SPAN = 0.25
 _WHITE_16_BIT = 2**16 - 1
@@ -73,7 +73,7 @@ class DeepImage:
         black, white = _own_scale(self.values, self.from_file)
         fits = black == 0 and white in _whites_of_8_bit(self.values, self.from_file)
         steps = sample * (255 / white) if fits else None
-        on_steps = steps is not None and np.allclose(steps, steps.round(), rtol=0, atol=1e-3)
+        on_steps = steps is not None and np.allclose(steps, steps.round().clip(0, 255), rtol=0, atol=1e-3)
         return Levels(float(lowest), float(highest), float(low), float(high), fits, on_steps)
 
 
@@ -87,8 +87,8 @@ def choose_scale(images: Sequence[Levels]) -> PixelScale | None:
     # As with Tukey's fences, nothing is clipped unless it lies far from the rest.
     reach = (high - low) / 2 if high > low else math.inf
     black, white = max(lowest, low - reach), min(highest, high + reach)
-    usual = next((top for top in (1, 255, _WHITE_16_BIT) if high <= top), None)
-    if usual and low >= -_FLOAT_OVERSHOOT and high - low >= _LEAST_SPAN * usual:
+    usual = next((top for top in (1, 255, _WHITE_16_BIT) if high <= top * (1 + _USUAL_OVERSHOOT)), None)
+    if usual and low >= -_USUAL_OVERSHOOT * min(usual, 255) and high - low >= _LEAST_SPAN * usual:
         return None if all(image.fits_8_bit for image in images) else PixelScale(0.0, float(usual))
     return PixelScale(black, white if white > black else black + 1)
 

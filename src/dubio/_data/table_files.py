@@ -41,8 +41,9 @@ LABEL_HEADERS = (
     {"labels", "labelname", "class", "classes", "classname", "classlabel", "category", "target"},
     {"labelid", "classid", "categoryid", "tag", "y"},
 )
+_IMAGE_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 # A list for Caffe or MMPreTrain has a space after each path. Both the path and the label may hold more of them.
-_PATH_AND_LABEL = re.compile(rf"\s*(.+(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})) +([^\s,;|].*?)\s*", re.IGNORECASE)
+_PATH_AND_LABEL = re.compile(rf'\s*"?(.+(?:{_IMAGE_SUFFIX}))"? +([^\s,;|].*?)\s*', re.IGNORECASE)
 _PATH_KEYS = set().union(*PATH_HEADERS)
 _LABEL_KEYS = set().union(*LABEL_HEADERS)
 
@@ -118,9 +119,11 @@ def _is_spaced(text: str) -> bool:
 def _split_at_spaces(text: str) -> Iterator[Row]:
     for number, line in enumerate(io.StringIO(text, newline=None), start=1):
         if pair := _PATH_AND_LABEL.fullmatch(line):
-            yield Row(number, list(pair.groups()))
+            path, rest = pair.groups()
+            # A name may have spaces, but a number is a whole cell.
+            yield Row(number, [path, *(rest.split() if rest.split()[0].isdecimal() else [rest])])
         else:
-            yield Row(number, [line.strip()] if has_image_suffix(line) else line.split(maxsplit=1))
+            yield Row(number, [line.strip()] if has_image_suffix(line) else line.split())
 
 
 def _split(path: Path, text: str, delimiter: str) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """Reading the layout of a folder: class folders, alone or inside train, val and test folders."""
 
+import re
 from pathlib import Path
 
 from dubio._console import quoted, some_of
@@ -10,6 +11,8 @@ from dubio._data.readers.options import ReadOptions
 from dubio._data.readers.table_sources import TABLE_SUFFIXES
 from dubio._data.split_names import SPLITS, is_plain_split, split_of, split_within, splits_among
 from dubio._data.text import fold
+
+_NO_CLASS = re.compile(r"(unlabell?ed|unsup|pred(ict(ions?)?)?|infer(ence)?|extra|samples?|images?|masks?|new)[\W\d_]*")
 
 
 def read_folder(root: Path, options: ReadOptions) -> Manifest:
@@ -26,7 +29,7 @@ def read_folder(root: Path, options: ReadOptions) -> Manifest:
         if others := [f"{folder.name}/" for folder in folders if folder not in splits]:
             manifest.notes.append(f"Not read, as not a train, val or test folder: {some_of(others)}.")
     if len({entry.label for entry in manifest.entries if entry.split == "train"}) < 2:
-        manifest.advice = _advice(root, folders, files, list(splits))
+        manifest.advice = _advice(root, folders, list(splits))
     return manifest
 
 
@@ -46,8 +49,10 @@ def _are_splits(splits: dict[Path, str], folders: list[Path]) -> bool:
     """`train` beside `bus` and `car` is a class. A split holds class folders, or has another split beside it."""
     others = [folder for folder in folders if folder not in splits]
     if not others:
-        return len(splits) > 1 or any(list_folder(folder)[0] for folder in splits)
-    if "train" in splits.values() and len(set(splits.values())) > 1:
+        return len(splits) > 1 or any(list_folder(folder)[0] or _tables_in(folder) for folder in splits)
+    if "train" in splits.values() and (
+        len(set(splits.values())) > 1 or all(_NO_CLASS.fullmatch(fold(folder.name)) for folder in others)
+    ):
         return True
     if not any(map(_holds_mostly_folders, splits)):
         return False
@@ -91,17 +96,21 @@ def _skip_loose_images(manifest: Manifest, files: list[Path]) -> None:
     manifest.skipped += [(file.as_posix(), "not in a class folder") for file in files if looks_like_image(file)]
 
 
-def _advice(root: Path, folders: list[Path], files: list[Path], splits: list[Path]) -> str:
-    beside = [*files, *(file for folder in splits for file in list_folder(folder)[1])]
-    if tables := [str(file) for file in beside if file.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"}]:
-        return f"If the labels are in a table, pass that instead: {some_of(tables)}."
-    if splits:
-        names = [folder.name for folder in splits]
+def _tables_in(folder: Path) -> list[str]:
+    return [str(file) for file in list_folder(folder)[1] if file.suffix.lower() in set(TABLE_SUFFIXES) - {".txt"}]
+
+
+def _advice(root: Path, folders: list[Path], splits: list[Path]) -> str:
+    tables = [table for folder in (root, *splits) for table in _tables_in(folder)]
+    use_table = f"If the labels are in a table, pass that instead: {some_of(tables)}." if tables else ""
+    if names := [folder.name for folder in splits]:
         return (
-            f"The folders {quoted(names)} look like splits, so they are not taken for classes. Put class folders in a "
+            f"Folders that look like splits are not taken for classes: {quoted(names)}. Put class folders in a "
             "train/ folder, or pass a table of paths and labels, as you must if the labels are in the file names. "
-            f"If they are classes, say so with --label-map {quoted([f'{names[0]}={names[0]}'])}."
-        )
+            f"If they are classes, say so with --label-map {quoted([f'{names[0]}={names[0]}'])}. {use_table}"
+        ).strip()
+    if tables:
+        return use_table
     if len(folders) == 1 and list_folder(folders[0])[0]:
         return f"If the class folders are inside {folders[0]}, pass that instead."
     return f"Put each class's images in a folder of its own, such as {root / 'cat'}, or pass a table of labels."

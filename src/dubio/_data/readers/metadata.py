@@ -64,14 +64,15 @@ def compare_with_tables(manifest: Manifest, root: Path, options: ReadOptions) ->
         pairs = {(class_key(folder), label) for folder, label in listed if label}
         own, others = {folder for folder, _ in pairs}, {label for _, label in pairs}
         mixed = len(pairs) > len(own)  # Some folder holds images of more than one label.
-        if (mixed and own.isdisjoint(others) and _mostly_differ(listed)) or not has_classes(manifest):
+        unrelated = mixed and own.isdisjoint(others) and (len(own) == 1 or _mostly_differ(listed))
+        if unrelated or not has_classes(manifest):
             first = min(folders)
             raise DubioError(
                 f"{file} lists the images in {root}, whose folders {quoted(sorted(folders), 3)} do not look like its "
                 f"labels. Pass that table instead, with --label-column if it asks for one. If the folders are the "
                 f"classes, say so with --label-map {quoted([f'{first}={first}'])}."
             )
-        if mixed:
+        if any(folder != label for folder, label in pairs):
             manifest.notes.append(f"{file} has other labels for some images. It was not read: pass it to use those.")
     if not has_classes(manifest):
         manifest.notes.append(
