@@ -29,7 +29,7 @@ from dubio._run.evaluation import Evaluation
 from dubio._run.folder import Saved, load_run
 from dubio._run.run import Run
 from dubio._run.summary import describe_run
-from dubio._settings import DEFAULT_BINS, AnswerSettings, VoteRule, train_settings, user_path, validated
+from dubio._settings import DEFAULT_BINS, AnswerSettings, VoteRule, switch, train_settings, user_path, validated
 
 _PathLike = str | os.PathLike[str]
 _LabelMap = Mapping[Any, Any]
@@ -287,7 +287,7 @@ class Model:
         Example:
             >>> model.save("runs/copy")
         """
-        with destination(folder := user_path("out", out), overwrite=validated("overwrite", overwrite, bool)):
+        with destination(folder := user_path("out", out), overwrite=switch("overwrite", overwrite)):
             self._saved = save_with_report(self._run, self._gallery, folder)
 
     def _predictions(
@@ -298,7 +298,7 @@ class Model:
         path_column: str | None,
         image_root: _PathLike | None,
     ) -> Iterator[pd.DataFrame]:
-        probabilities = validated("probabilities", probabilities, bool)
+        probabilities = switch("probabilities", probabilities)
         names, sources = list_images(images, path_column=_column("path_column", path_column), image_root=image_root)
         return predict(self._predictor(options), names, sources, probabilities)
 
@@ -330,6 +330,7 @@ class Model:
             image_root=image_root,
             label_map=label_map,
             classes=self.classes,
+            scale=self._run.pixel_scale,
         )
         return _announced(dataset)
 
@@ -375,7 +376,7 @@ def train(
     """
     settings = train_settings(options, config)
     choose_runtime(settings.device)
-    overwrite, resume = validated("overwrite", overwrite, bool), validated("resume", resume, bool)
+    overwrite, resume = switch("overwrite", overwrite), switch("resume", resume)
     folder = None if out is None else user_path("out", out)
 
     def read() -> Dataset:

@@ -15,7 +15,7 @@ from dubio._noise.calibration import Calibration
 from dubio._noise.fit import evidence_of
 from dubio._noise.labels import Labels
 from dubio._run.schema import SCHEMA
-from dubio._settings import VoteRule, validated
+from dubio._settings import VoteRule, switch, validated
 from dubio._tta.crops import crop, view_boxes
 from dubio._tta.swarm import tune_views
 from dubio._tta.views import Crops, DrawnViews, ViewOutputs, ViewPlan
@@ -63,11 +63,13 @@ class MultiView(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.network = network
+        if not isinstance(network, nn.Module):
+            raise DubioError(f"`network` must be a torch module, not {type(network).__name__}.")
+        self.network, flip = network, switch("flip", flip)
         vote, threshold = validated("vote", vote, VoteRule), validated("threshold", threshold, float | None)
         if vote.endswith("-hard") == (threshold is None):
             raise DubioError("Pass a threshold with confidence-hard and certainty-hard, and with no other rule.")
-        self._bank = Crops(validated("views", views, int) - 1, validated("crop_scale", crop_scale, float), bool(flip))
+        self._bank = Crops(validated("views", views, int) - 1, validated("crop_scale", crop_scale, float), flip)
         self._plan = ViewPlan(self._bank, vote, {} if threshold is None else {vote: threshold}, margin=None)
         self._calibration: Calibration | None = None
         self._seed = validated("seed", seed, int)
@@ -109,7 +111,8 @@ class MultiView(nn.Module):
             Kornaev et al., Algorithm 1.
         """
         device = next(self.network.parameters(), torch.empty(0)).device
-        parts = [(self._outputs(images.to(device), self._bank), labels.cpu().numpy()) for images, labels in batches]
+        noise_model = switch("noise_model", noise_model)
+        parts = [(self._outputs(x.to(device), self._bank), y.cpu().numpy()) for x, y in _pairs_of_tensors(batches)]
         if not parts:
             raise DubioError("There are no batches to tune on.")
         bank, labels = ViewOutputs.join([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
@@ -144,6 +147,8 @@ class MultiView(nn.Module):
 
     @torch.no_grad()
     def _outputs(self, images: Tensor, crops: Crops) -> ViewOutputs:
+        if not isinstance(images, Tensor):
+            raise DubioError(f"`images` must be a tensor, not {type(images).__name__}.")
         if images.ndim != 4 or not images.is_floating_point():
             raise DubioError(
                 f"Expected float images [batch, channels, height, width], not {images.dtype} {images.shape}."
@@ -159,7 +164,17 @@ class MultiView(nn.Module):
         logits, log_variance = (output, torch.full((len(images),), torch.nan)) if isinstance(output, Tensor) else output
         if logits.ndim != 2 or logits.shape[1] < 2 or log_variance.numel() != len(images):
             raise DubioError("The network must return logits [batch, classes], or those and log-variances [batch].")
+        # A class may be ruled out by a logit of minus infinity.
+        if not logits.amax(1).isfinite().all():
+            raise DubioError("`network` returned NaN or infinite logits. Check its weights, and `images` for NaN.")
         return ViewOutputs(logits[:, None].float().cpu().numpy(), bounded(log_variance).reshape(-1, 1).cpu().numpy())
+
+
+def _pairs_of_tensors(batches: object) -> Iterator[tuple[Tensor, Tensor]]:
+    for batch in batches if isinstance(batches, Iterable) else [batches]:
+        if not (isinstance(batch, tuple | list) and len(batch) == 2 and all(isinstance(x, Tensor) for x in batch)):
+            raise DubioError(f"`batches` must give pairs of tensors (images, labels), not {type(batch).__name__}.")
+        yield batch[0], batch[1]
 
 
 @contextmanager

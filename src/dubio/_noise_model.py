@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from dubio._arrays import Array
+from dubio._console import counted
 from dubio._errors import DubioError
 from dubio._noise.fit import fit_noise
 from dubio._noise.issues import find_label_issues
@@ -153,8 +154,15 @@ class NoiseModel:
         return estimate_errors(self._logits, self._evidence, answers)
 
 
+def _array(name: str, values: ArrayLike) -> Array:
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:  # Its rows differ in length, or it is a tensor in use.
+        raise DubioError(f"`{name}` must be an array of numbers: {error}") from error
+
+
 def _logits(probabilities: ArrayLike) -> Array:
-    values = np.asarray(probabilities)
+    values = _array("probabilities", probabilities)
     if (
         values.dtype.kind not in "fiub"
         or values.ndim != 2
@@ -162,13 +170,18 @@ def _logits(probabilities: ArrayLike) -> Array:
         or not 2 <= values.shape[1] <= MAX_CLASSES
     ):
         raise DubioError(
-            f"Expected probabilities [images, classes] for 2 to {MAX_CLASSES:,} classes, "
+            f"Expected `probabilities` [images, classes] for 2 to {MAX_CLASSES:,} classes, "
             f"not {values.dtype} of shape {list(values.shape)}."
         )
     values = values.astype(np.float64)
+    if len(rows := np.flatnonzero(~np.isfinite(values).all(1))):
+        raise DubioError(
+            f"`probabilities` holds NaN or infinity in {counted(len(rows), 'row')}, first in row {rows[0]}. "
+            "Leave those images out, or find out why the classifier gave no answer for them."
+        )
     if not ((values >= 0).all() and np.allclose(values.sum(1), 1, atol=0.05)):
         raise DubioError(
-            "Each row of probabilities must be non-negative and sum to 1. For logits, apply softmax first."
+            "Each row of `probabilities` must be non-negative and sum to 1. For logits, apply softmax first."
         )
     return np.log(np.maximum(values, _SMALLEST_PROBABILITY))
 
@@ -176,13 +189,13 @@ def _logits(probabilities: ArrayLike) -> Array:
 def _labels(
     labels: ArrayLike, checked: ArrayLike | None, groups: ArrayLike | None, images: int, classes: int
 ) -> Labels:
-    given = np.asarray(labels)
+    given = _array("labels", labels)
     votes = _class_numbers("labels", given, images, classes, gaps=given.ndim == 2).reshape(images, -1)
     image, annotator = np.nonzero(votes != UNCHECKED)
     known = (
         np.full(images, UNCHECKED)
         if checked is None
-        else _class_numbers("checked", np.ravel(checked), images, classes, gaps=True)
+        else _class_numbers("checked", _array("checked", checked).ravel(), images, classes, gaps=True)
     )
     names = pd.Series(np.arange(images) if groups is None else np.ravel(np.asarray(groups, object)))
     if len(names) != images or not len(image):
@@ -195,7 +208,7 @@ def _labels(
 
 def _class_numbers(name: str, values: Array, images: int, classes: int, *, gaps: bool) -> Array:
     if values.shape[:1] != (images,) or values.ndim > 2:
-        raise DubioError(f"Expected {images:,} {name}, one for each row of probabilities, not {list(values.shape)}.")
+        raise DubioError(f"Expected {images:,} `{name}`, one for each row of probabilities, not {list(values.shape)}.")
     if values.dtype.kind == "f" and gaps:
         values = np.nan_to_num(values, nan=UNCHECKED)
     if values.dtype.kind not in "fiub" or not np.isin(values, np.arange(-gaps, classes)).all():

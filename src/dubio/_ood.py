@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -77,7 +78,12 @@ class Neighbours(OodDetector):
         return _mean_of_nearest(self._similarities(features))
 
     def _similarities(self, features: Array) -> Array:
-        return _unit(features - self.centre) @ self.references.astype(np.float32).T
+        return _unit(features - self.centre) @ self._wide_references.T
+
+    @cached_property
+    def _wide_references(self) -> Array:
+        """Converting them takes longer than comparing one image with them."""
+        return self.references.astype(np.float32)
 
 
 def _unit(vectors: Array) -> Array:

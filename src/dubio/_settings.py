@@ -25,6 +25,7 @@ DEFAULT_MAX_ERROR = 0.05
 DEFAULT_BINS = 15
 MAX_CLASSES = 2_000  # The noise model has an entry for every pair.
 
+_CLEAR_SWITCHES = ("0", "1", "np.False_", "np.True_")
 _CORRECTED_METHODS = ("uanll", "ce", "mse")
 # Options that only some methods have.
 _METHODS_WITH = {
@@ -105,7 +106,7 @@ class TrainSettings(TableColumns):
     mixed_precision: bool | None = None
     """Run the network in 16 bits. By default only on CUDA; it also speeds up CPUs that have bfloat16 instructions."""
     flip: bool = True
-    """Mirror images in training and in views. Use --no-flip if left and right matter."""
+    """Mirror images in training and in views. It is switched off if a trial shows that left and right matter."""
     crop_scale: float = 0.4
     """The smallest share of an image's area that a random crop keeps."""
     tune: bool = True
@@ -197,8 +198,6 @@ def validated(name: str, value: Any, kind: Any) -> Any:
         return os.fspath(value)
     if name == "device" and type(value).__name__ == "device":  # This is torch's, which is too slow to import here.
         return str(value).replace("cpu:0", "cpu").replace("mps:0", "mps")
-    if kind is bool and type(value).__module__ == "numpy" and value.dtype == bool and not value.ndim:
-        return bool(value)
     accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
     if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
         wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}[kind]
@@ -208,6 +207,11 @@ def validated(name: str, value: Any, kind: Any) -> Any:
         hint = " It is a fraction: 0.05 means 5%." if name in ("max_error", "rate") else ""
         raise ArgumentError(f"{flag} must be between {low:,} and {high:,}, not {value}.{hint}")
     return kind(value)
+
+
+def switch(name: str, value: Any) -> bool:
+    """A flag of a call, for which None, 0, 1 and NumPy's booleans are clear too. The text "no" would count as true."""
+    return bool(value) if value is None or repr(value) in _CLEAR_SWITCHES else validated(name, value, bool)
 
 
 def user_path(name: str, value: Any, wanted: str = "a path") -> Path:

@@ -49,11 +49,19 @@ def model(shop):
         ("model.evaluate(photos, label_column=['a'])", "label_column"),
         ("model.export(None)", "out"),
         ("dubio.UANLLLoss(smoothing='high')", "smoothing"),
+        ("dubio.NoiseModel([0, 1], [[0.5, 0.5], [float('nan'), 1]])", "probabilities` holds NaN"),
+        ("dubio.NoiseModel([0, 1], [[0.5, 0.5], [1]])", "probabilities"),
+        ("dubio.NoiseModel(None, [[0.5, 0.5]])", "labels"),
+        ("dubio.MultiView(None)", "network"),
+        ("dubio.MultiView(torch.nn.Flatten(), flip='no')", "flip"),
+        ("dubio.MultiView(torch.nn.Flatten())([1])", "images"),
+        ("dubio.MultiView(torch.nn.Flatten()).tune(None)", "batches"),
+        ("dubio.MultiView(torch.nn.Flatten()).tune([(torch.zeros(2, 1, 2, 2) / 0, torch.arange(2))])", "network"),
     ],
 )
 def test_a_wrong_value_is_named_as_python_spells_it(shop, model, call, argument):
     before = (shop.run / "model.json").stat().st_mtime_ns
-    with pytest.raises(dubio.DubioError, match=f"`{argument}`") as caught:
+    with pytest.raises(dubio.DubioError, match=rf"`{argument}\b") as caught:
         eval(call, {"dubio": dubio, "torch": torch, "model": model, "run": shop.run, "photos": shop.photos})
     assert "--" not in str(caught.value)
     assert (shop.run / "model.json").stat().st_mtime_ns == before
@@ -61,7 +69,7 @@ def test_a_wrong_value_is_named_as_python_spells_it(shop, model, call, argument)
 
 def test_a_missing_file_among_others_is_unreadable_and_the_reason_is_given(model, capsys):
     [good] = write_folders("new", *pictures(1, seed=3))
-    rows = model.predict(["gone.png", good, b"text"])
+    rows = model.predict(["gone.png", good, b"text"], probabilities=1)
     assert (rows.status == "unreadable").tolist() == [True, False, True]
     assert "Cannot read 1 (file not found): gone.png" in capsys.readouterr().err
 

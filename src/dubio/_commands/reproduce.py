@@ -19,7 +19,7 @@ from dubio._reproduce.figures import draw_figures
 from dubio._reproduce.protocol import MAIN_ROWS, PROFILES, VIEWS, Cell, Profile, chosen_cells, fastest_runtime
 from dubio._reproduce.results import Results, read_results, result_file, write_result
 from dubio._reproduce.tables import markdown, tables
-from dubio._settings import ReproduceSettings
+from dubio._settings import ReproduceSettings, user_path
 
 _TIMED_STEPS = 3
 _FORWARD_SHARE = 0.3  # of the time that training takes for an image
@@ -30,7 +30,7 @@ def reproduce(options: ReproduceSettings) -> str:
     """Run the missing cells, and return the tables as Markdown."""
     if process_count() > 1:
         raise DubioError("A cell runs in one process. To use several GPUs, give each its own --device and --seed.")
-    folder, profile = Path(options.out).expanduser() / options.profile, PROFILES[options.profile]
+    folder, profile = user_path("out", options.out) / options.profile, PROFILES[options.profile]
     cells = chosen_cells(options)
     done = {result.cell for result in read_results(folder, profile)}
     if not options.tables_only and (missing := [cell for cell in cells if cell not in done]):
@@ -50,7 +50,7 @@ def _run(cells: list[Cell], profile: Profile, folder: Path, options: ReproduceSe
     note(
         f"{counted(len(cells), 'cell')} to run: about {_duration(sum(seconds))}. Stop at any time, and run this again."
     )
-    cifar = read_cifar(cache_folder() / "cifar-10" if options.data is None else Path(options.data).expanduser())
+    cifar = read_cifar(cache_folder() / "cifar-10" if options.data is None else user_path("data", options.data))
     if cifar.votes() is None:
         note(f"{cifar.folder} holds no cifar10h-counts.npy, so the variance is not compared with people's votes.")
     for position, (cell, expected) in enumerate(zip(cells, seconds, strict=True), 1):

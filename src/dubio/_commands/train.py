@@ -59,7 +59,9 @@ def _finished(folder: Path, dataset: Dataset, settings: TrainSettings) -> tuple[
     """A job that always passes --resume may be started once more after it has ended."""
     run, saved = load_run(folder)
     images = dataset.images.take(dataset.split != "test")
-    given = (replace(settings, device=run.settings.device), dataset.classes, images.digests, images.labels.tolist())
+    # Training may have switched mirroring off.
+    settings = replace(settings, device=run.settings.device, flip=settings.flip and run.settings.flip)
+    given = (settings, dataset.classes, images.digests, images.labels.tolist())
     if given != (run.settings, run.classes, run.training_images.digests, run.training_images.issues.given.tolist()):
         raise DubioError(
             f"{folder} holds a finished run on other data or options. Choose another --out, or pass --overwrite."

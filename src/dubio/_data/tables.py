@@ -199,7 +199,7 @@ def _check_widths(path: Path, width: int, rows: list[Row]) -> None:
             )
 
 
-def text_column(texts: Sequence[str]) -> pd.Series:
+def text_column(texts: Sequence[str] | np.ndarray) -> pd.Series:
     """Where pyarrow is installed, pandas keeps text as UTF-8, which cannot hold every file name."""
     try:
         return pd.Series(texts, dtype=str)

@@ -135,10 +135,10 @@ class FeatureExtractor:
         return int8_backbone(self._backbone)
 
 
-def require_finite(outputs: Array, runtime: Runtime | None = None) -> None:
+def require_finite(outputs: Array, runtime: Runtime) -> None:
     if not np.isfinite(outputs).all():
         # Only float16 overflows sooner than float32 does.
-        overflows = runtime is not None and runtime.dtype == torch.float16
+        overflows = runtime.dtype == torch.float16
         raise DubioError(
             "The network's output is not finite, as happens when training diverges. Train again with a lower "
             f"--learning-rate{', or with --no-mixed-precision' if overflows else ''}."

@@ -92,7 +92,7 @@ class Predictor:
         candidates = dict(zip(readable, self._candidates(answers), strict=True))
         columns = {
             "path": text_column(names),
-            "label": text_column(column(np.array(self.classes, object)[answers.labels], "").tolist()),
+            "label": text_column(column(np.array(self.classes, object)[answers.labels], "")),
             "confidence": column(answers.confidence, np.nan),
             "status": column(status.astype(object), "unreadable").tolist(),
             "variance": column(drawn.variance(), np.nan),

@@ -59,7 +59,7 @@ def with_pictures(issues: pd.DataFrame, gallery: Gallery) -> pd.DataFrame:
 
 def model_html(summary: str, issues: pd.DataFrame, gallery: Gallery) -> str:
     pictures = _pictures(gallery)
-    suspects = issues[issues.flagged & issues.path.isin(list(pictures))].head(_CARDS_SHOWN)
+    suspects = issues[issues.flagged & issues.path.isin(list(pictures))].drop_duplicates("path").head(_CARDS_SHOWN)
     cards = "".join(
         f'<figure style="margin:0;width:128px;overflow-wrap:anywhere" title="{_text(row.path)}">'
         f"{_picture(pictures[str(row.path)], 128)}"

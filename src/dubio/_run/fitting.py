@@ -7,9 +7,10 @@ import numpy as np
 from dubio._arrays import Array, margins
 from dubio._console import note
 from dubio._data.dataset import Dataset, LabelledImages
-from dubio._inference.devices import choose_runtime, enough_memory
+from dubio._inference.devices import Runtime, choose_runtime, enough_memory
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.held_out import HeldOut
+from dubio._inference.mirroring import accuracy_lost_to_mirroring
 from dubio._models.backbones import Backbone
 from dubio._models.pretrained import fetch_backbone
 from dubio._noise.fit import fit_noise
@@ -57,7 +58,7 @@ def train_run(
     checkpoint: Checkpoint | None = None,
     backbone: Backbone | None = None,
 ) -> tuple[Run, ViewSample]:
-    """A `backbone` takes the place of the one that the settings name."""
+    """A `backbone` takes the place of the one that the settings name, and those are then followed to the letter."""
     used = dataset.split != "test"
     rows = dataset.images.take(used)
     (first, image_of_row), classes = rows.distinct(), len(dataset.classes)
@@ -67,7 +68,9 @@ def train_run(
     require_enough(images.take(~validation))
     runtime = choose_runtime(settings.device, settings.mixed_precision)
     with runtime.seeded(settings.seed), enough_memory("Train again with a smaller --batch-size or --image-size"):
-        backbone = backbone or fetch_backbone(settings.model, settings.image_size)
+        if backbone is None:
+            backbone = fetch_backbone(settings.model, settings.image_size)
+            settings = _without_harmful_mirroring(settings, backbone, images, runtime)
         note(f"Training on {runtime.describe()}.")
         training = train_classifier(
             Task(backbone, images, labels, validation, classes, settings, runtime), ingredients, checkpoint
@@ -99,7 +102,25 @@ def train_run(
         noise, noise.wrong_share(record.logits, labels), [Annotator(*each) for each in named if each[0]]
     )
     fitted = agreed((ood, trained_on, quality))
-    return Run(dataset.classes, settings, classifier, *fitted, training.history, estimate), view_sample
+    run = Run(dataset.classes, settings, classifier, *fitted, training.history, estimate, pixel_scale=dataset.scale)
+    return run, view_sample
+
+
+def _without_harmful_mirroring(
+    settings: TrainSettings, backbone: Backbone, images: LabelledImages, runtime: Runtime
+) -> TrainSettings:
+    if not settings.flip:
+        return settings
+    # A network in int8 is converted once, and would keep the weights that it has before training.
+    runtime = replace(runtime, int8=runtime.int8 and settings.frozen)
+    accuracies = accuracy_lost_to_mirroring(FeatureExtractor(backbone, runtime, cached=settings.frozen), images)
+    if accuracies is None:
+        return settings
+    note(
+        "Left and right matter here, so no image is mirrored, as with --no-flip. In a quick trial, mirroring held-out "
+        "images took the accuracy from {:.0%} to {:.0%}.".format(*accuracies)
+    )
+    return replace(settings, flip=False)
 
 
 def labels_of(rows: LabelledImages, classes: list[str]) -> tuple[Labels, list[str]]:

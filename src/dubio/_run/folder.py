@@ -98,6 +98,7 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
         versions={name: version(name) for name in _LIBRARIES},
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         backbone=run.classifier.backbone.architecture,
+        pixel_scale=run.pixel_scale,
         head=run.classifier.head.shape,
         ood_threshold=run.ood.threshold,
         label_quality=run.label_quality,
@@ -189,6 +190,7 @@ def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
         record.estimate,
         record.certificate,
         frozenset(_unpacked(tensors["tuning.pixel_digests"])),
+        record.pixel_scale,
     )
     return Run(record.classes, record.settings, classifier, ood, images, record.label_quality, *fitted)
 

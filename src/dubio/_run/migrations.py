@@ -34,6 +34,7 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
     tensors["images.predicted"], tensors["images.checked"] = np.full(rows, -1), np.zeros(rows, bool)
     tensors["images.originals"] = np.frombuffer(json.dumps([""] * rows).encode(), np.uint8)
     content["backbone"] |= {"pooling": "first", "bgr": False}
+    content["pixel_scale"] = None  # Each image of more than 8 bits was scaled alone.
     tensors["images.folds"] = tensors.pop("images.members")
     # An image in memory had the digest of its pixels. Those of a file, and the images of `tune`, were not recorded.
     tensors["images.pixel_digests"] = tensors["images.digests"]

@@ -9,6 +9,8 @@ import pandas as pd
 from dubio._arrays import Array
 from dubio._console import note
 from dubio._data.dataset import LabelledImages
+from dubio._data.depth import PixelScale
+from dubio._data.tables import text_column
 from dubio._errors import DubioError
 from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
@@ -108,6 +110,7 @@ class Run:
     estimate: Estimate
     certificate: Certificate | None = None
     tuned_on: frozenset[str] = frozenset()  # the pixel digests of every image that `tune` has been given
+    pixel_scale: PixelScale | None = None  # Without one, each image of more than 8 bits has its own.
 
     @property
     def calibration(self) -> Calibration:
@@ -158,18 +161,20 @@ class Run:
                 "Raise it, or train with more images."
             )
         network, sets = (self.classes, extractor, self.classifier), (self.certificate or self.estimate).sets
-        return Predictor(*network, plan, self.calibration, self.ood, self.risk, sets, max_error, promise)
+        return Predictor(
+            *network, plan, self.calibration, self.ood, self.risk, sets, max_error, promise, self.pixel_scale
+        )
 
     def label_issues(self) -> pd.DataFrame:
         issues, names = self.training_images.issues, np.array([*self.classes, ""], object)
         columns = {
-            "path": self.training_images.names,
-            "given": names[issues.given],
-            "suggested": names[issues.suggested],
+            "path": text_column(self.training_images.names),
+            "given": text_column(names[issues.given]),
+            "suggested": text_column(names[issues.suggested]),
             "score": issues.score,
             "flagged": issues.flagged,
-            "predicted": names[self.training_images.predicted],
-            "original": self.training_images.originals,
+            "predicted": text_column(names[self.training_images.predicted]),
+            "original": text_column(self.training_images.originals),
             "checked": self.training_images.checked,
         }
         return pd.DataFrame(columns).iloc[issues.worst_first()].reset_index(drop=True)

@@ -13,6 +13,7 @@ import numpy as np
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from dubio._arrays import Array
+from dubio._data.depth import PixelScale
 from dubio._models.backbones import Architecture
 from dubio._noise.calibration import Calibration
 from dubio._noise.likelihood import Parameters
@@ -38,6 +39,7 @@ class Record:
     versions: dict[str, str]
     weights_sha256: str
     backbone: Architecture
+    pixel_scale: PixelScale | None
     head: dict[str, int]
     ood_threshold: float | None
     label_quality: LabelQuality | None
@@ -86,11 +88,12 @@ SCHEMA = Schema(
         Diagnostics: "raw calibrated images answers right views",
         Estimate: "views view_gain calibration risk sets accuracy diagnostics",
         Certificate: "calibration risk sets precision",
+        PixelScale: "black white",
         Architecture: "library config image_size mean std copies pooling bgr",
         TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
             crop_scale tune noise_model balance novelty max_error group annotator""",
-        Record: """format classes settings versions weights_sha256 backbone head novelty_threshold=ood_threshold
-            label_quality estimate certificate history""",
+        Record: """format classes settings versions weights_sha256 backbone pixel_scale head
+            novelty_threshold=ood_threshold label_quality estimate certificate history""",
     }
 )

@@ -189,7 +189,7 @@ class Trainer:
         batches = ids.split(task.runtime.batch_size(task.backbone.architecture.image_size))
         parts = list(processes.shared(batches, work))
         logits = torch.cat([self._method.readout(part) for part in parts])[:, : task.classes]
-        require_finite(logits.numpy())
+        require_finite(logits.numpy(), task.runtime)
         return self._validation_loss(torch.cat(parts), logits, labels), (
             logits.argmax(1) == labels
         ).double().mean().item()
