@@ -18,13 +18,13 @@ from dubio._training.trainer import Trainer
 data, nine, convolutional, transformer = sys.argv[1:]
 rank = os.environ.get("RANK", "0")
 record = {"looked_at": [], "learnt": [], "writes": 0}
-load_images, loss, save, save_checkpoint = predictor.load_images, Trainer._loss, folder._save, Checkpoint.save
+try_images, loss, save, save_checkpoint = predictor.try_images, Trainer._loss, folder._save, Checkpoint.save
 
 
 def recorded_images(sources, *sizes):
     sources = list(sources)
     record["looked_at"] += map(str, sources)
-    return load_images(sources, *sizes)
+    return try_images(sources, *sizes)
 
 
 def recorded_labelled(self, *sizes, load=LabelledImages.load):
@@ -58,10 +58,11 @@ def step(name, *arguments):
     Path(f"{name}-{rank}.json").write_text(json.dumps(record | {"status": status}))
 
 
-predictor.load_images, LabelledImages.load = recorded_images, recorded_labelled
+predictor.try_images, LabelledImages.load = recorded_images, recorded_labelled
 Trainer._loss, folder._save = recorded_loss, counted_save
 features._FEWEST_IN_A_CHUNK = 4
-step("frozen", "train", data, "--out", "frozen", "--model", convolutional, "--image-size", "128", "--no-tune")
+once = ["--no-tune", "--no-flip"]  # Either would look at some images again.
+step("frozen", "train", data, "--out", "frozen", "--model", convolutional, "--image-size", "128", *once)
 step("tune", "tune", "frozen", data)
 step("predict", "predict", "frozen", nine, "--views", "8", "--out", "nine.csv")
 step("taken", "train", data, "--out", "frozen", "--model", convolutional)
