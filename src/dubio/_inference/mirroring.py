@@ -34,11 +34,15 @@ def accuracy_lost_to_mirroring(extractor: FeatureExtractor, images: LabelledImag
 
 
 def _by_turns(images: LabelledImages) -> Array:
-    """A row of each distinct image, with the classes taking turns, as left and right may matter to only two."""
-    rows = np.random.default_rng(0).permutation(images.distinct()[0])
-    rows = rows[np.argsort(images.labels[rows], kind="stable")]
-    place_in_class = np.arange(len(rows)) - np.searchsorted(images.labels[rows], images.labels[rows])
-    return rows[np.argsort(place_in_class, kind="stable")]
+    """A row of each distinct image, with the classes taking turns, as left and right may matter to only two.
+
+    The order follows content and the labels before any correction, so that training again finds it in the cache.
+    """
+    rows = images.distinct()[0]
+    classes = np.unique(np.array(images.originals, object)[rows], return_inverse=True)[1]
+    order = np.lexsort((np.array(images.pixel_digests)[rows], classes))
+    place_in_class = np.arange(len(rows)) - np.searchsorted(classes[order], classes[order])
+    return rows[order[np.argsort(place_in_class, kind="stable")]]
 
 
 def _held_out_answers(whole: Array, mirrored: Array, labels: Array, folds: Array) -> Array:
