@@ -193,3 +193,13 @@ def test_annotators_votes_give_a_consensus_and_their_accuracies(cli, backbone):
 
     assert "on 150 held-out images" in cli("train", *options).out
     assert pd.read_csv("run/annotators.csv").empty
+
+
+@pytest.mark.parametrize("labelled", [0, 6])
+def test_images_without_a_label_can_get_one_from_the_corrections(backbone, labelled):
+    images, true = pictures(30, seed=0, blur=5)
+    given, corrections = [*true[:labelled], *[None] * (30 - labelled)], pd.DataFrame({"path": range(30), "label": true})
+    model = dubio.train(images, given, corrections=corrections[labelled:], model=backbone, tune=False)
+    assert model.predict(images).label.tolist() == true.tolist()
+    assert (model.label_issues().original == "").sum() == 30 - labelled
+    assert "nan" not in model.summary()

@@ -127,6 +127,8 @@ def labels_of(rows: LabelledImages, classes: list[str]) -> tuple[Labels, list[st
     """The rows as votes on distinct images, and the annotators' names. A corrected row keeps its original vote."""
     (first, image), numbers = rows.distinct(), {name: number for number, name in enumerate(classes)}
     original = np.array([numbers.get(name, -1) for name in rows.originals], np.int64)
+    if (original < 0).all():  # Every label came from the corrections.
+        original = rows.labels
     voting = original >= 0  # The original may be empty, or of a class that the corrections have emptied.
     names, annotator = np.unique(np.array(rows.annotators, object)[voting], return_inverse=True)
     checked = np.full(len(first), UNCHECKED)

@@ -182,4 +182,9 @@ class Run:
     def annotators(self) -> pd.DataFrame:
         """A row for each annotator, least accurate first."""
         people = sorted(self.label_quality.annotators if self.label_quality else [], key=lambda each: each.accuracy)
-        return pd.DataFrame([(each.name, each.images, each.accuracy) for each in people], columns=ANNOTATOR_COLUMNS)
+        columns = (
+            text_column([each.name for each in people]),
+            [each.images for each in people],
+            [each.accuracy for each in people],
+        )
+        return pd.DataFrame(dict(zip(ANNOTATOR_COLUMNS, columns, strict=True)))

@@ -21,7 +21,7 @@ _SHIFTS, _SHIFT_PRIOR = np.linspace(-6, 6, 49), 1.5
 def estimate_errors(
     logits: Array, evidence: Evidence, answers: Answers, class_weights: Array | None = None
 ) -> tuple[EstimatedRisk, PredictionSets, Interval]:
-    """Each bound allows for the sample's size, and for the least favourable of the noise model's scenarios.
+    """Each bound is the least favourable of the noise model's scenarios, plus a margin for the sample's size.
 
     With `class_weights`, the accuracy is weighted by them, and the risk is bounded both with and without them.
     """
@@ -39,16 +39,14 @@ def estimate_errors(
 
     errors = np.array([[curve.errors for curve in each] for each in curves])  # [scenarios, weightings, thresholds]
     sizes = np.array([curve.sizes for curve in curves[0]])
-    bounds = _widened(errors[0], errors.max(0), upper_bound(errors[0] * sizes, sizes)).max(0)
+    bounds = upper_bound(errors.max(0) * sizes, sizes).max(0)
     risk = EstimatedRisk(len(logits), thresholds, counts / len(logits), errors[0].max(0), bounds.clip(0, 1))
 
-    missed: Array = np.array(misses)
-    independent = len(logits) / curves[0][0].dependence
-    sampled = missed[0] + norm.ppf(1 - DELTA) * np.sqrt(missed[0] * (1 - missed[0]) / independent)
-    sets = PredictionSets(_CUTOFFS, _widened(missed[0], missed.max(0), sampled).max(0) + 1 / (independent + 1))
+    missed, independent = np.max(misses, axis=(0, 1)), len(logits) / curves[0][0].dependence
+    margin = norm.ppf(1 - DELTA) * np.sqrt(missed * (1 - missed) / independent) + 1 / (independent + 1)
+    sets = PredictionSets(_CUTOFFS, missed + margin)
 
     accuracies = 1 - errors[:, -1, -1]
-    # A scenario that is right only at its end of the range still needs the whole of the sample's margin.
     ends = np.array([accuracies.min(), accuracies.max()]) + _wilson(accuracies[0], sizes[-1, -1]) - accuracies[0]
     return risk, sets, Interval(float(accuracies[0]), *ends.clip(0, 1).tolist())
 
@@ -115,11 +113,6 @@ def _miss_rates(truth: Array, answers: Answers) -> Array:
     first_cutoff_to_drop[np.arange(len(truth)), answers.labels] = len(_CUTOFFS)
     missed = np.bincount(first_cutoff_to_drop.ravel(), truth.ravel(), len(_CUTOFFS) + 1)[:-1].cumsum()
     return (missed / truth.sum()).clip(0, 1)
-
-
-def _widened(estimate: Array, by_scenario: Array, by_sample: Array) -> Array:
-    """The two sources of doubt are independent, so their distances from the estimate add as squares."""
-    return estimate + np.sign(by_sample - estimate) * np.hypot(by_scenario - estimate, by_sample - estimate)
 
 
 def _wilson(share: float, count: float) -> Array:
