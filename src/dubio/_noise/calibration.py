@@ -23,8 +23,11 @@ class Calibration:
         return cls(1.0, np.zeros(classes))
 
     @classmethod
-    def fitted(cls, raw: Array, likelihood: Array) -> Self:
-        """Fit to labels that are known by their `likelihood` [images, classes] under each true class."""
+    def fitted(cls, raw: Array, likelihood: Array, dependence: float) -> Self:
+        """Fit to labels that are known by their `likelihood` [images, classes] under each true class.
+
+        `dependence` images count as one observation.
+        """
         unit, sizes = (
             logit_unit(raw),
             np.sqrt(np.append(len(raw), np.bincount(likelihood.argmax(1), minlength=raw.shape[1])) / 10 + 1),
@@ -36,11 +39,13 @@ class Calibration:
             log_temperature, offsets = point[0] / sizes[0], point[1:] / sizes[1:]
             prior = softmax(scaled / np.exp(log_temperature) + offsets, axis=1)
             evidence = (joint := prior * likelihood + TINY**2).sum(1, keepdims=True)
-            surprise = joint / evidence - prior
+            surprise = (joint / evidence - prior) / dependence
             penalty, pull = student_penalty(offsets, OFFSET_SCALE)
             deviation = (log_temperature - expected) / LOG_TEMPERATURE_SPREAD
             slope = deviation / LOG_TEMPERATURE_SPREAD + np.vdot(surprise, scaled) / np.exp(log_temperature)
-            return penalty + deviation**2 / 2 - np.log(evidence).sum(), np.append(slope, pull - surprise.sum(0)) / sizes
+            return penalty + deviation**2 / 2 - np.log(evidence).sum() / dependence, np.append(
+                slope, pull - surprise.sum(0)
+            ) / sizes
 
         # With every parameter bounded, L-BFGS-B would begin with a step as long as the gradient, and could get lost.
         bounds = [(-MAX_LOG_TEMPERATURE * sizes[0], MAX_LOG_TEMPERATURE * sizes[0]), *[(None, None)] * raw.shape[1]]

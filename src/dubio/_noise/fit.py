@@ -32,7 +32,7 @@ def fit_noise(logits: Array, labels: Labels, *, with_range: bool = True, graded:
     The estimate then takes the labels as true, and only the range's upper end does not.
     """
     unit, observations, checks = _observe(logits, labels)
-    objective = _Objective.of(observations)
+    objective = _Objective(observations, _dependence(observations.logits, observations.labels))
     leaning = replace(objective, lean=constants.NATS_FOR_ALL_WRONG * objective.dependence / len(observations.labels))
     # Each start finds an optimum that the other misses: one blames the labels, and the other the model.
     start = _noisy_start(observations, int(labels.annotator.max(initial=0)) + 1)
@@ -105,14 +105,19 @@ def _telling_pairs(logits: Array, labels: Labels) -> Array:
     "those labels are all wrong" fits as well as "the model cannot see the difference", and only that is safe to assume.
     """
     classes, scores = logits.shape[1], log_softmax(logits, axis=1)[labels.image]
+    weights = labels.weight / _dependence(logits, labels)
     cells = logits.argmax(1)[labels.image] * classes + labels.label
-    seen = np.bincount(cells, labels.weight, classes**2).reshape(classes, classes)
+    seen = np.bincount(cells, weights, classes**2).reshape(classes, classes)
     anchors = np.zeros((classes, classes))  # for each class, the labels of the images that score highest for it
     for index, size in enumerate(np.bincount(labels.label, minlength=classes) // 2):
         highest = np.argpartition(-scores[:, index], size)[:size]
-        anchors[index] = np.bincount(labels.label[highest], labels.weight[highest], classes)
+        anchors[index] = np.bincount(labels.label[highest], weights[highest], classes)
     own = anchors.diagonal()
     return np.array(np.nonzero((seen > 1.5) & (own - anchors.T > _Z * np.sqrt(own + anchors.T))))
+
+
+def _dependence(logits: Array, labels: Labels) -> float:
+    return design_effect(labels.plurality(logits.shape[1]) != logits.argmax(1), labels.groups)
 
 
 def _noisy_start(observations: Observations, annotators: int) -> Parameters:
@@ -139,11 +144,6 @@ class _Objective:
     blind: float = 0.0
     lean: float = 0.0  # the nats that each wrong label costs
     trusting: bool = False  # whether no label may be wrong
-
-    @classmethod
-    def of(cls, observations: Observations) -> "_Objective":
-        labels, logits = observations.labels, observations.logits
-        return cls(observations, design_effect(labels.plurality(logits.shape[1]) != logits.argmax(1), labels.groups))
 
     def value(self, parameters: Parameters) -> float:
         likelihood = Likelihood(parameters, self.observations, self.blind, -self.lean)

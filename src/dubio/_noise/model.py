@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from dubio._arrays import TINY, Array, normalised, pick
 from dubio._noise.calibration import Calibration
 from dubio._noise.constants import MOST_CELLS
-from dubio._noise.labels import UNCHECKED, Labels
+from dubio._noise.labels import UNCHECKED, Labels, design_effect
 from dubio._noise.likelihood import Likelihood, Observations, Parameters
 
 
@@ -50,7 +50,10 @@ class Evidence:
     def calibration(self, logits: Array, scenario: int = 0) -> Calibration:
         if self.certain:
             return Calibration.identity(logits.shape[1]).temperature_scaled(logits, self.likelihoods[0].argmax(1))
-        return Calibration.fitted(logits, self.likelihoods[scenario])
+        likelihood = self.likelihoods[scenario]
+        return Calibration.fitted(
+            logits, likelihood, design_effect(likelihood.argmax(1) != logits.argmax(1), self.groups)
+        )
 
     def posterior(self, probabilities: Array, scenario: int = 0) -> Array:
         """[images, classes]: the chance of each true class, given calibrated probabilities and the labels."""
