@@ -45,10 +45,10 @@ def test_each_coteacher_learns_what_the_other_finds_easiest(epoch, kept):
     torch.testing.assert_close(method.losses(batch).mean(1), torch.stack(expected))
 
 
-def test_coteaching_never_forgets_a_reviewed_label():
+def test_coteaching_never_forgets_a_trusted_label():
     method = started("coteaching", 9, forget_rate=0.4)
     batch = batch_for(method)
-    batch.checked[worst := entropies(batch)[1].argmax()] = True
+    batch.trusted[worst := entropies(batch)[1].argmax()] = True
     assert method.losses(batch)[0, worst] > 0
 
 
@@ -86,7 +86,7 @@ def test_s2e_forgets_as_its_curve_says():
         - a[10] * math.log(1 + t ** a[11]) / math.log(1 + 200 ** a[11])
     )
     method = method_for(TrainSettings(method="s2e"), CLASSES)
-    method.curve = x
+    method.hyperparameters = x
     method.begin(LABELS, 2, 20)
     method.start_epoch(5)
     assert method.forgotten_share() == pytest.approx(expected)

@@ -45,3 +45,11 @@ def cli(capsys):
         return captured
 
     return call
+
+
+@pytest.fixture
+def quick_probe(monkeypatch):
+    """Every step of the probe, but few of each, for tests that do not depend on how good it is."""
+    monkeypatch.setattr("dubio._training.probe._FEWEST_STEPS", 8)
+    monkeypatch.setattr("dubio._training.probe._EM_ROUNDS", 1)
+    monkeypatch.setattr("dubio._noise.fit._STEPS", 8)

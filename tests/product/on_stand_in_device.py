@@ -11,13 +11,15 @@ import torch
 
 import dubio
 from dubio._inference import devices
+from dubio._noise import fit
 from dubio._settings import MethodName
-from dubio._training import loader
+from dubio._training import loader, probe
 from dubio._training.checkpoint import Checkpoint
 from pictures import pictures
 from stand_in_device import DEVICE
 
 convolutional, transformer = sys.argv[1:]
+probe._FEWEST_STEPS, probe._EM_ROUNDS, fit._STEPS = 8, 1, 8  # How good the probe is does not matter here.
 devices._available_devices = lambda: [str(DEVICE), "cpu"]
 torch.optim.AdamW = functools.partial(lambda kind, *rest, fused, **more: kind(*rest, **more), torch.optim.AdamW)
 loader._KEPT_BYTES = 5 * 3 * 16**2  # So most images are decoded and copied again in each epoch.

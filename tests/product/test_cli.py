@@ -46,7 +46,7 @@ def test_train_predict_evaluate_tune_calibrate(cli, shop, backbone):
     assert "promise is certified" in cli("calibrate", "my run", "checked").out
 
 
-def test_the_demo_runs_and_runs_again(cli, monkeypatch):
+def test_the_demo_runs_and_runs_again(cli, monkeypatch, quick_probe):
     monkeypatch.setattr(demo, "DEMO_OPTIONS", {**demo.DEMO_OPTIONS, "epochs": 1, "tune": False, "image_size": 28})
     Path("runs/demo/demo-digits").mkdir(parents=True)
     Path("runs/demo/model.json").write_text("from an earlier demo")

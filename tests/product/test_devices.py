@@ -19,6 +19,7 @@ from dubio._reproduce import protocol
 from dubio._training.trainer import Trainer
 from pictures import pictures, write_folders, write_transformer
 
+pytestmark = pytest.mark.usefixtures("quick_probe")
 FINETUNE = {"finetune": True, "epochs": 2, "tune": False}
 
 

@@ -33,7 +33,7 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _own_cache_and_one_thread(tmp_path, monkeypatch):
+def _own_cache_and_one_thread(tmp_path, monkeypatch, quick_probe):
     """A forked child must not meet a pool of threads that its parent started."""
     monkeypatch.setenv("DUBIO_CACHE", str(tmp_path / "cache"))
     threads = torch.get_num_threads()
@@ -188,7 +188,7 @@ def test_ctrl_c_prints_the_command_that_resumes(cli, photos, monkeypatch, method
 
 
 def test_resuming_keeps_the_features_already_computed(cli, photos, backbone, monkeypatch):
-    command = ["train", photos, "--model", backbone, "--image-size", 120, "--no-tune"]
+    command = ["train", photos, "--model", backbone, "--image-size", 120, "--no-tune", "--no-flip"]
     expected, _ = unbroken(cli, command)
     on_call(monkeypatch, FeatureCache, "write", 2, press_ctrl_c)
     cli(*command, "--out", "run", status=130)

@@ -45,6 +45,7 @@ def test_it_learns_flags_saves_and_loads(options, backbone):
     pd.testing.assert_frame_equal(dubio.load("run").label_issues(), issues)
 
 
+@pytest.mark.usefixtures("quick_probe")
 @pytest.mark.parametrize("options", WHOLE.values(), ids=WHOLE)
 def test_stopped_after_every_other_epoch_it_ends_with_the_same_weights(options, backbone, monkeypatch, tmp_path):
     data, options = pictures(24, seed=0), options | FINETUNE | {"model": backbone, "epochs": 3, "noise_model": False}
@@ -84,12 +85,12 @@ def test_an_ensemble_averages_the_probabilities_of_different_networks(backbone):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"method": "elr", "smoothing": 0.2}, "--method elr has no --smoothing"),
+        ({"method": "elr", "smoothing": 0.2}, "`method` elr has no `smoothing`"),
         ({"forget_rate": 0.2}, "choose a method that has: coteaching, cnlcu"),
-        ({"method": "s2e", "forget_rate": 0.2}, "--method s2e has no --forget-rate"),
-        ({"smoothing": -1}, "needs the warm-up of --method gls"),
+        ({"method": "s2e", "forget_rate": 0.2}, "`method` s2e has no `forget_rate`"),
+        ({"smoothing": -1}, "needs the warm-up of `method` gls"),
         ({"ensemble": 3}, "Heads on one frozen backbone learn the same"),
-        ({"method": "cnlcu", "noise_model": False}, "Pass it as --forget-rate"),
+        ({"method": "cnlcu", "noise_model": False}, "Pass it as `forget_rate`"),
     ],
 )
 def test_a_senseless_combination_is_refused_with_the_reason(options, reason):

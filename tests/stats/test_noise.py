@@ -270,9 +270,9 @@ def test_a_slice_of_the_simulation(name):
     ("labels", "probabilities", "message"),
     [
         ([0, 1], [[2.0, -1], [0, 3]], "apply softmax"),
-        ([0, 1], [[np.nan, 1], [0, 1]], "sum to 1"),
+        ([0, 1], [[np.nan, 1], [0, 1]], "holds NaN"),
         ([0, 1], [0.2, 0.9], r"\[images, classes\]"),
-        ([0], [[1.0, 0], [0, 1]], "Expected 2 labels"),
+        ([0], [[1.0, 0], [0, 1]], "Expected 2 `labels`"),
         (["cat", "dog"], [[1.0, 0], [0, 1]], "Encode them"),
         ([1, 2], [[1.0, 0], [0, 1]], "0 to 1"),
     ],
