@@ -56,7 +56,7 @@ def transformer(tmp_path_factory):
 @pytest.fixture(scope="module")
 def exported(shop, tmp_path_factory):
     model, file = with_crops(dubio.load(shop.run), "certainty-hard"), tmp_path_factory.mktemp("export") / "model.onnx"
-    model.export(file, max_error=0.012)
+    model.export(file, max_error=0.02)
     return model, file
 
 
@@ -75,7 +75,7 @@ def test_the_torch_modules_decide_as_predict_does(shop, rule, views):
 
 def test_the_file_holds_the_whole_decision_for_any_batch(exported):
     model, file = exported
-    expected = model.predict(IMAGES, max_error=0.012, probabilities=True)
+    expected = model.predict(IMAGES, max_error=0.02, probabilities=True)
     assert set(expected.status) == set(decision.STATUSES)
     assert expected.views.nunique() > 2
     assert_same(answers_of(file), expected)
@@ -96,7 +96,7 @@ def test_the_example_needs_no_torch_and_matches_predict(exported, shop):
     (model, file), images = exported, sorted(map(str, shop.test.glob("*/1?.png")))
     script = f"import runpy, sys; sys.modules.update(torch=None, dubio=None); runpy.run_path({str(EXAMPLE)!r})"
     printed = subprocess.check_output([sys.executable, "-c", script, file, *images], text=True)
-    expected = model.predict(images, max_error=0.012)
+    expected = model.predict(images, max_error=0.02)
     rows = [[row.path, row.label, pytest.approx(row.confidence, abs=2e-3), row.status] for row in expected.itertuples()]
     assert [[a, b, float(c), d] for a, b, c, d in (line.split("\t") for line in printed.splitlines())] == rows
 

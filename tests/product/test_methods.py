@@ -24,6 +24,7 @@ SCRATCH = {"model": "cnn9-small", "image_size": 28, "epochs": 4, "batch_size": 1
 CASES = {
     **{f"frozen {name}": options for name, options in METHODS.items()},
     **{f"finetune {name}": options | FINETUNE for name, options in WHOLE.items()},
+    "frozen s2e": {"method": "s2e", "trials": 4},
     "scratch uanll": SCRATCH,
 }
 
@@ -38,7 +39,7 @@ def test_it_learns_flags_saves_and_loads(options, backbone):
 
     assert (predictions.label == new_true).mean() > 0.9
     assert predictions.variance.notna().all() == (options.get("method", "uanll") == "uanll")
-    # ELR's outputs are too sharp to flag as well as the rest, and S2E has only two random schedules to choose from.
+    # ELR's outputs are too sharp to flag as well as the rest, and S2E has only a few random schedules to choose from.
     least = 0.8 if options.get("method") in ("elr", "s2e") else 0.85
     assert f1(issues.flagged.to_numpy()[np.argsort(issues.path.astype(int))], given != true) > least
     pd.testing.assert_frame_equal(dubio.load("run").predict(new, probabilities=True), predictions)

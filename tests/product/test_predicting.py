@@ -25,7 +25,7 @@ def model(shop):
 @pytest.fixture
 def adaptive(model):
     """With crops for its doubtful images, whatever tuning chose."""
-    plan = ViewPlan(Crops(3, 0.5, True), "mode", {}, margin=3.0)
+    plan = ViewPlan(Crops(3, 0.5, True), "mode", {}, margin=4.0)
     model._run = replace(model._run, estimate=replace(model._run.estimate, views=plan))
     return model
 
