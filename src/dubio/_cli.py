@@ -127,9 +127,10 @@ def train(
 
 Next
   Review the labels: open {out / "report.html"}, then train again with --corrections FILE
+  Write clean data:  dubio clean {run} {_shell(data)} --out clean.csv
   Label new images:  dubio predict {run} IMAGES --out predictions.csv
   Score a test set:  dubio evaluate {run} DATA
-  Certify:           dubio calibrate {run} CHECKED_SAMPLE""")
+  Certify:           dubio review {run} NEW_IMAGES --out sample.html, then dubio calibrate""")
 
 
 @app.command(sort_key=2)
@@ -224,6 +225,37 @@ def tune(
 
 
 @app.command(sort_key=5)
+def review(
+    run: _Run,
+    /,
+    *images: Path,
+    out: Path,
+    count: int | None = None,
+    max_error: float | None = None,
+    path_column: str | None = None,
+    image_root: _ImageRoot = None,
+    device: _Device = "auto",
+) -> None:
+    """Draw a random sample of new images, to check in a browser and then certify on.
+
+    Args:
+        images: Files, folders or a table of paths. They need no labels.
+        out: The HTML file to write.
+        count: The most images to ask about. A larger count continues the same sample. By default 300 to 1,000.
+        max_error: The share of wrong answers that you mean to certify. By default the run's own.
+        path_column: The table's column of image paths, if it is not found by itself.
+    """
+    inputs = images[0] if len(images) == 1 else images
+    dubio.load(run, device=device).review(
+        inputs, out=out, count=count, max_error=max_error, path_column=path_column, image_root=image_root
+    )
+    rate = "" if max_error is None else f" --max-error {max_error:g}"
+    result(f"""Next
+  Open {out} in a browser, check the images in order, and save sample.csv.
+  dubio calibrate {_shell(run)} sample.csv{rate}""")
+
+
+@app.command(sort_key=6)
 def calibrate(
     run: _Run,
     data: _Data,
@@ -249,7 +281,39 @@ def calibrate(
     result(model.summary())
 
 
-@app.command(sort_key=6)
+@app.command(sort_key=7)
+def clean(
+    run: _Run,
+    data: Annotated[Path, Parameter(help="The folder or table that the run was trained on. It is not changed.")],
+    /,
+    *,
+    out: Path,
+    suggestions: _Switch = False,
+    corrections: Path | None = None,
+    columns: Annotated[TableColumns, _FLAT] = TableColumns(),
+    image_root: _ImageRoot = None,
+    label_map: _LabelMap = (),
+    device: _Device = "auto",
+) -> None:
+    """Write the data set with your corrections applied.
+
+    Args:
+        out: A .csv file, which gets all your columns and the original label, or a new folder for class folders.
+        suggestions: Also apply the suggestions that nobody has checked.
+        corrections: A table of path,label with further checked labels, besides those that the run was trained with.
+    """
+    dubio.load(run, device=device).clean(
+        data,
+        out=out,
+        suggestions=suggestions,
+        corrections=corrections,
+        **asdict(columns),
+        image_root=image_root,
+        label_map=_as_dict(label_map),
+    )
+
+
+@app.command(sort_key=8)
 def export(
     run: _Run,
     /,
@@ -269,7 +333,7 @@ def export(
     dubio.load(run, device="cpu").export(out, int8=int8, check=check, **asdict(answers))
 
 
-@app.command(sort_key=7)
+@app.command(sort_key=9)
 def reproduce(
     *,
     options: Annotated[
@@ -282,7 +346,7 @@ def reproduce(
     result(reproduce(options))
 
 
-@app.command(sort_key=8)
+@app.command(sort_key=10)
 def cache(*, clear: _Switch = False) -> None:
     """Show where the cache is, and its size.
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -95,6 +96,19 @@ def replacing_file(file: Path, *, keep_partial: bool = False) -> Iterator[Path]:
         finally:
             if partial.exists() and not (keep_partial and partial.stat().st_size):
                 partial.unlink()
+
+
+@contextmanager
+def creating_folder(folder: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which becomes `folder` once it is whole. That must be new or empty."""
+    with writing(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(_PARTIAL, ".", folder.parent) as scratch:
+            (partial := Path(scratch, "new")).mkdir()
+            yield partial
+            if folder.exists():
+                folder.rmdir()
+            partial.rename(folder)
 
 
 @contextmanager

@@ -11,19 +11,25 @@ import pandas as pd
 import torch
 
 from dubio._commands.calibrate import calibrate_run
+from dubio._commands.clean import clean_data
 from dubio._commands.predict import predict
+from dubio._commands.review import MOST_ASKED, review_run
 from dubio._commands.train import destination, train_in_memory, train_into
 from dubio._commands.tune import tune_run
 from dubio._console import note
-from dubio._data.dataset import Dataset, read_dataset
-from dubio._data.readers import list_images
-from dubio._errors import DubioError
+from dubio._data.cleaned import check_destination
+from dubio._data.dataset import Dataset, mapped_manifest, read_dataset
+from dubio._data.paths import is_path
+from dubio._data.readers import image_folder, list_images
+from dubio._data.readers.options import ReadOptions
+from dubio._errors import ArgumentError, DubioError
 from dubio._inference.devices import choose_runtime, require_onnx
 from dubio._inference.predictor import Predictor
 from dubio._processes import from_main, require_same_input
-from dubio._report.evaluation import check_report_file, write_evaluation_report
+from dubio._report.evaluation import write_evaluation_report
 from dubio._report.gallery import Gallery
 from dubio._report.notebook import model_html, with_pictures
+from dubio._report.page import check_replaceable
 from dubio._report.training import claimed_for_updating, read_gallery, save_with_report
 from dubio._run.evaluation import Evaluation
 from dubio._run.folder import Saved, load_run
@@ -164,11 +170,11 @@ class Model:
             AnswerSettings(max_error=max_error, views=views, vote=vote), self._device, cached=True
         )
         if file := None if report is None else user_path("report", report):
-            check_report_file(file)
+            check_replaceable(file, "evaluate", "--report")
         dataset = self._read(data, labels, path_column, label_column, image_root, label_map)
         evaluation = Evaluation.of(self._run, predictor, dataset)
         if file:
-            write_evaluation_report(evaluation, bins, file)
+            write_evaluation_report(evaluation, self._gallery, bins, file)
         return evaluation.scores(bins)
 
     def tune(
@@ -203,6 +209,36 @@ class Model:
             dataset = self._read(data, labels, path_column, label_column, image_root, label_map)
             self._update(tune_run(self._run, dataset, self._device, views))
 
+    def review(
+        self,
+        images: object,
+        *,
+        out: _PathLike,
+        count: int | None = None,
+        max_error: float | None = None,
+        path_column: str | None = None,
+        image_root: _PathLike | None = None,
+    ) -> None:
+        """Draw a random sample of new images, and write a page on which a person checks it for `calibrate`.
+
+        Args:
+            images: Image files, as a folder, a table or a sequence of paths. They need no labels.
+            out: The HTML file to write.
+            count: The most images to ask about. A larger count continues the same sample. By default 300 to 1,000.
+            max_error: The share of wrong answers that you mean to certify. By default the run's own.
+            path_column: The table's column of image paths, if it is not found by itself.
+            image_root: The folder that holds a table's images, if they are not found by themselves.
+
+        Example:
+            >>> model.review("new/", out="sample.html")
+        """
+        max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
+        if (count := validated("count", count, int | None)) is not None and not 1 <= count <= MOST_ASKED:
+            raise ArgumentError(f"--count must be between 1 and {MOST_ASKED:,}, not {count}.")
+        check_replaceable(file := user_path("out", out), "review", "--out")
+        listed = list_images(images, path_column=_column("path_column", path_column), image_root=image_root)
+        review_run(self._run, self._gallery, listed, file, self._device, max_error, count)
+
     def calibrate(
         self,
         data: object,
@@ -217,7 +253,8 @@ class Model:
     ) -> None:
         """Certify the error rate on a random sample of new images with checked labels, and update the run folder.
 
-        Images that took part in training or tuning are left out. If the rest certify nothing, the run is unchanged.
+        Images that took part in training or tuning are left out. If the rest do not certify `max_error`, the run is
+        unchanged and the error says what they do certify. You may add images and try again as often as you like.
 
         Args:
             data: The images with their labels, in any form that `train` takes.
@@ -239,6 +276,41 @@ class Model:
         with claimed_for_updating(self._saved):
             dataset = self._read(data, labels, path_column, label_column, image_root, label_map, group)
             self._update(calibrate_run(self._run, dataset, self._device, max_error))
+
+    def clean(
+        self,
+        data: object,
+        *,
+        out: _PathLike,
+        suggestions: bool = False,
+        corrections: _PathLike | pd.DataFrame | None = None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        image_root: _PathLike | None = None,
+        label_map: _LabelMap | None = None,
+    ) -> None:
+        """Write the data set with the corrections that the model was trained with. `data` itself is not changed.
+
+        Args:
+            data: One folder, table or data set that the model was trained on.
+            out: A .csv file, which gets all your columns and the original label, or a new folder for class folders.
+            suggestions: Also apply the suggestions that nobody has checked.
+            corrections: A table of path and label, with further labels that a person has checked.
+            path_column: The table's column of image paths, if it is not found by itself.
+            label_column: The table's column of labels, if it is not found by itself.
+            image_root: The folder that holds a table's images, if they are not found by themselves.
+            label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
+
+        Example:
+            >>> model.clean("photos/", out="clean.csv")
+        """
+        if isinstance(data, list | tuple):
+            raise DubioError("`data` must be one folder, table or data set. Clean several in turn.")
+        predictor = self._predictor(AnswerSettings()) if switch("suggestions", suggestions) else None
+        check_destination(target := user_path("out", out), user_path("data", data) if is_path(data) else None)
+        columns = _column("path_column", path_column), _column("label_column", label_column)
+        manifest = mapped_manifest(data, None, ReadOptions(*columns, image_root=image_folder(image_root)), label_map)
+        clean_data(self._run, manifest, corrections, predictor, target)
 
     def export(
         self,

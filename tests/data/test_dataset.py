@@ -49,12 +49,8 @@ def test_rows_that_cannot_be_used_are_counted(make_images):
     make_images("d/a.png", "d/b.png", "d/c.png")
     data = read_dataset(table(f"path,label\na.png,None\nb.png,NA\nc.png, \n,x\ngone.png,x\n{'n' * 300},x\n\0,x\n"))
     assert data.classes == ["NA", "None"]
-    assert data.skipped[:3] == [
-        ("d/labels.csv, line 5", "no path"),
-        ("c.png", "no label"),
-        ("gone.png", "file not found"),
-    ]
-    assert len(data.skipped) == 5
+    assert data.skipped[:2] == [("d/labels.csv, line 5", "no path"), ("gone.png", "file not found")]
+    assert (len(data.skipped), data.unlabelled.names) == (4, ["c.png"])
 
 
 def test_a_table_far_from_its_images_says_where_they_were_sought():

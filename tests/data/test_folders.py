@@ -18,10 +18,10 @@ def test_class_folders_with_subfolders_litter_and_faulty_files(make_images, labe
     assert data.classes == ["2", "007", "10"]
     assert set(data.split) == {"train"}
     assert dict(data.skipped) == {
-        "d/loose.png": "not in a class folder",
         "d/2/notes.txt": "not an image",
         "d/2/empty.jpg": "empty file",
     }
+    assert data.unlabelled.names == ["d/loose.png"]
     assert "Skipped 1 (empty file): d/2/empty.jpg" in data.summary()
     assert sorted(Path("d").rglob("*")) == before
 

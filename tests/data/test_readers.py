@@ -283,7 +283,7 @@ def test_label_studios_annotations_are_votes():
     ]
     data = read_dataset(written("tasks.json", json.dumps(tasks)))
     assert (data.images.annotators, data.images.labels.tolist()) == (["1", "2", "a@b.c"], [0, 1, 1])
-    assert (data.skipped, data.conflicts) == ([(PATHS[2], "no label")], [])
+    assert (PATHS[2] in data.unlabelled.names, data.skipped, data.conflicts) == (True, [], [])
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_train_predict_evaluate_tune_calibrate(cli, shop, backbone):
     assert "300 held-out images" in cli("tune", "my run", shop.test).out
     assert "Left out 300 images that took part in tuning" in cli("calibrate", "my run", shop.test, status=2).err
     write_folders("checked", *pictures(300, seed=2))
-    assert "promise is certified" in cli("calibrate", "my run", "checked").out
+    assert "promise is certified" in cli("calibrate", "my run", "checked", "--max-error", 0.1).out
 
 
 def test_the_demo_runs_and_runs_again(cli, monkeypatch, quick_probe):
@@ -88,6 +88,14 @@ def test_the_command_line_overrides_the_config_even_with_a_default(cli, shop, ba
         ("predict RUN PHOTOS --out labels.csv", "does not hold dubio's predictions"),
         ("predict RUN PHOTOS --out RUN", "is a folder"),
         ("evaluate RUN PHOTOS --bins 0", "--bins must be between"),
+        ("review RUN PHOTOS --out labels.csv", "`dubio review` did not write it"),
+        ("review RUN PHOTOS --out new.html --count 0", "--count must be between"),
+        ("review RUN PHOTOS --out new.html", "readable and new to the run"),
+        ("clean RUN PHOTOS --out labels.csv", "`dubio clean` did not write it"),
+        ("clean RUN labels.csv --out labels.csv", "only reads"),
+        ("clean RUN PHOTOS --out PHOTOS/clean", "only reads"),
+        ("clean RUN PHOTOS --out RUN", "a new folder"),
+        ("clean RUN PHOTOS --out new.xlsx", "--out new.csv"),
         ("trian", "train"),
     ],
 )
@@ -131,7 +139,7 @@ def test_clearing_the_cache_leaves_other_files(cli, backbone, monkeypatch, tmp_p
     assert [file.name for file in tmp_path.iterdir()] == ["mine.txt"]
 
 
-@pytest.mark.parametrize("name", ["train", "predict", "evaluate", "tune", "calibrate", "export"])
+@pytest.mark.parametrize("name", ["train", "predict", "evaluate", "tune", "review", "calibrate", "clean", "export"])
 def test_an_option_has_one_name_in_the_shell_and_in_python(name):
     arguments = app[name].assemble_argument_collection()
     flags = {each.name[2:].replace("-", "_") for each in arguments if each.name.startswith("--")}

@@ -18,7 +18,7 @@ def test_calibrate_certifies_and_tune_withdraws_the_certificate(shop, run):
     dubio.load(run).calibrate(*pictures(500, seed=7), max_error=0.08)
     model = dubio.load(run)
     scores = model.evaluate(shop.test)
-    assert "certified on 375 checked images" in model.summary()
+    assert "certified on 500 checked images" in model.summary()
     assert (scores["promise"], scores["max_error"]) == ("certified", 0.08)
     assert scores["answered"] > 0.8
     assert model.evaluate(shop.test, views=3)["promise"] == "estimated"
@@ -34,25 +34,40 @@ def test_tuning_on_the_training_images_stays_out_of_sample(shop, run):
     assert dubio.load(run).summary() == before
 
 
-def test_too_few_images_are_told_how_many_are_needed(run):
-    before = contents(run)
-    with pytest.raises(dubio.DubioError, match="at least 59 new images"):
-        dubio.load(run).calibrate(*pictures(6, seed=7))
-    images, true = pictures(100, seed=7)
-    true[:2] = true[[1, 0]]
-    with pytest.raises(dubio.DubioError, match="takes about") as refusal:
-        dubio.load(run).calibrate(images, true)
-    assert 100 < int(re.search(r"about (\d+)", str(refusal.value))[1]) < 1000
+def test_a_sample_that_falls_short_says_what_it_certifies_and_what_it_lacks(run):
+    before, model = contents(run), dubio.load(run)
+    images, true = pictures(500, seed=7)
     with pytest.raises(dubio.DubioError, match="check their labels"):
-        dubio.load(run).calibrate(images, mislabel(true, 1.0))
+        model.calibrate(images[:100], mislabel(true[:100], 1.0))
+    with pytest.raises(dubio.DubioError, match="not certified by 60 checked images") as refusal:
+        model.calibrate(images[:60], true[:60])
     assert contents(run) == before
+
+    rate, share = re.search(r"certifies --max-error ([\d.]+) now, answering about (\d+%)", str(refusal.value)).groups()
+    model.calibrate(images[:60], true[:60], max_error=float(rate))
+    assert f"It answers about {share}" in model.summary()
+    likely, safe = map(int, re.search(r"takes about (\d+) in all, or (\d+) with bad luck", str(refusal.value)).groups())
+    assert 60 < likely < safe < 500
+    model.calibrate(images, true, max_error=0.05)
+    assert "at most 5% of those" in model.summary()
+
+
+def test_a_checked_sample_measures_the_accuracy_and_each_classs_errors(run):
+    model, (images, true) = dubio.load(run), pictures(300, seed=7)
+    model.calibrate(images, true, max_error=0.1)
+    rows, summary = model.predict(images).assign(true=true), dubio.load(run).summary()
+    assert re.search(rf"{(rows.label == rows.true).mean():.1%} \(95% interval .*\), measured on 300 checked", summary)
+    errors = rows[rows.status == "ok"].eval("wrong = label != true").groupby("label").wrong.agg(["sum", "size"])
+    listed = [f"'{name}' {wrong} of {answers}" for name, wrong, answers in errors.itertuples() if wrong]
+    assert listed
+    assert all(each in summary for each in listed)
 
 
 def test_training_images_and_copies_cannot_certify(shop, run):
     with pytest.raises(dubio.DubioError, match="There are 0"):
         dubio.load(run).calibrate(shop.photos)
     images, true = pictures(10, seed=7)
-    with pytest.raises(dubio.DubioError, match="There are 10"):
+    with pytest.raises(dubio.DubioError, match="by 10 checked images"):
         dubio.load(run).calibrate(list(images) * 30, list(true) * 30)
 
 
@@ -82,5 +97,5 @@ def test_a_group_certifies_as_one_image(cli, run):
     images, true = pictures(300, seed=7)
     table = pd.DataFrame({"path": write_folders("new", images, true), "label": true, "burst": np.arange(300) // 6})
     table.to_csv("new.csv", index=False)
-    assert "There are 50" in cli("calibrate", run, "new.csv", "--group", "burst", status=2).err
+    assert "by 50 checked images" in cli("calibrate", run, "new.csv", "--group", "burst", status=2).err
     assert "certified on 50 checked" in cli("calibrate", run, "new.csv", "--group", "burst", "--max-error", 0.2).out

@@ -1,135 +1,206 @@
-"""The report, in a real browser."""
+"""The pages, in real browsers."""
 
 import json
-import os
+import random
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-from selenium import webdriver
-from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.support.ui import Select, WebDriverWait
+from PIL import Image
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+from selenium.webdriver import Keys
 
+import browsers
 import dubio
+from browsers import LAPTOP, PHONE, Reader
+from dubio._commands.review import review_run
 from dubio._data.dataset import read_dataset
-from dubio._report import gallery
+from dubio._noise.constants import CHECK_SHIFT, CHECK_SLOPE
 from dubio._report.gallery import Card
+from dubio._report.pictures import BUDGETS, pictured
 from dubio._report.training import training_report
-from pictures import mislabel, pictures, write_folders
+from page_model import PageModel, RandomPerson
+from pictures import CLASSES, mislabel, pictures, write_folders
 
-LAPTOP, PHONE = 1366, 360
 ODD_NAMES = {"blue": "</script><img src=x onerror=alert(1)>", "green": '=1+1, "é"', "red": "<b>{{ 7 * 7 }}&amp;"}
+in_both = pytest.mark.parametrize("reader", ["chromium", "firefox"], indirect=True)
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    binary, driver = shutil.which("chromium") or shutil.which("google-chrome"), shutil.which("chromedriver")
-    if not (binary and driver):
-        pytest.skip("Chromium and chromedriver are not installed.")
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    as_root = ["no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    quiet = [
-        "disable-quic",
-        "no-first-run",
-        "disable-background-networking",
-        "disable-component-update",
-        "disable-sync",
-    ]
-    for switch in ("headless", "disable-gpu", *quiet, *as_root):
-        options.add_argument(f"--{switch}")
-    options.set_capability("goog:loggingPrefs", {"browser": "WARNING"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
+def readers(tmp_path_factory):
+    """Each browser is started once, when it is first needed."""
+    started = {}
 
+    def start(name):
+        if name not in started:
+            downloads = tmp_path_factory.mktemp(name)
+            started[name] = Reader(getattr(browsers, name)(downloads), downloads)
+        return started[name]
 
-class Reader:
-    def __init__(self, browser):
-        self.browser = browser
-
-    def open(self, file, width=LAPTOP):
-        screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-        self.browser.get(Path(file).absolute().as_uri())
-
-    def all(self, selector):
-        return self.browser.find_elements("css selector", selector)
-
-    def texts(self, selector):
-        return [element.get_property("textContent") for element in self.all(selector)]
-
-    def press(self, *keys):
-        ActionChains(self.browser).send_keys(*keys).perform()
-
-    def save(self):
-        file = Path("corrections.csv")
-        file.unlink(missing_ok=True)
-        self.browser.execute_cdp_cmd(
-            "Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(Path.cwd())}
-        )
-        self.all("#save")[0].click()
-        WebDriverWait(self.browser, 30, 0.05).until(lambda _: file.exists() and file.stat().st_size)
-        return file
-
-    def overflow(self):
-        return self.browser.execute_script(
-            "const page = document.documentElement; return page.scrollWidth - page.clientWidth"
-        )
+    yield start
+    for each in started.values():
+        each.browser.quit()
 
 
 @pytest.fixture
-def reader(chromium):
-    yield Reader(chromium)
-    assert chromium.get_log("browser") == []
-    chromium.execute_script("localStorage.clear()")
+def reader(readers, request):
+    yield (reader := readers(getattr(request, "param", "chromium")))
+    assert reader.forget() is None
+    assert reader.browser.name == "firefox" or reader.browser.get_log("browser") == []
 
 
-def given_labels(run):
-    return dubio.load(run).label_issues().set_index("path").given
+@pytest.fixture(scope="module")
+def messy(tmp_path_factory, backbone):
+    """A table with wrong labels, empty cells, photos that it does not list, and a copy under another label."""
+    folder, (images, true) = tmp_path_factory.mktemp("messy"), pictures(126, seed=0, blur=12)
+    paths = [f"photos/{index}.png" for index in range(len(images))]
+    (folder / "photos").mkdir()
+    for path, pixels in zip([*paths, "photos/copy.png"], [*images, images[0]], strict=True):
+        Image.fromarray(pixels).resize((600, 600) if path == paths[1] else (8, 8)).save(folder / path)
+    labels = ["blue", "blue", *mislabel(true, 0.25)[2:120], "", "", "", "red"]
+    pd.DataFrame({"path": [*paths[:123], "photos/copy.png"], "label": labels}).to_csv(folder / "all.csv", index=False)
+    model = dubio.train(folder / "all.csv", out=folder / "run", model=backbone, tune=False)
+    return SimpleNamespace(folder=folder, model=model, gallery=model._gallery, page=folder / "run/report.html")
 
 
-def test_reviewing_three_images_changes_their_labels(reader, cli, shop, backbone):
-    issues = dubio.load(shop.run).label_issues()
-    reader.open(shop.run / "report.html")
-    assert reader.texts("#cards .path") == issues.path[:24].tolist()
-    assert all(image.get_property("naturalWidth") for image in reader.all("img"))
-    first, second, third, fourth = issues[:4].itertuples()
-    other = ({"blue", "green", "red"} - {third.given, third.suggested}).pop()
-
-    reader.press(Keys.RIGHT, "a", "d", "r", other[0], Keys.ENTER, Keys.RIGHT, "d", Keys.LEFT, "u")
-    reader.all('[data-action="keep"]')[3].click()
-    reader.browser.refresh()
-    assert reader.texts(".verdict")[:5] == [f"Now {first.suggested}", "Dropped", f"Now {other}", "Kept", ""]
-
-    cli("train", shop.photos, "--out", "run", "--model", backbone, "--corrections", reader.save())
-    expected = issues.set_index("path").given.drop(second.path)
-    expected[[first.path, third.path]] = first.suggested, other
-    pd.testing.assert_series_equal(given_labels("run").sort_index(), expected.sort_index())
-
-    reader.open("run/report.html")
-    assert fourth.path not in reader.texts(".path")
-    reader.all("#cards select")[0].click()
-    Select(reader.all("#cards select")[0]).select_by_visible_text("red")
-    saved = pd.read_csv(reader.save(), keep_default_na=False).set_index("path").label
-    earlier = {first.path: first.suggested, second.path: "", third.path: other, fourth.path: fourth.given}
-    assert saved.to_dict() == earlier | {reader.texts("#cards .path")[0]: "red"}
+@pytest.mark.parametrize(("reader", "seed"), [("chromium", 0), ("firefox", 1)], indirect=["reader"])
+def test_random_keys_and_clicks_do_what_a_simple_model_does(reader, messy, seed):
+    gallery = messy.gallery
+    decks = {"labels": gallery.cards, "unlabelled": gallery.unlabelled, "conflicts": gallery.conflicts[0]}
+    reader.open(messy.page)
+    reader.press("d")  # Outside a deck, a key only goes to the current card.
+    done = RandomPerson(reader, PageModel(decks, CLASSES), random.Random(seed)).steps(70)
+    assert len(set(done)) >= 9
 
 
-def test_the_filter_the_error_rate_and_more(reader, shop):
-    model = dubio.load(shop.run)
-    flagged = model.label_issues().query("flagged")
-    reader.open(shop.run / "report.html")
-    assert reader.texts(".figure")[1] == f"{len(flagged)} estimated"
-    Select(reader.all("#filter")[0]).select_by_index(1)
-    while reader.all("#more")[0].is_displayed():
-        reader.all("#more")[0].click()
-    assert reader.texts("#cards .path") == flagged.query("given == 'blue'").path.tolist()
-    Select(reader.all("#error-rate")[0]).select_by_visible_text("20%")
-    assert "at most 20% of those" in reader.all(".tiles")[0].text
-    assert "at most 5% of those" not in reader.all(".tiles")[0].text
+@in_both
+def test_slips_of_the_hand_lose_nothing(reader, messy):
+    cards = messy.gallery.cards
+    reader.open(messy.page)
+    reader.click('#labels [data-action="relabel"]')
+    reader.click('#picker [role="option"]', CLASSES.index(cards[0].suggested))
+    reader.press(Keys.RIGHT, "d", "u", "r", "gr", Keys.ESCAPE, "r", "no such class", Keys.ENTER, Keys.ESCAPE)
+    assert reader.texts("#labels .verdict")[:3] == [f"Now {cards[0].suggested}", "", ""]
+
+    held = "document.activeElement.dispatchEvent(new KeyboardEvent('keydown', {key: 'd', repeat: true, bubbles: true}))"
+    reader.press("d")
+    reader.run(f"for (let count = 0; count < 30; count++) {held}")
+    assert reader.texts("#tally") == ["2 choices, 2 unsaved."]
+
+    reader.click("#clear-all")
+    reader.click("#labels .search")
+    reader.press("S/1", Keys.ENTER)
+    found = [card for card in cards if "s/1" in card.path]
+    assert reader.texts("#labels .path") == [card.path for card in found] != []
+    reader.press("a" * len(found), "ddk")
+    assert reader.texts("#tally") == [f"{len(found)} choices, {len(found)} unsaved."]
+    assert "Dropped" not in reader.texts(".verdict")
+    assert reader.texts("#labels .progress") == [f"{len(found)} of {len(cards)} reviewed"]
+
+
+@in_both
+def test_a_photo_opens_large_from_its_file_or_else_from_the_page(reader, messy):
+    card = next(card for card in messy.gallery.cards if card.path == "photos/1.png")
+    shown = "return [...document.querySelectorAll('#viewer img')].map((image) => [image.naturalWidth, image.height])"
+    reader.open(messy.page)
+    reader.click("#labels .search")
+    reader.press(card.path, Keys.ENTER, Keys.ENTER)
+    reader.wait(lambda: reader.run(shown)[0][0] == 600)
+    assert reader.run(shown)[0][1] > 450
+    assert reader.texts("#viewer h3 bdi") == ["blue", "green", "red"]  # the label, the guess and the runner-up
+    assert [width for width, _ in reader.run(shown)[1:]] == [8] * 12
+
+    Path("moved.html").write_text(messy.page.read_text().replace(card.file, Path("gone.png").absolute().as_uri()))
+    reader.forget()
+    reader.open("moved.html")
+    reader.click("#labels .search")
+    reader.press(card.path, Keys.ENTER, Keys.ENTER)
+    assert reader.run(shown)[0][0] == 512
+    if reader.browser.name != "firefox":
+        assert "gone.png" in reader.wait(lambda: reader.browser.get_log("browser"))[0]["message"]
+
+
+@in_both
+def test_a_round_of_review_and_the_choices_made_while_it_trains(reader, cli, messy, backbone, quick_probe):
+    folder = shutil.copytree(messy.folder, "here")
+    first, second, third, fourth = [card for card in messy.gallery.cards if card.path != "photos/0.png"][:4]
+    unlisted = next(card for card in messy.gallery.unlabelled if card.path == "photos/125.png")
+
+    def choose(card, action):
+        deck = "#labels" if card.given else "#unlabelled"
+        reader.click(f'{deck} [data-action="{action}"]', reader.texts(f"{deck} .path").index(card.path))
+
+    reader.open(page := Path(folder, "run/report.html"))
+    assert reader.texts("#labels .path") == [card.path for card in messy.gallery.cards[:24]]
+    assert len(reader.all('#labels [data-action="accept"]')) == 24
+    for card, action in ((first, "accept"), (second, "drop"), (third, "keep"), (unlisted, "accept")):
+        choose(card, action)
+    saved = reader.save()
+    choose(fourth, "accept")
+    options = ["--model", backbone, "--no-tune", "--corrections", saved, "--overwrite"]
+    printed = cli("train", "here/all.csv", "--out", "here/run", *options).out
+    assert "1 label fixed, 1 confirmed, 1 added, 1 dropped" in printed
+    expected = messy.model.label_issues().set_index("path").given.drop(second.path).to_dict()
+    expected |= {first.path: first.suggested, unlisted.path: unlisted.suggested}
+    assert dubio.load("here/run").label_issues().set_index("path").given.to_dict() == expected
+
+    reader.open(page)
+    assert "1 label fixed" in reader.texts("#changes")[0]
+    assert reader.texts("#tally") == ["1 choice, 1 unsaved."]
+    assert reader.texts(".card[data-state] .banner") == [f"Now {fourth.suggested} unsaved ✕"]
+    assert not {first.path, third.path, unlisted.path} & set(reader.texts(".path"))
+    rows = pd.read_csv(reader.save(), keep_default_na=False).set_index("path").label
+    earlier = {first.path: first.suggested, second.path: "", third.path: third.given, unlisted.path: unlisted.suggested}
+    assert rows.to_dict() == earlier | {fourth.path: fourth.suggested}
+
+
+def test_the_wrong_labels_that_remain_follow_the_choices(reader, messy):
+    def remaining():
+        return int(re.match(r"About (\d+) wrong", reader.texts("#labels .outlook")[0])[1])
+
+    scores = messy.model.label_issues().set_index("path").score.clip(1e-6, 1 - 1e-6)
+    reader.open(messy.page)
+    assert remaining() == pytest.approx(scores.sum(), abs=0.6)
+    reader.press(Keys.RIGHT, "akakakak")
+    chosen = [card.path for card in messy.gallery.cards[:8]]
+    seen, rest = (logit(each.to_numpy()) for each in (scores[chosen], scores.drop(chosen)))
+
+    def cost(line):
+        chances = expit(seen + line[0] + line[1] * seen)
+        prior = (line[0] / CHECK_SHIFT) ** 2 + (line[1] / CHECK_SLOPE) ** 2
+        return prior / 2 - np.log(chances[::2]).sum() - np.log(1 - chances[1::2]).sum()
+
+    shift, slope = minimize(cost, [0, 0]).x
+    assert remaining() == pytest.approx(expit(rest + shift + slope * rest).sum(), abs=0.8)
+    assert abs(remaining() - expit(rest).sum()) > 2
+
+
+def test_a_sample_is_checked_in_order_and_certifies(reader, cli, run):
+    images, true = pictures(200, seed=3, blur=25)
+    truth = {path.absolute().as_posix(): path.parent.name for path in write_folders("new", images, true)}
+    model = dubio.load(run)
+    review_run(model._run, model._gallery, ([*truth], [*map(Path, truth)]), Path("sample.html"), "cpu", 0.02, 60)
+    reader.open("sample.html")
+    cards = reader.run("return data.decks.sample.map((card) => [card.path, data.classes[card.guess].name])")
+    keys = ["a" if truth[path] == guess else f"r{truth[path]}{Keys.ENTER}" for path, guess in cards]
+    reader.press(Keys.RIGHT, *keys[:40], Keys.RIGHT, *keys[41:43])
+    assert "Image 41 has no choice" in reader.texts(".outlook")[0]
+
+    table = pd.read_csv(reader.save(), keep_default_na=False)
+    assert reader.texts("#tally") == ["42 choices, 2 unsaved."]
+    assert table.sample_position.tolist() == list(range(1, len(table) + 1))
+    assert table[table.label != ""].to_numpy()[:, :2].tolist() == [[path, truth[path]] for path, _ in cards[:40]]
+    assert len(table) > 40
+    assert "certified on 40 checked images" in cli("calibrate", run, "sample.csv", "--max-error", 0.3).out
+    reader.open(run / "report.html")
+    assert reader.texts(".tiles .badge")[1:] == ["estimated", "certified"]
+    assert len(reader.all("#labels img")) == 24
 
 
 def test_names_stay_text_in_the_page_and_come_back_whole(reader, backbone):
@@ -139,20 +210,22 @@ def test_names_stay_text_in_the_page_and_come_back_whole(reader, backbone):
     paths[-1].touch()
     labels = [ODD_NAMES[name] for name in [*mislabel(true, 0.2), "red", "red"]]
     table = pd.DataFrame({"path": map(str, paths), "label": [ODD_NAMES["blue"], *labels[1:]]})
-    issues = dubio.train(table, out="run", model=backbone).label_issues()
+    cards = dubio.train(table, out="run", model=backbone)._gallery.cards
 
     reader.open("run/report.html", PHONE)
-    assert reader.all("main b:not(figcaption b, .quiet b), main i:not(.bar i), u, s, img[onerror]") == []
-    assert reader.texts("#cards .given") == issues.given[:24].tolist()
+    assert reader.texts("#labels .given dd") == [card.given for card in cards[:24]]
     assert set(reader.texts("#conflicts .path")) == {str(paths[0]), "<u>copy.png"}
     assert reader.texts("#files td") == ["<s>empty.png", "empty file"]
     assert reader.overflow() == 0
-    reader.press(Keys.RIGHT, *"a" * 12)
+    reader.press(Keys.RIGHT, "a" * 12)
     file = reader.save()
+    reader.press(Keys.ENTER, "r")
+    assert reader.texts('#picker [role="option"]') == sorted(ODD_NAMES.values())
+    assert reader.all("b:not(h1 b, figcaption b, .quiet b), i:not(.bar i, .unsaved), u, s, img[onerror]") == []
     assert not pd.read_csv(file).stack().str.startswith("=").any()
     corrected = read_dataset(table, corrections=file)
     labels = dict(zip(corrected.images.names, np.array(corrected.classes)[corrected.images.labels], strict=True))
-    assert [labels[path] for path in issues.path[:12]] == issues.suggested[:12].tolist()
+    assert [labels[card.path] for card in cards[:12]] == [card.suggested for card in cards[:12]]
 
 
 @pytest.mark.parametrize("classes", [2, 200])
@@ -162,37 +235,73 @@ def test_few_or_many_classes_fit_a_phone_and_a_laptop(reader, backbone, classes)
     for width in (PHONE, LAPTOP):
         reader.open("run/report.html", width)
         assert reader.overflow() == 0
-        assert len(reader.all("svg")) == 3
+        assert len(reader.texts("svg")) == 3
         assert len(reader.all(".tall tr")) == 1 + classes
 
 
-def test_the_report_of_a_test_set_names_its_mistakes(reader, cli, shop):
+@in_both
+def test_a_phone_breaks_no_word_and_no_section_is_empty(reader, messy):
+    Path("long.html").write_text(re.sub(r'(?<=[">])blue(?=["<])', "Longsleeve", messy.page.read_text()))
+    reader.open("long.html", PHONE)
+    reader.press(Keys.RIGHT, "a" * 12)
+    broken = reader.run("""
+        const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT), broken = [];
+        for (let node, range = new Range(); (node = walker.nextNode()); ) {
+          for (const word of node.parentElement.closest(".path") ? [] : node.data.matchAll(/[A-Za-z]+/g)) {
+            range.setStart(node, word.index);
+            range.setEnd(node, word.index + word[0].length);
+            if (range.getClientRects().length > 1) broken.push(word[0]);
+          }
+        }
+        return broken""")
+    assert "Now Longsleeve" in reader.texts(".verdict")
+    assert (broken, reader.overflow()) == ([], 0)
+    assert reader.all("section:not(:has(.card, .panel, p > span)), #views") == []
+
+
+def test_the_report_of_a_test_set_names_its_mistakes_at_any_error_rate(reader, cli, shop):
     paths = write_folders("hard", *pictures(60, seed=4, blur=45))
     scores = json.loads(cli("evaluate", shop.run, "hard", "--json", "--report", "test.html").out)
-    predictions = dubio.load(shop.run).predict(paths)
-    wrong = predictions[predictions.label != [path.parent.name for path in paths]]
     reader.open("test.html")
     assert reader.texts(".figure")[0] == f"{scores['accuracy']:.1%} measured"
-    assert reader.texts("#cards .path") == wrong.sort_values("confidence", ascending=False).path.tolist() != []
-    cli("evaluate", shop.run, "hard", "--report", "test.html")
-    assert (
-        "Choose another --report"
-        in cli("evaluate", shop.run, "hard", "--report", shop.run / "model.json", status=2).err
-    )
+    marks = []
+    for rate in (0.05, 0.01, 0.3):
+        rows = dubio.load(shop.run).predict(paths, max_error=rate).assign(true=[path.parent.name for path in paths])
+        wrong, share = (
+            rows.query("label != true").sort_values("confidence", ascending=False),
+            rows.status.eq("ok").mean(),
+        )
+        reader.select("#error-rate", f"{rate:.0%}")
+        reader.reload()
+        assert reader.texts("#mistakes .path") == wrong.path.tolist() != []
+        marks.append([note.split()[-1] for note in reader.texts("#mistakes .note")])
+        assert marks[-1] == wrong.status.tolist()
+        assert f"and {marks[-1].count('ok')} ok." in reader.all(".tiles")[0].text
+        assert (reader.texts(".figure")[2], reader.texts(".legend .guide")[0]) == (
+            f"{share:.0%} measured",
+            f"{rate:.0%} accepted",
+        )
+        assert (f"marks the {share:.0%} that" if share else "answers none") in reader.texts("figcaption")[0]
+    assert marks[1] != marks[2]
+    refusal = cli("evaluate", shop.run, "hard", "--report", shop.run / "model.json", status=2)
+    assert "Choose another --report" in refusal.err
 
 
-def test_certifying_rewrites_the_report(reader, cli, run, shop):
-    cli("calibrate", run, shop.test, "--max-error", 0.1)
-    reader.open(run / "report.html")
-    assert [each.text for each in reader.all(".tiles .badge") if each.text] == ["estimated", "estimated", "certified"]
-    assert len(reader.all("#cards img")) == 24
+def test_the_views_that_are_shown_give_the_answer(reader, shop):
+    paths, model = write_folders("hard", *pictures(60, seed=4, blur=45)), dubio.load(shop.run)
+    model.evaluate("hard", views=7, vote="mode", report="test.html")
+    answers = model.predict(paths, views=7, vote="mode").set_index("path").label
+    reader.open("test.html")
+    titles, votes = reader.texts("#views h3"), np.reshape(reader.texts("#views figcaption b"), (-1, 7))
+    assert len(titles) == 4
+    for path, title, own in zip(reader.texts("#views .path"), titles, votes, strict=True):
+        assert title == f"Answered {answers[path]}, like {np.sum(own == answers[path])} of its 7 views"
+        assert pd.Series(own).mode().tolist() == [answers[path]]
 
 
-def test_a_report_stays_under_15_mb(shop):
+def test_a_report_stays_under_15_mb(messy):
     noise = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
-    images = read_dataset([noise, 255 - noise], ["blue", "red"]).images.take(np.zeros(50_000, int))
-    cards = [Card(f"<{'é' * 200}>{index}", "blue", "red", 1.0, "flagged", "") for index in range(len(images))]
-    model = dubio.load(shop.run)
-    largest = replace(model._gallery, cards=gallery.pictured_then_named(cards, images))
-    spare = gallery._CONFLICT_BYTES + gallery._CORRECTION_BYTES + 2_000_000  # the last for 2,000 classes
-    assert 7e6 < len(training_report(model._run, largest).encode()) < 15e6 - spare
+    cards = [Card(f"<{'é' * 200}>{index}", "blue", "red", 1.0, "flagged", "") for index in range(50_000)]
+    largest = replace(messy.gallery, cards=pictured(cards, [noise] * len(cards), BUDGETS["cards"]))
+    spare = sum(BUDGETS.values()) - BUDGETS["cards"] + 2_000_000  # the last for 2,000 classes
+    assert 6e6 < len(training_report(messy.model._run, largest).encode()) < 15e6 - spare

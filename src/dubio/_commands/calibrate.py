@@ -4,40 +4,84 @@ from dataclasses import replace
 
 import numpy as np
 
+from dubio._arrays import Array
 from dubio._console import counted, note
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._errors import DubioError
-from dubio._run.run import Certificate, Run
-from dubio._selective.certification import Pilot, certify_sample, images_needed, sample_needed
+from dubio._run.run import Certificate, Measured, Run
+from dubio._selective.certification import (
+    NO_LABEL,
+    certify,
+    checks_needed,
+    conformal_sets,
+    measured_accuracy,
+)
+from dubio._selective.risk import CertifiedRisk, lowest_rate
+from dubio._tta.voting import Answers
+
+_EVEN_CHANCE, _GOOD_CHANCE = 0.5, 0.8
+_FAR_OFF = 0.02  # how far the mean confidence may lie outside the accuracy's interval without a note
 
 
 def calibrate_run(run: Run, dataset: Dataset, device: str, max_error: float) -> Run:
-    images = _new_images(run, dataset.images)
-    if len(images) < (fewest := images_needed(max_error)):
+    checked = _new_images(run, dataset.images)
+    if not len(checked):
         raise DubioError(
-            f"Certifying --max-error {max_error:g} takes at least {fewest:,} new images if every answer is right, and "
-            f"several times as many if some are wrong. There are {len(images):,}. The run is unchanged."
+            "Certifying takes new images, which had no part in training or tuning. There are 0. "
+            "`dubio review` draws a sample from a folder of them. The run is unchanged."
         )
-    sample, estimate = run.held_out(images, device), run.estimate
-    drawn, familiar = sample.draw(estimate.views), ~run.ood.unfamiliar(sample.features[:, 0])
-    pilot = Pilot(estimate.risk.thresholds, estimate.risk.coverage, estimate.risk.errors)
-    calibration, risk, sets = certify_sample(
-        drawn, familiar, images.labels, estimate.views, estimate.calibration, pilot, run.settings.seed
+    # Nothing that decides an answer may depend on the sample, or a second try would test another model.
+    estimated = replace(run, certificate=None)
+    parts = [checked, *filter(len, [_new_images(run, dataset.unlabelled)])]
+    judged = [estimated.answer(images, device) for images in parts]
+    answers = Answers(
+        np.concatenate([each.labels for each, _ in judged]), np.concatenate([each.probabilities for each, _ in judged])
     )
+    familiar, labels = np.concatenate([each for _, each in judged]), np.concatenate([each.labels for each in parts])
+
+    risk = certify(run.estimate.risk, answers, familiar, labels)
     if risk.level(max_error) is None:
-        needed = sample_needed(drawn, familiar, images.labels, estimate.views, calibration, max_error)
-        cure = (
-            "Even the surest answers are wrong too often on them: check their labels, or raise --max-error."
-            if needed is None
-            else f"At the error rates seen on them, that takes about {needed:,}. Add images, or raise --max-error."
+        raise DubioError(f"{_shortfall(risk, max_error)} The run is unchanged.")
+    answered = familiar & (answers.confidence >= risk.threshold(max_error))
+    measured = _measured(answers, answered, labels)
+    # The prediction sets are about every image, so only a sample that is checked in full can fit them.
+    sets = run.estimate.sets if NO_LABEL in labels else conformal_sets(answers, labels)
+    precision = run.extractor(device, cached=False).runtime.precision
+    certificate = Certificate(run.estimate.calibration, risk, sets, precision, measured)
+    return replace(run, settings=replace(run.settings, max_error=max_error), certificate=certificate)
+
+
+def _measured(answers: Answers, answered: Array, labels: Array) -> Measured:
+    accuracy, confidence = measured_accuracy(answers, labels), answers.confidence.mean()
+    if accuracy and not accuracy.low - _FAR_OFF <= confidence <= accuracy.high + _FAR_OFF:
+        note(
+            f"The confidence averages {confidence:.0%} here, but {accuracy.estimate:.0%} are right. The certificate "
+            "holds all the same. To mend the confidence, run `dubio tune` on other checked images, and certify again."
         )
-        raise DubioError(
-            f"{len(images):,} images do not certify --max-error {max_error:g}. {cure} The run is unchanged."
-        )
-    settings = replace(run.settings, max_error=max_error)
-    return replace(
-        run, settings=settings, certificate=Certificate(calibration, risk, sets, sample.extractor.runtime.precision)
+    counts = (
+        np.bincount(answers.labels[chosen], minlength=answers.probabilities.shape[1]).tolist()
+        for chosen in (answered, answered & (answers.labels != labels))
     )
+    return Measured(accuracy, *counts)
+
+
+def _shortfall(risk: CertifiedRisk, max_error: float) -> str:
+    lines = [f"--max-error {max_error:g} is not certified by {counted(risk.images, 'checked image')}."]
+    if (lowest := lowest_rate(risk)) is not None:
+        lines.append(
+            f"The sample certifies --max-error {lowest:g} now, answering about "
+            f"{risk.coverage[risk.level(lowest)]:.0%} of images. Pass that to use it."
+        )
+    likely, safe = (checks_needed(risk, max_error, chance) for chance in (_EVEN_CHANCE, _GOOD_CHANCE))
+    if likely is None:
+        lines.append("Even the surest answers are wrong too often on it: check their labels, or raise --max-error.")
+    else:
+        unlucky = "far more" if safe is None else f"{safe:,}"
+        lines.append(
+            f"At the errors seen so far, {max_error:g} takes about {likely:,} in all, or {unlucky} with bad luck. "
+            "Add images to the sample and try again, as often as you like."
+        )
+    return "\n".join(lines)
 
 
 def _new_images(run: Run, images: LabelledImages) -> LabelledImages:
@@ -48,8 +92,8 @@ def _new_images(run: Run, images: LabelledImages) -> LabelledImages:
         if used.any():
             note(f"Left out {counted(int(used.sum()), 'image')} that took part in {step}.")
     new = images.take(~trained & ~tuned)
-    # One image of each group, at random, as the others are no new draws. Copies of an image are in one group.
-    shuffled = np.random.default_rng(run.settings.seed).permutation(len(new))
+    # One image of each group, as the others are no new draws. Its digest picks it at random, and the same on each try.
+    shuffled = np.argsort(new.pixel_digests, kind="stable")
     kept = shuffled[np.unique(new.groups[shuffled], return_index=True)[1]]
     if len(kept) < len(new):
         note(f"Left out {counted(len(new) - len(kept), 'image')}, as copies and groups count once.")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +11,14 @@ from dubio._data.dataset import Dataset
 from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, is_empty, writing
 from dubio._processes import from_main
-from dubio._report.gallery import Gallery, training_gallery
+from dubio._report.cards import training_gallery
+from dubio._report.gallery import Gallery
 from dubio._report.training import claimed_for_saving, read_gallery, save_with_report
+from dubio._run.changes import changes_since
 from dubio._run.fitting import train_run
 from dubio._run.folder import RECORD_FILE, Saved, load_run
 from dubio._run.run import Run
+from dubio._run.suggestions import suggest_labels
 from dubio._settings import TrainSettings
 from dubio._training.checkpoint import Checkpoint
 
@@ -33,8 +36,9 @@ def destination(folder: Path, *, overwrite: bool, resume: bool = False) -> Itera
 def train_in_memory(
     dataset: Dataset, settings: TrainSettings, checkpoint: Checkpoint | None = None
 ) -> tuple[Run, Gallery]:
-    run, view_sample = train_run(dataset, settings, checkpoint=checkpoint)
-    return run, from_main(lambda: training_gallery(run, dataset, view_sample))
+    run, byproducts = train_run(dataset, settings, checkpoint=checkpoint)
+    suggestions = suggest_labels(run, dataset.unlabelled)
+    return run, from_main(lambda: training_gallery(run, dataset, byproducts, suggestions))
 
 
 def train_into(
@@ -49,10 +53,19 @@ def train_into(
         checkpoint.check()
     else:
         checkpoint.remove()
-    run, gallery = train_in_memory(dataset, settings, checkpoint)
+    run, gallery = _following(folder, *train_in_memory(dataset, settings, checkpoint))
     saved = save_with_report(run, gallery, folder)
     checkpoint.remove()
     return run, gallery, saved
+
+
+def _following(folder: Path, run: Run, gallery: Gallery) -> tuple[Run, Gallery]:
+    """A run that replaces one on the same images says what has changed, and its report takes over the review."""
+    with suppress(DubioError):  # There may be no earlier run, or a damaged one.
+        run = replace(run, changes=changes_since(load_run(folder)[0], run))
+        if run.changes:
+            gallery = replace(gallery, key=from_main(lambda: read_gallery(folder)).key or gallery.key)
+    return run, gallery
 
 
 def _finished(folder: Path, dataset: Dataset, settings: TrainSettings) -> tuple[Run, Gallery, Saved]:

@@ -26,26 +26,29 @@ DROPPED = "dropped by the corrections"
 EarlierDigests = Callable[[], Mapping[str, str]]
 
 
-def apply_corrections(manifest: Manifest, corrections: object, earlier: EarlierDigests = dict) -> None:
+def apply_corrections(manifest: Manifest, corrections: object, earlier: EarlierDigests = dict) -> dict[str, str]:
+    """Returns the digest of each dropped image, by its name."""
     in_memory = isinstance(corrections, pd.DataFrame)
     source = corrections if in_memory else user_path("corrections", corrections, "a path or a DataFrame")
     table = open_table(existing_path(source) if isinstance(source, Path) else source)  # type: ignore[arg-type]
-    known = ClassFinder({entry.label for entry in manifest.entries})
+    known = ClassFinder({entry.label for entry in manifest.entries if entry.label})
     bases = [Path(), *manifest.folders, *([table.file.parent] if table.file else [])]
     matcher = _Matcher(manifest.entries, FileFinder(bases), earlier)
     labels = _labels_by_entry(table, manifest, matcher, known)
-    changed = 0
+    changed = added = 0
     for index, label in labels.items():
         entry = manifest.entries[index]
-        changed += bool(label) and class_key(label) != class_key(entry.label)
+        added += bool(label) and not tidy(entry.label)
+        changed += bool(label and tidy(entry.label)) and class_key(label) != class_key(entry.label)
         entry.original, entry.label, entry.checked, entry.several = tidy(entry.label), label, True, False
+    digests = {e.name: file_digest(e.source) for e in manifest.entries if e.checked and not e.label}
     manifest.skip(DROPPED, lambda entry: entry.checked and not entry.label)
 
     dropped = sum(not label for label in labels.values())
     manifest.notes += table.notes
     manifest.notes.append(
-        f"Corrections: {counted(changed, 'label')} changed, {len(labels) - changed - dropped:,} confirmed, "
-        f"{counted(dropped, 'image')} dropped."
+        f"Corrections: {counted(changed, 'label')} changed, {len(labels) - changed - added - dropped:,} confirmed, "
+        f"{f'{added:,} added, ' if added else ''}{counted(dropped, 'image')} dropped."
     )
     for way, moves in matcher.moved.items():
         manifest.notes.append(
@@ -53,6 +56,7 @@ def apply_corrections(manifest: Manifest, corrections: object, earlier: EarlierD
         )
     if new := sorted({label for label in labels.values() if label and not known.find(label)}):
         manifest.notes.append(f"The corrections add new classes: {quoted(new)}. Check the spelling.")
+    return digests
 
 
 class _Matcher:
@@ -70,7 +74,7 @@ class _Matcher:
         listed = [file for file in files if os.path.realpath(file) in self._by_file]
         if len(listed) == 1:
             return self._by_file[os.path.realpath(listed[0])]
-        digest = self._earlier().get(written) or (_digest(files[0]) if len(files) == 1 else "")
+        digest = self._earlier().get(written) or (file_digest(files[0]) if len(files) == 1 else "")
         if found := self._by_digest.get(digest) if digest else None:
             return self._noted("content", written, found)
         if listed:
@@ -103,7 +107,7 @@ class _Matcher:
 
     @functools.cached_property
     def _by_digest(self) -> dict[object, list[int]]:
-        return self._indexed(map_ahead(_digest, (entry.source for entry in self._entries), ahead=64))
+        return self._indexed(map_ahead(file_digest, (entry.source for entry in self._entries), ahead=64))
 
     @functools.cached_property
     def _by_last_part(self) -> dict[object, list[int]]:
@@ -150,7 +154,7 @@ def _real_file(source: ImageSource) -> str | None:
     return os.path.realpath(source) if isinstance(source, Path) and is_file(source) else None
 
 
-def _digest(source: ImageSource) -> str:
+def file_digest(source: ImageSource) -> str:
     try:
         return digests_of(source)[0]
     except UnreadableImageError:

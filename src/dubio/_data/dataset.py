@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,8 +19,10 @@ from dubio._data.manifest import Entry, Manifest, compare_splits, match_classes,
 from dubio._data.masks import note_on_masks
 from dubio._data.readers import image_folder, read_manifest
 from dubio._data.readers.options import ReadOptions
+from dubio._data.sample import take_unchecked
 from dubio._data.splits import find_conflicts, keep_groups_in_one_split, number_groups
 from dubio._data.text import cell_text, class_key, fold, tidy
+from dubio._data.unlabelled import MOST_SUGGESTED, NO_LABEL, add_unlisted, random_key, take_unlabelled
 from dubio._errors import ArgumentError, DubioError
 
 _CLASSES_SHOWN = 12
@@ -32,13 +34,29 @@ class LabelledImages:
 
     names: list[str]  # What goes in an output's `path` column.
     sources: list[ImageSource]
-    labels: np.ndarray  # int64, an index into the classes.
+    labels: np.ndarray  # int64, an index into the classes, or -1 among images that have none.
     groups: np.ndarray  # int64, equal for images that must stay in one split or fold.
     digests: list[str]  # Of the files.
     pixel_digests: list[str]  # Equal for one image, whether it comes as a file or in memory.
     checked: np.ndarray  # bool, true where a corrections file gave the label.
     originals: list[str]  # The label before any correction. It may be empty, or no longer a class.
     annotators: list[str]  # Who gave that label; empty if that is not known.
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry] = (), classes: Sequence[str] = ()) -> "LabelledImages":
+        numbers = {name: number for number, name in enumerate(classes)}
+        spellings, annotators = {class_key(name): name for name in classes}, dict[str, str]()
+        return cls(
+            names=[entry.name for entry in entries],
+            sources=[entry.source for entry in entries],
+            labels=np.array([numbers.get(entry.label, -1) for entry in entries], dtype=np.int64),
+            groups=number_groups(list(entries)),
+            digests=[entry.digest for entry in entries],
+            pixel_digests=[entry.pixel_digest for entry in entries],
+            checked=np.array([entry.checked for entry in entries], dtype=bool),
+            originals=[_original(entry, spellings) for entry in entries],
+            annotators=[annotators.setdefault(fold(entry.annotator), entry.annotator) for entry in entries],
+        )
 
     def __len__(self) -> int:
         return len(self.names)
@@ -95,6 +113,10 @@ class Dataset:
     conflicts: list[list[int]]  # Positions of identical images whose labels differ.
     notes: list[str]
     scale: PixelScale | None = None  # This is of the images with more than 8 bits. Without it, each has its own.
+    # In training, a random part of the images that have no label. In scoring, those of a sample that were not checked.
+    unlabelled: LabelledImages = field(default_factory=LabelledImages.of)
+    unlabelled_count: int = 0  # Of all the training images that have no label.
+    dropped: dict[str, str] = field(default_factory=dict)  # The digest of each image that the corrections drop.
 
     def fingerprint(self) -> str:
         """Equal for two data sets that train alike, wherever their files are."""
@@ -111,6 +133,9 @@ class Dataset:
         if sizes["train"] < len(self.images):
             found += ": " + ", ".join(f"{size:,} {split}" for split, size in sizes.items() if size)
         lines = [found + ".", self._describe_classes(), *describe_faults(self.skipped)]
+        if self.unlabelled_count:
+            count, example = counted(self.unlabelled_count, "image"), some_of(self.unlabelled.names[:1])
+            lines.append(f"No label for {count}, such as {example}. The report will suggest labels.")
         if self.conflicts:
             copies = (some_of((self.images.names[index] for index in indices), 3) for indices in self.conflicts)
             lines.append(f"The same image has different labels: {some_of((f'({names})' for names in copies), 3)}.")
@@ -139,26 +164,27 @@ def read_dataset(
     scale: PixelScale | None = None,
 ) -> Dataset:
     """Read and check any source of labelled images. To score a saved model, pass its `classes` and its `scale`."""
-    new_names = _checked_map(label_map)
-    mapped = frozenset(map(fold, new_names))
-    options = ReadOptions(path_column, label_column, group, annotator, image_folder(image_root), mapped)
-    manifest = read_manifest(data, labels, options)
-    if new_names:
-        map_labels(manifest, new_names)
-    if corrections is not None:
-        apply_corrections(manifest, corrections, earlier_digests)
+    options = ReadOptions(path_column, label_column, group, annotator, image_folder(image_root))
+    manifest = mapped_manifest(data, labels, options, label_map)
+    if classes is None:
+        add_unlisted(manifest)
+    dropped = {} if corrections is None else apply_corrections(manifest, corrections, earlier_digests)
     refuse_several(manifest)
-    manifest.skip("no label", lambda entry: not tidy(entry.label))
-    _require_images(manifest)
+    unlabelled = take_unlabelled(manifest) if classes is None else take_unchecked(manifest)
+    manifest.skip(NO_LABEL, lambda entry: not tidy(entry.label))
+    _require_images(manifest, unlabelled)
+    beyond = 0
     if classes is None:
         unify_spellings(manifest)
         training_classes(manifest)  # Refuses one class before the images are decoded.
+        beyond = max(0, len(unlabelled) - MOST_SUGGESTED)
+        unlabelled = sorted(unlabelled, key=lambda entry: random_key(entry.name))[:MOST_SUGGESTED]
     else:
         match_classes(manifest, classes)
     deep = _check_images(manifest)
-    _require_images(manifest)
+    _require_images(manifest, unlabelled)
     manifest.notes += note_on_masks(manifest.entries)
-    if classes is None:
+    if training := classes is None:
         classes = training_classes(manifest)
         compare_splits(manifest, classes)
         manifest.notes += doubts_about(Counter(entry.label for entry in manifest.entries))
@@ -167,7 +193,30 @@ def read_dataset(
         manifest.notes.append(f"In the {counted(len(deep), 'image')} with more than 8 bits, {scale}.")
         for entry, _ in deep:
             entry.source = on_scale(entry.source, scale)
-    return _assemble(manifest, list(classes), scale)
+    known = {entry.pixel_digest for entry in manifest.entries}
+    others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
+    dataset = _assemble(manifest, list(classes or ()), scale)
+    count = len(others) + beyond if training and len(others) else 0
+    return replace(dataset, unlabelled=others, unlabelled_count=count, dropped=dropped)
+
+
+def mapped_manifest(data: object, labels: object, options: ReadOptions, label_map: object) -> Manifest:
+    new_names = _checked_map(label_map)
+    manifest = read_manifest(data, labels, replace(options, mapped=frozenset(map(fold, new_names))))
+    if new_names:
+        map_labels(manifest, new_names)
+    return manifest
+
+
+def read_unlabelled(
+    entries: list[Entry], scale: PixelScale | None, skipped: list[tuple[str, str]], known: Set[str]
+) -> LabelledImages:
+    """Check images that have no label, but for those whose pixels are `known`. Faults are added to `skipped`."""
+    manifest = Manifest("", "", entries=entries, skipped=skipped)
+    for entry, _ in _check_images(manifest):
+        entry.source = on_scale(entry.source, scale)
+    new = [entry for entry in manifest.entries if entry.pixel_digest not in known]
+    return LabelledImages.of(new)
 
 
 def _checked_map(label_map: object) -> dict[str, str]:
@@ -176,8 +225,9 @@ def _checked_map(label_map: object) -> dict[str, str]:
     return {cell_text(old): tidy(cell_text(new)) for old, new in (label_map or {}).items()}
 
 
-def _require_images(manifest: Manifest) -> None:
+def _require_images(manifest: Manifest, unlabelled: list[Entry]) -> None:
     if not manifest.entries:
+        manifest.skipped += [(entry.name, NO_LABEL) for entry in unlabelled]
         raise DubioError(
             f"No images with labels could be read from {manifest.origin}. {manifest.explanation()}".strip()
         )
@@ -210,21 +260,8 @@ def _check(entry: Entry) -> Examined | str:
 
 def _assemble(manifest: Manifest, classes: list[str], scale: PixelScale | None) -> Dataset:
     entries = manifest.entries
-    groups = number_groups(entries)
-    keep_groups_in_one_split(manifest, groups)
-    numbers = {name: number for number, name in enumerate(classes)}
-    spellings, annotators = {class_key(name): name for name in classes}, dict[str, str]()
-    images = LabelledImages(
-        names=[entry.name for entry in entries],
-        sources=[entry.source for entry in entries],
-        labels=np.array([numbers[entry.label] for entry in entries], dtype=np.int64),
-        groups=groups,
-        digests=[entry.digest for entry in entries],
-        pixel_digests=[entry.pixel_digest for entry in entries],
-        checked=np.array([entry.checked for entry in entries], dtype=bool),
-        originals=[_original(entry, spellings) for entry in entries],
-        annotators=[annotators.setdefault(fold(entry.annotator), entry.annotator) for entry in entries],
-    )
+    images = LabelledImages.of(entries, classes)
+    keep_groups_in_one_split(manifest, images.groups)
     split = np.array([entry.split for entry in entries], dtype="U5")
     conflicts = find_conflicts(entries)
     return Dataset(classes, images, split, manifest.layout, manifest.skipped, conflicts, manifest.notes, scale)

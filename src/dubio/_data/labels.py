@@ -41,6 +41,7 @@ def map_labels(manifest: Manifest, label_map: Mapping[str, str]) -> None:
     for entry in manifest.entries:
         if entry.label in renamed:
             entry.label, entry.several = renamed[entry.label], False
+            entry.left_out = not entry.label
     if done := [f"'{old}' to {f'{new!r}' if new else 'no label'}" for old, new in label_map.items() if found[old]]:
         manifest.notes.append(f"Mapped {some_of(done, 20)}.")
     if unused := [old for old, label in found.items() if not label]:

@@ -4,13 +4,30 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from dubio._console import counted, quoted, some_of
 from dubio._data.faults import describe_faults
 from dubio._data.images import ImageSource
+from dubio._data.tables import Table
 from dubio._data.text import as_number, class_key, fold, natural_key, tidy
 from dubio._errors import DubioError
 from dubio._settings import MAX_CLASSES
+
+LOOSE = "not in a class folder"
+
+
+class TableRow(NamedTuple):
+    """Where a table lists an image."""
+
+    table: Table
+    number: int
+    path_column: int
+    label_columns: list[int]  # There are several if they are one-hot.
+
+    def cells(self) -> list[object]:
+        cells, width = list(self.table.rows[self.number]), len(self.table.columns)
+        return cells[:width] + [""] * (width - len(cells))
 
 
 @dataclass(slots=True)
@@ -22,6 +39,8 @@ class Entry:
     group: str = ""
     annotator: str = ""
     several: bool = False  # The source gave more than one label, and `label` joins them.
+    row: TableRow | None = None
+    left_out: bool = False  # --label-map has taken its label away.
     checked: bool = False
     original: str | None = None  # The label before a correction replaced it.
     digest: str = ""

@@ -13,7 +13,7 @@ _FOLDER = re.compile(rf"(?:.*[ _-])?{_WORD}")
 _PHOTO_FOLDER = re.compile(r"(?:.*[ _-])?(?:jpeg)?(?:images?|imgs?|photos?)")
 
 
-def note_on_masks(entries: Sequence[Entry]) -> list[str]:
+def masks_among(entries: Sequence[Entry]) -> list[str]:
     """`x_mask.png` counts beside `x.png`, and `masks/` beside `images/`. Alone, they may show people in masks."""
     files = {entry.name: entry.source for entry in entries if isinstance(entry.source, Path)}
     stems = {(file.parent, file.stem.lower()) for file in files.values()}
@@ -25,8 +25,11 @@ def note_on_masks(entries: Sequence[Entry]) -> list[str]:
         bare, found = _IN_NAME.subn("", file.stem.lower())
         return bool(found and (file.parent, bare) in stems) or bool(of_masks and of_masks.intersection(file.parents))
 
-    masks = [name for name, file in files.items() if is_mask(file)]
-    if not masks:
+    return [name for name, file in files.items() if is_mask(file)]
+
+
+def note_on_masks(entries: Sequence[Entry]) -> list[str]:
+    if not (masks := masks_among(entries)):
         return []
     return [
         f"{counted(len(masks), 'image')} may be segmentation masks, but count as photos: {some_of(masks, 3)}. "

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from dubio._arrays import Array
 from dubio._selective.metrics import Curve, Diagnostics
 
 LEFT, RIGHT, TOP, BOTTOM = 60, 346, 10, 200
@@ -30,16 +31,23 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     lines: dict[str, Curve]  # in the SVG's units
     guide: str  # the name of a line that is only a reference
+    ring: tuple[float, float] | None = None  # a point to draw attention to
 
     def marked(self, name: str) -> bool:
         return name != self.guide and len(self.lines[name]) <= _MOST_MARKED
 
 
 def chart(
-    title: str, caption: str, lines: Mapping[str, Iterable[tuple[float, float]]], x: Axis, y: Axis, guide: str = ""
+    title: str,
+    caption: str,
+    lines: Mapping[str, Iterable[tuple[float, float]]],
+    x: Axis,
+    y: Axis,
+    guide: str = "",
+    ring: tuple[float, float] | None = None,
 ) -> Chart:
     points = {name: np.array(list(line), float) for name, line in lines.items()}
-    every = np.concatenate(list(points.values()))
+    every = np.concatenate([*points.values(), *([[ring]] if ring else [])])
     across, up = _ticks(every[:, 0], x), _ticks(every[:, 1], y)
 
     def placed(values: Iterable[float], ticks: list[float], start: int, end: int) -> list[float]:
@@ -49,24 +57,33 @@ def chart(
         texts = (f"{round(100 * tick, 6):g}%" if axis.percent else f"{round(tick, 6) + 0:g}" for tick in ticks)
         return list(zip(placed(ticks, ticks, start, end), texts, strict=True))
 
-    drawn = {
-        name: list(zip(placed(line[:, 0], across, LEFT, RIGHT), placed(line[:, 1], up, BOTTOM, TOP), strict=True))
-        for name, line in points.items()
-    }
+    def drawn(line: Array) -> Curve:
+        return list(zip(placed(line[:, 0], across, LEFT, RIGHT), placed(line[:, 1], up, BOTTOM, TOP), strict=True))
+
+    ticks = labelled(across, x, LEFT, RIGHT), labelled(up, y, BOTTOM, TOP)
+    curves = {name: drawn(line) for name, line in points.items()}
     return Chart(
-        title, caption, (x.label, y.label), labelled(across, x, LEFT, RIGHT), labelled(up, y, BOTTOM, TOP), drawn, guide
+        title, caption, (x.label, y.label), *ticks, curves, guide, drawn(np.array([ring]))[0] if ring else None
     )
 
 
-def error_chart(lines: Mapping[str, Iterable[tuple[float, float]]], caption: str, max_error: float) -> Chart:
+def error_chart(
+    lines: Mapping[str, Iterable[tuple[float, float]]],
+    caption: str,
+    max_error: float,
+    chosen: tuple[float, float] | None,
+) -> Chart:
+    """`chosen` is the share answered and its error, at the threshold that `max_error` gives."""
     accepted = f"{100 * max_error:g}% accepted"
+    where = f"The ring marks the {chosen[0]:.0%} that it answers." if chosen else "It answers none."
     return chart(
         "Error against share answered",
-        f"The surest images are answered first. {caption}",
+        f"The surest images are answered first. {where} {caption}",
         {**lines, accepted: [(0, max_error), (1, max_error)]},
         Axis("Images answered"),
         Axis("Wrong among the answers", spanning=(0,)),
         accepted,
+        chosen,
     )
 
 

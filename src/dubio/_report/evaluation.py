@@ -1,110 +1,107 @@
 """The report of `dubio evaluate --report`."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dubio._arrays import Array
 from dubio._console import counted, note
-from dubio._errors import DubioError
-from dubio._files import replacing_text, writing
-from dubio._processes import from_main
+from dubio._report.cards import files_gallery, runner_up
 from dubio._report.charts import Chart, diagnostic_charts, error_chart
-from dubio._report.gallery import Card, pictured_then_named, shared_gallery
-from dubio._report.page import Headline, Page, error_rates
+from dubio._report.decks import Deck, conflict_deck, describe_guess, script_data
+from dubio._report.examples import view_examples
+from dubio._report.gallery import Card, Gallery
+from dubio._report.page import AtRate, Headline, Page, error_rates, write_page
+from dubio._report.pictures import BUDGETS, pictured, within
 from dubio._run import summary
 from dubio._run.evaluation import Evaluation
 from dubio._run.fitting import ViewSample, widest_plan
 from dubio._selective.metrics import accuracy_by_views, diagnose
 from dubio._selective.risk import levels, sums_above
-
-_SIGNATURE = b'<meta name="generator" content="dubio evaluate">'
-
-
-def check_report_file(file: Path) -> None:
-    """An earlier evaluation may be replaced, and nothing else."""
-    with writing(file):
-        if file.is_dir():
-            raise DubioError(f"{file} is a folder. Give --report a file name, such as {file / 'test.html'}.")
-        if file.is_file():
-            with file.open("rb") as existing:
-                if (start := existing.read(1000)) and _SIGNATURE not in start:
-                    raise DubioError(f"{file} exists, and is not an evaluation's report. Choose another --report.")
+from dubio._tta.views import DrawnViews
 
 
-def write_evaluation_report(evaluation: Evaluation, bins: int, file: Path) -> None:
-    scored, plan, drawn = evaluation.scored, evaluation.predictor.plan, evaluation.drawn
-    if plan.whole_only:  # The report shows what crops would have done.
-        plan = widest_plan(scored.whole, evaluation.run.settings)
-        drawn = scored.draw(plan)
-
-    def write() -> None:
-        html = _page(evaluation, evaluation.scores(bins), ViewSample(scored.images, plan.crops, drawn)).html()
-        with replacing_text(file) as stream:
-            stream.write(html)
-
-    from_main(write)
+def write_evaluation_report(evaluation: Evaluation, trained: Gallery, bins: int, file: Path) -> None:
+    scored, drawn = evaluation.scored, evaluation.drawn
+    if evaluation.predictor.plan.whole_only:  # The report plots what crops would have done.
+        drawn = scored.draw(widest_plan(scored.whole, evaluation.run.settings))
+    write_page(file, lambda: _page(evaluation, trained, evaluation.scores(bins), drawn).html())
     note(f"Wrote {file}.")
 
 
-def _page(evaluation: Evaluation, scores: dict[str, Any], view_sample: ViewSample) -> Page:
-    predictor, answers, images = evaluation.predictor, evaluation.answers, evaluation.scored.images
-    run, confidence, wrong = evaluation.run, answers.confidence, np.flatnonzero(~evaluation.right)
-    wrong = wrong[np.argsort(-confidence[wrong], kind="stable")]
-    cards = [
-        Card(
-            images.names[i],
-            run.classes[images.labels[i]],
-            run.classes[answers.labels[i]],
-            float(confidence[i]),
-            mark,
-            "",
-        )
-        for i, mark in zip(wrong, evaluation.status[wrong].tolist(), strict=True)
-    ]
+def _page(evaluation: Evaluation, trained: Gallery, scores: dict[str, Any], with_crops: DrawnViews) -> Page:
+    run, predictor, answers, images = evaluation.run, evaluation.predictor, evaluation.answers, evaluation.scored.images
     truth = np.eye(len(run.classes), dtype=np.float32)[images.labels]
-    by_views = accuracy_by_views(view_sample.drawn, run.calibration, truth)
+    by_views = accuracy_by_views(with_crops, run.calibration, truth)
     diagnostics = diagnose(evaluation.drawn, answers, truth, truth, by_views)
-    gallery = shared_gallery(evaluation.dataset, view_sample, run.calibration, evaluation.scored.extractor.image_size)
+    gallery = replace(
+        files_gallery(evaluation.dataset),
+        cards=_mistakes(evaluation),
+        examples=view_examples(run, predictor.plan, ViewSample(images, predictor.plan.crops, evaluation.drawn)),
+    )
     accuracy = [
         f"On {counted(len(images), 'image')}, taking their labels as true.",
         f"Confidence and accuracy differ by {100 * scores['ece']:.1f} points on average (ECE).",
         *evaluation.warnings(),
     ]
-    unmarked = int(np.sum(evaluation.status[wrong] == "ok"))
-    mistakes = [f"{len(wrong) - unmarked:,} of them are marked unsure or unfamiliar, and {unmarked:,} ok."]
+    rates = error_rates(predictor.max_error)
+    decks = [Deck("mistakes", [gallery.cards], describe_guess), conflict_deck(gallery)]
+    data = script_data("evaluation", run.classes, decks, trained.typical)
+    data["thresholds"] = [each if math.isfinite(each) else None for each in map(run.risk.threshold, rates)]
     return Page(
         training=False,
         subtitle=summary.describe_model(run),
         accuracy=Headline(f"{scores['accuracy']:.1%}", "measured", accuracy),
-        labels=Headline(f"{len(wrong):,}", "measured", mistakes),
-        answers={rate: _answers(evaluation, rate) for rate in error_rates(predictor.max_error)},
+        rates={rate: _at_rate(evaluation, rate) for rate in rates},
         max_error=predictor.max_error,
         classes=run.classes,
         given=images.labels,
-        mix_ups=np.column_stack([images.labels, answers.labels])[wrong],
+        mix_ups=np.column_stack([images.labels, answers.labels])[~evaluation.right],
         diagnostics=diagnostics,
-        charts=[_error_chart(evaluation), *diagnostic_charts(diagnostics, "Measured on these images.")],
-        views=f"The answers above took {scores['mean_views']:.2f} views an image on average.",
-        gallery=replace(gallery, cards=pictured_then_named(cards, images.take(wrong))),
+        charts=list(diagnostic_charts(diagnostics, "Measured on these images.")),
+        views=f"The answers took {scores['mean_views']:.2f} views an image on average."
+        + ("" if predictor.plan.whole_only else f" Each is {summary.VOTE_RULES[predictor.plan.rule]}."),
+        gallery=gallery,
+        data=data,
     )
 
 
-def _answers(evaluation: Evaluation, max_error: float) -> Headline:
-    threshold = evaluation.run.risk.threshold(max_error)
+def _mistakes(evaluation: Evaluation) -> list[Card]:
+    """The most confident come first. Those for whose pictures there is no room are still named."""
+    answers, images, classes = evaluation.answers, evaluation.scored.images, evaluation.run.classes
+    confidence, wrong, cards = answers.confidence, np.flatnonzero(~evaluation.right), []
+    for row in (wrong := wrong[np.argsort(-confidence[wrong], kind="stable")]):
+        given, answer = images.labels[row], answers.labels[row]
+        mark = "unfamiliar" if evaluation.status[row] == "unfamiliar" else ""
+        other = runner_up(answers.probabilities[row], classes, given, answer)
+        cards.append(Card(images.names[row], classes[given], classes[answer], float(confidence[row]), mark, "", other))
+    shown = pictured(cards, images.take(wrong).sources, BUDGETS["cards"])
+    return shown + within(cards[len(shown) :], BUDGETS["unlabelled"])
+
+
+def _at_rate(evaluation: Evaluation, max_error: float) -> AtRate:
+    threshold, wrong = evaluation.run.risk.threshold(max_error), ~evaluation.right
     answered = (evaluation.answers.confidence >= threshold) & (evaluation.status != "unfamiliar")
-    lines = ["It answers none of these images."]
+    lines, chosen = ["It answers none of these images."], None
     if answered.any():
-        error = np.mean(~evaluation.right[answered])
-        lines = [f"It answers {counted(int(answered.sum()), 'image')}, and {error:.1%} of those answers are wrong."]
-    promised = f"The promise, at most {summary.percent(max_error)}, was {evaluation.predictor.promise}."
-    return Headline(f"{answered.mean():.0%}", "measured", [*lines, promised])
+        chosen = float(answered.mean()), float(wrong[answered].mean())
+        lines = [f"It answers {counted(int(answered.sum()), 'image')}, and {chosen[1]:.1%} of those answers are wrong."]
+    lines.append(f"The promise, at most {summary.percent(max_error)}, was {evaluation.predictor.promise}.")
+    marked = (
+        f"{np.sum(wrong & ~answered):,} of them are marked unsure or unfamiliar, and {np.sum(wrong & answered):,} ok."
+    )
+    return AtRate(
+        Headline(f"{wrong.sum():,}", "measured", [marked]),
+        Headline(f"{answered.mean():.0%}", "measured", lines),
+        _error_chart(evaluation, wrong, max_error, chosen),
+    )
 
 
-def _error_chart(evaluation: Evaluation) -> Chart:
-    confidence = evaluation.answers.confidence
-    thresholds = levels(confidence)
-    counts, wrong = (sums_above(confidence, thresholds, each) for each in (np.ones(len(confidence)), ~evaluation.right))
-    line = zip(counts / len(confidence), wrong / counts, strict=True)
-    return error_chart({"Measured": line}, "Measured on these images.", evaluation.predictor.max_error)
+def _error_chart(evaluation: Evaluation, wrong: Array, max_error: float, chosen: tuple[float, float] | None) -> Chart:
+    confidence, familiar = evaluation.answers.confidence, evaluation.status != "unfamiliar"
+    counts, errors = (sums_above(confidence, levels(confidence), each) for each in (familiar, familiar & wrong))
+    line = zip(counts / len(confidence), errors / np.maximum(counts, 1), strict=True)
+    return error_chart({"Measured": line}, "Measured on these images.", max_error, chosen)

@@ -1,11 +1,10 @@
-"""What a report holds, and its HTML."""
+"""What a report holds, and the HTML of every page."""
 
 import functools
-import hashlib
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -13,11 +12,14 @@ import numpy as np
 
 from dubio._arrays import Array
 from dubio._console import printable
-from dubio._data.tables import csv_cell
+from dubio._errors import DubioError
+from dubio._files import replacing_text, writing
 from dubio._noise.issues import commonest_pairs
+from dubio._processes import from_main
 from dubio._report import charts
 from dubio._report.charts import Chart
-from dubio._report.gallery import Card, Gallery
+from dubio._report.gallery import Gallery
+from dubio._run.run import Measured
 from dubio._selective.metrics import Diagnostics
 
 _ERROR_RATES = (0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.3)
@@ -33,12 +35,20 @@ class Headline:
 
 
 @dataclass(frozen=True)
+class AtRate:
+    """All that depends on the error rate that the reader picks."""
+
+    labels: Headline
+    answers: Headline
+    chart: Chart
+
+
+@dataclass(frozen=True)
 class Page:
     training: bool  # rather than an evaluation
     subtitle: str
     accuracy: Headline
-    labels: Headline
-    answers: dict[float, Headline]  # by the error rate
+    rates: dict[float, AtRate]
     max_error: float
     classes: list[str]
     given: Array  # for each image
@@ -47,11 +57,13 @@ class Page:
     charts: list[Chart]
     views: str
     gallery: Gallery
+    data: dict[str, Any]  # for the script
+    changes: Sequence[str] = ()
+    measured: Measured | None = None
     annotators: Sequence[Mapping[Any, Any]] = ()
 
     def html(self) -> str:
-        template = _templates().get_template("page.html")
-        return printable(template.render(page=self, data=self._data(), version=version("dubio"), box=charts))
+        return render("report.html", "train" if self.training else "evaluate", self.data, page=self, box=charts)
 
     def pairs(self) -> list[tuple[int, int, int]]:
         return commonest_pairs(self.mix_ups, _PAIRS_SHOWN)
@@ -70,6 +82,7 @@ class Page:
         rows = [
             {
                 "name": name,
+                "index": index,
                 "images": int(labelled[index]),
                 "mixed": int(mixed[index]),
                 "recall": _ratio(figures.right[index], figures.images[index]),
@@ -79,23 +92,31 @@ class Page:
         ]
         return sorted(rows, key=lambda row: 2 if row["recall"] is None else row["recall"])
 
-    def _data(self) -> dict[str, Any]:
-        """The data for the page's script. Text that goes into the corrections file is written as CSV cells here."""
-        gallery, numbers = self.gallery, {name: number for number, name in enumerate(self.classes)}
 
-        def plain(card: Card) -> dict[str, Any]:
-            named = {"given": numbers.get(card.given, 0), "suggested": numbers.get(card.suggested, 0)}
-            return asdict(card) | named | {"path": printable(card.path), "cell": csv_cell(card.path)}
+def render(template: str, command: str, data: dict[str, Any], **values: object) -> str:
+    page = _templates().get_template(template)
+    return printable(page.render(command=command, data=data, version=version("dubio"), **values))
 
-        identity = [self.classes, self.given.tolist(), [card.path for card in gallery.cards]]
-        return {
-            "training": self.training,
-            "key": hashlib.sha256(json.dumps(identity).encode()).hexdigest(),
-            "classes": [{"name": _shortened(name), "cell": csv_cell(name)} for name in self.classes],
-            "cards": [plain(card) for card in gallery.cards],
-            "conflicts": [[plain(card) for card in copies] for copies in gallery.conflicts],
-            "earlier": [[csv_cell(path), csv_cell(label)] for path, label in gallery.corrections or ()],
-        }
+
+def check_replaceable(file: Path, command: str, option: str) -> None:
+    """An earlier page of the same command may be replaced, and nothing else."""
+    with writing(file):
+        if file.is_dir():
+            raise DubioError(f"{file} is a folder. Give {option} a file name, such as {file / f'{command}.html'}.")
+        if file.is_file():
+            with file.open("rb") as existing:
+                start = existing.read(1000)
+            if start and f'<meta name="generator" content="dubio {command}">'.encode() not in start:
+                raise DubioError(f"{file} exists, and `dubio {command}` did not write it. Choose another {option}.")
+
+
+def write_page(file: Path, html: Callable[[], str]) -> None:
+    def write() -> None:
+        text = html()
+        with replacing_text(file) as stream:
+            stream.write(text)
+
+    from_main(write)
 
 
 def error_rates(chosen: float) -> list[float]:

@@ -1,19 +1,30 @@
 """The report that every run folder holds, and the gallery from which it is written again."""
 
+import hashlib
 import json
+import math
+from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
+from dubio._data.tables import csv_cell
 from dubio._errors import DubioError
 from dubio._files import claimed, current
+from dubio._noise.constants import CHECK_SHIFT, CHECK_SLOPE, SHARED_MISTAKES
 from dubio._report.charts import Chart, diagnostic_charts, error_chart, training_charts
+from dubio._report.decks import Deck, chance, conflict_deck, describe_guess, script_data
+from dubio._report.examples import way_of_answering
 from dubio._report.gallery import GALLERY_SCHEMA, Gallery
-from dubio._report.page import Headline, Page, error_rates
+from dubio._report.page import AtRate, Headline, Page, error_rates
 from dubio._run import summary
 from dubio._run.folder import ANNOTATORS_FILE, ISSUES_FILE, RECORD_FILE, WEIGHTS_FILE, Saved, read_file, save_run
 from dubio._run.run import Run
+from dubio._selective.risk import CertifiedRisk
 
 _REPORT_FILE, _GALLERY_FILE = "report.html", "gallery.json"
 _UPDATED_FILES = (RECORD_FILE, WEIGHTS_FILE, _REPORT_FILE)
@@ -49,39 +60,80 @@ def read_gallery(folder: Path) -> Gallery:
 
 def training_report(run: Run, gallery: Gallery) -> str:
     estimate, issues, max_error = run.estimate, run.training_images.issues, run.settings.max_error
+    measured = run.certificate.measured if run.certificate else None
+    accuracy = (measured and measured.accuracy) or estimate.accuracy
+    kind = "estimated" if accuracy is estimate.accuracy else "measured"
+    labels = Headline(f"{issues.flagged.sum():,}", "estimated", summary.describe_labels(run))
+    if gallery.examples_for != way_of_answering(run):
+        gallery = replace(gallery, examples=[])
     return Page(
         training=True,
         subtitle=summary.describe_model(run),
-        accuracy=Headline(f"{estimate.accuracy.estimate:.1%}", "estimated", summary.describe_accuracy(run)),
-        labels=Headline(f"{issues.flagged.sum():,}", "estimated", summary.describe_labels(run)),
-        answers={rate: _answers(run, rate) for rate in error_rates(max_error)},
+        accuracy=Headline(f"{accuracy.estimate:.1%}", kind, summary.describe_accuracy(run)),
+        rates={rate: AtRate(labels, _answers(run, rate), _error_chart(run, rate)) for rate in error_rates(max_error)},
         max_error=max_error,
         classes=run.classes,
         given=issues.given,
         mix_ups=np.column_stack([issues.given, issues.suggested])[issues.flagged],
         diagnostics=estimate.diagnostics,
         charts=[
-            _error_chart(run),
             *diagnostic_charts(estimate.diagnostics, "Estimated on held-out images."),
             *training_charts(run.history),
         ],
         views=summary.describe_views(run),
         gallery=gallery,
+        data=_script_data(run, gallery),
+        changes=summary.describe_changes(run),
+        measured=measured,
         annotators=run.annotators().to_dict("records"),
     ).html()
 
 
-def _answers(run: Run, max_error: float) -> Headline:
-    level = run.risk.level(max_error)
-    share = 0 if level is None else run.risk.coverage[level]
-    return Headline(f"{share:.0%}", run.risk.kind, summary.describe_answers(run, max_error))
-
-
-def _error_chart(run: Run) -> Chart:
-    risk = run.risk
-    shown = risk.coverage >= _FEWEST_PLOTTED
-    lines = {
-        name: zip(risk.coverage[shown], errors[shown].clip(0, 1), strict=True)
-        for name, errors in (("Expected", risk.errors), (f"Upper bound ({risk.kind})", risk.bounds))
+def _script_data(run: Run, gallery: Gallery) -> dict[str, Any]:
+    decks = [
+        Deck("labels", [gallery.cards], lambda card: f"{chance(card.score)} likely wrong"),
+        Deck("unlabelled", [gallery.unlabelled], describe_guess),
+        conflict_deck(gallery),
+    ]
+    # A gallery of format 1 has no key.
+    key = gallery.key or hashlib.sha256("".join(run.training_images.digests).encode()).hexdigest()
+    return script_data(key, run.classes, decks, gallery.typical) | {
+        "earlier": [[csv_cell(path), csv_cell(label)] for path, label in gallery.corrections or ()],
+        "remaining": _remaining(run, gallery),
     }
-    return error_chart(lines, "The promise keeps the upper bound under the accepted error.", run.settings.max_error)
+
+
+def _remaining(run: Run, gallery: Gallery) -> dict[str, Any]:
+    """What the script needs to correct the scores by a person's choices, as the noise model will when it gets them."""
+    images, on_cards = run.training_images, {card.path: list[float]() for card in gallery.cards}
+    log_odds, others = logit(images.issues.score.clip(1e-6, 1 - 1e-6)).tolist(), Counter[float]()
+    for name, each, checked in zip(images.names, log_odds, images.checked, strict=True):
+        if name in on_cards:
+            on_cards[name].append(round(each, 2))
+        elif not checked:
+            others[round(each, 1)] += 1
+    # Earlier checks have narrowed the correction by this factor.
+    narrowed = math.sqrt(run.label_quality.noise.unseen / SHARED_MISTAKES) if run.label_quality else 1
+    return {
+        "cards": [on_cards[card.path] for card in gallery.cards],
+        "others": list(others.items()),
+        "deviations": [narrowed * CHECK_SHIFT, narrowed * CHECK_SLOPE],
+    }
+
+
+def _answers(run: Run, max_error: float) -> Headline:
+    return Headline(f"{run.answered(max_error):.0%}", run.risk.kind, summary.describe_answers(run, max_error))
+
+
+def _error_chart(run: Run, max_error: float) -> Chart:
+    risk, level = run.risk, run.risk.level(max_error)
+    shown = risk.coverage >= _FEWEST_PLOTTED
+    name, errors = "Expected", risk.errors
+    if isinstance(risk, CertifiedRisk):
+        name, errors = "In the sample", risk.wrong / np.maximum(risk.counts, 1)
+    lines = {
+        name: zip(risk.coverage[shown], each[shown].clip(0, 1), strict=True)
+        for name, each in ((name, errors), (f"Upper bound ({risk.kind})", risk.bounds))
+    }
+    chosen = None if level is None else (float(risk.coverage[level]), float(risk.bounds[level]))
+    return error_chart(lines, "The promise keeps the upper bound under the accepted error.", max_error, chosen)

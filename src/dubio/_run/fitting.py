@@ -18,7 +18,7 @@ from dubio._noise.issues import annotator_accuracy, find_label_issues
 from dubio._noise.labels import UNCHECKED, Labels
 from dubio._noise.model import Evidence
 from dubio._ood import OOD_DETECTORS
-from dubio._out_of_fold import LEARNT
+from dubio._out_of_fold import LEARNT, OutOfFold
 from dubio._processes import agreed, from_main
 from dubio._run.run import Annotator, Estimate, LabelQuality, Run, TrainingImages
 from dubio._selective.estimation import estimate_errors
@@ -51,13 +51,22 @@ class ViewSample:
     drawn: DrawnViews
 
 
+@dataclass(frozen=True)
+class Byproducts:
+    """What the report needs from a training, and the run does not keep."""
+
+    record: OutOfFold
+    image_of_row: Array  # for each row of the run's training images, its position in the record
+    views: ViewSample
+
+
 def train_run(
     dataset: Dataset,
     settings: TrainSettings,
     ingredients: Ingredients | None = None,
     checkpoint: Checkpoint | None = None,
     backbone: Backbone | None = None,
-) -> tuple[Run, ViewSample]:
+) -> tuple[Run, Byproducts]:
     """A `backbone` takes the place of the one that the settings name, and those are then followed to the letter."""
     used = dataset.split != "test"
     rows = dataset.images.take(used)
@@ -96,6 +105,7 @@ def train_run(
         noise.calibration.logits(record.logits).argmax(1)[image_of_row],
         rows.originals,
         rows.checked,
+        dataset.dropped,
     )
     named = zip(annotators, *(each.tolist() for each in annotator_accuracy(posterior, labels)), strict=False)
     quality = LabelQuality(
@@ -103,7 +113,7 @@ def train_run(
     )
     fitted = agreed((ood, trained_on, quality))
     run = Run(dataset.classes, settings, classifier, *fitted, training.history, estimate, pixel_scale=dataset.scale)
-    return run, view_sample
+    return run, Byproducts(record, image_of_row, view_sample)
 
 
 def _without_harmful_mirroring(

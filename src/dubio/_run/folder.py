@@ -105,6 +105,7 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
         estimate=run.estimate,
         certificate=run.certificate,
         history=run.history,
+        changes=run.changes,
     )
     content = SCHEMA.write(record)
     texts = {RECORD_FILE: json.dumps(content | {"sha256": checksum_of(content)}, indent=1) + "\n"} | companions()
@@ -156,6 +157,7 @@ def _tensors(run: Run) -> dict[str, Array]:
         "images.folds": images.folds,
         "images.names": np.frombuffer(json.dumps(images.names).encode(), np.uint8),
         "images.originals": np.frombuffer(json.dumps(images.originals).encode(), np.uint8),
+        "images.dropped": np.frombuffer(json.dumps(images.dropped).encode(), np.uint8),
         "images.predicted": images.predicted,
         "images.checked": images.checked,
         "images.digests": _packed(images.digests),
@@ -183,6 +185,7 @@ def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
         predicted=tensors["images.predicted"],
         originals=json.loads(tensors["images.originals"].tobytes()),
         checked=tensors["images.checked"],
+        dropped=json.loads(tensors["images.dropped"].tobytes()),
     )
     ood = OOD_DETECTORS[novelty](record.ood_threshold, *(tensors[f"novelty.{name}"] for name in _OOD_TENSORS[novelty]))
     fitted = (
@@ -191,6 +194,7 @@ def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
         record.certificate,
         frozenset(_unpacked(tensors["tuning.pixel_digests"])),
         record.pixel_scale,
+        record.changes,
     )
     return Run(record.classes, record.settings, classifier, ood, images, record.label_quality, *fitted)
 

@@ -28,11 +28,13 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
         # It recorded only int8. Any other precision follows from the settings, but for the default on a GPU.
         mixed = "bfloat16" if content["settings"]["mixed_precision"] else "float32"
         certificate["precision"] = "int8" if certificate.pop("int8") else mixed
-    content["settings"]["annotator"] = content["label_quality"] = None
+        certificate["measured"] = None
+    content["settings"]["annotator"] = content["label_quality"] = content["changes"] = None
     del content["estimate"]["mistakes_follow_hardness"]
     rows = len(tensors["images.given"])
     tensors["images.predicted"], tensors["images.checked"] = np.full(rows, -1), np.zeros(rows, bool)
     tensors["images.originals"] = np.frombuffer(json.dumps([""] * rows).encode(), np.uint8)
+    tensors["images.dropped"] = np.frombuffer(b"{}", np.uint8)
     content["backbone"] |= {"pooling": "first", "bgr": False}
     content["pixel_scale"] = None  # Each image of more than 8 bits was scaled alone.
     tensors["images.folds"] = tensors.pop("images.members")

@@ -1,6 +1,6 @@
 """Everything that training leaves behind."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,10 +23,10 @@ from dubio._noise.model import Interval, LabelNoise
 from dubio._ood import OodDetector
 from dubio._out_of_fold import NO_FOLD
 from dubio._selective.metrics import Diagnostics
-from dubio._selective.risk import CertifiedRisk, EstimatedRisk, PredictionSets, RiskBound
+from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets, RiskBound
 from dubio._settings import AnswerSettings, TrainSettings
 from dubio._tta.views import ViewPlan
-from dubio._tta.voting import needs_variance
+from dubio._tta.voting import Answers, answer, needs_variance
 
 ANNOTATOR_COLUMNS = ["annotator", "images", "accuracy"]
 
@@ -45,13 +45,45 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Measured:
+    """What a checked sample shows besides the bound."""
+
+    accuracy: Interval | None  # None if too many of the drawn images were not checked
+    answers: list[int]  # for each class, at the error rate that was certified
+    wrong: list[int]
+
+
+@dataclass(frozen=True)
 class Certificate:
     """What is fitted on a random sample with checked labels."""
 
     calibration: Calibration
-    risk: CertifiedRisk
+    risk: CertifiedRisk | FixedSampleRisk
     sets: PredictionSets
     precision: str  # as `Runtime` names it
+    measured: Measured | None  # None in a certificate of format 1
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A run's main figures."""
+
+    wrong_labels: float  # the number that is expected
+    accuracy: float
+    answered: float
+    max_error: float
+    certified: bool
+
+
+@dataclass(frozen=True)
+class Changes:
+    """How a run differs from the one that it replaced."""
+
+    before: Standing
+    fixed: int  # images whose label has changed
+    confirmed: int
+    added: int
+    removed: int
 
 
 @dataclass(frozen=True)
@@ -80,6 +112,7 @@ class TrainingImages:
     predicted: Array  # the class that the image alone suggests; -1 where the run did not record it
     originals: list[str]
     checked: Array
+    dropped: dict[str, str] = field(default_factory=dict)  # the digest of each image that corrections dropped, by name
 
     def folds_of(self, images: LabelledImages) -> Array:
         rows = self._rows_of(images)
@@ -111,6 +144,7 @@ class Run:
     certificate: Certificate | None = None
     tuned_on: frozenset[str] = frozenset()  # the pixel digests of every image that `tune` has been given
     pixel_scale: PixelScale | None = None  # Without one, each image of more than 8 bits has its own.
+    changes: Changes | None = None
 
     @property
     def calibration(self) -> Calibration:
@@ -119,6 +153,15 @@ class Run:
     @property
     def risk(self) -> RiskBound:
         return (self.certificate or self.estimate).risk
+
+    def answered(self, max_error: float) -> float:
+        level = self.risk.level(max_error)
+        return 0.0 if level is None else float(self.risk.coverage[level])
+
+    def standing(self) -> Standing:
+        max_error, wrong = self.settings.max_error, float(self.training_images.issues.score.sum())
+        accuracy = self.estimate.accuracy.estimate
+        return Standing(wrong, accuracy, self.answered(max_error), max_error, self.certificate is not None)
 
     def was_tuned_on(self, images: LabelledImages) -> Array:
         return np.array([digest in self.tuned_on for digest in images.pixel_digests], bool)
@@ -132,6 +175,11 @@ class Run:
         extractor = self.extractor(device, cached=True)
         folds = self.training_images.folds_of(images)
         return HeldOut(self.classifier, extractor, images, folds, extractor.of(images))
+
+    def answer(self, images: LabelledImages, device: str) -> tuple[Answers, Array]:
+        """The answers by the run's own views and vote, and whether each image is familiar."""
+        sample, plan = self.held_out(images, device), self.estimate.views
+        return answer(sample.draw(plan), plan, self.calibration), ~self.ood.unfamiliar(sample.features[:, 0])
 
     def predictor(self, options: AnswerSettings, device: str, *, cached: bool = False) -> Predictor:
         """The run's way of answering, with a caller's options laid over it. It notes what those cost."""

@@ -18,9 +18,9 @@ from dubio._models.backbones import Architecture
 from dubio._noise.calibration import Calibration
 from dubio._noise.likelihood import Parameters
 from dubio._noise.model import Interval, LabelNoise, Scenario
-from dubio._run.run import Annotator, Certificate, Estimate, LabelQuality
+from dubio._run.run import Annotator, Certificate, Changes, Estimate, LabelQuality, Measured, Standing
 from dubio._selective.metrics import Diagnostics
-from dubio._selective.risk import CertifiedRisk, EstimatedRisk, PredictionSets
+from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets
 from dubio._settings import TrainSettings
 from dubio._tta.views import Crops, ViewPlan
 
@@ -46,6 +46,7 @@ class Record:
     estimate: Estimate
     certificate: Certificate | None
     history: list[dict[str, float]]
+    changes: Changes | None
 
 
 class Schema:
@@ -76,7 +77,8 @@ SCHEMA = Schema(
         ViewPlan: "crops rule thresholds margin",
         Calibration: "temperature offsets",
         EstimatedRisk: "images thresholds coverage errors bounds",
-        CertifiedRisk: "images thresholds coverage errors bounds",
+        FixedSampleRisk: "images thresholds coverage errors bounds",
+        CertifiedRisk: "images thresholds coverage errors bounds counts wrong",
         PredictionSets: "cutoffs misses",
         Interval: "estimate low high",
         Parameters: """log_temperature hardness_slope plausibility log_odds offsets class_log_odds annotator_log_odds
@@ -87,13 +89,16 @@ SCHEMA = Schema(
         LabelQuality: "noise wrong_share annotators",
         Diagnostics: "raw calibrated images answers right views",
         Estimate: "views view_gain calibration risk sets accuracy diagnostics",
-        Certificate: "calibration risk sets precision",
+        Measured: "accuracy answers wrong",
+        Certificate: "calibration risk sets precision measured",
+        Standing: "wrong_labels accuracy answered max_error certified",
+        Changes: "before fixed confirmed added removed",
         PixelScale: "black white",
         Architecture: "library config image_size mean std copies pooling bgr",
         TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
             crop_scale tune noise_model balance novelty max_error group annotator""",
         Record: """format classes settings versions weights_sha256 backbone pixel_scale head
-            novelty_threshold=ood_threshold label_quality estimate certificate history""",
+            novelty_threshold=ood_threshold label_quality estimate certificate history changes""",
     }
 )

@@ -4,14 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from dubio._console import counted, quoted
+from dubio._console import counted, quoted, some_of
 from dubio._noise.issues import commonest_pairs
-from dubio._run.run import Run
+from dubio._run.run import Measured, Run, Standing
+from dubio._selective.risk import lowest_rate
+from dubio._settings import TrainSettings
 
 _PAIRS_SHOWN = 3
 _CLASSES_SHOWN, _FEWEST_TO_JUDGE = 10, 5
 _SELDOM = 0.34  # of a class's images
 _WIDE_RANGE = 0.05
+# How each rule chooses among the views, to follow "The answer is".
+VOTE_RULES = {
+    "mean": "the class that is likeliest on average",
+    "mode": "the class that most views choose",
+    "confidence": "a vote in which surer views count more",
+    "certainty": "a vote in which surer views count more",
+    "confidence-hard": "a vote among the surest views",
+    "certainty-hard": "a vote among the surest views",
+}
 _CHECK_MORE = "Checking about 100 labels, also some that are not flagged, narrows that range."
 
 
@@ -22,6 +33,7 @@ def describe_run(run: Run) -> str:
         "Labels": describe_labels(run),
         "Answers": describe_answers(run, run.settings.max_error),
         "Views": [describe_views(run)],
+        "Changes": describe_changes(run),
     }
     return "\n".join(
         f"{'' if position else title:<10}{line}"
@@ -32,10 +44,12 @@ def describe_run(run: Run) -> str:
 
 def describe_model(run: Run) -> str:
     settings = run.settings
-    way = "frozen" if settings.frozen else "from scratch" if settings.from_scratch else "fine-tuned"
-    way += f", {settings.ensemble} networks" if settings.ensemble > 1 else ""
+    way = "A classifier on top of {}, trained" if settings.frozen else "{}, fine-tuned"
+    way = "{}, trained from scratch" if settings.from_scratch else way
+    way += f" {settings.ensemble} times" if settings.ensemble > 1 else ""
+    method = "" if settings.method == TrainSettings.method else f", with --method {settings.method}"
     size = f"{counted(len(set(run.training_images.names)), 'image')} in {counted(len(run.classes), 'class')}"
-    return f"{settings.model} ({way}, {settings.method}) on {size}."
+    return f"{way.format(settings.model)} on {size}{method}."
 
 
 def describe_scores(scores: dict[str, Any], bins: int) -> str:
@@ -65,6 +79,15 @@ def describe_accuracy(run: Run) -> list[str]:
         + (", with all classes weighted equally." if settings.balance else "."),
         f"Estimated on {counted(run.estimate.risk.images, 'held-out image')}, {basis}.",
     ]
+    if (measured := run.certificate and run.certificate.measured) and (found := measured.accuracy):
+        lines = [
+            f"{found.estimate:.1%} (95% interval {found.low:.1%} to {found.high:.1%}), measured on "
+            f"{counted(run.risk.images, 'checked image')}.",
+            f"The estimate from {counted(run.estimate.risk.images, 'held-out image')} was {accuracy.estimate:.1%}"
+            + (", with all classes weighted equally." if settings.balance else "."),
+        ]
+    elif measured:
+        lines.append("The checked sample cannot measure it, as too many of its images have no label.")
     figures = run.estimate.diagnostics
     commonest = 1 / len(run.classes) if settings.balance else figures.images.max() / figures.images.sum()
     lines.append(f"Always answering {quoted([run.classes[figures.images.argmax()]])} would get {commonest:.1%}.")
@@ -111,8 +134,9 @@ def describe_answers(run: Run, max_error: float) -> list[str]:
     risk, level = run.risk, run.risk.level(max_error)
     if level is None:
         lines = [f"None can be promised at --max-error {max_error:g}, so all are marked unsure."]
-        if (lowest := np.ceil(100 * risk.bounds.min()) / 100) <= 0.9:
-            lines.append(f"Pass --max-error {lowest:g} or more, or train with more images.")
+        if (lowest := lowest_rate(risk)) is not None:
+            cure = "certify on" if run.certificate else "train with"
+            lines.append(f"Pass --max-error {lowest:g}, or {cure} more images.")
     else:
         basis = {
             "estimated": "estimated from labels that may be wrong",
@@ -123,6 +147,8 @@ def describe_answers(run: Run, max_error: float) -> list[str]:
             "answers are wrong.",
             f"This promise is {basis[risk.kind]}.",
         ]
+        if run.certificate and run.certificate.measured and max_error == run.settings.max_error:
+            lines.append(_describe_class_errors(run.classes, run.certificate.measured))
     if run.ood.threshold is None:
         lines.append("There are too few images to tell which new ones are unfamiliar.")
     return lines
@@ -131,13 +157,45 @@ def describe_answers(run: Run, max_error: float) -> list[str]:
 def describe_views(run: Run) -> str:
     plan, gain = run.estimate.views, run.estimate.view_gain
     if gain is None:
-        return "The whole image alone. Crops were not tried."
+        return "It looks at the whole image alone. Crops were not tried."
     if plan.whole_only:
-        return "The whole image alone. Crops did not clearly beat it on held-out images."
+        return "It looks at the whole image alone. Crops did not clearly do better on held-out images."
     return (
-        f"The whole image, and up to {counted(plan.crops.count, 'crop')} of a doubtful one, voting by {plan.rule}: "
-        f"{100 * gain:+.1f} points on held-out images."
+        f"When in doubt it also looks at up to {counted(plan.crops.count, 'crop')}, and answers by "
+        f"{VOTE_RULES[plan.rule]}: {100 * gain:+.1f} points of accuracy on held-out images."
     )
+
+
+def describe_changes(run: Run) -> list[str]:
+    if (changes := run.changes) is None:
+        return []
+    before, now = changes.before, run.standing()
+    counts = {"confirmed": changes.confirmed, "added": changes.added, "dropped": changes.removed}
+    others = "".join(f", {count:,} {verb}" for verb, count in counts.items() if count)
+
+    def answered(each: Standing) -> str:
+        rate = "" if before.max_error == now.max_error else f" at --max-error {each.max_error:g}"
+        return f"{each.answered:.0%}{rate}{' (certified)' if each.certified else ''}"
+
+    lines = [
+        f"Since the run that this one replaced: {counted(changes.fixed, 'label')} fixed{others}.",
+        f"Wrong labels left: about {now.wrong_labels:,.0f}, from {before.wrong_labels:,.0f}.",
+        f"Estimated accuracy: {now.accuracy:.1%}, from {before.accuracy:.1%}.",
+        f"Images answered: {answered(now)}, from {answered(before)}.",
+    ]
+    if before.certified and not now.certified:
+        lines.append("The certificate was for the earlier model only. Certify this one on a new sample.")
+    return lines
+
+
+def _describe_class_errors(classes: list[str], measured: Measured) -> str:
+    rows = zip(classes, measured.wrong, measured.answers, strict=True)
+    worst = sorted((row for row in rows if row[1]), key=lambda row: -row[1] / row[2])
+    if not worst:
+        return f"None of the {sum(measured.answers):,} checked answers was wrong."
+    listed = some_of((f"'{name}' {wrong:,} of {answers:,}" for name, wrong, answers in worst), _CLASSES_SHOWN)
+    others = sum(measured.answers) - sum(row[2] for row in worst)
+    return f"Wrong among each class's checked answers: {listed}" + (f"; the others 0 of {others:,}." if others else ".")
 
 
 def percent(share: float) -> str:

@@ -1,94 +1,100 @@
-"""A finite-sample bound on the error among answers, from a random sample with checked labels."""
+"""An anytime-valid bound on the error among answers, from a random sample with checked labels."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import beta
 
 from dubio._arrays import Array, pick
-from dubio._noise.calibration import Calibration
+from dubio._noise.model import Interval
 from dubio._selective.risk import (
     DELTA,
     LABEL_ONLY,
     CertifiedRisk,
     PredictionSets,
-    levels,
+    RiskBound,
+    hedged_errors,
+    starts,
     sums_above,
-    upper_bound,
 )
-from dubio._tta.views import DrawnViews, ViewPlan
-from dubio._tta.voting import Answers, answer
+from dubio._selective.sequential import anytime_bound, log_e_value
+from dubio._tta.voting import Answers
 
-_FEWEST_TO_REFIT, _REFIT_SHARE = 400, 0.25
-
-
-@dataclass(frozen=True)
-class Pilot:
-    """Thresholds to try, and what to expect at each. It must not depend on the sample that certifies them."""
-
-    thresholds: Array
-    coverage: Array
-    errors: Array
-
-    @classmethod
-    def of(cls, confidence: Array) -> "Pilot":
-        thresholds = levels(confidence)
-        counts = sums_above(confidence, thresholds, np.ones_like(confidence))
-        return cls(thresholds, counts / len(confidence), sums_above(confidence, thresholds, 1 - confidence) / counts)
+NO_LABEL = -1
+_MORE_ANSWERS = np.unique(np.geomspace(1, 200_000, 400).round())
+_MOST_UNLABELLED = 0.05  # of a sample whose accuracy is still worth stating
 
 
-def certify_sample(
-    drawn: DrawnViews,
-    familiar: Array,
-    labels: Array,
-    plan: ViewPlan,
-    calibration: Calibration,
-    pilot: Pilot,
-    seed: int,
-) -> tuple[Calibration, CertifiedRisk, PredictionSets]:
-    """Certify on a random sample with true `labels`. A part of a large sample refits the temperature instead."""
-    refits = np.zeros(len(labels), bool)
-    if len(labels) >= _FEWEST_TO_REFIT:
-        refits[np.random.default_rng(seed).permutation(len(labels))[: int(_REFIT_SHARE * len(labels))]] = True
-        calibration = calibration.temperature_scaled(drawn.logits[refits], labels[refits])
-        pilot = Pilot.of(answer(drawn.take(refits), plan, calibration).confidence)
-    answers = answer(drawn.take(~refits), plan, calibration)
-    return calibration, *_certify(answers, familiar[~refits], labels[~refits], pilot)
+def certify(pilot: RiskBound, answers: Answers, familiar: Array, labels: Array) -> CertifiedRisk:
+    """Count the answers and the errors at each of the `pilot`'s thresholds, which must not depend on this sample.
 
-
-def _certify(answers: Answers, familiar: Array, labels: Array, pilot: Pilot) -> tuple[CertifiedRisk, PredictionSets]:
-    """Unfamiliar images are never answered, as in deployment."""
-    wrong = answers.labels != labels
+    Unfamiliar images are never answered, as in deployment. An answer to an image with `NO_LABEL` counts as wrong, so
+    the bound holds whichever images were left unchecked.
+    """
     counts = sums_above(answers.confidence, pilot.thresholds, familiar)
-    bounds = upper_bound(sums_above(answers.confidence, pilot.thresholds, familiar & wrong), counts)
-    # Split conformal prediction: the r-th lowest score of n misses a new image with chance at most r/(n + 1).
-    cutoffs = np.append(np.sort(pick(answers.probabilities, labels)[wrong]), LABEL_ONLY)
-    misses = np.arange(1, len(cutoffs) + 1) / (len(labels) + 1)
-    return CertifiedRisk(len(labels), pilot.thresholds, pilot.coverage, pilot.errors, bounds), PredictionSets(
-        cutoffs, misses
-    )
+    wrong = sums_above(answers.confidence, pilot.thresholds, familiar & (answers.labels != labels))
+    bounds, checked = anytime_bound(wrong, counts, DELTA), int(np.sum(labels != NO_LABEL))
+    return CertifiedRisk(checked, pilot.thresholds, pilot.coverage, pilot.errors, bounds, counts, wrong)
 
 
-def images_needed(max_error: float, error: float = 0.0) -> int:
-    """The fewest answers that back `max_error` if the share `error` of them, which must be lower, is wrong."""
-    count = math.ceil(math.log(DELTA) / math.log1p(-max_error))
-    while upper_bound(np.array(error * count), np.array(count)) > max_error:
-        count = math.ceil(count * 1.05)
-    return count
+def conformal_sets(answers: Answers, labels: Array) -> PredictionSets:
+    """Split conformal prediction: the r-th lowest score of n misses a new image with chance at most r/(n + 1)."""
+    cutoffs = np.append(np.sort(pick(answers.probabilities, labels)[answers.labels != labels]), LABEL_ONLY)
+    return PredictionSets(cutoffs, np.arange(1, len(cutoffs) + 1) / (len(labels) + 1))
 
 
-def sample_needed(
-    drawn: DrawnViews, familiar: Array, labels: Array, plan: ViewPlan, calibration: Calibration, max_error: float
-) -> int | None:
-    """Roughly how large a sample would certify what this one could not. None if its errors leave no hope."""
-    answers = answer(drawn, plan, calibration)
-    thresholds = levels(answers.confidence)
-    counts = sums_above(answers.confidence, thresholds, familiar)
-    errors = (sums_above(answers.confidence, thresholds, familiar & (answers.labels != labels)) + 0.5) / (counts + 1)
-    hopeful = errors < 0.9 * max_error
-    if not hopeful.any():
+def measured_accuracy(answers: Answers, labels: Array) -> Interval | None:
+    """Clopper and Pearson's interval. Its ends take the images without a label as all wrong, and as all right."""
+    count, right, unknown = len(labels), int(np.sum(answers.labels == labels)), int(np.sum(labels == NO_LABEL))
+    if unknown > _MOST_UNLABELLED * count:
         return None
-    pairs = zip(errors[hopeful], counts[hopeful] / len(labels), strict=True)
-    needed = min(images_needed(max_error, error) / answered for error, answered in pairs)
-    # The best threshold in hindsight flatters, and a part of the sample goes to the temperature.
-    return 10 * math.ceil(max(needed, len(labels)) / (1 - _REFIT_SHARE) / 10)
+    most = right + unknown
+    low = beta.ppf(DELTA / 2, right, count - right + 1) if right else 0.0
+    high = beta.ppf(1 - DELTA / 2, most + 1, count - most) if most < count else 1.0
+    return Interval((right + unknown / 2) / count, float(low), float(high))
+
+
+def asking_threshold(pilot: RiskBound, max_error: float) -> float:
+    """The confidence under which no answer is expected to be certified, so that checking such images is wasted.
+
+    A certificate needs an error well under `max_error`, which leaves room for a pilot that is too modest.
+    """
+    hopeful = np.flatnonzero(pilot.errors <= max_error)
+    return float(pilot.thresholds[max(hopeful.max(initial=0), *np.flatnonzero(starts(pilot, max_error)))])
+
+
+def checks_expected(pilot: RiskBound, max_error: float) -> int | None:
+    """How many checks would certify `max_error` if the pilot's errors were exact. None if no number would."""
+    asked = pilot.coverage[pilot.thresholds >= asking_threshold(pilot, max_error)][-1]
+    none = np.zeros(len(pilot.thresholds))
+    return _rounded(asked * _images_to_add(pilot, none, none, pilot.errors, pilot.coverage, max_error))
+
+
+def checks_needed(risk: CertifiedRisk, max_error: float, chance: float) -> int | None:
+    """The number of checks in all that has about this `chance` to certify `max_error`. None if no number has.
+
+    It takes each threshold's error rate at that quantile of its posterior. The pilot's rate is a weak prior, worth
+    one error.
+    """
+    errors = beta.ppf(chance, risk.wrong + 1, risk.counts - risk.wrong + 1 / hedged_errors(risk, max_error))
+    answered = (risk.counts + risk.coverage) / (risk.images + 1)
+    return _rounded(risk.images + _images_to_add(risk, risk.wrong, risk.counts, errors, answered, max_error))
+
+
+def _images_to_add(
+    pilot: RiskBound, wrong: Array, counts: Array, errors: Array, answered: Array, max_error: float
+) -> float:
+    shares, fewest = starts(pilot, max_error), math.inf
+    for start in np.flatnonzero(shares):
+        evidence = log_e_value(wrong[start] + errors[start] * _MORE_ANSWERS, counts[start] + _MORE_ANSWERS, max_error)
+        enough = _MORE_ANSWERS[evidence >= -np.log(DELTA * shares[start])]
+        fewest = min(fewest, enough.min(initial=math.inf) / answered[start])
+    return fewest
+
+
+def _rounded(count: float) -> int | None:
+    """Up, to two digits or to a multiple of ten."""
+    if math.isinf(count):
+        return None
+    unit = max(10, 10 ** (len(str(int(count))) - 2))
+    return unit * math.ceil(count / unit)

@@ -6,15 +6,21 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from scipy.special import rel_entr
 from scipy.stats import beta, binom
 
 from dubio._arrays import Array
+from dubio._selective.sequential import log_e_value
 from dubio._tta.voting import Answers
 
 DELTA = 0.05  # the chance, over calibration samples, that a promise is broken
 LABEL_ONLY = 2.0  # a cutoff that no probability reaches
 _LEVELS = 200
+_ROUND_RATES = (0.001, 0.002, 0.005, *np.arange(1, 20) / 100, *np.arange(4, 19) / 20)
 _HEDGE = 0.2  # of the accepted error; added to expected errors, which a model that is too sure understates
+# Where tests start: a share of DELTA, a multiple of the expected errors, and a part of the coverage that would then be
+# best. The first case is that new images are harder than held-out ones, and the last that the run is too modest.
+_STARTS = ((0.25, 1.0, 0.6), (0.55, 1.0, 1.0), (0.2, 0.2, 1.0))
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,31 @@ class EstimatedRisk(RiskBound):
         return int(kept[-1]) if len(kept) else None
 
 
+@dataclass(frozen=True)
 class CertifiedRisk(RiskBound):
-    """Learn then Test (Angelopoulos et al., 2021): stopping at the first failure makes many tests as safe as one."""
+    """Learn then Test (Angelopoulos et al., 2021) with e-values, in the fallback procedure (Wiens, 2003).
+
+    Thresholds are tested from strict to loose, and one that passes hands its share of DELTA to the next. Neither the
+    order nor the shares depend on the sample or its size, so one DELTA covers every try on a growing sample.
+    """
+
+    kind = "certified"
+    counts: Array  # the sample's answers at or above each threshold
+    wrong: Array
+
+    def level(self, max_error: float) -> int | None:
+        evidence, passed, share = log_e_value(self.wrong, self.counts, max_error), None, 0.0
+        for position, own in enumerate(starts(self, max_error)):
+            share += own
+            if share and evidence[position] >= -math.log(DELTA * share):
+                passed = position
+            else:
+                share = 0.0
+        return passed
+
+
+class FixedSampleRisk(RiskBound):
+    """The certificate of format 1, for a single try: Clopper and Pearson's bounds, up to the first that fails."""
 
     kind = "certified"
 
@@ -59,7 +88,7 @@ class CertifiedRisk(RiskBound):
         """The first test is chosen by expectations that were fixed before the checked labels were seen."""
         counts = binom.ppf(0.01, self.images, self.coverage)  # The sample may hold fewer sure answers than expected.
         most_wrong = binom.ppf(DELTA, counts, max_error) - 1
-        power = binom.cdf(most_wrong, counts, np.minimum(self.errors + _HEDGE * max_error, 1))
+        power = binom.cdf(most_wrong, counts, hedged_errors(self, max_error))
         return int(np.argmax(power >= 0.99 * power.max())) if power.any() else len(power) - 1
 
 
@@ -78,6 +107,26 @@ class PredictionSets:
         chosen = answers.probabilities >= self.cutoff(max_error)
         chosen[np.arange(len(chosen)), answers.labels] = True
         return chosen
+
+
+def lowest_rate(risk: RiskBound) -> float | None:
+    """The lowest round error rate at which anything is answered."""
+    return next((float(rate) for rate in _ROUND_RATES if risk.level(rate) is not None), None)
+
+
+def hedged_errors(pilot: RiskBound, max_error: float) -> Array:
+    return np.minimum(pilot.errors + _HEDGE * max_error, 1)
+
+
+def starts(pilot: RiskBound, max_error: float) -> Array:
+    """Each threshold's own share of DELTA. The best coverage is that at which the evidence grows fastest."""
+    shares, multiples, parts = np.transpose(_STARTS)
+    errors = np.minimum(np.outer(multiples, pilot.errors) + _HEDGE * max_error, max_error)
+    growth = pilot.coverage * (rel_entr(errors, max_error) + rel_entr(1 - errors, 1 - max_error))
+    # Where no threshold is expected to pass, the surer half of the images stands in.
+    best = np.where(growth.max(1) > 0, pilot.coverage[growth.argmax(1)], 0.5)
+    positions = np.abs(pilot.coverage - (parts * best)[:, None]).argmin(1)
+    return np.bincount(positions, shares, len(pilot.errors))
 
 
 def levels(confidence: Array) -> Array:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dubio._console import quoted, some_of
 from dubio._data.images import looks_like_image
-from dubio._data.manifest import Entry, Manifest
+from dubio._data.manifest import LOOSE, Entry, Manifest
 from dubio._data.paths import files_under, list_folder
 from dubio._data.readers.options import ReadOptions
 from dubio._data.readers.table_sources import TABLE_SUFFIXES
@@ -93,7 +93,7 @@ def _add_class_folders(manifest: Manifest, parent: Path, split: str | None) -> N
 
 
 def _skip_loose_images(manifest: Manifest, files: list[Path]) -> None:
-    manifest.skipped += [(file.as_posix(), "not in a class folder") for file in files if looks_like_image(file)]
+    manifest.skipped += [(file.as_posix(), LOOSE) for file in files if looks_like_image(file)]
 
 
 def _tables_in(folder: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """Reading a table of paths, or of images, and their labels."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ from dubio._console import quoted
 from dubio._data.finding import Locator
 from dubio._data.images import IMAGE_SUFFIXES, ImageSource, Stored
 from dubio._data.labels import labels_in
-from dubio._data.manifest import Entry, Manifest
+from dubio._data.manifest import Entry, Manifest, TableRow
 from dubio._data.readers.options import ReadOptions
 from dubio._data.readers.sequences import in_memory_image
 from dubio._data.split_names import SPLITS, split_of
@@ -31,7 +32,7 @@ def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
     paths = table.path_column(options.path_column)
     used = [*taken.values(), paths]
     split_column, splits = _splits(table, options.label_column, used)
-    labels, holder = _labels(table, options.label_column, paths, [*used, *split_column])
+    labels, label_columns, holder = _labels(table, options.label_column, paths, [*used, *split_column])
 
     locator = Locator(table.file, options.image_root)
     images = _images(table, paths, locator, splits if split_column else None)
@@ -55,6 +56,7 @@ def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
             manifest.skipped.append((image[0], f"the split {quoted([splits[row]])} is not train, val or test"))
         else:
             entry = Entry(*image, label, splits[row], fold(groups[row]), tidy(annotators[row]), several=len(own) > 1)
+            entry.row = TableRow(table, row, paths, label_columns)
             manifest.entries.append(entry)
     return manifest
 
@@ -118,20 +120,20 @@ def _as_splits(header: str, table: Table, column: int) -> dict[str, str] | None:
     return meanings if "train" in known and len(values - known) <= len(known) > 1 else None
 
 
-def _labels(table: Table, name: str | None, paths: int, used: list[int]) -> tuple[list[list[str]], str]:
-    """Each row's labels, and words for where they are."""
+def _labels(table: Table, name: str | None, paths: int, used: list[int]) -> tuple[list[list[str]], list[int], str]:
+    """Each row's labels, their columns, and words for those."""
     if name is None and not table.label_columns(used) and len(one_hot := _one_hot(table, paths, used)) > 1:
-        rows = zip(*one_hot.values(), strict=True)
-        labels = [[header for header, marked in zip(one_hot, row, strict=True) if marked] for row in rows]
-        return labels, f"the one-hot columns {quoted(one_hot)}"
+        rows, headers = zip(*one_hot.values(), strict=True), [tidy(table.columns[column]) for column in one_hot]
+        labels = [list(dict.fromkeys(itertools.compress(headers, row))) for row in rows]
+        return labels, list(one_hot), f"the one-hot columns {quoted(headers)}"
     column = table.label_column(name, used)
     if column == paths:
         raise DubioError(f"'{table.columns[paths]}' cannot hold both paths and labels. {table.columns_found()}")
-    return list(map(labels_in, table.values(column))), f"'{table.columns[column]}'"
+    return list(map(labels_in, table.values(column))), [column], f"'{table.columns[column]}'"
 
 
-def _one_hot(table: Table, paths: int, used: list[int]) -> dict[str, list[bool]]:
-    """The columns of 0 and 1, by their headers. A stray cell must not make its class vanish."""
+def _one_hot(table: Table, paths: int, used: list[int]) -> dict[int, list[bool]]:
+    """The columns of 0 and 1. A stray cell must not make its class vanish."""
     found, strays = {}, []
     listed = [is_image_cell(value) or bool(path_text(value).strip()) for value in table.values(paths)]
     for column, header in enumerate(table.columns):
@@ -139,7 +141,7 @@ def _one_hot(table: Table, paths: int, used: list[int]) -> dict[str, list[bool]]
             marks = {text: _yes_or_no(text) for text in set(texts)}
             odd = [row for row, text in enumerate(texts) if marks[text] is None and listed[row]]
             if len(odd) <= 1 + _MOST_STRAY * len(texts) and 2 * len(odd) < len(texts):
-                found[tidy(header)] = [bool(marks[text]) for text in texts]
+                found[column] = [bool(marks[text]) for text in texts]
                 strays += [f"{table.where(row)}: {quoted([texts[row]])} in '{header}'" for row in odd[:1]]
     if len(found) > 1 and strays:
         raise DubioError(f"{strays[0]} is neither 0 nor 1. Mend it, or name the column of labels with --label-column.")

@@ -1,0 +1,90 @@
+"""`dubio review`: draw a random sample of new images, for a person to check and `dubio calibrate` to read."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from dubio._console import counted, note, progress
+from dubio._data.dataset import read_unlabelled
+from dubio._data.faults import describe_faults
+from dubio._data.images import ImageSource
+from dubio._data.manifest import Entry
+from dubio._data.unlabelled import random_key
+from dubio._errors import DubioError
+from dubio._processes import require_same_input
+from dubio._report.cards import guess_cards
+from dubio._report.gallery import Gallery
+from dubio._report.sample import Drawn, write_sample_page
+from dubio._run.run import Run
+from dubio._selective.certification import asking_threshold, checks_expected
+
+MOST_ASKED = 2_000
+_FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT = 300, 1_000
+_AT_ONCE = 64
+
+
+def review_run(
+    run: Run,
+    gallery: Gallery,
+    images: tuple[list[str], list[ImageSource]],
+    file: Path,
+    device: str,
+    max_error: float,
+    count: int | None,
+) -> None:
+    run, entries = replace(run, certificate=None), _in_random_order(*images)
+    expected = checks_expected(run.estimate.risk, max_error)
+    # New images are often harder than held-out ones, and nobody has to check every card.
+    count = count or min(max(3 * (expected or _MOST_BY_DEFAULT), _FEWEST_BY_DEFAULT), _MOST_BY_DEFAULT)
+    sample: list[Drawn] = []
+    skipped: list[tuple[str, str]] = []
+    asked = 0
+    with progress("Drawing the sample", min(count, len(entries))) as advance:
+        for drawn in _draw(run, entries, asking_threshold(run.estimate.risk, max_error), device, skipped):
+            sample.append(drawn)
+            advance(drawn.asked)
+            if (asked := asked + drawn.asked) == count:
+                break
+    for line in describe_faults(skipped):
+        note(line)
+    if not sample:
+        raise DubioError("None of these images is both readable and new to the run. Pass others.")
+    if not asked:
+        raise DubioError(
+            f"The model would answer none of these {len(sample):,} images at --max-error {max_error:g}. Raise that, "
+            "or train on images that are more like them."
+        )
+    shown = write_sample_page(run, gallery, sample, file, max_error, expected)
+    note(f"Drew {len(sample):,} of {counted(len(entries), 'image')}, and asks about {shown:,} that could be answered.")
+    if expected is None or expected > shown:
+        takes = "seems out of this model's reach" if expected is None else f"may take {expected:,} checks"
+        note(f"Certifying --max-error {max_error:g} {takes}. `dubio calibrate` will say what these certify.")
+    note(f"Wrote {file}.")
+
+
+def _in_random_order(names: list[str], sources: list[ImageSource]) -> list[Entry]:
+    """The order is the same each time, so a larger --count continues the sample and never draws a luckier one."""
+    require_same_input(names)
+    files = [source.absolute() for source in sources if isinstance(source, Path)]
+    if len(files) < len(sources):
+        raise DubioError("The sample's table names its images by their paths. Save them as files, and pass those.")
+    files.sort(key=lambda file: random_key("/".join(file.parts[-2:])))
+    return [Entry(file.as_posix(), file, "") for file in files]
+
+
+def _draw(
+    run: Run, entries: list[Entry], threshold: float, device: str, skipped: list[tuple[str, str]]
+) -> Iterator[Drawn]:
+    """Images are read a few at a time, as the sample may be a small part of them."""
+    seen: set[str] = set()
+    for start in range(0, len(entries), _AT_ONCE):
+        images = read_unlabelled(entries[start : start + _AT_ONCE], run.pixel_scale, skipped, seen)
+        images = images.take(images.distinct()[0])
+        seen.update(images.pixel_digests)
+        used = run.training_images.includes(images) | run.was_tuned_on(images)
+        skipped += [(name, "took part in training or tuning") for name in itertools.compress(images.names, used)]
+        if len(images := images.take(~used)):
+            answers, familiar = run.answer(images, device)
+            asked = (familiar & (answers.confidence >= threshold)).tolist()
+            yield from map(Drawn, guess_cards(images.names, run.classes, answers), images.sources, asked)

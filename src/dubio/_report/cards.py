@@ -1,0 +1,122 @@
+"""Filling a gallery: which images get a card, and what each one says."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dubio._arrays import Array
+from dubio._data.corrections import DROPPED
+from dubio._data.dataset import Dataset, LabelledImages
+from dubio._noise.queue import review_order
+from dubio._report.examples import view_examples, way_of_answering
+from dubio._report.gallery import FLAGGED, SPOT_CHECK, Card, Gallery
+from dubio._report.pictures import BUDGETS, SMALL_SIDE, picture_of, pictured
+from dubio._run.fitting import Byproducts
+from dubio._run.run import Run
+from dubio._run.suggestions import Suggestions
+from dubio._tta.voting import Answers
+
+_MOST_CONFLICTS, _MOST_COPIES, _MOST_SKIPPED = 50, 6, 200
+_TYPICAL, _TYPICAL_SIDE, _DOUBTFUL = 4, 160, 0.2
+
+
+def training_gallery(run: Run, dataset: Dataset, byproducts: Byproducts, suggestions: Suggestions | None) -> Gallery:
+    images = dataset.images.take(dataset.split != "test")
+    cards, unlabelled = _label_cards(run, images, byproducts), []
+    if suggestions:
+        guesses = guess_cards(suggestions.images.names, run.classes, suggestions.answers)
+        unlabelled = pictured(guesses, suggestions.images.sources, BUDGETS["unlabelled"])
+    return replace(
+        files_gallery(dataset),
+        cards=cards,
+        unlabelled=unlabelled,
+        unlabelled_count=dataset.unlabelled_count,
+        typical=_typical(run, images, byproducts, cards + unlabelled),
+        examples=view_examples(run, run.estimate.views, byproducts.views),
+        examples_for=way_of_answering(run),
+        corrections=_corrections(dataset),
+        key=hashlib.sha256(json.dumps([images.names, images.digests, images.originals]).encode()).hexdigest(),
+    )
+
+
+def guess_cards(names: Sequence[str], classes: list[str], answers: Answers) -> list[Card]:
+    """Cards for images that have no label."""
+    rows = zip(names, answers.labels, answers.confidence.tolist(), answers.probabilities, strict=True)
+    return [
+        Card(name, "", classes[label], confidence, "", "", runner_up(scores, classes, label))
+        for name, label, confidence, scores in rows
+    ]
+
+
+def runner_up(scores: Array, classes: list[str], *besides: int) -> str:
+    return next((classes[index] for index in np.argsort(-scores)[:3] if index not in besides), "")
+
+
+def files_gallery(dataset: Dataset) -> Gallery:
+    """The skipped files, and the copies under different labels that nobody has settled."""
+    skipped = [(name, reason) for name, reason in dataset.skipped if reason != DROPPED]
+    unsettled = [positions for positions in dataset.conflicts if not dataset.images.checked[positions].all()]
+    conflicts, budget = [], BUDGETS["conflicts"] // max(1, min(len(unsettled), _MOST_CONFLICTS))
+    for positions in unsettled[:_MOST_CONFLICTS]:
+        copies = dataset.images.take(positions[:_MOST_COPIES])
+        labels = [dataset.classes[label] for label in copies.labels]
+        cards = [Card(path, label, "", 0, "", "") for path, label in zip(copies.names, labels, strict=True)]
+        conflicts.append(pictured(cards, copies.sources, budget, SMALL_SIDE))
+    return Gallery(
+        conflicts=[cards for cards in conflicts if cards],
+        conflict_count=len(unsettled),
+        skipped=skipped[:_MOST_SKIPPED],
+        skipped_count=len(skipped),
+    )
+
+
+def _label_cards(run: Run, images: LabelledImages, byproducts: Byproducts) -> list[Card]:
+    issues, classes = run.training_images.issues, run.classes
+    rows = issues.worst_first()
+    rows = rows[~images.checked[rows]]
+    # An image with several votes gets one card, for the worst.
+    rows = rows[np.sort(np.unique(np.array(images.names, object)[rows], return_index=True)[1])]
+    unseen = run.label_quality.noise.unseen if run.label_quality else 0.0
+    order, spot_checks = review_order(issues.score[rows], issues.flagged[rows], unseen)
+    guesses = np.where(issues.flagged, issues.suggested, run.training_images.predicted)
+    cards = []
+    for row, is_spot_check in zip(rows[order], spot_checks, strict=True):
+        given, guess = issues.given[row], guesses[row]
+        logits = run.calibration.logits(byproducts.record.logits[byproducts.image_of_row[row]])
+        mark = SPOT_CHECK if is_spot_check else FLAGGED if issues.flagged[row] else ""
+        other = runner_up(logits, classes, given, guess)
+        cards.append(Card(images.names[row], classes[given], classes[guess], float(issues.score[row]), mark, "", other))
+    return pictured(cards, images.take(rows[order]).sources, BUDGETS["cards"])
+
+
+def _typical(run: Run, images: LabelledImages, byproducts: Byproducts, cards: list[Card]) -> dict[str, list[str]]:
+    """Some trusted images of each class, first for the classes that the cards name most."""
+    issues, named = run.training_images.issues, Counter(name for c in cards for name in (c.given, c.suggested))
+    trusted = ~issues.flagged & (issues.score < _DOUBTFUL) & ~np.isin(images.names, [c.path for c in cards if c.mark])
+    typical, left = {}, BUDGETS["typical"]
+    for index in sorted(range(len(run.classes)), key=lambda index: -named[run.classes[index]]):
+        rows = np.flatnonzero(trusted & (issues.given == index))
+        rows = rows[np.unique(byproducts.image_of_row[rows], return_index=True)[1]]
+        if not len(rows):
+            continue
+        features = byproducts.record.features[byproducts.image_of_row[rows]]
+        rows = rows[np.argsort(np.linalg.norm(features - features.mean(0), axis=1), kind="stable")]
+        # The very nearest to the class's mean are often alike, so these are spread over the nearer third.
+        shown = rows[:: max(1, len(rows) // (3 * _TYPICAL))][:_TYPICAL]
+        pictures = [picture for row in shown if (picture := picture_of(images.sources[row], _TYPICAL_SIDE))]
+        if (left := left - sum(map(len, pictures))) < 0:
+            break
+        typical[run.classes[index]] = pictures
+    return typical
+
+
+def _corrections(dataset: Dataset) -> list[tuple[str, str]] | None:
+    """The next corrections file must hold these too, as it takes their file's place."""
+    checked = dataset.images.take(dataset.images.checked)
+    labels = {name: dataset.classes[label] for name, label in zip(checked.names, checked.labels, strict=True)}
+    rows = list((labels | dict.fromkeys(dataset.dropped, "")).items())
+    return rows if len(json.dumps(rows)) <= BUDGETS["corrections"] else None

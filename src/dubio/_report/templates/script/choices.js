@@ -1,0 +1,80 @@
+// A person's choices. Each maps an image's path to its label, both as CSV cells. The empty label drops the image.
+const DROP = "";
+
+class Choices {
+  #chosen = new Map();
+  #saved = new Map(); // as they were in the last file that was saved
+  #trained;
+  #concerns;
+  history = []; // for each step, where it was taken and the choices that it replaced
+
+  // `concerns` says whether an image belongs in this page's table.
+  constructor(trained, concerns) {
+    this.#trained = new Map(trained);
+    this.#concerns = concerns;
+    this.load();
+  }
+
+  // Another tab may have changed them, or the page from before the last training.
+  load() {
+    const stored = storage.works && storage.read("choices");
+    if (stored) [this.#chosen, this.#saved] = [new Map(stored.chosen), new Map(stored.saved)];
+  }
+
+  get(image) {
+    return this.#chosen.get(image);
+  }
+
+  // The images whose choices the model has not been trained with.
+  pending() {
+    return [...this.#chosen.keys()].filter((image) => this.#concerns(image) && this.get(image) !== this.#trained.get(image));
+  }
+
+  isUnsaved(image) {
+    const trained = this.#trained.get(image);
+    return (this.get(image) ?? trained) !== (this.#saved.get(image) ?? trained);
+  }
+
+  // This includes a choice that was saved and has since been cleared.
+  unsaved() {
+    const images = new Set([...this.#chosen.keys(), ...this.#saved.keys()]);
+    return [...images].filter((image) => this.#concerns(image) && this.isUnsaved(image));
+  }
+
+  all() {
+    return new Map([...this.#trained, ...this.#chosen]);
+  }
+
+  // One step of the history. A label that is undefined clears the choice.
+  set(changes, where) {
+    this.load();
+    const real = changes.filter(([image, label]) => this.get(image) !== label);
+    if (!real.length) return;
+    this.history.push({ where, before: real.map(([image]) => [image, this.get(image)]) });
+    this.#write(this.#chosen, real);
+  }
+
+  undo() {
+    this.load();
+    const step = this.history.pop();
+    if (step) this.#write(this.#chosen, step.before);
+    return step;
+  }
+
+  markSaved(isInFile) {
+    const images = [...this.#chosen.keys(), ...this.#saved.keys()].filter(this.#concerns);
+    this.#write(this.#saved, images.map((image) => [image, isInFile(image) ? this.get(image) : undefined]));
+  }
+
+  #write(map, changes) {
+    for (const [image, label] of changes) {
+      if (typeof label === "string") map.set(image, label);
+      else map.delete(image);
+    }
+    storage.write("choices", { chosen: [...this.#chosen], saved: [...this.#saved] });
+  }
+}
+
+const onPage = new Set(Object.values(data.decks).flatMap((cards) => cards.map((card) => card.cell)));
+// Corrections go on from round to round, whichever cards a round has. A sample holds only its own images.
+const choices = new Choices(data.earlier ?? [], (image) => !data.sample || onPage.has(image));

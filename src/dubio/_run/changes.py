@@ -1,0 +1,24 @@
+"""What has changed between a run and the one that it replaces."""
+
+from collections import defaultdict
+
+from dubio._run.run import Changes, Run
+
+
+def changes_since(earlier: Run, run: Run) -> Changes | None:
+    """Images are told by their content, as they may have moved. Runs that share few of them are not compared."""
+    (before, was_checked), (now, checked) = _labels(earlier), _labels(run)
+    shared = before.keys() & now.keys()
+    if 2 * len(shared) <= min(len(before), len(now)):
+        return None
+    fixed = {image for image in shared if before[image] != now[image]}
+    confirmed = (shared & checked) - was_checked - fixed
+    return Changes(earlier.standing(), len(fixed), len(confirmed), len(now) - len(shared), len(before) - len(shared))
+
+
+def _labels(run: Run) -> tuple[dict[str, set[str]], set[str]]:
+    """Each image's labels by its digest, and the digests of those that are checked."""
+    images, labels = run.training_images, defaultdict(set)
+    for digest, given in zip(images.digests, images.issues.given, strict=True):
+        labels[digest].add(run.classes[given])
+    return labels, {digest for digest, checked in zip(images.digests, images.checked, strict=True) if checked}

@@ -1,0 +1,35 @@
+"""Suggested labels for images that have none."""
+
+from dataclasses import dataclass
+
+from dubio._console import note
+from dubio._data.dataset import LabelledImages
+from dubio._errors import DubioError
+from dubio._noise.queue import labelling_order
+from dubio._processes import require_same_input
+from dubio._run.run import Run
+from dubio._tta.voting import Answers
+
+_MOST_ORDERED = 300
+
+
+@dataclass(frozen=True)
+class Suggestions:
+    """The most useful to label come first."""
+
+    images: LabelledImages
+    answers: Answers
+
+
+def suggest_labels(run: Run, images: LabelledImages) -> Suggestions | None:
+    require_same_input(images.digests)
+    if not len(images := images.take(images.distinct()[0])):
+        return None
+    try:
+        sample = run.held_out(images, run.settings.device)
+    except DubioError as error:  # A file that moved during training is no reason to lose the run.
+        note(f"No labels are suggested for the images that have none. {error}")
+        return None
+    probabilities = run.calibration.probabilities(sample.whole.logits[:, 0])
+    order = labelling_order(probabilities, sample.features[:, 0], _MOST_ORDERED)
+    return Suggestions(images.take(order), Answers(probabilities[order].argmax(1), probabilities[order]))

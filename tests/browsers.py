@@ -1,0 +1,106 @@
+"""Headless browsers for the pages' tests, and a reader who uses one."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver import ActionChains
+from selenium.webdriver.support.ui import Select, WebDriverWait
+
+LAPTOP, PHONE = 1366, 360
+_QUIET = ["disable-quic", "no-first-run", "disable-background-networking", "disable-component-update", "disable-sync"]
+# Firefox's driver gives no log, so each page that is opened collects its own errors.
+_WATCH = "addEventListener('error', (event) => (localStorage.errors = event.message))"
+
+
+def chromium(downloads):
+    binary, driver = shutil.which("chromium") or shutil.which("google-chrome"), shutil.which("chromedriver")
+    if not (binary and driver):
+        pytest.skip("Chromium and chromedriver are not installed.")
+    options = webdriver.ChromeOptions()
+    options.binary_location = binary
+    as_root = ["no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    for switch in ("headless", "disable-gpu", *_QUIET, *as_root):
+        options.add_argument(f"--{switch}")
+    options.add_experimental_option("prefs", {"download.default_directory": str(downloads)})
+    return webdriver.Chrome(options, webdriver.ChromeService(driver))
+
+
+def firefox(downloads):
+    binary, driver = shutil.which("firefox-esr") or shutil.which("firefox"), shutil.which("geckodriver")
+    if not (binary and driver):
+        pytest.skip("Firefox and geckodriver are not installed.")
+    options = webdriver.FirefoxOptions()
+    options.binary_location = binary
+    options.add_argument("-headless")
+    options.set_preference("browser.download.folderList", 2)
+    options.set_preference("browser.download.dir", str(downloads))
+    options.set_preference("browser.download.alwaysOpenPanel", False)
+    options.enable_bidi = True
+    return webdriver.Firefox(options, webdriver.FirefoxService(driver))
+
+
+class Reader:
+    def __init__(self, browser, downloads):
+        self.browser, self.downloads, self.run = browser, downloads, browser.execute_script
+
+    def open(self, file, width=LAPTOP):
+        self.resize(width)
+        self.browser.get(Path(file).absolute().as_uri())
+        self.run(_WATCH)
+
+    def resize(self, width):
+        if self.browser.name == "firefox":
+            size = {"width": width, "height": 800}
+            self.browser.browsing_context.set_viewport(context=self.browser.current_window_handle, viewport=size)
+        else:
+            screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+            self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+
+    def reload(self):
+        self.browser.refresh()
+        self.run(_WATCH)
+
+    def forget(self):
+        """Leave the page with nothing stored. Returns any error of its script."""
+        return self.run("onpagehide = null; const { errors } = localStorage; localStorage.clear(); return errors")
+
+    def all(self, selector):
+        return self.browser.find_elements("css selector", selector)
+
+    def texts(self, selector):
+        """Those of the elements that are not hidden."""
+        script = "return [...document.querySelectorAll(arguments[0])].filter((each) => !each.closest('[hidden]'))"
+        return self.run(f"{script}.map((each) => each.textContent.trim())", selector)
+
+    def press(self, *keys):
+        ActionChains(self.browser).send_keys(*keys).perform()
+
+    def click(self, selector, index=0, times=1):
+        """A person scrolls to a button first, clear of the bars at the top and the bottom."""
+        script = "const found = document.querySelectorAll(arguments[0])[arguments[1]];"
+        element = self.run(f"{script} found.scrollIntoView({{block: 'center'}}); return found", selector, index)
+        if times == 1:
+            element.click()
+        else:
+            ActionChains(self.browser, duration=0).double_click(element).perform()
+
+    def select(self, selector, start):
+        menu = self.all(selector)[0]
+        script = "return [...arguments[0].options].find((o) => o.text.startsWith(arguments[1]))"
+        Select(menu).select_by_visible_text(self.run(f"{script}.text", menu, start))
+        self.run("arguments[0].focus()", menu)  # Firefox's driver takes away the focus, which a person's click leaves.
+
+    def wait(self, condition):
+        return WebDriverWait(self.browser, 30, 0.05).until(lambda _: condition())
+
+    def save(self):
+        file = self.downloads / self.all("#save")[0].get_attribute("data-file")
+        self.click("#save")
+        self.wait(lambda: list(self.downloads.iterdir()) == [file] and file.stat().st_size)
+        return Path(shutil.move(file, file.name))
+
+    def overflow(self):
+        return self.run("const page = document.documentElement; return page.scrollWidth - page.clientWidth")
