@@ -4,33 +4,23 @@ It uses the whole image alone, and is otherwise what `dubio train` does with def
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import cyclopts
 import label_sets
 import numpy as np
-import pandas as pd
 import peers
-import torch
 from cells import SEEDS, Cells
 from label_sets import LabelSet
+from problems import Problem, Verdict, f1
 from scipy.stats import entropy
 
-from dubio._arrays import Array
-from dubio._data.dataset import read_dataset
-from dubio._data.splits import assign_folds
-from dubio._inference.devices import choose_runtime
-from dubio._inference.features import FeatureExtractor
-from dubio._models.pretrained import fetch_backbone
 from dubio._noise.fit import fit_noise
-from dubio._noise.issues import find_label_issues
-from dubio._noise.labels import UNCHECKED, Labels
 from dubio._selective.estimation import estimate_errors
 from dubio._selective.metrics import expected_calibration_error
 from dubio._settings import DEFAULT_BINS, DEFAULT_MAX_ERROR, TrainSettings
-from dubio._training.probe import FOLDS, train_probe
 from dubio._tta.voting import Answers
 
 _CHECKS, _CORRECTED = 100, 250
@@ -89,7 +79,7 @@ def main(
     for seed in SEEDS:
         for name, labels in _rows(data, cifar, whole_cifar, seed):
             if not rows or any(word in name for word in rows):
-                problem = partial(_Problem.of, labels, features / name.split()[0])
+                problem = partial(Problem.of, labels, features / name.split()[0])
                 for part, measure in {"dubio": _score, "ce": _score_cross_entropy, "peers": _score_peers}.items():
                     cells.fill({"labels": name, "seed": seed, "part": part}, lambda: [measure(problem(), seed, name)])  # noqa: B023
     for title, columns in _TABLES.items():
@@ -112,62 +102,9 @@ def _rows(data: Path | None, cifar: Path | None, whole_cifar: bool, seed: int) -
         yield "CIFAR worst, all at 224 px", replace(whole, options=whole.options | {"device": "cpu-int8"})
 
 
-@dataclass(frozen=True)
-class _Problem:
-    features: Array
-    labels: Labels
-    true: Array  # for scoring, and for the scripted person who checks
-    test_features: Array
-    test_labels: Array
-
-    @classmethod
-    def of(cls, labels: LabelSet, store: Path) -> "_Problem":
-        image, paths = pd.factorize(labels.train.path)
-        classes = pd.Index(np.unique(labels.truth[paths]))
-        test, single = labels.test[labels.test.label.isin(classes)], Labels.single(np.zeros(len(paths), int))
-        annotator = pd.factorize(labels.train.get("annotator", pd.Series(0, labels.train.index)))[0]
-        votes = replace(single, image=image, label=classes.get_indexer(labels.train.label), annotator=annotator)
-        features = _stored_features([*paths, *test.path], TrainSettings(**labels.options), store)
-        true, test_labels = classes.get_indexer(labels.truth[paths]), classes.get_indexer(test.label)
-        return cls(features[: len(paths)], votes, true, features[len(paths) :], test_labels)
-
-    @property
-    def wrong(self) -> Array:
-        return self.labels.label != self.true[self.labels.image]
-
-    def logits(self, settings: TrainSettings) -> tuple[Array, Array]:
-        """Out of fold, and for the test images."""
-        classes = int(self.true.max()) + 1
-        folds = assign_folds(self.labels.counts(classes).argmax(1), self.labels.groups, FOLDS, settings.seed)
-        torch.manual_seed(settings.seed)
-        head = train_probe(self.features, self.labels, folds, classes, settings).requires_grad_(False)
-        own, test = (
-            head(torch.from_numpy(each))[..., :classes].numpy() for each in (self.features, self.test_features)
-        )
-        return own[folds, np.arange(len(folds))], test.mean(0)
-
-    def with_checks(self, images: Array) -> "_Problem":
-        checked = np.where(np.isin(np.arange(len(self.true)), images), self.true, UNCHECKED)
-        return replace(self, labels=replace(self.labels, checked=checked))
-
-
-class _Verdict:
-    def __init__(self, problem: _Problem, logits: Array) -> None:
-        labels, noise = problem.labels, fit_noise(logits, problem.labels)
-        self.evidence = noise.evidence(logits, labels)
-        self.posterior = noise.posterior(logits, labels)
-        open_ = labels.checked[labels.image] == UNCHECKED
-        self.issues = find_label_issues(
-            self.posterior, labels, labels.image, np.where(open_, labels.label, problem.true[labels.image])
-        )
-        self.share, left = noise.wrong_share(logits, labels), problem.wrong & open_
-        self.f1, self.holds = _f1(self.issues.flagged, left), self.share.low <= left.mean() <= self.share.high
-        self.with_those_found = self.share.estimate + (problem.wrong & ~open_).mean()
-
-
-def _score(problem: _Problem, seed: int, name: str) -> Record:
+def _score(problem: Problem, seed: int, name: str) -> Record:
     logits, test_logits = problem.logits(TrainSettings(seed=seed))
-    verdict = _Verdict(problem, logits)
+    verdict = Verdict(problem, logits)
     calibration, issues, image = verdict.evidence.calibration(logits), verdict.issues, problem.labels.image
     probabilities, test = calibration.probabilities(logits), calibration.probabilities(test_logits)
     risk, _, accuracy = estimate_errors(logits, verdict.evidence, Answers(probabilities.argmax(1), probabilities))
@@ -175,7 +112,7 @@ def _score(problem: _Problem, seed: int, name: str) -> Record:
     # The checks are drawn in proportion to the entropy of each image's posterior.
     doubt = entropy(verdict.posterior, axis=1) + 1e-9
     drawn = np.random.default_rng(seed).choice(len(doubt), _CHECKS, replace=False, p=doubt / doubt.sum())
-    checked = _Verdict(problem.with_checks(drawn), logits)
+    checked = Verdict(problem.with_checks(drawn), logits)
     worst_first = image[issues.worst_first()]
     record = {
         "wrong": problem.wrong.mean(),
@@ -185,7 +122,7 @@ def _score(problem: _Problem, seed: int, name: str) -> Record:
         "holds": float(verdict.holds),
         "checked_estimate": checked.with_those_found,
         "checked_holds": float(checked.holds),
-        "checked_f1": _f1(np.where(np.isin(image, drawn), problem.wrong, checked.issues.flagged), problem.wrong),
+        "checked_f1": f1(np.where(np.isin(image, drawn), problem.wrong, checked.issues.flagged), problem.wrong),
         "out_of_fold": np.mean(probabilities.argmax(1) == problem.true),
         "estimated_accuracy": accuracy.estimate,
         "accuracy": right.mean(),
@@ -196,14 +133,14 @@ def _score(problem: _Problem, seed: int, name: str) -> Record:
     if len(image) > len(problem.true):
         record["consensus"] = np.mean(issues.suggested[np.unique(image, return_index=True)[1]] == problem.true)
     elif problem.wrong.any():
-        record["half_reviewed_f1"] = _Verdict(problem.with_checks(worst_first[: problem.wrong.sum() // 2]), logits).f1
+        record["half_reviewed_f1"] = Verdict(problem.with_checks(worst_first[: problem.wrong.sum() // 2]), logits).f1
     if "uniform20" in name:
         corrected = problem.with_checks(worst_first[:_CORRECTED])
-        record["corrected_f1"] = _Verdict(corrected, corrected.logits(TrainSettings(seed=seed))[0]).f1
+        record["corrected_f1"] = Verdict(corrected, corrected.logits(TrainSettings(seed=seed))[0]).f1
     return record
 
 
-def _score_cross_entropy(problem: _Problem, seed: int, _: str) -> Record:
+def _score_cross_entropy(problem: Problem, seed: int, _: str) -> Record:
     logits, test = problem.logits(TrainSettings(seed=seed, method="ce"))
     calibration = fit_noise(logits, problem.labels, with_range=False).calibration
     return {
@@ -212,7 +149,7 @@ def _score_cross_entropy(problem: _Problem, seed: int, _: str) -> Record:
     }
 
 
-def _score_peers(problem: _Problem, seed: int, _: str) -> Record:
+def _score_peers(problem: Problem, seed: int, _: str) -> Record:
     labels, record = problem.labels, {}
     # Random amounts under one vote break ties.
     counts = labels.counts(problem.true.max() + 1)
@@ -224,31 +161,13 @@ def _score_peers(problem: _Problem, seed: int, _: str) -> Record:
             "dawid_skene": np.mean(peers.dawid_skene(labels) == problem.true),
         }
     else:
-        record = {"cleanlab_flagged": flagged.mean(), "cleanlab_f1": _f1(flagged, problem.wrong)}
+        record = {"cleanlab_flagged": flagged.mean(), "cleanlab_f1": f1(flagged, problem.wrong)}
     right = cleaned.argmax(1) == problem.test_labels
     return record | {
         "regression_accuracy": np.mean(plain.argmax(1) == problem.test_labels),
         "cleanlab_accuracy": right.mean(),
         "cleanlab_ece": expected_calibration_error(cleaned.max(1), right, DEFAULT_BINS),
     }
-
-
-def _stored_features(paths: list[str], settings: TrainSettings, store: Path) -> Array:
-    file = store.with_name(f"{store.name}-{settings.image_size or 224}-{settings.device}.npz")
-    stored = dict(zip(*np.load(file).values(), strict=True)) if file.exists() else {}
-    if missing := [path for path in paths if path not in stored]:
-        extractor = FeatureExtractor(
-            fetch_backbone(settings.model, settings.image_size), choose_runtime(settings.device), cached=True
-        )
-        images = read_dataset(missing, ["any"] * len(missing), classes=["any"]).images
-        stored |= zip(missing, extractor.of(images)[:, 0], strict=True)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(file, list(stored), list(stored.values()))
-    return np.array([stored[path] for path in paths])
-
-
-def _f1(flagged: Array, wrong: Array) -> float | None:
-    return 2 * (flagged & wrong).sum() / (flagged.sum() + wrong.sum()) if wrong.any() else None
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fine-tuning, and training from scratch, on real images. One seed each, as they are slow on a CPU."""
+"""Training from scratch on real images. One seed each, as it is slow on a CPU."""
 
 from functools import partial
 from pathlib import Path
@@ -10,11 +10,6 @@ from label_sets import LabelSet
 
 import dubio
 
-_FINETUNE = {"model": "resnet18.a1_in1k", "finetune": True}
-_CLOTHING = {
-    "resnet18, clothing clean": ("clean", _FINETUNE),
-    "resnet18 at 112 px, clothing uniform20": ("uniform20", _FINETUNE | {"image_size": 112}),
-}
 _SMALL, _PLAIN = {"model": "cnn9-small", "epochs": 12}, {"method": "ce", "noise_model": False}
 _CIFAR = {
     "cnn9-small, 12 epochs, 15,000 CIFAR worst": ("worst", 15_000, _SMALL),
@@ -26,11 +21,9 @@ _SCORES = {"accuracy": ".1%", "ece": ".3f", "flagged": ".1%", "f1": ".3f", "answ
 _SCORES |= {"error_when_answered": ".1%", "mean_views": ".1f"}
 
 
-def main(*, clothing: Path | None = None, cifar: Path | None = None, runs: Path = Path("runs/whole-network")) -> None:
+def main(*, cifar: Path | None = None, runs: Path = Path("runs/whole-network")) -> None:
     """Measure the missing cells for the data given, then print all results. Training resumes from `runs`."""
     cells = Cells("whole_network")
-    for task, (labels, options) in _CLOTHING.items() if clothing else ():
-        cells.fill({"task": task}, partial(_score, label_sets.class_folders(clothing, labels), runs / task, options))
     for task, (labels, images, options) in _CIFAR.items() if cifar else ():
         label_set = label_sets.cifar(cifar, labels, images, _CIFAR_TEST_IMAGES, 32, 0)
         cells.fill({"task": task}, partial(_score, label_set, runs / task, options))

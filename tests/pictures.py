@@ -71,3 +71,42 @@ def write_transformer(folder):
         transformers.Dinov2Model(config).save_pretrained(folder)
     transformers.BitImageProcessor(crop_size={"height": 16, "width": 16}).save_pretrained(folder)
     return str(folder)
+
+
+def write_captioned(folder, kind="Siglip"):
+    """A tiny model with a text tower, which is trained here for a moment to know the three colours by name."""
+    import tokenizers
+    import transformers
+
+    words = ["[pad]", "[unknown]", "[end]", *CLASSES]
+    core = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(words)}, "[unknown]"))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    core.post_processor = tokenizers.processors.TemplateProcessing("$A [end]", special_tokens=[("[end]", 2)])
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, pad_token="[pad]", model_input_names=["input_ids"]
+    )
+    layers = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    text = layers | {"num_hidden_layers": 1, "vocab_size": len(words), "max_position_embeddings": 8}
+    config = getattr(transformers, f"{kind}Config")(
+        text_config=text | {"pad_token_id": 0, "bos_token_id": None, "eos_token_id": 2 if kind == "Siglip" else 0},
+        vision_config=layers | {"num_hidden_layers": 2, "patch_size": 8, "image_size": 16},
+        **({} if kind == "Siglip" else {"projection_dim": 8}),
+    )
+    size = {"size": {"height": 16, "width": 16}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    processor, (images, true) = transformers.SiglipImageProcessor(**size), pictures(90, seed=99)
+    captions = [f"a photo of a {name}." for name in [*CLASSES, "thing"]]
+    inputs = {**tokenizer(captions, padding="max_length", max_length=8, return_tensors="pt")}
+    inputs["pixel_values"] = processor(list(images), return_tensors="pt").pixel_values
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        network = getattr(transformers, f"{kind}Model")(config)
+    network.logit_scale.data.fill_(2.5)
+    optimiser = torch.optim.Adam(network.parameters(), 3e-3)
+    for _ in range(60):
+        optimiser.zero_grad()
+        logits = network(**inputs).logits_per_image
+        torch.nn.functional.cross_entropy(logits, torch.from_numpy(np.searchsorted(CLASSES, true))).backward()
+        optimiser.step()
+    for part in (network, tokenizer, processor):
+        part.save_pretrained(folder)
+    return str(folder)

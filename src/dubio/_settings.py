@@ -6,7 +6,7 @@ import numbers
 import os
 import tomllib
 import types
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -48,6 +48,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "temperature": (0.01, 100),
     "elr_weight": (0, 100),
     "ensemble": (1, 100),
+    "blocks": (1, 1000),
     "rate": (0, 1),
     "max_error": (0.0001, 0.9),
     "views": (1, 1000),
@@ -76,7 +77,9 @@ class TrainSettings(TableColumns):
     model: str = "facebook/dinov2-small"
     """A Hugging Face id, a timm name, a local folder, or cnn9 (or cnn9-small) to train from scratch."""
     finetune: bool = False
-    """Train the whole pretrained network, not only a head on its features."""
+    """Train the pretrained network too, starting from the head. It is kept only if held-out images favour it."""
+    blocks: int | None = None
+    """With --finetune, train only this many of the network's last blocks. A CPU can afford 2. By default all of it."""
     method: MethodName = "uanll"
     """The loss. uanll, ce and mse learn through the noise model; the rest are the paper's comparison methods."""
     ensemble: int = 1
@@ -131,6 +134,11 @@ class TrainSettings(TableColumns):
     @property
     def frozen(self) -> bool:
         return not (self.finetune or self.from_scratch)
+
+    def without_finetuning(self) -> "TrainSettings":
+        """The schedule that was chosen for a whole network would not suit a head."""
+        whole = dict.fromkeys(("blocks", "epochs", "batch_size", "learning_rate"))
+        return replace(self, finetune=False, ensemble=1, **whole) if self.finetune else self
 
     @property
     def corrected(self) -> bool:
@@ -234,6 +242,8 @@ def user_path(name: str, value: Any, wanted: str = "a path") -> Path:
 def _refuse_senseless(settings: TrainSettings) -> None:
     if settings.finetune and settings.from_scratch:
         raise ArgumentError(f"{settings.model} has no pretrained weights to fine-tune. Leave out --finetune.")
+    if settings.blocks and not settings.finetune:
+        raise ArgumentError("--blocks says how much of the network --finetune trains. Pass --finetune too.")
     for name, methods in _METHODS_WITH.items():
         if getattr(settings, name) is not None and settings.method not in methods:
             raise ArgumentError(

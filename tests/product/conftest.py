@@ -6,12 +6,17 @@ import pytest
 
 import dubio
 from dubio._cli import main
-from pictures import mislabel, pictures, write_backbone, write_folders
+from pictures import mislabel, pictures, write_backbone, write_captioned, write_folders
 
 
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory):
     return write_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def captioned(tmp_path_factory):
+    return write_captioned(tmp_path_factory.mktemp("captioned"))
 
 
 @pytest.fixture(scope="session")
@@ -45,6 +50,12 @@ def cli(capsys):
         return captured
 
     return call
+
+
+@pytest.fixture(autouse=True)
+def finetuning_wins(monkeypatch):
+    """The probe mostly wins on these pictures, and the tests of a whole network would then test the probe."""
+    monkeypatch.setattr("dubio._training.whole_network.clearly_better", lambda *_: True)
 
 
 @pytest.fixture

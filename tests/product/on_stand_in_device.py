@@ -13,13 +13,14 @@ import dubio
 from dubio._inference import devices
 from dubio._noise import fit
 from dubio._settings import MethodName
-from dubio._training import loader, probe
+from dubio._training import loader, probe, whole_network
 from dubio._training.checkpoint import Checkpoint
 from pictures import pictures
 from stand_in_device import DEVICE
 
-convolutional, transformer = sys.argv[1:]
+convolutional, transformer, captioned = sys.argv[1:]
 probe._FEWEST_STEPS, probe._EM_ROUNDS, fit._STEPS = 8, 1, 8  # How good the probe is does not matter here.
+whole_network.clearly_better = lambda *_: True  # Otherwise the probe would be kept, and tested.
 devices._available_devices = lambda: [str(DEVICE), "cpu"]
 torch.optim.AdamW = functools.partial(lambda kind, *rest, fused, **more: kind(*rest, **more), torch.optim.AdamW)
 loader._KEPT_BYTES = 5 * 3 * 16**2  # So most images are decoded and copied again in each epoch.
@@ -64,6 +65,8 @@ CASES = {
     "float64": lambda: torch.ones(2, device=DEVICE).double(),
     "frozen": lambda: whole_job(model=transformer, epochs=2),
     "transformer": lambda: whole_job(**FINETUNE | {"model": transformer}),
+    "class names and blocks": lambda: whole_job(**FINETUNE | {"model": captioned, "blocks": 1}),
+    "class names": lambda: whole_job(model=captioned, epochs=2),
     "ensemble": lambda: whole_job(**FINETUNE, ensemble=2),
     "resumed": resumed,
     "own network": own_network,

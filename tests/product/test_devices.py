@@ -27,12 +27,13 @@ def out_of_memory(*_):
     raise torch.OutOfMemoryError("CUDA out of memory.")
 
 
-def test_every_way_of_training_keeps_its_tensors_on_the_device(backbone, tmp_path):
+def test_every_way_of_training_keeps_its_tensors_on_the_device(backbone, captioned, tmp_path):
     command = [
         sys.executable,
         Path(__file__).with_name("on_stand_in_device.py"),
         backbone,
         write_transformer(tmp_path / "t"),
+        captioned,
     ]
     finished = subprocess.run(
         command, env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}, capture_output=True, text=True

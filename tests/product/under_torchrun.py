@@ -13,12 +13,13 @@ from dubio._data.dataset import LabelledImages
 from dubio._inference import features, predictor
 from dubio._noise import fit
 from dubio._run import folder
-from dubio._training import probe
+from dubio._training import probe, whole_network
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.trainer import Trainer
 
 data, nine, convolutional, transformer = sys.argv[1:]
 probe._FEWEST_STEPS, probe._EM_ROUNDS, fit._STEPS = 8, 1, 8  # How good the probe is does not matter here.
+whole_network.clearly_better = lambda *_: True  # Otherwise the probe would be kept, and tested.
 rank = os.environ.get("RANK", "0")
 record = {"looked_at": [], "learnt": [], "writes": 0}
 try_images, loss, save, save_checkpoint = predictor.try_images, Trainer._loss, folder._save, Checkpoint.save

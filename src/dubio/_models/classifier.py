@@ -49,7 +49,8 @@ class Classifier(nn.Module):
 
     def each_member(self, features: Tensor) -> Tensor:
         """From features [views, width]: [members, views, logits and any log-variance]."""
-        return self._readout(self.head(features))
+        outputs = self._readout(self.head(features))
+        return outputs if self.head.names is None else self.head.names(outputs, features)
 
     def pooled(self, every: Tensor) -> Tensor:
         """The heads of five folds are averaged as logits, and the networks of an ensemble as probabilities."""

@@ -45,12 +45,32 @@ class KernelMap(nn.Module):
         return (functional.normalize(features - self.centre, dim=-1) @ self.landmarks.T - 1).exp()
 
 
+class NameEvidence(nn.Module):
+    """Adds the zero-shot logits of the class names to a head's."""
+
+    directions: Tensor
+    offsets: Tensor
+    head_weight: Tensor
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("directions", torch.zeros(width, classes))
+        self.register_buffer("offsets", torch.zeros(classes))
+        self.register_buffer("head_weight", torch.ones(1))
+
+    def forward(self, outputs: Tensor, features: Tensor) -> Tensor:
+        """`outputs` [members, images, logits and any log-variance] are for `features` [images, width]."""
+        classes, named = len(self.offsets), functional.normalize(features, dim=-1) @ self.directions + self.offsets
+        return torch.cat([self.head_weight * outputs[..., :classes] + named, outputs[..., classes:]], -1)
+
+
 class Head(nn.Module):
     """Linear maps side by side, one for each member: features [images, width] to [members, images, outputs]."""
 
-    def __init__(self, width: int, outputs: int, members: int = 1, landmarks: int = 0) -> None:
+    def __init__(self, width: int, outputs: int, members: int = 1, landmarks: int = 0, names: int = 0) -> None:
         super().__init__()
-        self.shape = {"width": width, "outputs": outputs, "members": members, "landmarks": landmarks}
+        self.shape = {"width": width, "outputs": outputs, "members": members, "landmarks": landmarks, "names": names}
+        self.names = NameEvidence(width, names) if names else None  # The classifier applies it, after the readout.
         self.kernel = KernelMap(width, landmarks) if landmarks else None
         self.weight = nn.Parameter(torch.zeros(landmarks or width, members, outputs))
         self.bias = nn.Parameter(torch.zeros(members, outputs))
@@ -63,6 +83,9 @@ class Head(nn.Module):
         joined.weight.data[:] = torch.block_diag(*(head.weight[:, 0].cpu() for head in heads)).view_as(joined.weight)
         joined.bias.data[:] = torch.cat([head.bias.cpu() for head in heads])
         return joined
+
+    def add_names(self, names: NameEvidence) -> None:
+        self.shape, self.names = self.shape | {"names": len(names.offsets)}, names
 
     def jitter(self) -> None:
         """Adds the random first values of a `torch.nn.Linear`."""

@@ -26,7 +26,8 @@ def transformers_config(values: dict[str, Any]) -> Any:
     """A config from a file that a stranger may have written."""
     import transformers
 
-    return transformers.AutoConfig.for_model(**_self_contained(values))
+    with _quiet():
+        return transformers.AutoConfig.for_model(**_self_contained(values))
 
 
 def load_network(config: Any, source: str | dict[str, Tensor]) -> tuple[Any, list[str]]:
@@ -39,6 +40,13 @@ def load_network(config: Any, source: str | dict[str, Tensor]) -> tuple[Any, lis
             name, config=config, state_dict=weights, dtype=torch.float32, use_kernels=False, output_loading_info=True
         )
     return network, sorted(report["missing_keys"])
+
+
+def load_tokenizer(source: str) -> Any:
+    import transformers
+
+    with _quiet():
+        return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
 
 
 def portable_weights(network: Any) -> dict[str, Tensor]:

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from dubio._console import counted, is_silent, note
 from dubio._errors import DubioError
 from dubio._models import hugging_face
 from dubio._models.backbones import PAPER_WIDTH, Architecture, Backbone
+from dubio._models.text_tower import MODEL_TYPES, NameVectors, embed_names
 from dubio._settings import SCRATCH_MODELS, user_path
 
 _CNN9_SIZE = 32
@@ -39,6 +40,25 @@ def fetch_backbone(name: str, image_size: int | None) -> Backbone:
             "Choose another --image-size, or a --model that takes images."
         ) from error
     return backbone
+
+
+def fetch_names(model: str, classes: Sequence[str], descriptions: Mapping[str, str]) -> NameVectors | None:
+    """None if a model that `fetch_backbone` has loaded has no text tower. A broken one is passed over, with a note."""
+    folder = user_path("model", model)
+    file = folder / "config.json" if folder.is_dir() else _downloaded(model, "config.json") if "/" in model else None
+    values = json.loads(file.read_bytes()) if file and model not in SCRATCH_MODELS else {}
+    if not file or values.get("model_type") not in MODEL_TYPES:
+        return None
+    config = hugging_face.transformers_config(values)
+    try:
+        with torch.random.fork_rng(devices=[]), _hub_bars_unless_silent():
+            # What has been downloaded is used first, as for the backbone.
+            with suppress(Exception) if not folder.is_dir() else nullcontext():
+                return embed_names(str(file.parent), config, classes, descriptions)
+            return embed_names(model, config, classes, descriptions)
+    except Exception as error:  # Each tokenizer has its own exceptions.
+        note(f"The class names are not used, as the text tower of {model} does not load: {_first_line(error)}")
+        return None
 
 
 def untrained_cnn9(width: int, image_size: int | None = None) -> Backbone:

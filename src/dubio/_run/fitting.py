@@ -85,7 +85,7 @@ def train_run(
             Task(backbone, images, labels, validation, classes, settings, runtime), ingredients, checkpoint
         )
 
-    classifier, record = training.classifier, training.record
+    classifier, record, settings = training.classifier, training.record, training.settings
     noise = from_main(lambda: fit_noise(record.logits, labels))
     evidence, unlearnt = noise.evidence(record.logits, labels), record.folds != LEARNT
     extractor = FeatureExtractor(classifier.backbone, runtime, cached=settings.frozen)

@@ -97,7 +97,7 @@ SCHEMA = Schema(
         Architecture: "library config image_size mean std copies pooling bgr",
         TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
-            crop_scale tune noise_model balance novelty max_error group annotator""",
+            crop_scale tune noise_model balance novelty max_error group annotator blocks""",
         Record: """format classes settings versions weights_sha256 backbone pixel_scale head
             novelty_threshold=ood_threshold label_quality estimate certificate history changes""",
     }

@@ -1,4 +1,4 @@
-"""What a whole network is to learn, and how it is trained where the user has not said."""
+"""What training is given and gives back, and how a whole network is trained where the user has not said."""
 
 import functools
 import math
@@ -16,11 +16,14 @@ from dubio._errors import DubioError
 from dubio._inference.devices import Runtime
 from dubio._models.backbones import Backbone
 from dubio._models.classifier import Classifier
+from dubio._models.text_tower import NameVectors
 from dubio._noise.labels import UNCHECKED, Labels
 from dubio._noise.model import LabelNoise
+from dubio._out_of_fold import OutOfFold
 from dubio._processes import process_count
 from dubio._settings import TrainSettings
 from dubio._training.loop import Schedule
+from dubio._training.names import NameFindings
 
 _WEIGHT_DECAY = 0.05
 _FEWEST_STEPS, _MOST_DEFAULT_EPOCHS = 200, 100
@@ -60,6 +63,17 @@ class Task:
     classes: int
     settings: TrainSettings
     runtime: Runtime
+    names: NameVectors | None = None
+    unlabelled: LabelledImages | None = None  # They matter only to the names.
+
+
+@dataclass(frozen=True)
+class Training:
+    classifier: Classifier
+    record: OutOfFold
+    history: list[dict[str, float]]
+    settings: TrainSettings  # They say that the backbone is frozen if fine-tuning has lost to the probe.
+    names: NameFindings | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,7 @@ class Recipe:
     optimiser: Callable[[Sequence[Classifier]], torch.optim.Optimizer]
     ingredients: Ingredients
     trial_epochs: int | None = None  # of each training in a method's search; by default as many as in the last
+    start: Array | None = None  # [width + 1, outputs]: the head's first weights and bias
 
     @classmethod
     def default(cls, images: int, settings: TrainSettings, ingredients: Ingredients | None) -> Self:
@@ -90,7 +105,7 @@ class Recipe:
 
 
 def _schedule(images: int, settings: TrainSettings) -> Schedule:
-    epochs, batch_size = (30, 64) if settings.from_scratch else (10, 32)
+    epochs, batch_size = (30, 64) if settings.from_scratch else (3, 32) if settings.blocks else (10, 32)
     batch_size = settings.batch_size or max(batch_size, _DEFAULT_FEWEST_PER_PROCESS * process_count())
     smallest_batch = _FEWEST_PER_PROCESS * process_count()
     if min(images, batch_size) < smallest_batch:
@@ -105,8 +120,9 @@ def _schedule(images: int, settings: TrainSettings) -> Schedule:
 def _optimiser(networks: Sequence[Classifier], settings: TrainSettings) -> torch.optim.Optimizer:
     # Without BatchNorm, as in transformers, a pretrained network forgets what it knew at all but a low rate.
     batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in networks[0].modules())
-    rate = settings.learning_rate or (2e-3 if settings.from_scratch else 5e-4 if batch_norm else 2e-5)
-    parameters = [parameter for network in networks for parameter in network.backbone.parameters()]
+    careful = 1e-4 if settings.blocks else 2e-5
+    rate = settings.learning_rate or (2e-3 if settings.from_scratch else 5e-4 if batch_norm else careful)
+    parameters = [each for network in networks for each in network.backbone.parameters() if each.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": _WEIGHT_DECAY},
         {"params": [parameter for parameter in parameters if parameter.ndim <= 1]},

@@ -17,6 +17,7 @@ from dubio._models.classifier import Classifier
 from dubio._models.heads import Head
 from dubio._noise.fit import held_out_fit
 from dubio._processes import process_count, process_index
+from dubio._training.finetuning import freeze_all_but
 from dubio._training.loader import BatchLoader
 from dubio._training.loop import optimiser_state, restore_optimiser, run_epochs
 from dubio._training.methods import classifier_for
@@ -25,7 +26,6 @@ from dubio._training.methods.elr import early_learning_penalty, running_average
 from dubio._training.recipe import Recipe, Targets, Task
 from dubio._tta.crops import crop, training_boxes
 
-_TRUSTING_SHARE = 0.2  # of all epochs: until then the network knows too little to doubt a label
 _AVERAGED_SHARE = 0.1  # of all steps: the horizon of the weight average
 _HISTORY = ("training_loss", "validation_loss", "validation_accuracy")
 
@@ -53,16 +53,16 @@ class Trainer:
         backbones = [task.backbone, *(task.backbone.sibling() for _ in range(1, method.networks))]
         networks = [self._classifier(backbone) for backbone in backbones]
         self._network, self._networks = networks[0], _SideBySide(networks)
+        self._best, blocks = copy.deepcopy(self._network), task.settings.blocks
+        self._frozen = [layer for each in backbones for layer in freeze_all_but(each, blocks)] if blocks else []
         self._forward = processes.data_parallel(self._networks).__call__
         self._optimiser = recipe.optimiser(networks)
-        self._best = copy.deepcopy(self._network)
         self._average: AveragedModel | None = None
         if recipe.ingredients.weight_average:
             decay = max(0.0, 1 - 1 / (_AVERAGED_SHARE * self._schedule.steps))
             self._average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
-        self._memory = (
-            nn.Module()
-        )  # The running average of each image's predictions, for early-learning regularisation.
+        # The running average of each image's predictions, for early-learning regularisation.
+        self._memory = nn.Module()
         self._memory.register_buffer("recent", torch.zeros(len(training), task.classes, device=device))
         self._history: list[dict[str, float]] = []
         size = task.backbone.architecture.image_size
@@ -112,6 +112,9 @@ class Trainer:
 
     def _new_head(self, width: int) -> Head:
         head = self._method.new_head(width)
+        if self._recipe.start is not None:
+            start = torch.from_numpy(self._recipe.start)
+            head.weight.data[:, 0, : start.shape[1]], head.bias.data[0, : start.shape[1]] = start[:-1], start[-1]
         if self._method.networks > 1:
             head.jitter()
         return head
@@ -128,11 +131,12 @@ class Trainer:
         seed_torch(settings.seed, len(self._history), 1 + process_index())  # For dropout.
         parts = [processes.own_part(batch) for batch in batches]
         self._networks.train()
+        for layer in self._frozen:
+            layer.eval()
         for batch, part, images in zip(batches, parts, self._pixels.batches(parts), strict=True):
             ids = self._pixels.to_device(part)
-            yield self._loss(images, boxes[:, ids], ids) * (
-                process_count() * len(ids) / len(batch)
-            )  # Parts differ in size.
+            weight = process_count() * len(ids) / len(batch)  # Parts differ in size.
+            yield weight * self._loss(images, boxes[:, ids], ids)
             if self._average:
                 self._average.update_parameters(self._network)
         processes.merge_rows([*self._memory.buffers(), *self._method.buffers()], torch.cat(parts))

@@ -1,0 +1,61 @@
+"""Fine-tuning that starts from the linear probe (Kumar et al., 2022), and must beat it."""
+
+import numpy as np
+from torch import nn
+
+from dubio._arrays import TINY, Array
+from dubio._errors import ArgumentError
+from dubio._noise.labels import design_effect
+from dubio._noise.model import Evidence
+
+_RIDGE = 0.03  # of a centred feature vector's squared length
+# The network's epoch is chosen on the same images, and the probe that it replaces learns them too. So a tie is a loss.
+_STANDARD_ERRORS = 1.64
+
+
+def linear_start(features: Array, outputs: Array) -> Array:
+    """[width + 1, outputs]: the weights, and then the bias, of the linear head that is nearest to these outputs."""
+    from sklearn.linear_model import Ridge  # It is slow to import, and predicting has no need of it.
+
+    fitted = Ridge(_RIDGE * features.var(0).sum() + 1e-12).fit(features.astype(np.float64), outputs)
+    return np.vstack([fitted.coef_.T, fitted.intercept_]).astype(np.float32)
+
+
+def clearly_better(logits: Array, rival: Array, evidence: Evidence) -> bool:
+    """A paired test of the held-out labels' log-likelihood, with each side calibrated on them."""
+    own, other = (
+        np.log((evidence.calibration(each).probabilities(each) * evidence.likelihoods[0]).sum(1) + TINY)
+        for each in (logits, rival)
+    )
+    gains = own - other
+    independent = len(gains) / design_effect(gains, evidence.groups)
+    return independent > 1 and bool(gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(independent - 1))
+
+
+def freeze_all_but(network: nn.Module, last_blocks: int) -> list[nn.Module]:
+    """Freeze what comes before the last blocks. Returns those layers, whose BatchNorm and dropout must rest too."""
+    blocks = _blocks(network)
+    if not blocks:
+        raise ArgumentError("This model is not made of repeated blocks. Leave out --blocks.")
+    if last_blocks > len(blocks):
+        raise ArgumentError(f"This model has {len(blocks)} blocks, so --blocks can be at most {len(blocks)}.")
+    modules = list(network.modules())
+    earlier = modules[: modules.index(blocks[-last_blocks])]
+    for module in earlier:
+        for parameter in module.parameters(recurse=False):
+            parameter.requires_grad_(False)
+    return [module for module in earlier if not any(module.children())]
+
+
+def _blocks(module: nn.Module) -> list[nn.Module]:
+    """The innermost composite layers that stand in a row, as a transformer's layers or a ResNet's blocks do."""
+    in_a_row = isinstance(module, nn.ModuleList | nn.Sequential)
+    return [
+        block
+        for child in module.children()
+        for block in _blocks(child) or ([child] if in_a_row and _is_composite(child) else [])
+    ]
+
+
+def _is_composite(module: nn.Module) -> bool:
+    return sum(parameter.ndim > 1 for parameter in module.parameters()) > 1

@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+
+import dubio
+from dubio._models.pretrained import fetch_backbone
+from dubio._noise.labels import Labels
+from dubio._noise.model import Evidence
+from dubio._training.finetuning import clearly_better, freeze_all_but
+from pictures import arrows, mislabel, pictures
+
+
+@pytest.fixture
+def finetuning_wins():
+    """Here the real comparison decides."""
+
+
+@pytest.mark.usefixtures("quick_probe")
+def test_a_network_that_gains_nothing_leaves_exactly_the_frozen_run(backbone):
+    images, true = pictures(90, seed=0)
+    data, options = (images, mislabel(true, 0.2)), {"model": backbone, "tune": False}
+    frozen = dubio.train(*data, out="frozen", **options)
+    tuned = dubio.train(*data, out="tuned", finetune=True, epochs=1, learning_rate=1.0, **options)
+    assert Path("tuned/model.safetensors").read_bytes() == Path("frozen/model.safetensors").read_bytes()
+    pd.testing.assert_frame_equal(dubio.load("tuned").predict(images), frozen.predict(images))
+    assert "Fine-tuning did not clearly" in tuned.summary()
+    assert "Fine-tuning" not in frozen.summary()
+    again = dubio.train(*data, out="tuned", resume=True, finetune=True, epochs=1, learning_rate=1.0, **options)
+    assert again.summary() == tuned.summary()
+
+
+@pytest.mark.usefixtures("quick_probe")
+def test_a_network_that_learns_what_the_probe_cannot_see_is_kept(backbone):
+    data, (new, true) = arrows(200, seed=0), arrows(200, seed=1)
+    options = {"model": backbone, "flip": False, "tune": False, "crop_scale": 0.9}
+    frozen = dubio.train(*data, **options)
+    tuned = dubio.train(*data, finetune=True, epochs=8, learning_rate=5e-3, **options)
+    assert "fine-tuned" in tuned.summary()
+    assert tuned.evaluate(new, true)["nll"] < frozen.evaluate(new, true)["nll"] / 2
+
+
+def test_it_starts_from_the_probe_and_leaves_the_earlier_blocks_alone(backbone, monkeypatch, quick_probe):
+    monkeypatch.setattr("dubio._training.whole_network.clearly_better", lambda *_: True)
+    options = {"model": backbone, "finetune": True, "blocks": 1, "epochs": 1, "tune": False}
+    model = dubio.train(*pictures(90, seed=0, blur=10), learning_rate=1e-6, **options)
+    assert model.evaluate(*pictures(90, seed=1, blur=10))["accuracy"] > 0.9
+    before, after = fetch_backbone(backbone, None).state_dict(), model._run.classifier.backbone.state_dict()
+    assert {name.split(".")[1] for name in before if not torch.equal(before[name], after[name])} == {"layer4"}
+
+
+@pytest.mark.parametrize(
+    ("name", "trained"),
+    [
+        ("test_vit", ("blocks.4.", "blocks.5.", "norm.")),
+        ("test_convnext", ("stages.2.blocks.3.", "stages.3.", "head.")),
+    ],
+)
+def test_the_last_blocks_and_what_follows_them_are_trained(name, trained):
+    freeze_all_but(network := timm.create_model(name, num_classes=0), 2)
+    assert all(each.requires_grad == name.startswith(trained) for name, each in network.named_parameters())
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"), [({"blocks": 2}, "Pass `finetune` too"), ({"blocks": 5, "finetune": True}, "has 4 blocks")]
+)
+def test_blocks_that_cannot_be_trained_are_refused(backbone, options, reason):
+    with pytest.raises(dubio.DubioError, match=reason):
+        dubio.train(*pictures(12, seed=0), model=backbone, **options)
+
+
+def test_an_equal_network_seldom_wins_and_a_better_one_mostly_does():
+    def wins(separation, seed):
+        random, true = np.random.default_rng(seed), np.arange(300) % 3
+        shared = random.normal(size=(300, 3))
+        own, rival = (shared + 0.5 * random.normal(size=(300, 3)) + each * np.eye(3)[true] for each in (separation, 2))
+        return clearly_better(own, rival, Evidence.trusting(Labels.single(true), 3))
+
+    assert np.mean([wins(2, seed) for seed in range(100)]) <= 0.1
+    assert np.mean([wins(2.5, seed) for seed in range(100)]) >= 0.9
