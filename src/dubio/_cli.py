@@ -97,6 +97,7 @@ def train(
     corrections: Path | None = None,
     image_root: _ImageRoot = None,
     label_map: _LabelMap = (),
+    classes: Annotated[tuple[str, ...], Parameter(consume_multiple=True, show_default=False)] = (),
     config: Path | None = None,
     settings: Annotated[_TypedSettings, _FLAT] = _TypedSettings(),
 ) -> None:
@@ -108,6 +109,8 @@ def train(
         overwrite: Replace the run in that folder.
         resume: Continue the training that was interrupted in that folder, if there is any.
         corrections: A table of path,label with labels that you have checked. An empty label drops the image.
+        classes: For a --model with a text tower: the class names, so that images need no labels. NAME=DESCRIPTION says
+            what a class looks like. Or one text file, with one of those on each line.
         config: A TOML file with any of the options below. The command line overrides it.
     """
     model = dubio.train(
@@ -118,6 +121,7 @@ def train(
         corrections=corrections,
         image_root=image_root,
         label_map=_as_dict(label_map),
+        classes=classes[0] if len(classes) == 1 and _names_a_file(classes[0]) else classes or None,
         config=config,
         **settings.typed,
     )
@@ -396,6 +400,10 @@ def _give_up_stdout() -> None:
         sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _names_a_file(text: str) -> bool:
+    return text.lower().endswith(".txt") or os.path.isfile(text)  # noqa: PTH113 - `Path.is_file` raises for a long text.
 
 
 def _as_dict(label_map: Sequence[str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -309,7 +309,8 @@ class Model:
         predictor = self._predictor(AnswerSettings()) if switch("suggestions", suggestions) else None
         check_destination(target := user_path("out", out), user_path("data", data) if is_path(data) else None)
         columns = _column("path_column", path_column), _column("label_column", label_column)
-        manifest = mapped_manifest(data, None, ReadOptions(*columns, image_root=image_folder(image_root)), label_map)
+        options = ReadOptions(*columns, image_root=image_folder(image_root), labels_optional=bool(self._run.named))
+        manifest = mapped_manifest(data, None, options, label_map)
         clean_data(self._run, manifest, corrections, predictor, target)
 
     def export(
@@ -422,6 +423,7 @@ def train(
     corrections: _PathLike | pd.DataFrame | None = None,
     image_root: _PathLike | None = None,
     label_map: _LabelMap | None = None,
+    classes: Iterable[str] | Mapping[Any, str | None] | _PathLike | None = None,
     config: _PathLike | None = None,
     **options: Any,
 ) -> Model:
@@ -437,6 +439,8 @@ def train(
         corrections: A table of path and label, with labels that a person has checked.
         image_root: The folder that holds a table's images, if they are not found by themselves.
         label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
+        classes: For a model with a text tower: the class names, so that images need no labels, or descriptions such as
+            `{'B7': 'a photo of a cracked tile'}`. A text file may hold a NAME or NAME=DESCRIPTION on each line.
         config: A TOML file with options. Keywords override it.
         options: Those of `dubio train --help`, such as `model="cnn9"`, `finetune=True` or `flip=False`.
 
@@ -463,6 +467,7 @@ def train(
             label_map=label_map,
             corrections=corrections,
             earlier_digests=lambda: _earlier_digests(folder, corrections),
+            names=classes,
         )
         return _announced(dataset)
 

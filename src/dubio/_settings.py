@@ -21,6 +21,7 @@ NoiseName = Literal["two-way", "one-way", "symmetric", "pair-flip", "aggregate",
 
 # Networks that are trained from scratch, and by how much each divides the paper's width.
 SCRATCH_MODELS = {"cnn9": 1, "cnn9-small": 4}
+CAPTIONED_MODEL = "google/siglip-base-patch16-224"  # the stronger model that messages suggest; it reads class names
 DEFAULT_MAX_ERROR = 0.05
 DEFAULT_BINS = 15
 MAX_CLASSES = 2_000  # The noise model has an entry for every pair.

@@ -11,7 +11,7 @@ from dubio._models.pretrained import fetch_backbone
 from dubio._noise.labels import Labels
 from dubio._noise.model import Evidence
 from dubio._training.finetuning import clearly_better, freeze_all_but
-from pictures import arrows, mislabel, pictures
+from pictures import mislabel, pictures
 
 
 @pytest.fixture
@@ -35,8 +35,15 @@ def test_a_network_that_gains_nothing_leaves_exactly_the_frozen_run(backbone):
 
 @pytest.mark.usefixtures("quick_probe")
 def test_a_network_that_learns_what_the_probe_cannot_see_is_kept(backbone):
-    data, (new, true) = arrows(200, seed=0), arrows(200, seed=1)
-    options = {"model": backbone, "flip": False, "tune": False, "crop_scale": 0.9}
+    def stripes(count, seed):
+        """Faint lines under loud blotches of colour, which are all that a random network passes on."""
+        true, lines = np.arange(count) % 2, np.tile([-20, 20], 8)
+        pixels = np.random.default_rng(seed).normal(128, 40, (count, 4, 4, 3)).repeat(4, 1).repeat(4, 2)
+        pixels += np.where(true[:, None, None, None], lines[:, None, None], lines[:, None])
+        return pixels.clip(0, 255).astype(np.uint8), true
+
+    data, (new, true) = stripes(300, seed=0), stripes(200, seed=1)
+    options = {"model": backbone, "flip": False, "tune": False, "crop_scale": 1, "noise_model": False}
     frozen = dubio.train(*data, **options)
     tuned = dubio.train(*data, finetune=True, epochs=8, learning_rate=5e-3, **options)
     assert "fine-tuned" in tuned.summary()
@@ -56,7 +63,7 @@ def test_it_starts_from_the_probe_and_leaves_the_earlier_blocks_alone(backbone, 
     ("name", "trained"),
     [
         ("test_vit", ("blocks.4.", "blocks.5.", "norm.")),
-        ("test_convnext", ("stages.2.blocks.3.", "stages.3.", "head.")),
+        ("test_convnext", ("stages.3.blocks.", "head.")),
     ],
 )
 def test_the_last_blocks_and_what_follows_them_are_trained(name, trained):

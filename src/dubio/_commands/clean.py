@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dubio._console import counted, note, progress
+from dubio._data.classes import match_named
 from dubio._data.cleaned import Cleaned, is_table, write_folders, write_table
 from dubio._data.corrections import apply_corrections, file_digest
 from dubio._data.faults import describe_faults
@@ -37,16 +38,19 @@ def clean_data(run: Run, manifest: Manifest, corrections: object, predictor: Pre
     """With a `predictor`, suggestions that nobody has checked are applied too."""
     listed = len(manifest.entries)
     add_unlisted(manifest)
+    named = match_named(manifest, run.named) if run.named else {}
     entries, known = list(manifest.entries), _known(run)
     with progress("Checking images", len(entries)) as advance:
         for entry, digest in zip(entries, map_ahead(file_digest, (e.source for e in entries), 64), strict=True):
             entry.digest = digest
             advance(1)
-    if not any(entry.digest in known for entry in entries):
+    if known and not any(entry.digest in known for entry in entries):
         raise DubioError(f"The run knows no image in {manifest.origin}. Pass the data that it was trained on.")
     if corrections is not None:
         manifest.notes = []
-        apply_corrections(manifest, corrections, lambda: {e.name: key for key, each in known.items() for e in each})
+        apply_corrections(
+            manifest, corrections, lambda: {e.name: key for key, each in known.items() for e in each}, named
+        )
         note("\n".join(manifest.notes))
     rows = [_cleaned(entry, known.get(entry.digest, []), predictor is not None) for entry in entries]
     refuse_several(replace(manifest, entries=[each.entry for each in rows if each.source == "given"]))

@@ -19,6 +19,7 @@ from dubio._run.fitting import train_run
 from dubio._run.folder import RECORD_FILE, Saved, load_run
 from dubio._run.run import Run
 from dubio._run.suggestions import suggest_labels
+from dubio._run.zero_shot import is_zero_shot, zero_shot_run
 from dubio._settings import TrainSettings
 from dubio._training.checkpoint import Checkpoint
 
@@ -36,7 +37,10 @@ def destination(folder: Path, *, overwrite: bool, resume: bool = False) -> Itera
 def train_in_memory(
     dataset: Dataset, settings: TrainSettings, checkpoint: Checkpoint | None = None
 ) -> tuple[Run, Gallery]:
-    run, byproducts = train_run(dataset, settings, checkpoint=checkpoint)
+    if is_zero_shot(dataset):
+        run, byproducts = zero_shot_run(dataset, settings), None
+    else:
+        run, byproducts = train_run(dataset, settings, checkpoint=checkpoint)
     suggestions = suggest_labels(run, dataset.unlabelled)
     return run, from_main(lambda: training_gallery(run, dataset, byproducts, suggestions))
 
@@ -72,10 +76,12 @@ def _finished(folder: Path, dataset: Dataset, settings: TrainSettings) -> tuple[
     """A job that always passes --resume may be started once more after it has ended."""
     run, saved = load_run(folder)
     images = dataset.images.take(dataset.split != "test")
-    # Training may have switched mirroring off.
+    # Training may have switched mirroring off, or kept the frozen backbone.
+    settings = settings.without_finetuning() if run.history and run.settings.frozen else settings
     settings = replace(settings, device=run.settings.device, flip=settings.flip and run.settings.flip)
-    given = (settings, dataset.classes, images.digests, images.labels.tolist())
-    if given != (run.settings, run.classes, run.training_images.digests, run.training_images.issues.given.tolist()):
+    given = (settings, dataset.classes, dataset.named, images.digests, images.labels.tolist())
+    trained = run.training_images
+    if given != (run.settings, run.classes, run.named, trained.digests, trained.issues.given.tolist()):
         raise DubioError(
             f"{folder} holds a finished run on other data or options. Choose another --out, or pass --overwrite."
         )

@@ -26,12 +26,14 @@ DROPPED = "dropped by the corrections"
 EarlierDigests = Callable[[], Mapping[str, str]]
 
 
-def apply_corrections(manifest: Manifest, corrections: object, earlier: EarlierDigests = dict) -> dict[str, str]:
+def apply_corrections(
+    manifest: Manifest, corrections: object, earlier: EarlierDigests = dict, named: Iterable[str] = ()
+) -> dict[str, str]:
     """Returns the digest of each dropped image, by its name."""
     in_memory = isinstance(corrections, pd.DataFrame)
     source = corrections if in_memory else user_path("corrections", corrections, "a path or a DataFrame")
     table = open_table(existing_path(source) if isinstance(source, Path) else source)  # type: ignore[arg-type]
-    known = ClassFinder({entry.label for entry in manifest.entries if entry.label})
+    known = ClassFinder({entry.label for entry in manifest.entries if entry.label}.union(named))
     bases = [Path(), *manifest.folders, *([table.file.parent] if table.file else [])]
     matcher = _Matcher(manifest.entries, FileFinder(bases), earlier)
     labels = _labels_by_entry(table, manifest, matcher, known)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dubio._console import counted, progress, some_of
+from dubio._data.classes import match_named, named_classes, with_named
 from dubio._data.corrections import EarlierDigests, apply_corrections
 from dubio._data.depth import Levels, PixelScale, choose_scale
 from dubio._data.faults import UnreadableImageError, describe_faults
@@ -117,19 +118,23 @@ class Dataset:
     unlabelled: LabelledImages = field(default_factory=LabelledImages.of)
     unlabelled_count: int = 0  # Of all the training images that have no label.
     dropped: dict[str, str] = field(default_factory=dict)  # The digest of each image that the corrections drop.
+    named: dict[str, str] = field(default_factory=dict)  # The classes in --classes, with any descriptions.
 
     def fingerprint(self) -> str:
         """Equal for two data sets that train alike, wherever their files are."""
         images = self.images
         columns = [column.tolist() for column in (images.labels, images.groups, images.checked, self.split)]
         return hashlib.sha256(
-            json.dumps([self.classes, images.digests, images.originals, images.annotators, *columns]).encode()
+            json.dumps(
+                [self.classes, self.named, images.digests, images.originals, images.annotators, *columns]
+            ).encode()
         ).hexdigest()
 
     def summary(self) -> str:
         sizes = {split: int(np.sum(self.split == split)) for split in ("train", "val", "test")}
         files, rows = len(set(self.images.names)), len(self.images)
         found = f"Found {counted(files, 'image')}{f' with {rows:,} labels' if rows > files else ''} in {self.layout}"
+        found = found if rows else "Found no labels"
         if sizes["train"] < len(self.images):
             found += ": " + ", ".join(f"{size:,} {split}" for split, size in sizes.items() if size)
         lines = [found + ".", self._describe_classes(), *describe_faults(self.skipped)]
@@ -162,30 +167,42 @@ def read_dataset(
     earlier_digests: EarlierDigests = dict,
     classes: Sequence[str] | None = None,
     scale: PixelScale | None = None,
+    names: object = None,
 ) -> Dataset:
-    """Read and check any source of labelled images. To score a saved model, pass its `classes` and its `scale`."""
-    options = ReadOptions(path_column, label_column, group, annotator, image_folder(image_root))
+    """Read and check any source of labelled images. To score a saved model, pass its `classes` and its `scale`.
+
+    `names` is what the user gave as --classes.
+    """
+    named = {} if names is None else named_classes(names)
+    options = ReadOptions(
+        path_column, label_column, group, annotator, image_folder(image_root), labels_optional=bool(named)
+    )
     manifest = mapped_manifest(data, labels, options, label_map)
     if classes is None:
         add_unlisted(manifest)
-    dropped = {} if corrections is None else apply_corrections(manifest, corrections, earlier_digests)
+    if named:
+        named = match_named(manifest, named)
+    dropped = {} if corrections is None else apply_corrections(manifest, corrections, earlier_digests, named)
     refuse_several(manifest)
     unlabelled = take_unlabelled(manifest) if classes is None else take_unchecked(manifest)
     manifest.skip(NO_LABEL, lambda entry: not tidy(entry.label))
-    _require_images(manifest, unlabelled)
+    _require_images(manifest, unlabelled, named)
     beyond = 0
     if classes is None:
         unify_spellings(manifest)
-        training_classes(manifest)  # Refuses one class before the images are decoded.
+        if not named:
+            training_classes(manifest)  # Refuses one class before the images are decoded.
         beyond = max(0, len(unlabelled) - MOST_SUGGESTED)
         unlabelled = sorted(unlabelled, key=lambda entry: random_key(entry.name))[:MOST_SUGGESTED]
     else:
         match_classes(manifest, classes)
     deep = _check_images(manifest)
-    _require_images(manifest, unlabelled)
+    _require_images(manifest, unlabelled, named)
     manifest.notes += note_on_masks(manifest.entries)
     if training := classes is None:
-        classes = training_classes(manifest)
+        classes, named = (
+            with_named(manifest, named, any_unlabelled=bool(unlabelled)) if named else (training_classes(manifest), {})
+        )
         compare_splits(manifest, classes)
         manifest.notes += doubts_about(Counter(entry.label for entry in manifest.entries))
         scale = choose_scale([levels for entry, levels in deep if entry.split != "test"])
@@ -197,7 +214,7 @@ def read_dataset(
     others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
     dataset = _assemble(manifest, list(classes or ()), scale)
     count = len(others) + beyond if training and len(others) else 0
-    return replace(dataset, unlabelled=others, unlabelled_count=count, dropped=dropped)
+    return replace(dataset, unlabelled=others, unlabelled_count=count, dropped=dropped, named=named)
 
 
 def mapped_manifest(data: object, labels: object, options: ReadOptions, label_map: object) -> Manifest:
@@ -225,11 +242,12 @@ def _checked_map(label_map: object) -> dict[str, str]:
     return {cell_text(old): tidy(cell_text(new)) for old, new in (label_map or {}).items()}
 
 
-def _require_images(manifest: Manifest, unlabelled: list[Entry]) -> None:
-    if not manifest.entries:
+def _require_images(manifest: Manifest, unlabelled: list[Entry], named: Mapping[str, str]) -> None:
+    if not (manifest.entries or (named and unlabelled)):
         manifest.skipped += [(entry.name, NO_LABEL) for entry in unlabelled]
+        cure = "\nTo start without labels, name the classes with --classes." if unlabelled and manifest.advice else ""
         raise DubioError(
-            f"No images with labels could be read from {manifest.origin}. {manifest.explanation()}".strip()
+            f"No images with labels could be read from {manifest.origin}. {manifest.explanation()}".strip() + cure
         )
 
 

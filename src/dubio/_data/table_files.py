@@ -21,6 +21,7 @@ MAX_BYTES = 500_000_000
 MAX_ROWS = 5_000_000
 MAX_CELLS = 100_000_000
 HEADER_SEARCH_ROWS = 50
+ENCODINGS = ("utf-8", "windows-1252")
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 UNSUPPORTED_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".feather", ".arrow")
@@ -96,7 +97,7 @@ def _filled_rows(path: Path, rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _read_text(path: Path, data: bytes, named: Sequence[str]) -> tuple[list[Row], list[str]]:
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    decoded = UnicodeDammit(data, user_encodings=ENCODINGS)
     text = decoded.unicode_markup if data and decoded.unicode_markup else ""
     if "\0" in text.partition("\n")[0]:
         raise DubioError(f"{path} is not a table of text. Save it as CSV UTF-8 or .xlsx.")

@@ -24,22 +24,31 @@ _MOST_CONFLICTS, _MOST_COPIES, _MOST_SKIPPED = 50, 6, 200
 _TYPICAL, _TYPICAL_SIDE, _DOUBTFUL = 4, 160, 0.2
 
 
-def training_gallery(run: Run, dataset: Dataset, byproducts: Byproducts, suggestions: Suggestions | None) -> Gallery:
-    images = dataset.images.take(dataset.split != "test")
-    cards, unlabelled = _label_cards(run, images, byproducts), []
+def training_gallery(
+    run: Run, dataset: Dataset, byproducts: Byproducts | None, suggestions: Suggestions | None
+) -> Gallery:
+    """A run from class names alone has no `byproducts`."""
+    images, unlabelled = dataset.images.take(dataset.split != "test"), []
     if suggestions:
         guesses = guess_cards(suggestions.images.names, run.classes, suggestions.answers)
         unlabelled = pictured(guesses, suggestions.images.sources, BUDGETS["unlabelled"])
-    return replace(
+    known = images if byproducts else dataset.unlabelled
+    gallery = replace(
         files_gallery(dataset),
-        cards=cards,
         unlabelled=unlabelled,
         unlabelled_count=dataset.unlabelled_count,
+        corrections=_corrections(dataset),
+        key=hashlib.sha256(json.dumps([known.names, known.digests, known.originals]).encode()).hexdigest(),
+    )
+    if byproducts is None:
+        return gallery
+    cards = _label_cards(run, images, byproducts)
+    return replace(
+        gallery,
+        cards=cards,
         typical=_typical(run, images, byproducts, cards + unlabelled),
         examples=view_examples(run, run.estimate.views, byproducts.views),
         examples_for=way_of_answering(run),
-        corrections=_corrections(dataset),
-        key=hashlib.sha256(json.dumps([images.names, images.digests, images.originals]).encode()).hexdigest(),
     )
 
 

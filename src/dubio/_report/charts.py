@@ -94,7 +94,8 @@ def diagnostic_charts(diagnostics: Diagnostics, basis: str) -> Iterable[Chart]:
         "Ideal": [(0.0, 0.0), (1.0, 1.0)],
     }
     caption = f"On the diagonal, a confidence of 80% is right 80% of the time. {basis}"
-    yield chart("Can the confidence be trusted?", caption, lines, Axis("Confidence"), Axis("Accuracy"), "Ideal")
+    if diagnostics.calibrated:
+        yield chart("Can the confidence be trusted?", caption, lines, Axis("Confidence"), Axis("Accuracy"), "Ideal")
     if diagnostics.views:
         first = diagnostics.views[0][1]
         yield chart(

@@ -63,13 +63,18 @@ def training_report(run: Run, gallery: Gallery) -> str:
     measured = run.certificate.measured if run.certificate else None
     accuracy = (measured and measured.accuracy) or estimate.accuracy
     kind = "estimated" if accuracy is estimate.accuracy else "measured"
-    labels = Headline(f"{issues.flagged.sum():,}", "estimated", summary.describe_labels(run))
+    labels = Headline(
+        f"{issues.flagged.sum():,}", "estimated", summary.describe_labels(run) + summary.describe_names(run)
+    )
+    headline = Headline(f"{accuracy.estimate:.1%}", kind, summary.describe_accuracy(run))
+    if run.zero_shot and kind == "estimated":
+        headline = replace(headline, figure="Unknown", kind="")
     if gallery.examples_for != way_of_answering(run):
         gallery = replace(gallery, examples=[])
     return Page(
         training=True,
         subtitle=summary.describe_model(run),
-        accuracy=Headline(f"{accuracy.estimate:.1%}", kind, summary.describe_accuracy(run)),
+        accuracy=headline,
         rates={rate: AtRate(labels, _answers(run, rate), _error_chart(run, rate)) for rate in error_rates(max_error)},
         max_error=max_error,
         classes=run.classes,

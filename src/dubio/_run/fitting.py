@@ -7,12 +7,14 @@ import numpy as np
 from dubio._arrays import Array, margins
 from dubio._console import note
 from dubio._data.dataset import Dataset, LabelledImages
+from dubio._errors import ArgumentError
 from dubio._inference.devices import Runtime, choose_runtime, enough_memory
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.held_out import HeldOut
 from dubio._inference.mirroring import accuracy_lost_to_mirroring
 from dubio._models.backbones import Backbone
-from dubio._models.pretrained import fetch_backbone
+from dubio._models.pretrained import fetch_backbone, fetch_names
+from dubio._models.text_tower import NameVectors
 from dubio._noise.fit import fit_noise
 from dubio._noise.issues import annotator_accuracy, find_label_issues
 from dubio._noise.labels import UNCHECKED, Labels
@@ -23,7 +25,7 @@ from dubio._processes import agreed, from_main
 from dubio._run.run import Annotator, Estimate, LabelQuality, Run, TrainingImages
 from dubio._selective.estimation import estimate_errors
 from dubio._selective.metrics import Curve, accuracy_by_views, diagnose
-from dubio._settings import TrainSettings
+from dubio._settings import CAPTIONED_MODEL, TrainSettings
 from dubio._training import (
     require_enough,
     train_classifier,
@@ -76,13 +78,17 @@ def train_run(
     validation = dataset.split[used][first] == "val"
     require_enough(images.take(~validation))
     runtime = choose_runtime(settings.device, settings.mixed_precision)
+    names = None
     with runtime.seeded(settings.seed), enough_memory("Train again with a smaller --batch-size or --image-size"):
         if backbone is None:
             backbone = fetch_backbone(settings.model, settings.image_size)
+            names = read_names(dataset, settings)
             settings = _without_harmful_mirroring(settings, backbone, images, runtime)
         note(f"Training on {runtime.describe()}.")
         training = train_classifier(
-            Task(backbone, images, labels, validation, classes, settings, runtime), ingredients, checkpoint
+            Task(backbone, images, labels, validation, classes, settings, runtime, names, dataset.unlabelled),
+            ingredients,
+            checkpoint,
         )
 
     classifier, record, settings = training.classifier, training.record, training.settings
@@ -113,7 +119,14 @@ def train_run(
     )
     fitted = agreed((ood, trained_on, quality))
     run = Run(dataset.classes, settings, classifier, *fitted, training.history, estimate, pixel_scale=dataset.scale)
-    return run, Byproducts(record, image_of_row, view_sample)
+    return replace(run, names=training.names, named=dataset.named), Byproducts(record, image_of_row, view_sample)
+
+
+def read_names(dataset: Dataset, settings: TrainSettings) -> NameVectors | None:
+    names = from_main(lambda: fetch_names(settings.model, dataset.classes, dataset.named))
+    if names is None and dataset.named:
+        raise ArgumentError(f"--classes needs a model with a text tower, such as --model {CAPTIONED_MODEL}.")
+    return names
 
 
 def _without_harmful_mirroring(

@@ -106,6 +106,8 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
         certificate=run.certificate,
         history=run.history,
         changes=run.changes,
+        names=run.names,
+        named=run.named,
     )
     content = SCHEMA.write(record)
     texts = {RECORD_FILE: json.dumps(content | {"sha256": checksum_of(content)}, indent=1) + "\n"} | companions()
@@ -195,6 +197,8 @@ def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
         frozenset(_unpacked(tensors["tuning.pixel_digests"])),
         record.pixel_scale,
         record.changes,
+        record.names,
+        record.named,
     )
     return Run(record.classes, record.settings, classifier, ood, images, record.label_quality, *fitted)
 

@@ -25,6 +25,7 @@ from dubio._out_of_fold import NO_FOLD
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets, RiskBound
 from dubio._settings import AnswerSettings, TrainSettings
+from dubio._training.names import NameFindings
 from dubio._tta.views import ViewPlan
 from dubio._tta.voting import Answers, answer, needs_variance
 
@@ -145,6 +146,13 @@ class Run:
     tuned_on: frozenset[str] = frozenset()  # the pixel digests of every image that `tune` has been given
     pixel_scale: PixelScale | None = None  # Without one, each image of more than 8 bits has its own.
     changes: Changes | None = None
+    names: NameFindings | None = None  # None unless the model has a text tower
+    named: dict[str, str] = field(default_factory=dict)  # the classes in --classes, with any descriptions
+
+    @property
+    def zero_shot(self) -> bool:
+        """Whether it rests on the class names alone, and no labels have measured it."""
+        return self.estimate.risk.images == 0
 
     @property
     def calibration(self) -> Calibration:
@@ -206,7 +214,11 @@ class Run:
         if self.risk.level(max_error) is None:
             note(
                 f"No answer can be promised at --max-error {max_error:g}, so none is marked ok. "
-                "Raise it, or train with more images."
+                + (
+                    "Label some images, or certify the run."
+                    if self.zero_shot
+                    else "Raise it, or train with more images."
+                )
             )
         network, sets = (self.classes, extractor, self.classifier), (self.certificate or self.estimate).sets
         return Predictor(

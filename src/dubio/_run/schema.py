@@ -22,6 +22,7 @@ from dubio._run.run import Annotator, Certificate, Changes, Estimate, LabelQuali
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets
 from dubio._settings import TrainSettings
+from dubio._training.names import Lookalike, NameFindings
 from dubio._tta.views import Crops, ViewPlan
 
 _T = TypeVar("_T")
@@ -47,6 +48,8 @@ class Record:
     certificate: Certificate | None
     history: list[dict[str, float]]
     changes: Changes | None
+    names: NameFindings | None
+    named: dict[str, str]
 
 
 class Schema:
@@ -93,12 +96,15 @@ SCHEMA = Schema(
         Certificate: "calibration risk sets precision measured",
         Standing: "wrong_labels accuracy answered max_error certified",
         Changes: "before fixed confirmed added removed",
+        Lookalike: "labelled fits share",
+        NameFindings: "weight lookalikes",
         PixelScale: "black white",
         Architecture: "library config image_size mean std copies pooling bgr",
         TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
             crop_scale tune noise_model balance novelty max_error group annotator blocks""",
         Record: """format classes settings versions weights_sha256 backbone pixel_scale head
-            novelty_threshold=ood_threshold label_quality estimate certificate history changes""",
+            novelty_threshold=ood_threshold label_quality estimate certificate history changes names
+            descriptions=named""",
     }
 )

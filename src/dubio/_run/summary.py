@@ -8,12 +8,14 @@ from dubio._console import counted, quoted, some_of
 from dubio._noise.issues import commonest_pairs
 from dubio._run.run import Measured, Run, Standing
 from dubio._selective.risk import lowest_rate
-from dubio._settings import TrainSettings
+from dubio._settings import CAPTIONED_MODEL, TrainSettings
 
 _PAIRS_SHOWN = 3
 _CLASSES_SHOWN, _FEWEST_TO_JUDGE = 10, 5
 _SELDOM = 0.34  # of a class's images
 _WIDE_RANGE = 0.05
+_ENOUGH_IN_A_CLASS = 20
+_LEAST_NAMES_WEIGHT = 0.15  # Shuffled names get up to about this much.
 # How each rule chooses among the views, to follow "The answer is".
 VOTE_RULES = {
     "mean": "the class that is likeliest on average",
@@ -28,9 +30,10 @@ _CHECK_MORE = "Checking about 100 labels, also some that are not flagged, narrow
 
 def describe_run(run: Run) -> str:
     sections = {
-        "Model": [describe_model(run)],
+        "Model": [describe_model(run), *_describe_choice_of_model(run)],
         "Accuracy": describe_accuracy(run),
         "Labels": describe_labels(run),
+        "Names": describe_names(run),
         "Answers": describe_answers(run, run.settings.max_error),
         "Views": [describe_views(run)],
         "Changes": describe_changes(run),
@@ -44,12 +47,47 @@ def describe_run(run: Run) -> str:
 
 def describe_model(run: Run) -> str:
     settings = run.settings
+    if run.names and not run.label_quality:
+        return f"{settings.model}, which knows {counted(len(run.classes), 'class')} by their names alone."
     way = "A classifier on top of {}, trained" if settings.frozen else "{}, fine-tuned"
     way = "{}, trained from scratch" if settings.from_scratch else way
     way += f" {settings.ensemble} times" if settings.ensemble > 1 else ""
     method = "" if settings.method == TrainSettings.method else f", with --method {settings.method}"
     size = f"{counted(len(set(run.training_images.names)), 'image')} in {counted(len(run.classes), 'class')}"
     return f"{way.format(settings.model)} on {size}{method}."
+
+
+def _describe_choice_of_model(run: Run) -> list[str]:
+    settings, lines = run.settings, []
+    if settings.frozen and run.history:
+        lines.append("Fine-tuning did not clearly do better on held-out images, so the backbone is unchanged.")
+    # The estimate allows for wrong labels, so with enough images what remains is the model's doing.
+    enough = np.median(run.estimate.diagnostics.images) >= _ENOUGH_IN_A_CLASS
+    if settings.model == TrainSettings.model and enough and run.estimate.accuracy.high < 1 - settings.max_error:
+        lines.append(
+            f"The model limits the accuracy. --model {CAPTIONED_MODEL} is stronger on ordinary photos and reads the "
+            "class names, but takes three times as long."
+        )
+    return lines
+
+
+def describe_names(run: Run) -> list[str]:
+    if run.names is None or not run.label_quality:
+        return []
+    lines = [
+        f"The class names count as evidence, with a weight of {run.names.weight:.2f} that held-out labels chose."
+        if run.names.weight >= _LEAST_NAMES_WEIGHT
+        else "The class names add little. To say what a class looks like, pass --classes 'NAME=a photo of ...'."
+    ]
+    found = sorted(run.names.lookalikes, key=lambda each: -each.share)
+    lines += [
+        f"{each.share:.0%} of the images labelled {quoted([run.classes[each.labelled]])} look more like what "
+        f"{quoted([run.classes[each.fits]])} means."
+        for each in found[:_CLASSES_SHOWN]
+    ]
+    return lines + (
+        ["Check that the labels are not mixed up, or describe those classes with --classes."] if found else []
+    )
 
 
 def describe_scores(scores: dict[str, Any], bins: int) -> str:
@@ -88,6 +126,8 @@ def describe_accuracy(run: Run) -> list[str]:
         ]
     elif measured:
         lines.append("The checked sample cannot measure it, as too many of its images have no label.")
+    if run.zero_shot:
+        return lines[:1] if measured and measured.accuracy else ["Not known, as no labels have measured it yet."]
     figures = run.estimate.diagnostics
     commonest = 1 / len(run.classes) if settings.balance else figures.images.max() / figures.images.sum()
     lines.append(f"Always answering {quoted([run.classes[figures.images.argmax()]])} would get {commonest:.1%}.")
@@ -102,6 +142,8 @@ def describe_accuracy(run: Run) -> list[str]:
 
 def describe_labels(run: Run) -> list[str]:
     images, classes, quality = run.training_images, run.classes, run.label_quality
+    if run.names and quality is None:
+        return ["Too few to learn from yet. The report suggests some, with the most useful first."]
     issues, flagged = images.issues, f"{images.issues.flagged.sum():,} flagged for review."
     if quality is None:
         lines = [
@@ -134,7 +176,9 @@ def describe_answers(run: Run, max_error: float) -> list[str]:
     risk, level = run.risk, run.risk.level(max_error)
     if level is None:
         lines = [f"None can be promised at --max-error {max_error:g}, so all are marked unsure."]
-        if (lowest := lowest_rate(risk)) is not None:
+        if run.zero_shot and not run.certificate:
+            lines.append("Label some images and train again, or certify it on a sample from `dubio review`.")
+        elif (lowest := lowest_rate(risk)) is not None:
             cure = "certify on" if run.certificate else "train with"
             lines.append(f"Pass --max-error {lowest:g}, or {cure} more images.")
     else:

@@ -100,7 +100,7 @@ def _read_source(source: object, labels: object, options: ReadOptions) -> tuple[
     if tables := open_tables(source, list(options.columns.values())):
         return _read_tables(tables, source, options), True
     if not isinstance(source, Path):
-        return read_sequence(source, labels), False
+        return read_sequence(source, labels, labels_optional=options.labels_optional), False
     manifest = read_folder(source, options)
     if (options.columns or not has_classes(manifest)) and (tables := metadata_tables(source, options)):
         manifest = _read_tables(tables, source, options)

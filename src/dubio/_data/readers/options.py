@@ -14,6 +14,7 @@ class ReadOptions:
     annotator: str | None = None
     image_root: Path | None = None
     mapped: frozenset[str] = frozenset()  # The folded labels in --label-map. A folder of such a name is a class.
+    labels_optional: bool = False  # as when the class names can stand in for them
 
     @property
     def columns(self) -> dict[str, str]:

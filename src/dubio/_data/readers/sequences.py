@@ -23,11 +23,13 @@ _CHANNELS = (1, 3, 4)
 _TRIED_TWICE = 8
 
 
-def read_sequence(images: object, labels: object) -> Manifest:
+def read_sequence(images: object, labels: object, *, labels_optional: bool = False) -> Manifest:
     """Read images with `labels`, or pairs of an image and its label."""
     if labels is None and is_torch_dataset(images):
         return read_torch_dataset(images)
     items = as_list(images, "`data` to be a folder, a table, a data set or a sequence of images")
+    if labels is None and labels_optional and not any(map(is_pair, items)):
+        labels = [None] * len(items)
     if labels is None:
         if not (items and all(map(is_pair, items))):
             raise DubioError("A sequence of images needs `labels`, with one label for each image.")

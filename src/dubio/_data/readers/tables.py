@@ -32,7 +32,7 @@ def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
     paths = table.path_column(options.path_column)
     used = [*taken.values(), paths]
     split_column, splits = _splits(table, options.label_column, used)
-    labels, label_columns, holder = _labels(table, options.label_column, paths, [*used, *split_column])
+    labels, label_columns, holder = _labels(table, options, paths, [*used, *split_column])
 
     locator = Locator(table.file, options.image_root)
     images = _images(table, paths, locator, splits if split_column else None)
@@ -120,13 +120,19 @@ def _as_splits(header: str, table: Table, column: int) -> dict[str, str] | None:
     return meanings if "train" in known and len(values - known) <= len(known) > 1 else None
 
 
-def _labels(table: Table, name: str | None, paths: int, used: list[int]) -> tuple[list[list[str]], list[int], str]:
+def _labels(table: Table, options: ReadOptions, paths: int, used: list[int]) -> tuple[list[list[str]], list[int], str]:
     """Each row's labels, their columns, and words for those."""
+    name = options.label_column
     if name is None and not table.label_columns(used) and len(one_hot := _one_hot(table, paths, used)) > 1:
         rows, headers = zip(*one_hot.values(), strict=True), [tidy(table.columns[column]) for column in one_hot]
         labels = [list(dict.fromkeys(itertools.compress(headers, row))) for row in rows]
         return labels, list(one_hot), f"the one-hot columns {quoted(headers)}"
-    column = table.label_column(name, used)
+    try:
+        column = table.label_column(name, used)
+    except DubioError:
+        if options.labels_optional and name is None and not table.label_columns(used):
+            return [[] for _ in table.rows], [], "no column"
+        raise
     if column == paths:
         raise DubioError(f"'{table.columns[paths]}' cannot hold both paths and labels. {table.columns_found()}")
     return list(map(labels_in, table.values(column))), [column], f"'{table.columns[column]}'"
