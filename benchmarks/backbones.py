@@ -1,4 +1,4 @@
-"""Three backbones and the class names, over cached features in bfloat16. It uses the whole image alone."""
+"""Three backbones and the class names, over stored features. It uses the whole image alone."""
 
 import time
 from dataclasses import replace
@@ -18,10 +18,15 @@ from dubio._arrays import Array
 from dubio._models.pretrained import fetch_backbone, fetch_names
 from dubio._models.text_tower import NameVectors
 from dubio._noise.labels import Labels
-from dubio._settings import TrainSettings
+from dubio._settings import CAPTIONED_MODEL, TrainSettings
 from dubio._training.names import Sample, weigh_names
 
-MODELS = (TrainSettings.model, "facebook/dinov2-base", "google/siglip-base-patch16-224")
+# The larger two run in fewer bits, so that a CPU can afford the benchmark.
+_PRECISIONS = {
+    TrainSettings.model: {},
+    "facebook/dinov2-base": {"device": "cpu-int8"},
+    CAPTIONED_MODEL: {"mixed_precision": True},
+}
 _LABELS = [*product(["clothing"], ["clean", "uniform20", "similar40"]), *product(["labelme"], ["clean", "one-vote"])]
 # LabelMe's folders run their words together.
 _DESCRIPTIONS = {
@@ -36,7 +41,7 @@ Record = dict[str, object]
 def main(
     *,
     data: Path | None = None,
-    models: tuple[str, ...] = MODELS,
+    models: tuple[str, ...] = tuple(_PRECISIONS),
     features: Path = Path("runs/features"),
     speed: bool = False,
 ) -> None:
@@ -51,7 +56,7 @@ def main(
     cells = Cells("backbones")
     for (name, labels), model in product(_LABELS if data else (), models):
         label_set = label_sets.class_folders(data / name, labels)
-        label_set = replace(label_set, options={"model": model, "mixed_precision": True})
+        label_set = replace(label_set, options={"model": model} | _PRECISIONS[model])
         problem, classes = (
             cache(partial(Problem.of, label_set, features / name)),
             tuple(np.unique(label_set.truth[label_set.train.path])),

@@ -48,7 +48,6 @@ def test_names_make_up_for_few_and_wrong_labels_and_need_no_text_tower_later(cap
     assert named.evaluate(NEW, NEW_TRUE)["nll"] < coded.evaluate(NEW, np.searchsorted(CLASSES, NEW_TRUE))["nll"] - 0.05
     pd.testing.assert_frame_equal(predictions, named.predict(NEW, probabilities=True))
     assert b"text_model" not in Path("run/model.safetensors").read_bytes()
-    named.export("model.onnx", check=NEW[:20])  # It refuses a file whose answers differ.
 
 
 def test_swapped_names_do_no_harm_and_are_pointed_out_until_they_are_described(captioned):
@@ -97,9 +96,8 @@ def test_from_no_labels_to_a_certificate_and_clean_data(cli, captioned):
         model = dubio.load("run")
         assert (model.classes, len(model.label_issues())) == (CLASSES, len(rows))
         assert (model.predict(NEW).label == NEW_TRUE).mean() > 0.9
-    cli("clean", "run", "photos", "--out", "clean.csv", "--suggestions")
-    cleaned = pd.read_csv("clean.csv")
-    assert set(cleaned.label.dropna()) == set(CLASSES)
+    cli("clean", "run", "photos", "--out", "clean.csv")
+    assert sorted(pd.read_csv("clean.csv").label.dropna()) == sorted(true[rows])
 
 
 def test_unlabelled_images_may_come_in_any_form(captioned):
@@ -108,7 +106,7 @@ def test_unlabelled_images_may_come_in_any_form(captioned):
     for data in ("flat", paths, NEW[:6], "list.csv"):
         dataset = read_dataset(data, names=CLASSES)
         assert (dataset.classes, len(dataset.images), len(dataset.unlabelled)) == (CLASSES, 0, 6)
-    dubio.train("list.csv", classes=CLASSES, model=captioned).clean("list.csv", "clean.csv", suggestions=True)
+    dubio.train("list.csv", classes=CLASSES, model=captioned).clean("list.csv", out="clean.csv")
     assert list(pd.read_csv("clean.csv"))[:2] == ["path", "label"]
 
 

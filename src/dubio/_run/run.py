@@ -117,7 +117,7 @@ class TrainingImages:
 
     def folds_of(self, images: LabelledImages) -> Array:
         rows = self._rows_of(images)
-        return np.where(rows < 0, NO_FOLD, self.folds[rows])
+        return np.append(self.folds, NO_FOLD)[rows]
 
     def includes(self, images: LabelledImages) -> Array:
         return self._rows_of(images) >= 0

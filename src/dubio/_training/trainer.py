@@ -54,7 +54,9 @@ class Trainer:
         networks = [self._classifier(backbone) for backbone in backbones]
         self._network, self._networks = networks[0], _SideBySide(networks)
         self._best, blocks = copy.deepcopy(self._network), task.settings.blocks
-        self._frozen = [layer for each in backbones for layer in freeze_all_but(each, blocks)] if blocks else []
+        self._resting = [layer for each in backbones for layer in freeze_all_but(each, blocks)] if blocks else []
+        if recipe.start is not None:  # A batch's statistics would move the features that the head has been fitted to.
+            self._resting += [layer for layer in self._networks.modules() if isinstance(layer, nn.BatchNorm2d)]
         self._forward = processes.data_parallel(self._networks).__call__
         self._optimiser = recipe.optimiser(networks)
         self._average: AveragedModel | None = None
@@ -131,7 +133,7 @@ class Trainer:
         seed_torch(settings.seed, len(self._history), 1 + process_index())  # For dropout.
         parts = [processes.own_part(batch) for batch in batches]
         self._networks.train()
-        for layer in self._frozen:
+        for layer in self._resting:
             layer.eval()
         for batch, part, images in zip(batches, parts, self._pixels.batches(parts), strict=True):
             ids = self._pixels.to_device(part)
