@@ -16,7 +16,7 @@ from dubio._inference import onnx_graphs
 from dubio._onnx import decision
 from dubio._settings import AnswerSettings, VoteRule
 from dubio._tta.views import Crops, ViewPlan
-from pictures import CLASSES, pictures, write_transformer
+from pictures import CLASSES, pictures
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "onnx_only.py"
 # At the backbones' own size, so that nothing is resized. The last is unfamiliar.
@@ -47,9 +47,9 @@ def assert_same(outputs, expected):
 
 
 @pytest.fixture(scope="module")
-def transformer(tmp_path_factory):
+def transformer(tmp_path_factory, captioned):
     folder = tmp_path_factory.mktemp("transformer")
-    dubio.train(*pictures(150, seed=0), model=write_transformer(folder / "network"), out=folder / "run", tune=False)
+    dubio.train(*pictures(150, seed=0), model=captioned, out=folder / "run", tune=False)
     return folder / "run"
 
 
