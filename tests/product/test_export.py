@@ -84,6 +84,17 @@ def test_the_file_holds_the_whole_decision_for_any_batch(exported):
     assert b"decision.py" not in file.read_bytes()
 
 
+def test_a_blank_image_in_a_known_colour_is_never_answered(exported):
+    model, file = exported
+    plain = np.broadcast_to(pictures(3, seed=4, blur=0)[0].mean((1, 2), keepdims=True), (3, 16, 16, 3)).astype(np.uint8)
+    assert not model._run.ood.unfamiliar(
+        model._run.extractor("cpu", cached=False).of_views(list(plain), [0] * 3, Crops(0, 1, False), [""] * 3)
+    ).any()
+    assert set(model.predict(plain).status) == {"unfamiliar"}
+    assert set(answers_of(file, plain)[2]) == {decision.STATUSES.index("unfamiliar")}
+    assert model.evaluate(plain, CLASSES)["unfamiliar"] == 1
+
+
 def test_an_ensemble_with_a_sampled_readout_and_a_density(backbone):
     options = {"method": "lvcm", "novelty": "gmm", "ensemble": 2, "finetune": True, "epochs": 1, "noise_model": False}
     model = dubio.train(*pictures(360, seed=0), model=backbone, tune=False, **options)

@@ -14,7 +14,8 @@ from dubio._data.classes import match_named, named_classes, with_named
 from dubio._data.corrections import EarlierDigests, apply_corrections
 from dubio._data.depth import Levels, PixelScale, choose_scale
 from dubio._data.faults import UnreadableImageError, describe_faults
-from dubio._data.images import Examined, ImageSource, Scaled, examine, load_image, map_ahead, on_scale
+from dubio._data.glance import SIDE, Glance, glance_at
+from dubio._data.images import Examined, ImageSource, Scaled, examine, load_image, map_ahead, on_scale, open_image
 from dubio._data.labels import doubts_about, map_labels, refuse_several
 from dubio._data.manifest import Entry, Manifest, compare_splits, match_classes, training_classes, unify_spellings
 from dubio._data.masks import note_on_masks
@@ -42,6 +43,7 @@ class LabelledImages:
     checked: np.ndarray  # bool, true where a corrections file gave the label.
     originals: list[str]  # The label before any correction. It may be empty, or no longer a class.
     annotators: list[str]  # Who gave that label; empty if that is not known.
+    glances: list[Glance]
 
     @classmethod
     def of(cls, entries: Sequence[Entry] = (), classes: Sequence[str] = ()) -> "LabelledImages":
@@ -57,6 +59,7 @@ class LabelledImages:
             checked=np.array([entry.checked for entry in entries], dtype=bool),
             originals=[_original(entry, spellings) for entry in entries],
             annotators=[annotators.setdefault(fold(entry.annotator), entry.annotator) for entry in entries],
+            glances=[entry.glance for entry in entries],
         )
 
     def __len__(self) -> int:
@@ -69,6 +72,10 @@ class LabelledImages:
             f"{digest}/{of_pixels}/{source.scale!r}" if isinstance(source, Scaled) else digest
             for source, digest, of_pixels in zip(self.sources, self.digests, self.pixel_digests, strict=True)
         ]
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        return np.array([glance.contrast for glance in self.glances])
 
     def take(self, indices: Sequence[int] | np.ndarray) -> "LabelledImages":
         """The images at these positions, or where this mask is true."""
@@ -84,6 +91,7 @@ class LabelledImages:
             checked=self.checked[chosen],
             originals=[self.originals[index] for index in chosen],
             annotators=[self.annotators[index] for index in chosen],
+            glances=[self.glances[index] for index in chosen],
         )
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
@@ -208,8 +216,7 @@ def read_dataset(
         scale = choose_scale([levels for entry, levels in deep if entry.split != "test"])
     if deep and scale:
         manifest.notes.append(f"In the {counted(len(deep), 'image')} with more than 8 bits, {scale}.")
-        for entry, _ in deep:
-            entry.source = on_scale(entry.source, scale)
+        _put_on_scale(deep, scale)
     known = {entry.pixel_digest for entry in manifest.entries}
     others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
     dataset = _assemble(manifest, list(classes or ()), scale)
@@ -230,8 +237,9 @@ def read_unlabelled(
 ) -> LabelledImages:
     """Check images that have no label, but for those whose pixels are `known`. Faults are added to `skipped`."""
     manifest = Manifest("", "", entries=entries, skipped=skipped)
-    for entry, _ in _check_images(manifest):
-        entry.source = on_scale(entry.source, scale)
+    deep = _check_images(manifest)
+    if scale:
+        _put_on_scale(deep, scale)
     new = [entry for entry in manifest.entries if entry.pixel_digest not in known]
     return LabelledImages.of(new)
 
@@ -259,13 +267,23 @@ def _check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:
             if isinstance(found, str):
                 manifest.skipped.append((entry.name, found))
             else:
-                entry.digest, entry.pixel_digest = found.digest, found.pixel_digest
+                entry.digest, entry.pixel_digest, entry.glance = found.digest, found.pixel_digest, found.glance
                 deep += [(entry, found.levels)] if found.levels else []
                 partly_read += [(entry.name, reason) for reason in found.left_out]
             advance(1)
     manifest.entries = [entry for entry in manifest.entries if entry.digest]
     manifest.notes += describe_faults(partly_read)
     return deep
+
+
+def _put_on_scale(deep: list[tuple[Entry, Levels]], scale: PixelScale) -> None:
+    """They were checked before the scale was known, and look different on it."""
+
+    def rescale(entry: Entry) -> None:
+        entry.source = on_scale(entry.source, scale)
+        entry.glance = glance_at(open_image(entry.source, SIDE))
+
+    list(map_ahead(rescale, (entry for entry, _ in deep), ahead=64))
 
 
 def _check(entry: Entry) -> Examined | str:

@@ -20,6 +20,7 @@ from dubio._data.decoding import Picture, array_problem, count_pixels, decode, f
 from dubio._data.depth import DeepImage, Levels, PixelScale
 from dubio._data.faults import DICOM, NO_MEMORY, OVER_THE_LIMIT
 from dubio._data.faults import UnreadableImageError as UnreadableImageError
+from dubio._data.glance import Glance, glance_at
 from dubio._errors import DubioError
 
 # Just under the size at which Pillow itself refuses.
@@ -69,6 +70,7 @@ class Examined(NamedTuple):
     pixel_digest: str  # This is the same for an image in a file and in memory, and on any scale.
     levels: Levels | None  # An 8-bit image has none.
     left_out: list[str]
+    glance: Glance
 
 
 class Loaded(NamedTuple):
@@ -123,7 +125,8 @@ def examine(source: ImageSource) -> Examined:
             # Different thermal images may be one flat grey in 8 bits.
             rows = (picture.values[top : top + _DIGESTED_ROWS].astype("<f8").tobytes() for top in tops)
             of_values = _digest(picture.values.shape, rows)
-    return Examined(hashlib.sha256(content).hexdigest() if content else of_pixels, of_values, levels, left_out)
+        digest = hashlib.sha256(content).hexdigest() if content else of_pixels
+        return Examined(digest, of_values, levels, left_out, glance_at(image))
 
 
 def digests_of(source: ImageSource) -> tuple[str, str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dubio._console import counted, quoted, some_of
 from dubio._data.faults import describe_faults
+from dubio._data.glance import UNSEEN, Glance
 from dubio._data.images import ImageSource
 from dubio._data.tables import Table
 from dubio._data.text import as_number, class_key, fold, natural_key, tidy
@@ -45,6 +46,7 @@ class Entry:
     original: str | None = None  # The label before a correction replaced it.
     digest: str = ""
     pixel_digest: str = ""
+    glance: Glance = UNSEEN
 
 
 @dataclass

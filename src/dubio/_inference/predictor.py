@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dubio._arrays import Array
+from dubio._data.blank import is_blank
 from dubio._data.depth import PixelScale
 from dubio._data.images import ImageSource, on_scale, try_images
 from dubio._data.tables import text_column
@@ -40,16 +41,17 @@ class Predictor:
     max_error: float
     promise: str  # "certified" only where the certificate covers these views and this precision
     scale: PixelScale | None = None
+    blank_threshold: float = 0.0
 
     @cached_property
     def _threshold(self) -> float:
         return self.risk.threshold(self.max_error)
 
-    def decide(self, drawn: DrawnViews, features: Array) -> tuple[Answers, Array]:
-        """The answers and their statuses. `features` are those of the whole images."""
+    def decide(self, drawn: DrawnViews, features: Array, blank: Array) -> tuple[Answers, Array]:
+        """The answers and their statuses. `features` are those of the whole images, and `blank` is a mask."""
         answers = answer(drawn, self.plan, self.calibration)
         status = np.where(answers.confidence >= self._threshold, "ok", "unsure")
-        return answers, np.where(self.ood.unfamiliar(features[:, 0]), "unfamiliar", status)
+        return answers, np.where(blank | self.ood.unfamiliar(features[:, 0]), "unfamiliar", status)
 
     def predict(
         self, names: list[str], sources: list[ImageSource], *, probabilities: bool, faults: Faults | None = None
@@ -58,6 +60,7 @@ class Predictor:
         extractor, views = self.extractor, 1 + self.plan.crops.count if self.plan.margin is None else 1
         size = math.ceil(extractor.chunk_size / views)
         require_same_input(names)
+        blank = np.zeros(len(names), bool)
 
         def pending(positions: list[int]) -> Iterator[PendingImage]:
             own = (on_scale(sources[position], self.scale) for position in positions)
@@ -65,24 +68,24 @@ class Predictor:
             for position, (pixels, reasons) in zip(positions, loaded, strict=True):
                 if faults is not None:
                     faults.extend((names[position], reason) for reason in reasons)
+                blank[position] = pixels is not None and is_blank(pixels, self.blank_threshold)
                 yield PendingImage(pixels)
 
         def work(chunks: Sequence[range]) -> Iterator[pd.DataFrame]:
             images = extractor.draw_views(pending(list(itertools.chain(*chunks))), self.plan, self.classifier)
             for chunk in chunks:
-                yield self._rows(
-                    names[chunk.start : chunk.stop], list(itertools.islice(images, len(chunk))), probabilities
-                )
+                answered, part = list(itertools.islice(images, len(chunk))), slice(chunk.start, chunk.stop)
+                yield self._rows(names[part], answered, blank[part], probabilities)
 
         return shared([range(len(names))[start : start + size] for start in range(0, len(names), size)], work)
 
-    def _rows(self, names: list[str], images: list[PendingImage], probabilities: bool) -> pd.DataFrame:
+    def _rows(self, names: list[str], images: list[PendingImage], blank: Array, probabilities: bool) -> pd.DataFrame:
         """The columns are made whole in NumPy, as each step in pandas would cost a service a millisecond."""
         readable = [position for position, image in enumerate(images) if image.views]
         features = np.array([images[position].features for position in readable], np.float32)
         features = features.reshape(len(readable), 1, self.classifier.head.shape["width"])
         drawn = DrawnViews.of_each([np.array(images[position].views) for position in readable], len(self.classes))
-        answers, status = self.decide(drawn, features)
+        answers, status = self.decide(drawn, features, blank[readable])
 
         def column(values: Array, unreadable: object) -> Array:
             whole = np.full((len(images), *values.shape[1:]), unreadable, values.dtype)

@@ -27,7 +27,7 @@ from dubio._inference.onnx_graphs import (
     static_graph,
 )
 from dubio._inference.predictor import Predictor
-from dubio._onnx.decision import OUTPUTS, STATUSES, Decision, Views
+from dubio._onnx.decision import OUTPUTS, STATUSES, Decision, LeastStatus, Views
 from dubio._processes import from_main
 from dubio._run.run import Run
 from dubio._settings import AnswerSettings
@@ -89,6 +89,8 @@ def _graph(predictor: Predictor, pixels: Array, int8: bool) -> onnx.ModelProto:
         network,
         graph_of(Decision(predictor, count), features, "features", OUTPUTS, batch_of=count),
     )
+    if predictor.blank_threshold:
+        _refuse_blanks(graph, LeastStatus(predictor.blank_threshold), torch.from_numpy(pixels[[0, 0]]))
     for output in graph.graph.output:
         output.type.tensor_type.shape.dim[0].dim_param = BATCH
     metadata = {
@@ -105,6 +107,17 @@ def _graph(predictor: Predictor, pixels: Array, int8: bool) -> onnx.ModelProto:
     onnx.helper.set_model_props(graph, metadata)
     graph.producer_name, graph.producer_version, graph.doc_string = "dubio", version("dubio"), ""
     return graph
+
+
+def _refuse_blanks(graph: onnx.ModelProto, least_status: LeastStatus, example: torch.Tensor) -> None:
+    """This test reads the pixels, so it runs beside the chain, and the higher of the two statuses is given."""
+    beside = graph_of(least_status, example, "images", ["status"]).graph
+    beside = onnx.compose.add_prefix_graph(beside, "blank/", rename_inputs=False)
+    for node in graph.graph.node:
+        node.output[:] = ["features/status" if name == "status" else name for name in node.output]
+    graph.graph.initializer.extend(beside.initializer)
+    graph.graph.node.extend(beside.node)
+    graph.graph.node.append(onnx.helper.make_node("Max", ["features/status", beside.output[0].name], ["status"]))
 
 
 def _check(content: bytes, predictor: Predictor, pixels: Array, int8: bool) -> str:

@@ -1,16 +1,19 @@
 """The steps before and after the backbone, in torch so that they can be exported. `Predictor` is the original."""
 
 import math
+from dataclasses import fields
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from dubio._arrays import Array
+from dubio._data.blank import cell_side
 from dubio._inference.features import VIEW_SEED
 from dubio._inference.predictor import Predictor
 from dubio._models.losses import bounded
-from dubio._ood import NEIGHBOURS, Density, Neighbours, OodDetector
+from dubio._ood import ClassSupport, CosineSimilarity, Density, OodDetector
+from dubio._ood.neighbours import NEIGHBOURS, SHARPNESS
 from dubio._tta.crops import crop, view_boxes
 from dubio._tta.views import Crops
 from dubio._tta.voting import needs_variance
@@ -35,6 +38,22 @@ class Views(nn.Module):
         boxes = view_boxes(pixels, crops.count, crops.scale, crops.flip, VIEW_SEED)
         cropped = crop(whole[:, None].expand(-1, crops.count, -1, -1, -1).flatten(0, 1), boxes.flatten(0, 1))
         return torch.cat([whole[:, None], cropped.unflatten(0, (-1, crops.count))], 1).flatten(0, 1)
+
+
+class LeastStatus(nn.Module):
+    """From uint8 [batch, size, size, 3] to the status `unfamiliar` for a blank image, and `ok` for any other."""
+
+    def __init__(self, blank_threshold: float) -> None:
+        super().__init__()
+        self._threshold = blank_threshold
+
+    def forward(self, images: Tensor) -> Tensor:
+        cell = cell_side(images.shape[1])
+        cells = images.shape[1] // cell
+        pixels = images[:, : cells * cell, : cells * cell].float()
+        sums = pixels.reshape(-1, cells, cell, cells, cell, 3).sum((2, 4))
+        contrast = (sums.amax((1, 2)) - sums.amin((1, 2))).amax(1) / cell**2
+        return (contrast < self._threshold).long() * STATUSES.index("unfamiliar")
 
 
 class Decision(nn.Module):
@@ -91,9 +110,25 @@ class _Unfamiliar(nn.Module):
     def __init__(self, detector: OodDetector) -> None:
         super().__init__()
         self._threshold = _NEVER if detector.threshold is None else detector.threshold
-        for name, array in vars(detector).items():
-            if name != "threshold":
-                self.register_buffer(name, _tensor(array))
+        for field in fields(detector)[1:]:
+            self.register_buffer(field.name, _tensor(getattr(detector, field.name)))
+
+
+class _LittleSupport(_Unfamiliar):
+    centre: Tensor
+    references: Tensor
+    radii: Tensor
+    weights: Tensor
+    medians: Tensor
+    spreads: Tensor
+
+    def forward(self, features: Tensor) -> Tensor:
+        offsets = functional.normalize(features, dim=1) - self.centre
+        radii, cosines = offsets.norm(dim=1, keepdim=True), functional.normalize(offsets, dim=1) @ self.references.T
+        nearness = 2 * radii * self.radii * cosines - radii**2 - self.radii**2
+        nearness = nearness.topk(min(NEIGHBOURS, len(self.references))).values.mean(1)
+        support = ((SHARPNESS * (cosines - 1)).exp() @ self.weights).amax(1)
+        return ((torch.stack([nearness, support], 1) - self.medians) / self.spreads).amin(1) < self._threshold
 
 
 class _FarFromNeighbours(_Unfamiliar):
@@ -121,7 +156,11 @@ class _LowDensity(_Unfamiliar):
         return (self.log_scales - distances / 2).logsumexp(1) - leftover / 2 < self._threshold
 
 
-_DETECTORS: dict[type[OodDetector], type[_Unfamiliar]] = {Neighbours: _FarFromNeighbours, Density: _LowDensity}
+_DETECTORS: dict[type[OodDetector], type[_Unfamiliar]] = {
+    ClassSupport: _LittleSupport,
+    CosineSimilarity: _FarFromNeighbours,
+    Density: _LowDensity,
+}
 
 
 def _tensor(array: Array) -> Tensor:

@@ -14,7 +14,7 @@ from dubio._models.classifier import Classifier
 from dubio._models.pretrained import untrained_cnn9
 from dubio._noise.calibration import Calibration
 from dubio._noise.labels import Labels
-from dubio._ood import OOD_DETECTORS
+from dubio._ood import CosineSimilarity, Density, OodDetector
 from dubio._reproduce import protocol, uncertainty, views
 from dubio._reproduce.cifar import CLASSES, Cifar
 from dubio._reproduce.protocol import MAIN_ROWS, VIEW_SCALE, VIEWS, Cell, Profile
@@ -110,8 +110,9 @@ class _Measuring:
                 result.variance |= uncertainty.against_people(viewer.whole(self._cifar.test_pixels), votes)
         features, labels = viewer.features(self._training)[:, 0], self._training_labels
         each_alone, everyone, random = np.arange(len(labels)), np.ones(len(labels), bool), np.random.default_rng(0)
-        novelties = {
-            str(name): kind.fit(features, labels, each_alone, everyone, random) for name, kind in OOD_DETECTORS.items()
+        novelties: dict[str, OodDetector] = {
+            "neighbours": CosineSimilarity.fit(features, labels, each_alone, everyone, random),
+            "gmm": Density.fit(features, labels, each_alone, everyone, random),
         }
         result.other_images = uncertainty.on_other_images(viewer, self._test, self._true, novelties)
 

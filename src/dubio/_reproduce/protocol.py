@@ -13,6 +13,7 @@ from torch import Tensor
 from dubio._arrays import Array
 from dubio._console import note
 from dubio._data.dataset import Dataset, LabelledImages
+from dubio._data.glance import UNSEEN
 from dubio._errors import DubioError
 from dubio._inference.devices import Runtime, choose_runtime
 from dubio._models.classifier import Classifier
@@ -104,6 +105,7 @@ def cell_dataset(cell: Cell, profile: Profile, cifar: Cifar) -> tuple[Dataset, A
         checked=np.zeros(len(chosen), bool),
         originals=[CLASSES[label] for label in labels[chosen]],
         annotators=[""] * len(chosen),
+        glances=[UNSEEN] * len(chosen),
     )
     split = np.where(np.arange(len(chosen)) < profile.training, "train", "val")
     return Dataset(CLASSES, images, split, "CIFAR-10", [], [], []), cifar.labels[chosen]

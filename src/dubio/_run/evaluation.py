@@ -35,8 +35,8 @@ class Evaluation:
             note(f"Scoring the {split} images only.")
         extractor = predictor.extractor
         scored = HeldOut(run.classifier, extractor, images, np.full(len(images), NO_FOLD), extractor.of(images))
-        drawn = scored.draw(predictor.plan)
-        evaluation = cls(run, predictor, dataset, scored, drawn, *predictor.decide(drawn, scored.features))
+        drawn, blank = scored.draw(predictor.plan), images.contrasts < run.blank_threshold
+        evaluation = cls(run, predictor, dataset, scored, drawn, *predictor.decide(drawn, scored.features, blank))
         for warning in evaluation.warnings():
             note(warning)
         return evaluation

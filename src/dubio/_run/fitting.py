@@ -6,6 +6,7 @@ import numpy as np
 
 from dubio._arrays import Array, margins
 from dubio._console import note
+from dubio._data.blank import blank_threshold
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._errors import ArgumentError
 from dubio._inference.devices import Runtime, choose_runtime, enough_memory
@@ -99,9 +100,10 @@ def train_run(
     believed = evidence if settings.noise_model else Evidence.trusting(labels, classes)
     estimate, view_sample = fit_estimate(held_out, believed, unlearnt, settings, tune=settings.tune)
     random = np.random.default_rng(settings.seed)
-    ood = OOD_DETECTORS[settings.novelty].fit(record.features, images.labels, labels.groups, unlearnt, random)
-
     posterior = noise.posterior(record.logits, labels)
+    likeliest = posterior.argmax(1) if settings.noise_model else images.labels
+    ood = OOD_DETECTORS[settings.novelty].fit(record.features, likeliest, labels.groups, unlearnt, random)
+
     trained_on = TrainingImages(
         rows.names,
         rows.digests,
@@ -119,7 +121,9 @@ def train_run(
     )
     fitted = agreed((ood, trained_on, quality))
     run = Run(dataset.classes, settings, classifier, *fitted, training.history, estimate, pixel_scale=dataset.scale)
-    return replace(run, names=training.names, named=dataset.named), Byproducts(record, image_of_row, view_sample)
+    blank = blank_threshold(images.contrasts, images.labels)
+    run = replace(run, names=training.names, named=dataset.named, blank_threshold=blank)
+    return run, Byproducts(record, image_of_row, view_sample)
 
 
 def read_names(dataset: Dataset, settings: TrainSettings) -> NameVectors | None:

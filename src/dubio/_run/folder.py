@@ -21,7 +21,7 @@ from dubio._files import CHECKPOINT_FILE, current, replacing_in
 from dubio._models.backbones import Backbone, with_prefix
 from dubio._models.heads import Head
 from dubio._noise.issues import LabelIssues
-from dubio._ood import OOD_DETECTORS
+from dubio._ood import ClassSupport, CosineSimilarity, Density
 from dubio._processes import from_main
 from dubio._run.migrations import migrate
 from dubio._run.run import ANNOTATOR_COLUMNS, Run, TrainingImages
@@ -34,9 +34,11 @@ _LIBRARIES = ("dubio", "torch", "timm", "transformers", "numpy", "pillow")
 # The tensors of each part, in the order of its constructor's arguments.
 _ISSUE_TENSORS = ("images.given", "images.suggested", "images.score", "images.flagged")
 _OOD_TENSORS = {
-    "neighbours": ("centre", "references"),
-    "gmm": ("centre", "axes", "means", "whiteners", "log_scales", "leftover_variance"),
+    "support": ("centre", "references", "radii", "weights", "medians", "spreads"),
+    "cosine": ("centre", "references"),
+    "density": ("centre", "axes", "means", "whiteners", "log_scales", "leftover_variance"),
 }
+_OOD_SCORES: dict[str, Any] = {"support": ClassSupport, "cosine": CosineSimilarity, "density": Density}
 
 # Gives text files that are replaced together with the run's own, by name. Only the main process calls it.
 Companions = Callable[[], dict[str, str]]
@@ -100,7 +102,9 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
         backbone=run.classifier.backbone.architecture,
         pixel_scale=run.pixel_scale,
         head=run.classifier.head.shape,
+        ood_score=_ood_score(run),
         ood_threshold=run.ood.threshold,
+        blank_threshold=run.blank_threshold,
         label_quality=run.label_quality,
         estimate=run.estimate,
         certificate=run.certificate,
@@ -149,12 +153,16 @@ def _reading_record(folder: Path) -> Iterator[None]:
         raise DubioError(f"{folder / RECORD_FILE} is damaged, or not dubio's ({error!r:.200}). Restore it.") from error
 
 
+def _ood_score(run: Run) -> str:
+    return next(name for name, kind in _OOD_SCORES.items() if isinstance(run.ood, kind))
+
+
 def _tensors(run: Run) -> dict[str, Array]:
     images, issues = run.training_images, run.training_images.issues
     tensors = {
         **{f"network.backbone.{name}": each.cpu().numpy() for name, each in run.classifier.backbone.weights().items()},
         **{f"network.head.{name}": each.cpu().numpy() for name, each in run.classifier.head.state_dict().items()},
-        **{f"novelty.{name}": getattr(run.ood, name) for name in _OOD_TENSORS[run.settings.novelty]},
+        **{f"novelty.{name}": getattr(run.ood, name) for name in _OOD_TENSORS[_ood_score(run)]},
         **dict(zip(_ISSUE_TENSORS, (issues.given, issues.suggested, issues.score, issues.flagged), strict=True)),
         "images.folds": images.folds,
         "images.names": np.frombuffer(json.dumps(images.names).encode(), np.uint8),
@@ -170,7 +178,7 @@ def _tensors(run: Run) -> dict[str, Array]:
 
 
 def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
-    classes, novelty = len(record.classes), record.settings.novelty
+    classes, novelty = len(record.classes), record.ood_score
     if classes != len(record.estimate.calibration.offsets):
         raise ValueError("the number of classes has changed")
     weights = {name: torch.tensor(array) for name, array in tensors.items() if name.startswith("network.")}
@@ -189,7 +197,7 @@ def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
         checked=tensors["images.checked"],
         dropped=json.loads(tensors["images.dropped"].tobytes()),
     )
-    ood = OOD_DETECTORS[novelty](record.ood_threshold, *(tensors[f"novelty.{name}"] for name in _OOD_TENSORS[novelty]))
+    ood = _OOD_SCORES[novelty](record.ood_threshold, *(tensors[f"novelty.{name}"] for name in _OOD_TENSORS[novelty]))
     fitted = (
         record.history,
         record.estimate,
@@ -199,6 +207,7 @@ def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
         record.changes,
         record.names,
         record.named,
+        record.blank_threshold,
     )
     return Run(record.classes, record.settings, classifier, ood, images, record.label_quality, *fitted)
 

@@ -38,6 +38,8 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
     content["backbone"] |= {"pooling": "first", "bgr": False}
     content["settings"]["blocks"] = content["names"] = None
     content["head"]["names"], content["descriptions"] = 0, {}
+    content["novelty_score"] = {"neighbours": "cosine", "gmm": "density"}[content["settings"]["novelty"]]
+    content["blank_threshold"] = 0.0
     content["pixel_scale"] = None  # Each image of more than 8 bits was scaled alone.
     tensors["images.folds"] = tensors.pop("images.members")
     # An image in memory had the digest of its pixels. Those of a file, and the images of `tune`, were not recorded.

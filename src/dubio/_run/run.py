@@ -148,6 +148,7 @@ class Run:
     changes: Changes | None = None
     names: NameFindings | None = None  # None unless the model has a text tower
     named: dict[str, str] = field(default_factory=dict)  # the classes in --classes, with any descriptions
+    blank_threshold: float = 0.0  # An image with less contrast is unfamiliar.
 
     @property
     def zero_shot(self) -> bool:
@@ -187,7 +188,8 @@ class Run:
     def answer(self, images: LabelledImages, device: str) -> tuple[Answers, Array]:
         """The answers by the run's own views and vote, and whether each image is familiar."""
         sample, plan = self.held_out(images, device), self.estimate.views
-        return answer(sample.draw(plan), plan, self.calibration), ~self.ood.unfamiliar(sample.features[:, 0])
+        unfamiliar = self.ood.unfamiliar(sample.features[:, 0]) | (images.contrasts < self.blank_threshold)
+        return answer(sample.draw(plan), plan, self.calibration), ~unfamiliar
 
     def predictor(self, options: AnswerSettings, device: str, *, cached: bool = False) -> Predictor:
         """The run's way of answering, with a caller's options laid over it. It notes what those cost."""
@@ -221,9 +223,8 @@ class Run:
                 )
             )
         network, sets = (self.classes, extractor, self.classifier), (self.certificate or self.estimate).sets
-        return Predictor(
-            *network, plan, self.calibration, self.ood, self.risk, sets, max_error, promise, self.pixel_scale
-        )
+        predictor = Predictor(*network, plan, self.calibration, self.ood, self.risk, sets, max_error, promise)
+        return replace(predictor, scale=self.pixel_scale, blank_threshold=self.blank_threshold)
 
     def label_issues(self) -> pd.DataFrame:
         issues, names = self.training_images.issues, np.array([*self.classes, ""], object)

@@ -42,7 +42,9 @@ class Record:
     backbone: Architecture
     pixel_scale: PixelScale | None
     head: dict[str, int]
+    ood_score: str
     ood_threshold: float | None
+    blank_threshold: float
     label_quality: LabelQuality | None
     estimate: Estimate
     certificate: Certificate | None
@@ -104,7 +106,7 @@ SCHEMA = Schema(
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
             crop_scale tune noise_model balance novelty max_error group annotator blocks""",
         Record: """format classes settings versions weights_sha256 backbone pixel_scale head
-            novelty_threshold=ood_threshold label_quality estimate certificate history changes names
-            descriptions=named""",
+            novelty_score=ood_score novelty_threshold=ood_threshold blank_threshold label_quality estimate certificate
+            history changes names descriptions=named""",
     }
 )

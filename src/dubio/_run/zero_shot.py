@@ -6,6 +6,7 @@ import numpy as np
 
 from dubio._arrays import Array
 from dubio._console import note
+from dubio._data.blank import blank_threshold
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
@@ -61,6 +62,7 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
     ood, estimate = agreed((ood, estimate))
     listed = _listed(rows, classifier, extractor, dataset.dropped)
     run = Run(dataset.classes, settings, classifier, ood, listed, None, [], estimate, pixel_scale=dataset.scale)
+    run = replace(run, blank_threshold=blank_threshold(images.contrasts, images.labels))
     return replace(run, names=NameFindings(1.0, []), named=dataset.named, tuned_on=frozenset(images.pixel_digests))
 
 
