@@ -92,11 +92,11 @@ def _score(problem: Problem, model: str, classes: tuple[str, ...], seed: int) ->
     labelled, nothing = Sample(problem.features, logits), Sample(problem.features[:0], logits[:0])
     for way, vectors in ways.items():
         module, findings = weigh_names(vectors, labelled, problem.labels, nothing, allow_mistakes=True)
-        own, new = _through(module, logits, problem.features), _through(module, test, problem.test_features)
+        own, new = module(logits, problem.features), module(test, problem.test_features)
         records.append({"way": way, "weight": findings.weight} | _judged(problem, own, new))
         if way != "shuffled names" and not problem.wrong.any() and seed == SEEDS[0]:  # Nothing in it is random.
             module = weigh_names(vectors, nothing, Labels.single(np.zeros(0, int)), labelled, allow_mistakes=False)[0]
-            right = _through(module, test, problem.test_features).argmax(1) == problem.test_labels
+            right = module(test, problem.test_features).argmax(1) == problem.test_labels
             records.append({"way": f"{way}, no labels", "accuracy": right.mean()})
     return records
 
@@ -104,10 +104,6 @@ def _score(problem: Problem, model: str, classes: tuple[str, ...], seed: int) ->
 @cache
 def _names(model: str, classes: tuple[str, ...], *, described: bool) -> NameVectors | None:
     return fetch_names(model, classes, _DESCRIPTIONS if described else {})
-
-
-def _through(module: torch.nn.Module, logits: Array, features: Array) -> Array:
-    return module(torch.from_numpy(logits), torch.from_numpy(features)).numpy()
 
 
 def _judged(problem: Problem, logits: Array, test: Array) -> Record:

@@ -35,7 +35,7 @@ def main(*, run: Path | None = None) -> None:
 def _measure(folder: Path) -> Iterator[dict[str, object]]:
     run = dubio.load(folder)._run
     backbone, chosen = (
-        run.classifier.backbone.eval(),
+        run.backbone.module().eval(),
         np.random.default_rng(0).permutation(len(run.training_images.names)),
     )
     scored, size = chosen[:_SCORED], backbone.architecture.image_size
@@ -45,7 +45,7 @@ def _measure(folder: Path) -> Iterator[dict[str, object]]:
         return np.split(np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), "f4") / 255, len(pixels) // _BATCH_SIZE)
 
     def answers(features: Array) -> Array:
-        outputs = run.classifier.outputs(features[:, None], run.training_images.folds[scored])
+        outputs = run.head.outputs(features[:, None], run.training_images.folds[scored])
         return run.calibration.logits(outputs.logits[:, 0]).argmax(1)
 
     images, exact = batches(scored), None

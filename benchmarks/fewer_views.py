@@ -64,7 +64,7 @@ def _literal_tuning(model: dubio.Model, tuning: pd.DataFrame, test: pd.DataFrame
 
 def _counter(model: dubio.Model) -> list[int]:
     sizes: list[int] = []
-    model._run.classifier.backbone.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    model._run.backbone.module().register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
     return sizes
 
 

@@ -21,7 +21,7 @@ _TRAINED_ON, _TIMED, _WARM_UP = 1200, 60, 5
 
 
 def measure(model: dubio.Model, files: list[Path]) -> list[dict[str, object]]:
-    backbone, seconds = model._run.classifier.backbone.eval(), []
+    backbone, seconds = model._run.backbone.module().eval(), []
     for file in files:
         content = file.read_bytes()
         pixels = torch.from_numpy(load_image(content, backbone.architecture.image_size)).permute(2, 0, 1)[None] / 255

@@ -24,12 +24,12 @@ _BICUBIC = v2.InterpolationMode.BICUBIC
 class Probabilities(nn.Module):
     def __init__(self, run: Run) -> None:
         super().__init__()
-        self.classifier, self.calibration = run.classifier.eval(), run.calibration
-        self.size = run.classifier.backbone.architecture.image_size
+        self.backbone, self.head, self.calibration = run.backbone.module().eval(), run.head, run.calibration
+        self.size = run.backbone.image_size
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = self.classifier(images).mean(0)[:, : self.classifier.classes]
-        return torch.from_numpy(self.calibration.probabilities(logits.numpy()))
+        logits = self.head.rows(self.backbone(images).numpy())[:, :-1]
+        return torch.from_numpy(self.calibration.probabilities(logits))
 
 
 def one_view(network: Probabilities, paths: Sequence[str]) -> np.ndarray:

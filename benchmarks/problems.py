@@ -13,6 +13,7 @@ from dubio._data.dataset import read_dataset
 from dubio._data.splits import assign_folds
 from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
+from dubio._inference.precision import network_on
 from dubio._models.pretrained import fetch_backbone
 from dubio._noise.fit import fit_noise
 from dubio._noise.issues import find_label_issues
@@ -49,11 +50,8 @@ class Problem:
         classes = int(self.true.max()) + 1
         folds = assign_folds(self.labels.counts(classes).argmax(1), self.labels.groups, FOLDS, settings.seed)
         torch.manual_seed(settings.seed)
-        head = train_probe(self.features, self.labels, folds, classes, settings).requires_grad_(False)
-        own, test = (
-            head(torch.from_numpy(each))[..., :classes].numpy() for each in (self.features, self.test_features)
-        )
-        return own[folds, np.arange(len(folds))], test.mean(0)
+        head = train_probe(self.features, self.labels, folds, classes, settings)
+        return head.rows(self.features, folds)[:, :-1], head.rows(self.test_features)[:, :-1]
 
     def with_checks(self, images: Array) -> "Problem":
         checked = np.where(np.isin(np.arange(len(self.true)), images), self.true, UNCHECKED)
@@ -79,7 +77,9 @@ def _stored_features(paths: list[str], settings: TrainSettings, store: Path) -> 
     file = store.with_name(f"{store.name}-{model}-{settings.image_size or 224}-{runtime.precision}.npz")
     stored = dict(zip(*np.load(file).values(), strict=True)) if file.exists() else {}
     if missing := [path for path in paths if path not in stored]:
-        extractor = FeatureExtractor(fetch_backbone(settings.model, settings.image_size), runtime, cached=True)
+        extractor = FeatureExtractor(
+            network_on(fetch_backbone(settings.model, settings.image_size), runtime), cached=True
+        )
         images = read_dataset(missing, ["any"] * len(missing), classes=["any"]).images
         stored |= zip(missing, extractor.of(images)[:, 0], strict=True)
         file.parent.mkdir(parents=True, exist_ok=True)

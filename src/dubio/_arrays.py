@@ -1,24 +1,103 @@
-"""The array type, and small operations on per-class arrays."""
+"""The array type, and small operations on NumPy arrays that work on torch tensors too.
 
+Everything between pixels and an answer, but the backbone, is written once with these. `predict` runs that code on
+NumPy arrays, and `export` traces the same code on tensors. Torch takes NumPy's `axis` and `keepdims`, so `namespace`
+covers most operations, and the functions here cover those that the two spell differently.
+"""
+
+import sys
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 TINY = 1e-12
 
 
-def pick(per_class: Array, labels: Array) -> Array:
+def namespace(values: Any) -> Any:
+    """NumPy or torch, whichever these values belong to."""
+    return np if _is_numpy(values) else sys.modules["torch"]
+
+
+def cast(values: Any, dtype: str) -> Any:
+    return values.astype(dtype, copy=False) if _is_numpy(values) else values.to(getattr(namespace(values), dtype))
+
+
+def precise(values: Any) -> Any:
+    """NumPy's floats as float64. A tensor stays as it is, as some ONNX runtimes have little float64."""
+    return cast(values, "float64") if _is_numpy(values) else values
+
+
+def like(values: Any, constant: Any) -> Any:
+    """A constant in the library and the type of these values, and on their device."""
+    if _is_numpy(values):
+        return np.asarray(constant, values.dtype)
+    if isinstance(constant, namespace(values).Tensor):
+        return constant
+    return namespace(values).tensor(constant, dtype=values.dtype, device=values.device)
+
+
+def positions(values: Any, count: int) -> Any:
+    """0, 1, … in the library of these values, and on their device."""
+    return namespace(values).arange(count, device=values.device)
+
+
+def pick(per_class: Any, labels: Any) -> Any:
     """Each row's entry for its own label."""
-    return per_class[np.arange(len(labels)), labels]
+    return per_class[positions(per_class, per_class.shape[0]), labels]
 
 
-def margins(logits: Array) -> Array:
+def highest(values: Any, count: int) -> Any:
+    """The highest entries of each row, in any order."""
+    if _is_numpy(values):
+        return np.partition(values, -count, axis=1)[:, -count:]
+    return values.topk(count, sorted=False).values
+
+
+def margins(logits: Any) -> Any:
     """The gap between each row's two highest entries."""
-    highest = np.partition(logits, -2, axis=1)
-    return highest[:, -1] - highest[:, -2]
+    two = highest(logits, 2)
+    return abs(two[:, 1] - two[:, 0])
+
+
+def totals_by_class(choices: Any, weights: Any, classes: int) -> Any:
+    """[rows, classes]: the sum of each row's weights, by the class that stands at their place in `choices`."""
+    if not _is_numpy(choices):
+        return (weights[..., None] * (choices[..., None] == positions(choices, classes))).sum(1)
+    cells = np.arange(len(choices))[:, None] * classes + choices
+    return np.bincount(cells.ravel(), weights.ravel(), len(choices) * classes).reshape(-1, classes)
+
+
+def softmax(values: Any, axis: int = -1) -> Any:
+    return scipy.special.softmax(values, axis) if _is_numpy(values) else values.softmax(axis)
+
+
+def log_softmax(values: Any, axis: int = -1) -> Any:
+    return scipy.special.log_softmax(values, axis) if _is_numpy(values) else values.log_softmax(axis)
+
+
+def logsumexp(values: Any, axis: int) -> Any:
+    return np.logaddexp.reduce(values, axis) if _is_numpy(values) else values.logsumexp(axis)
+
+
+def softplus(values: Any) -> Any:
+    return np.logaddexp(values, 0) if _is_numpy(values) else namespace(values).nn.functional.softplus(values)
+
+
+def lengths(vectors: Any) -> Any:
+    """Their lengths [..., 1]."""
+    return namespace(vectors).sqrt((vectors * vectors).sum(-1, keepdims=True))
+
+
+def unit(vectors: Any) -> Any:
+    return vectors / lengths(vectors).clip(min=TINY)
 
 
 def normalised(counts: Array) -> Array:
     return counts / counts.sum(1, keepdims=True)
+
+
+def _is_numpy(values: Any) -> bool:
+    return isinstance(values, np.ndarray | np.generic)

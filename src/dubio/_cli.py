@@ -22,9 +22,15 @@ from dubio._processes import process_count
 from dubio._settings import DEFAULT_BINS, AnswerSettings, ReproduceSettings, TableColumns, TrainSettings, user_path
 
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+# Idle threads spin for milliseconds before they sleep. Beside a busy program that keeps a working thread off its core,
+# and everything takes many times as long. The libraries read these when they are first imported.
+_SHORT_SPINS = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "12"}
 _FLAT = Parameter(name="*")
 _Switch = Annotated[bool, Parameter(negative=())]
-_Device = Annotated[str, Parameter(help="auto, cpu, cuda, cuda:1, mps, or cpu-int8 for speed without a GPU.")]
+_Device = Annotated[
+    str,
+    Parameter(help="auto keeps the precision that the run was calibrated in. Or cpu (float32), cpu-int8, cuda, mps."),
+]
 _Run = Annotated[Path, Parameter(help="A folder that `dubio train` wrote.")]
 _DATA_HELP = (
     "A folder of class folders, one with train/ and val/, a table of paths and labels, or a Hugging Face data set."
@@ -323,7 +329,7 @@ def export(
     /,
     *,
     out: Path,
-    int8: _Switch = False,
+    int8: bool | None = None,
     check: Path | None = None,
     answers: Annotated[AnswerSettings, _FLAT] = AnswerSettings(),
 ) -> None:
@@ -331,10 +337,10 @@ def export(
 
     Args:
         out: The file to write, such as model.onnx.
-        int8: Use 8-bit integers, for a smaller and faster file whose answers differ a little.
+        int8: Use 8-bit integers, for a smaller and faster file. By default if the run was calibrated in them.
         check: Images on which the file must match `dubio predict`. By default the report's thumbnails.
     """
-    dubio.load(run, device="cpu").export(out, int8=int8, check=check, **asdict(answers))
+    dubio.load(run).export(out, int8=int8, check=check, **asdict(answers))
 
 
 @app.command(sort_key=9)
@@ -366,6 +372,8 @@ def cache(*, clear: _Switch = False) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    for name, value in _SHORT_SPINS.items():
+        os.environ.setdefault(name, value)
     warnings.filterwarnings("ignore", module="PIL")  # About odd but readable files, which need no action.
     for stream in (
         sys.stdout,

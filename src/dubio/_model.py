@@ -1,21 +1,18 @@
-"""The public model, and the two ways to get one."""
+"""The public model, and the two ways to get one.
+
+Only what predicting needs is imported here. The rest takes seconds, so each method imports its own.
+"""
 
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-import torch
 
-from dubio._commands.calibrate import calibrate_run
-from dubio._commands.clean import clean_data
 from dubio._commands.predict import predict
-from dubio._commands.review import MOST_ASKED, review_run
-from dubio._commands.train import destination, train_in_memory, train_into
-from dubio._commands.tune import tune_run
 from dubio._console import note
 from dubio._data.cleaned import check_destination
 from dubio._data.dataset import Dataset, mapped_manifest, read_dataset
@@ -23,19 +20,17 @@ from dubio._data.paths import is_path
 from dubio._data.readers import image_folder, list_images
 from dubio._data.readers.options import ReadOptions
 from dubio._errors import ArgumentError, DubioError
-from dubio._inference.devices import choose_runtime, require_onnx
 from dubio._inference.predictor import Predictor
-from dubio._processes import from_main, require_same_input
-from dubio._report.evaluation import write_evaluation_report
-from dubio._report.gallery import Gallery
+from dubio._processes import from_main, process_count, require_same_input
+from dubio._report.gallery import Gallery, read_gallery
 from dubio._report.notebook import model_html, with_pictures
-from dubio._report.page import check_replaceable
-from dubio._report.training import claimed_for_updating, read_gallery, save_with_report
-from dubio._run.evaluation import Evaluation
 from dubio._run.folder import Saved, load_run
 from dubio._run.run import Run
 from dubio._run.summary import describe_run
 from dubio._settings import DEFAULT_BINS, AnswerSettings, VoteRule, switch, train_settings, user_path, validated
+
+if TYPE_CHECKING:
+    import torch
 
 _PathLike = str | os.PathLike[str]
 _LabelMap = Mapping[Any, Any]
@@ -165,6 +160,10 @@ class Model:
         Example:
             >>> accuracy = model.evaluate("checked/")["accuracy"]
         """
+        from dubio._report.evaluation import write_evaluation_report
+        from dubio._report.page import check_replaceable
+        from dubio._run.evaluation import Evaluation
+
         bins = validated("bins", bins, int)
         predictor = self._run.predictor(
             AnswerSettings(max_error=max_error, views=views, vote=vote), self._device, cached=True
@@ -204,6 +203,9 @@ class Model:
         Example:
             >>> model.tune("photos/", views=3)
         """
+        from dubio._commands.tune import tune_run
+        from dubio._report.training import claimed_for_updating
+
         views = validated("views", views, int | None)
         with claimed_for_updating(self._saved):
             dataset = self._read(data, labels, path_column, label_column, image_root, label_map)
@@ -232,6 +234,9 @@ class Model:
         Example:
             >>> model.review("new/", out="sample.html")
         """
+        from dubio._commands.review import MOST_ASKED, review_run
+        from dubio._report.page import check_replaceable
+
         max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
         if (count := validated("count", count, int | None)) is not None and not 1 <= count <= MOST_ASKED:
             raise ArgumentError(f"--count must be between 1 and {MOST_ASKED:,}, not {count}.")
@@ -272,6 +277,9 @@ class Model:
         References:
             Angelopoulos et al., Learn then Test, 2021.
         """
+        from dubio._commands.calibrate import calibrate_run
+        from dubio._report.training import claimed_for_updating
+
         max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
         with claimed_for_updating(self._saved):
             dataset = self._read(data, labels, path_column, label_column, image_root, label_map, group)
@@ -304,6 +312,8 @@ class Model:
         Example:
             >>> model.clean("photos/", out="clean.csv")
         """
+        from dubio._commands.clean import clean_data
+
         if isinstance(data, list | tuple):
             raise DubioError("`data` must be one folder, table or data set. Clean several in turn.")
         predictor = self._predictor(AnswerSettings()) if switch("suggestions", suggestions) else None
@@ -317,7 +327,7 @@ class Model:
         self,
         out: _PathLike,
         *,
-        int8: bool = False,
+        int8: bool | None = None,
         check: object = None,
         max_error: float | None = None,
         views: int | None = None,
@@ -327,7 +337,7 @@ class Model:
 
         Args:
             out: The file to write, whose name ends in .onnx.
-            int8: Use 8-bit integers, for a smaller and faster file whose answers differ a little.
+            int8: Use 8-bit integers, for a smaller and faster file. By default if the run was calibrated in them.
             check: The images to compare on, in any form that `predict` takes. By default the report's thumbnails.
             max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
             views: Draw exactly this many views of every image. By default as tuning chose.
@@ -336,7 +346,6 @@ class Model:
         Example:
             >>> model.export("shop.onnx", views=1)
         """
-        require_onnx("Export")
         from dubio._onnx import export
 
         options = AnswerSettings(max_error=max_error, views=views, vote=vote)
@@ -347,7 +356,7 @@ class Model:
             options,
             check,
             self._gallery.thumbnails(),
-            int8=validated("int8", int8, bool),
+            int8=validated("int8", int8, bool | None),
         )
 
     def save(self, out: _PathLike, *, overwrite: bool = False) -> None:
@@ -360,6 +369,9 @@ class Model:
         Example:
             >>> model.save("runs/copy")
         """
+        from dubio._commands.train import destination
+        from dubio._report.training import save_with_report
+
         with destination(folder := user_path("out", out), overwrite=switch("overwrite", overwrite)):
             self._saved = save_with_report(self._run, self._gallery, folder)
 
@@ -408,6 +420,8 @@ class Model:
         return _announced(dataset)
 
     def _update(self, run: Run) -> None:
+        from dubio._report.training import save_with_report
+
         if self._saved:
             self._saved = save_with_report(run, self._gallery, self._saved.folder, self._saved)
         self._run = run
@@ -450,6 +464,9 @@ def train(
     Example:
         >>> model = dubio.train("photos/", out="runs/shop", flip=False)
     """
+    from dubio._commands.train import destination, train_in_memory, train_into
+    from dubio._inference.devices import choose_runtime
+
     settings = train_settings(options, config)
     choose_runtime(settings.device)
     overwrite, resume = switch("overwrite", overwrite), switch("resume", resume)
@@ -481,12 +498,13 @@ def train(
         return Model(*train_into(folder, read(), settings, overwrite=overwrite, resume=resume), settings.device)
 
 
-def load(run: _PathLike, *, device: str | torch.device = "auto") -> Model:
+def load(run: _PathLike, *, device: "str | torch.device" = "auto") -> Model:
     """Open a run folder of this or any earlier release. It needs no network and none of the training images.
 
     Args:
         run: The folder that `train` or `Model.save` wrote.
-        device: auto, cpu, cuda, cuda:1, mps, or cpu-int8 for speed without a GPU. A `torch.device` works too.
+        device: auto keeps the precision that the run was calibrated in. Or cpu (float32), cpu-int8, cuda, cuda:1, mps,
+            or a `torch.device`.
 
     Returns:
         The model.
@@ -494,8 +512,13 @@ def load(run: _PathLike, *, device: str | torch.device = "auto") -> Model:
     Example:
         >>> model = dubio.load("runs/shop", device="cpu")
     """
-    choose_runtime(name := validated("device", device, str))
-    loaded, saved = load_run(folder := user_path("run", run))
+    name, folder = validated("device", device, str), user_path("run", run)
+    if process_count() > 1:  # The processes meet before they read anything.
+        from dubio._inference.devices import choose_runtime
+
+        choose_runtime(name)
+    loaded, saved = load_run(folder)
+    loaded.network(name)  # A device or a network that cannot be used is refused now.
     return Model(loaded, from_main(lambda: read_gallery(folder)), saved, name)
 
 

@@ -16,10 +16,10 @@ from dubio._noise.fit import evidence_of
 from dubio._noise.labels import Labels
 from dubio._run.schema import SCHEMA
 from dubio._settings import VoteRule, switch, validated
+from dubio._tta import voting
 from dubio._tta.crops import crop, view_boxes
 from dubio._tta.swarm import tune_views
 from dubio._tta.views import Crops, DrawnViews, ViewOutputs, ViewPlan
-from dubio._tta.voting import answer, needs_variance
 
 
 class Vote(NamedTuple):
@@ -87,11 +87,10 @@ class MultiView(nn.Module):
             >>> answers = views(images).labels
         """
         outputs = self._outputs(images, self._plan.crops)
-        if needs_variance(self._plan.rule) and np.isnan(outputs.log_variance).any():
+        if voting.needs_variance(self._plan.rule) and np.isnan(outputs.log_variance).any():
             raise DubioError(f"The rule {self._plan.rule} needs a network that returns (logits, log_variance).")
-        drawn = DrawnViews.of_all(outputs)
-        answers = answer(drawn, self._plan, self._calibration or Calibration.identity(outputs.logits.shape[2]))
-        figures = (answers.confidence, answers.probabilities, drawn.variance())
+        answers = voting.vote(outputs, self._plan, self._calibration or Calibration.identity(outputs.logits.shape[2]))
+        figures = (answers.confidence, answers.probabilities, outputs.variance())
         labels = torch.from_numpy(answers.labels).to(images.device)
         return Vote(labels, *(torch.from_numpy(array).float().to(images.device) for array in figures))
 

@@ -22,6 +22,7 @@ NoiseName = Literal["two-way", "one-way", "symmetric", "pair-flip", "aggregate",
 # Networks that are trained from scratch, and by how much each divides the paper's width.
 SCRATCH_MODELS = {"cnn9": 1, "cnn9-small": 4}
 CAPTIONED_MODEL = "google/siglip-base-patch16-224"  # the stronger model that messages suggest; it reads class names
+INT8_DEVICE = "cpu-int8"
 DEFAULT_MAX_ERROR = 0.05
 DEFAULT_BINS = 15
 MAX_CLASSES = 2_000  # The noise model has an entry for every pair.
@@ -50,6 +51,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "elr_weight": (0, 100),
     "ensemble": (1, 100),
     "blocks": (1, 1000),
+    "tiles": (1, 4),
     "rate": (0, 1),
     "max_error": (0.0001, 0.9),
     "views": (1, 1000),
@@ -87,6 +89,8 @@ class TrainSettings(TableColumns):
     """Train this many networks, and average their probabilities. Needs --finetune or a model from scratch."""
     image_size: int | None = None
     """Side of the square that images are resized to. By default the model's own."""
+    tiles: int | None = None
+    """Also look at each image in this many tiles a side, for small details. By default 2 if a trial favours it."""
     epochs: int | None = None
     """Passes over the training images. By default chosen from their number."""
     batch_size: int | None = None
@@ -106,9 +110,9 @@ class TrainSettings(TableColumns):
     seed: int = 0
     """Seed of the splits, the training and the search for views."""
     device: str = "auto"
-    """auto, cpu, cuda, cuda:1, mps, or cpu-int8 for speed without a GPU."""
+    """auto takes a GPU, or the fastest precision that suits the images. Or cpu (float32), cpu-int8, cuda:1, mps."""
     mixed_precision: bool | None = None
-    """Run the network in 16 bits. By default only on CUDA; it also speeds up CPUs that have bfloat16 instructions."""
+    """Run the network in 16 bits. By default on CUDA, and where --device auto finds it best on a CPU."""
     flip: bool = True
     """Mirror images in training and in views. It is switched off if a trial shows that left and right matter."""
     crop_scale: float = 0.4
@@ -138,7 +142,7 @@ class TrainSettings(TableColumns):
 
     def without_finetuning(self) -> "TrainSettings":
         """The schedule that was chosen for a whole network would not suit a head."""
-        whole = dict.fromkeys(("blocks", "epochs", "batch_size", "learning_rate"))
+        whole: dict[str, Any] = dict.fromkeys(("blocks", "epochs", "batch_size", "learning_rate"))
         return replace(self, finetune=False, ensemble=1, **whole) if self.finetune else self
 
     @property
@@ -243,6 +247,8 @@ def user_path(name: str, value: Any, wanted: str = "a path") -> Path:
 def _refuse_senseless(settings: TrainSettings) -> None:
     if settings.finetune and settings.from_scratch:
         raise ArgumentError(f"{settings.model} has no pretrained weights to fine-tune. Leave out --finetune.")
+    if (settings.tiles or 1) > 1 and not settings.frozen:
+        raise ArgumentError("--tiles is for a frozen backbone. To train one on more detail, raise --image-size.")
     if settings.blocks and not settings.finetune:
         raise ArgumentError("--blocks says how much of the network --finetune trains. Pass --finetune too.")
     for name, methods in _METHODS_WITH.items():

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms.v2 import RandomResizedCrop, functional
 
-from dubio._tta.crops import crop, training_boxes, view_boxes
+from dubio._tta.crops import crop, view_boxes
+from dubio._tta.random_boxes import training_boxes
 from dubio._tta.views import Crops
 
 

@@ -30,7 +30,7 @@ DATA, FINETUNE = pictures(12, seed=0), {"model": convolutional, "finetune": True
 def whole_job(**options):
     model = dubio.train(*DATA, out="run", overwrite=True, **options)
     on_device = model.predict(DATA[0], views=3, probabilities=True)
-    assert next(model._run.classifier.backbone.parameters()).device == DEVICE
+    assert next(model._run.backbone.module().parameters()).device == DEVICE
     on_cpu = dubio.load("run", device="cpu").predict(DATA[0], views=3, probabilities=True)
     assert (on_device.confidence - on_cpu.confidence).abs().max() < 1e-3
     dubio.load("run").evaluate(*DATA, report="report.html")

@@ -13,7 +13,6 @@ import torch
 
 import dubio
 from dubio._cli import main
-from dubio._inference.devices import Runtime
 from dubio._inference.features import require_finite
 from pictures import pictures, write_folders
 
@@ -76,7 +75,7 @@ def test_a_missing_file_among_others_is_unreadable_and_the_reason_is_given(model
 
 def test_divergence_advises_the_learning_rate():
     with pytest.raises(dubio.DubioError, match=r"lower --learning-rate\.$"):
-        require_finite(np.array([np.nan]), Runtime(torch.device("cpu")))
+        require_finite(np.array([np.nan]), "float32")
 
 
 @pytest.mark.parametrize("command", ["train PHOTOS", "predict RUN PHOTOS", "export RUN", "demo", "reproduce"])

@@ -14,7 +14,7 @@ import dubio
 from dubio import _cli, _processes
 from dubio._inference import devices
 from dubio._inference.devices import Runtime
-from dubio._inference.features import FeatureExtractor
+from dubio._inference.torch_network import TorchNetwork
 from dubio._reproduce import protocol
 from dubio._training.trainer import Trainer
 from pictures import pictures, write_folders, write_transformer
@@ -69,7 +69,7 @@ def test_only_the_networks_buffers_are_sent_between_processes(backbone, monkeypa
     assert "n_averaged" not in sent
 
 
-def test_mps_gets_no_channels_last(backbone, monkeypatch):
+def test_mps_gets_no_channels_last(monkeypatch, quick_probe):
     assert Runtime(torch.device("mps")).memory_format == torch.contiguous_format
     monkeypatch.setattr(Runtime, "memory_format", torch.contiguous_format)
     contiguous = []
@@ -79,20 +79,20 @@ def test_mps_gets_no_channels_last(backbone, monkeypatch):
             contiguous.append(inputs[0].is_contiguous())
 
     with torch.nn.modules.module.register_module_forward_pre_hook(watch):
-        dubio.train(*pictures(12, seed=0), model=backbone, **FINETUNE)
+        dubio.train(*pictures(12, seed=0), model="cnn9-small", epochs=1, tune=False)
     assert set(contiguous) == {True}
 
 
 def test_a_batch_that_does_not_fit_is_halved(shop, monkeypatch):
-    images, run = pictures(20, seed=3)[0], FeatureExtractor._run_network
+    images, run = pictures(20, seed=3)[0], TorchNetwork._features
     expected = dubio.load(shop.run).predict(images)
     monkeypatch.setattr(
-        FeatureExtractor,
-        "_run_network",
+        TorchNetwork,
+        "_features",
         lambda self, pixels, *rest: (out_of_memory if len(pixels) > 5 else run)(self, pixels, *rest),
     )
     assert dubio.load(shop.run).predict(images).confidence.tolist() == pytest.approx(expected.confidence, abs=1e-4)
-    monkeypatch.setattr(FeatureExtractor, "_run_network", out_of_memory)
+    monkeypatch.setattr(TorchNetwork, "_features", out_of_memory)
     with pytest.raises(dubio.DubioError, match="out of memory"):
         dubio.load(shop.run).predict(images)
 
@@ -114,7 +114,7 @@ def test_a_certificate_in_16_bits_does_not_cover_32(backbone):
     model.calibrate(*pictures(200, seed=1, blur=10), max_error=0.1)
     assert dubio.load("run").evaluate(*pictures(9, seed=2))["promise"] == "certified"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dubio._run.run.choose_runtime", lambda *_: Runtime(torch.device("cpu")))
+        patch.setattr("dubio._inference.devices.choose_runtime", lambda *_: Runtime(torch.device("cpu")))
         assert dubio.load("run").evaluate(*pictures(9, seed=2))["promise"] == "estimated"
 
 

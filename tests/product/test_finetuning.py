@@ -55,7 +55,7 @@ def test_it_starts_from_the_probe_and_leaves_the_earlier_blocks_alone(backbone, 
     options = {"model": backbone, "finetune": True, "blocks": 1, "epochs": 1, "tune": False}
     model = dubio.train(*pictures(90, seed=0, blur=10), learning_rate=1e-6, **options)
     assert model.evaluate(*pictures(90, seed=1, blur=10))["accuracy"] > 0.9
-    before, after = fetch_backbone(backbone, None).state_dict(), model._run.classifier.backbone.state_dict()
+    before, after = fetch_backbone(backbone, None).state_dict(), model._run.backbone.module().state_dict()
     assert {name.split(".")[1] for name in before if not torch.equal(before[name], after[name])} == {"layer4"}
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import softmax
 
 import dubio
 from dubio._settings import MethodName
@@ -74,12 +75,12 @@ def test_stopped_after_every_other_epoch_it_ends_with_the_same_weights(options, 
 def test_an_ensemble_averages_the_probabilities_of_different_networks(backbone):
     options = FINETUNE | {"model": backbone, "epochs": 1, "noise_model": False}
     data = pictures(30, seed=0)
-    alone, pair = (dubio.train(*data, ensemble=count, **options)._run.classifier.eval() for count in (1, 2))
-    images = torch.rand(4, 3, 16, 16)
-    first, second = pair(images)[..., :3].softmax(-1).detach().numpy()
-    assert first == pytest.approx(alone(images)[0, :, :3].softmax(-1).detach().numpy(), abs=1e-5)
+    runs, images = [dubio.train(*data, ensemble=count, **options)._run for count in (1, 2)], torch.rand(4, 3, 16, 16)
+    alone, pair = (run.backbone.module().eval()(images).detach().numpy()[:, None] for run in runs)
+    first, second = (softmax(runs[1].head.outputs(pair, np.full(4, member)).logits[:, 0], 1) for member in (0, 1))
+    assert first == pytest.approx(softmax(runs[0].head.outputs(alone).logits[:, 0], 1), abs=1e-5)
     assert np.abs(first - second).max() > 1e-3
-    pooled = np.exp(pair.outputs(pair.backbone(images).detach().numpy()[:, None]).logits[:, 0])
+    pooled = np.exp(runs[1].head.outputs(pair).logits[:, 0])
     assert pooled / pooled.sum(1, keepdims=True) == pytest.approx((first + second) / 2, abs=1e-5)
 
 

@@ -102,12 +102,12 @@ def test_certainty_needs_a_variance(backbone):
 def test_views_stop_as_they_would_for_one_image_at_a_time(adaptive):
     images, _ = pictures(40, seed=3, blur=40)
     run, expected = adaptive._run, []
-    extractor, plan = run.extractor("cpu", cached=False), run.estimate.views
+    extractor, plan = run.extractor("cpu", read_only=True), run.estimate.views
     for image in images:
         pixels, seen = load_image(image, extractor.image_size), []
         for view in range(1 + plan.crops.count):
             features = extractor.of_views([pixels], [view], plan.crops, [""])
-            seen.append(softmax(run.classifier.outputs(features[:, None]).logits[0, 0]))
+            seen.append(softmax(run.head.outputs(features[:, None]).logits[0, 0]))
             second, first = np.sort(np.mean(seen, axis=0))[-2:]
             if np.log(first / second) * len(seen) ** 0.5 >= plan.margin:
                 break

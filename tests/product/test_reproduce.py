@@ -19,7 +19,7 @@ from dubio._reproduce.protocol import PROFILES, Cell
 from dubio._reproduce.results import Difference
 from dubio._reproduce.views import Bank
 from dubio._settings import ReproduceSettings
-from dubio._tta.crops import published_boxes
+from dubio._tta.random_boxes import published_boxes
 from dubio._tta.views import ViewOutputs
 
 IMAGES = 40

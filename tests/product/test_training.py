@@ -119,7 +119,7 @@ def test_val_is_not_learnt_and_test_is_not_touched(way, backbone, monkeypatch):
         return dubio.train(folder, **{"model": backbone, **WAYS[way], "epochs": 1})
 
     one, other = trained("one", 0), trained("other", 1)
-    assert torch.equal(one._run.classifier.head.weight, other._run.classifier.head.weight)
+    assert np.array_equal(one._run.head.weight, other._run.head.weight)
     assert len(one.label_issues()) == 90
     assert one.evaluate("one")["images"] == 9
 

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from scipy.optimize import minimize
 from scipy.special import softmax
 from scipy.stats import norm, t
@@ -26,7 +25,7 @@ def vectors(order):
 
 
 def accuracy(module, new, true):
-    return np.mean(module(torch.from_numpy(new.logits), torch.from_numpy(new.features)).argmax(1).numpy() == true)
+    return np.mean(module(new.logits, new.features).argmax(1) == true)
 
 
 def weighed(order, true, given, unlabelled=()):

@@ -12,8 +12,8 @@ from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, is_empty, writing
 from dubio._processes import from_main
 from dubio._report.cards import training_gallery
-from dubio._report.gallery import Gallery
-from dubio._report.training import claimed_for_saving, read_gallery, save_with_report
+from dubio._report.gallery import Gallery, read_gallery
+from dubio._report.training import claimed_for_saving, save_with_report
 from dubio._run.changes import changes_since
 from dubio._run.fitting import train_run
 from dubio._run.folder import RECORD_FILE, Saved, load_run

@@ -10,7 +10,7 @@ from dubio._errors import DubioError
 from dubio._noise.fit import evidence_of
 from dubio._out_of_fold import LEARNT
 from dubio._processes import from_main
-from dubio._run.fitting import fit_estimate, labels_of
+from dubio._run.estimating import fit_estimate, labels_of
 from dubio._run.run import Run
 
 _FEWEST_TO_TUNE = 50
@@ -33,7 +33,7 @@ def tune_run(run: Run, dataset: Dataset, device: str, views: int | None) -> Run:
     evidence = from_main(
         lambda: evidence_of(held_out.whole.logits[:, 0], labels, allow_mistakes=run.settings.noise_model)
     )
-    estimate, _ = fit_estimate(held_out, evidence, every, run.settings, tune=True, views=views)
+    estimate, _ = fit_estimate(held_out, evidence, every, run.settings, tune=True, views=views, thorough=True)
     if run.certificate:
         note("The certificate held for the earlier settings only. Run `dubio calibrate` again to renew it.")
     return replace(run, estimate=estimate, certificate=None, tuned_on=run.tuned_on.union(images.pixel_digests))

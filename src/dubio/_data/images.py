@@ -76,6 +76,7 @@ class Examined(NamedTuple):
 class Loaded(NamedTuple):
     pixels: np.ndarray | None  # None if the image is unreadable.
     faults: list[str]  # Why it is, or what was left out of it.
+    digest: str = ""  # of a file whose pixels follow from its bytes alone
 
 
 def on_scale(source: ImageSource, scale: PixelScale | None) -> ImageSource:
@@ -100,10 +101,10 @@ def try_images(sources: Iterable[ImageSource], size: int, ahead: int) -> Iterato
 
     def attempt(source: ImageSource) -> Loaded:
         try:
-            image, left_out = _open(source, size, "")
+            image, left_out, digest = _open(source, size, "")
         except UnreadableImageError as error:
             return Loaded(None, [error.reason])
-        return Loaded(_squeezed(image, size), left_out)
+        return Loaded(_squeezed(image, size), left_out, digest)
 
     return map_ahead(attempt, sources, ahead)
 
@@ -149,12 +150,14 @@ def looks_like_image(path: Path) -> bool:
     return True
 
 
-def _open(source: ImageSource, at_least: int, digest: str) -> tuple[Image.Image, list[str]]:
+def _open(source: ImageSource, at_least: int, digest: str) -> tuple[Image.Image, list[str], str]:
     with _explained(source):
         picture, content, left_out = _read(source, at_least)
-        if digest and content and hashlib.sha256(content).hexdigest() != digest:
+        found = hashlib.sha256(content).hexdigest() if content else ""
+        if digest and found and found != digest:
             raise UnreadableImageError(_name(source), "changed since it was checked")
-        return to_rgb(picture, source.scale if isinstance(source, Scaled) else None), left_out
+        scale = source.scale if isinstance(source, Scaled) and isinstance(picture, DeepImage) else None
+        return to_rgb(picture, scale), left_out, "" if scale else found
 
 
 def _read(source: ImageSource, at_least: int) -> tuple[Picture, bytes, list[str]]:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -57,22 +57,34 @@ class FeatureCache:
     An entry that fails its checksum, and a file that SQLite finds damaged, count as missing.
     """
 
-    def __init__(self, fingerprint: str) -> None:
+    def __init__(self, fingerprint: str, *, read_only: bool = False) -> None:
         name = hashlib.sha256(f"{fingerprint}/{PREPROCESSING_VERSION}/{PIL.__version__}".encode()).hexdigest()
         self._file = cache_folder() / f"features-{name[:32]}.sqlite"
+        self._read_only = read_only
 
     def read(self, keys: list[str]) -> list[Array | None]:
         found: list[Array | None] = [None] * len(keys)
         query = "SELECT CAST(value AS BLOB), CAST(checksum AS BLOB) FROM features WHERE key = ?"
-        with self._transaction() as connection:
-            connection.execute(_TABLE)
+
+        def fill(connection: sqlite3.Connection) -> None:
             for position, key in enumerate(keys):
                 value, checksum = connection.execute(query, (key,)).fetchone() or (None, None)
                 if value and checksum == _checksum(key, value):
                     found[position] = np.frombuffer(value, "<f4")
+
+        if self._read_only:  # Predicting must work where the cache is absent, busy or out of reach.
+            address = f"{self._file.absolute().as_uri()}?mode=ro"
+            with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0, uri=True)) as connection:
+                fill(connection)
+        else:
+            with self._transaction() as connection:
+                connection.execute(_TABLE)
+                fill(connection)
         return found
 
     def write(self, keys: list[str], features: Array) -> None:
+        if self._read_only:
+            return
         values = (each.astype("<f4").tobytes() for each in features)
         entries = [(key, value, _checksum(key, value)) for key, value in zip(keys, values, strict=True)]
         with self._transaction() as connection:

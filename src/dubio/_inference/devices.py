@@ -4,19 +4,14 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from dubio._arrays import Array
 from dubio._console import note
 from dubio._errors import ArgumentError, DubioError
 from dubio._processes import join, process_count
-from dubio._settings import validated
+from dubio._settings import INT8_DEVICE, validated
 
-INT8 = "cpu-int8"
 # Pixels in an inference batch. On a CPU a small batch stays in the cache, and is faster for it.
 _BATCH_PIXELS = {"cpu": 4 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}
 
@@ -56,19 +51,14 @@ class Runtime:
     def batch_size(self, image_size: int) -> int:
         return max(1, min(1024, _BATCH_PIXELS.get(self.device.type, _BATCH_PIXELS["mps"]) // image_size**2))
 
-    def images(self, pixels: list[Array]) -> Tensor:
-        """Arrays [size, size, 3] of uint8 to a batch [batch, 3, size, size] in 0 to 1 on the device."""
-        return torch.from_numpy(np.stack(pixels)).to(self.device).permute(0, 3, 1, 2) / 255
-
 
 def choose_runtime(device: str = "auto", mixed_precision: bool | None = None) -> Runtime:
-    if (device := validated("device", device, str)) == INT8:
-        require_onnx(f"--device {INT8}")
+    if (device := validated("device", device, str)) == INT8_DEVICE:
         return replace(choose_runtime("cpu", mixed_precision=False), int8=True)
     available = _available_devices()
     if device != "auto" and device not in available:
         raise ArgumentError(
-            f"There is no device '{device}' here. --device must be one of: auto, {', '.join(available)}, {INT8}."
+            f"There is no device '{device}' here. --device must be one of: auto, {', '.join(available)}, {INT8_DEVICE}."
         )
     chosen = torch.device(available[0] if device == "auto" else device)
     if process_count() > 1:
@@ -104,9 +94,8 @@ def enough_memory(cure: str = "Close other programs that use it") -> Iterator[No
         raise DubioError(f"The GPU is out of memory. {cure}, or pass --device cpu.") from error
 
 
-def require_onnx(wanted: str) -> None:
-    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise DubioError(f"{wanted} needs ONNX's libraries. Install them with: pip install onnx onnxscript onnxruntime")
+def has_bfloat16_instructions() -> bool:
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _fault_of(device: torch.device) -> str | None:

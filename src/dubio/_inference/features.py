@@ -1,40 +1,56 @@
 """The backbone's features of whole images and of their crops."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dubio._arrays import Array
 from dubio._console import progress
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
 from dubio._inference.cache import FeatureCache
-from dubio._inference.devices import Runtime, enough_memory, is_out_of_memory
-from dubio._models.backbones import Backbone
-from dubio._models.classifier import Classifier
+from dubio._models.fitted_head import FittedHead
 from dubio._processes import shared
 from dubio._tta.adaptive import PendingImage, draw_views
-from dubio._tta.crops import crop, view_boxes
+from dubio._tta.crops import view_of
+from dubio._tta.tiles import passes, pooled_over_tiles, tiled
 from dubio._tta.views import NO_CROPS, Crops, ViewPlan
 
 _Result = TypeVar("_Result")
-# Runs with different seeds draw the same views, and so can share cached features.
-VIEW_SEED = 0
 _FEWEST_IN_A_CHUNK = 64
+
+# From uint8 images and a view of each, as arrays or tensors, to a backbone's input.
+Prepare = Callable[[Any, Any], Any]
+
+
+class Network(ABC):
+    """A backbone on one device, in one precision."""
+
+    image_size: int
+    batch_size: int
+    precision: str
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Equal for two networks only if they give the same features in the same precision."""
+
+    @abstractmethod
+    def __call__(self, pixels: Array, views: Array, prepare: Prepare) -> Array:
+        """The features of what `prepare` makes of these images, which it does on the network's device."""
 
 
 class FeatureExtractor:
-    def __init__(self, backbone: Backbone, runtime: Runtime, *, cached: bool) -> None:
-        with enough_memory():
-            self._backbone, self.runtime = backbone.to(runtime.device), runtime
-        self._cache = FeatureCache(backbone.fingerprint()) if cached else None
-        self.image_size = backbone.architecture.image_size
-        self.batch_size = self._fitting = runtime.batch_size(self.image_size)
+    def __init__(self, network: Network, tiles: int = 1, *, cached: bool, read_only: bool = False) -> None:
+        """With `read_only`, features that are in the cache are used, and no others are added."""
+        self.network, self.tiles, self.image_size = network, tiles, tiles * network.image_size
+        self._cache = FeatureCache(network.fingerprint(), read_only=read_only) if cached else None
+        self.batch_size = -(-network.batch_size // passes(tiles))
         self.chunk_size = max(_FEWEST_IN_A_CHUNK, 4 * self.batch_size)
 
     def of(self, images: LabelledImages, *, mirrored: bool = False) -> Array:
@@ -55,15 +71,11 @@ class FeatureExtractor:
 
         return self._cached_or_computed(digests, views, crops, compute)
 
-    def draw_views(
-        self, images: Iterable[PendingImage], plan: ViewPlan, classifier: Classifier
-    ) -> Iterator[PendingImage]:
+    def draw_views(self, images: Iterable[PendingImage], plan: ViewPlan, head: FittedHead) -> Iterator[PendingImage]:
         def network(batch: list[PendingImage], views: list[int]) -> tuple[Array, Array]:
             pixels = [image.pixels for image in batch if image.pixels is not None]
             features = self.of_views(pixels, views, plan.crops, [image.digest for image in batch])
-            return features, classifier.outputs(features[:, None], np.array([image.fold for image in batch])).rows()[
-                :, 0
-            ]
+            return features, head.rows(features, np.array([image.fold for image in batch]))
 
         return draw_views(images, plan, network, self.batch_size)
 
@@ -93,8 +105,8 @@ class FeatureExtractor:
     ) -> Array:
         if self._cache is None:
             return compute(list(range(len(views))))
-        precision = self.runtime.precision
-        keys = [f"{digest}/{crops.name(view)}/{precision}" for digest, view in zip(digests, views, strict=True)]
+        way = self.network.precision + (f"/{self.tiles} tiles" if self.tiles > 1 else "")
+        keys = [f"{digest}/{crops.name(view)}/{way}" for digest, view in zip(digests, views, strict=True)]
         features = self._cache.read(keys)
         if missing := [row for row, found in enumerate(features) if found is None]:
             computed = compute(missing)
@@ -104,42 +116,18 @@ class FeatureExtractor:
         return np.array(features)
 
     def _forward(self, pixels: list[Array], views: list[int], crops: Crops) -> Array:
-        """A batch that does not fit in the GPU's memory is halved, and so are all later ones."""
-        with enough_memory():
-            while True:
-                parts = [slice(start, start + self._fitting) for start in range(0, len(pixels), self._fitting)]
-                try:
-                    return np.concatenate([self._run_network(pixels[part], views[part], crops) for part in parts])
-                except RuntimeError as error:
-                    if not is_out_of_memory(error) or self._fitting == 1:
-                        raise
-                    self._fitting //= 2
+        def prepare(images: Any, own_views: Any) -> Any:
+            return tiled(view_of(images, own_views, crops if any(views) else NO_CROPS), self.tiles)
 
-    @torch.no_grad()
-    def _run_network(self, pixels: list[Array], views: list[int], crops: Crops) -> Array:
-        images = self.runtime.images(pixels)
-        if cropped := [row for row, view in enumerate(views) if view]:
-            boxes = view_boxes(images[cropped], crops.count, crops.scale, crops.flip, VIEW_SEED)
-            images[cropped] = crop(images[cropped], boxes[range(len(cropped)), [views[row] - 1 for row in cropped]])
-        with self.runtime.autocast():
-            features = self._network(images).float().cpu().numpy()
-        require_finite(features, self.runtime)
-        return features
-
-    @cached_property
-    def _network(self) -> Callable[[Tensor], Tensor]:
-        if not self.runtime.int8:
-            return self._backbone.eval()
-        from dubio._inference.onnx_graphs import int8_backbone
-
-        return int8_backbone(self._backbone)
+        features = self.network(np.stack(pixels), np.array(views), prepare)
+        require_finite(features, self.network.precision)
+        return pooled_over_tiles(features, self.tiles)
 
 
-def require_finite(outputs: Array, runtime: Runtime) -> None:
+def require_finite(outputs: Array, precision: str) -> None:
     if not np.isfinite(outputs).all():
         # Only float16 overflows sooner than float32 does.
-        overflows = runtime.dtype == torch.float16
         raise DubioError(
             "The network's output is not finite, as happens when training diverges. Train again with a lower "
-            f"--learning-rate{', or with --no-mixed-precision' if overflows else ''}."
+            f"--learning-rate{', or with --no-mixed-precision' if precision == 'float16' else ''}."
         )

@@ -9,7 +9,7 @@ import numpy as np
 from dubio._arrays import Array
 from dubio._data.dataset import LabelledImages
 from dubio._inference.features import FeatureExtractor
-from dubio._models.classifier import Classifier
+from dubio._models.fitted_head import FittedHead
 from dubio._processes import agreed
 from dubio._tta.adaptive import PendingImage
 from dubio._tta.views import DrawnViews, ViewOutputs, ViewPlan
@@ -17,7 +17,7 @@ from dubio._tta.views import DrawnViews, ViewOutputs, ViewPlan
 
 @dataclass(frozen=True)
 class HeldOut:
-    classifier: Classifier
+    head: FittedHead
     extractor: FeatureExtractor
     images: LabelledImages
     folds: Array
@@ -35,7 +35,7 @@ class HeldOut:
 
     @cached_property
     def whole(self) -> ViewOutputs:
-        return self.classifier.outputs(self.features, self.folds)
+        return self.head.outputs(self.features, self.folds)
 
     def draw(self, plan: ViewPlan) -> DrawnViews:
         wanted = agreed(plan.wants_more(self.whole.logits[:, 0], 1))
@@ -48,8 +48,8 @@ class HeldOut:
             pending = map(
                 PendingImage, pixels, images.cache_keys, folds[positions], ([row] for row in whole[positions])
             )
-            return [np.array(image.views) for image in extractor.draw_views(pending, plan, self.classifier)]
+            return [np.array(image.views) for image in extractor.draw_views(pending, plan, self.head)]
 
         chunks = extractor.in_chunks(self.images.take(wanted), views_of, "Looking closer")
         views = [each for _, chunk in chunks for each in chunk]
-        return DrawnViews(self.whole, wanted, ViewOutputs.padded(views, self.classifier.classes))
+        return DrawnViews(self.whole, wanted, ViewOutputs.padded(views, self.head.readout.classes))

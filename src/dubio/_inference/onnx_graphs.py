@@ -1,4 +1,4 @@
-"""Torch modules as ONNX graphs, in float32 or int8, and running those in ONNX Runtime."""
+"""Torch modules as ONNX graphs, in float32 or int8."""
 
 import logging
 import tempfile
@@ -7,36 +7,39 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import onnx
-import onnxruntime
 import torch
 from onnxruntime import quantization
 from onnxscript import rewriter
 from torch import Tensor, nn
 
 from dubio._arrays import Array
-from dubio._console import note
 from dubio._errors import DubioError
-from dubio._inference.cache import cached_bytes
 from dubio._models.backbones import Backbone
 
 OPSET = 20
 BATCH = "batch"
 _MOST_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the rest of a graph
-# Attention guards against a row that is masked whole, which an image never has. The guard costs a tenth of int8's time.
-_WITHOUT_GUARD = rewriter.RewriteRule(
-    lambda op, scores, zero: op.Where(op.IsNaN(weights := op.Softmax(scores, axis=-1)), zero, weights),
-    lambda op, scores, **_: op.Softmax(scores, axis=-1),
-)
+_SHORTCUTS = [
+    # Attention guards against a row that is masked whole, which an image never has. That costs a tenth of int8's time.
+    rewriter.RewriteRule(
+        lambda op, scores, zero: op.Where(op.IsNaN(weights := op.Softmax(scores, axis=-1)), zero, weights),
+        lambda op, scores, **_: op.Softmax(scores, axis=-1),
+    ),
+    # It also adds a mask that is all zeros.
+    rewriter.RewriteRule(
+        lambda op, queries, keys, mask: op.Softmax(op.Add(op.MatMul(queries, keys), mask), axis=-1),
+        lambda op, queries, keys, **_: op.Softmax(op.MatMul(queries, keys), axis=-1),
+        lambda _, mask, **__: mask.const_value is not None and not mask.const_value.numpy().any(),
+    ),
+]
 # Weights take 7 bits, as the sums of 8-bit products overflow on a CPU without VNNI.
 _WEIGHTS = {"per_channel": True, "reduce_range": True}
-_SESSIONS: WeakKeyDictionary[Backbone, Any] = WeakKeyDictionary()
 
 
 def graph_of(
-    module: nn.Module, example: Tensor, input_name: str, output_names: Sequence[str], *, batch_of: int | None = 1
+    module: nn.Module, examples: dict[str, Tensor], output_names: Sequence[str], *, batch_of: int | None = 1
 ) -> onnx.ModelProto:
     """The batch may be any multiple of `batch_of`, or with None only the example's."""
     batch = torch.export.Dim(BATCH)
@@ -48,41 +51,26 @@ def graph_of(
         with quiet(), torch.no_grad():
             program = torch.onnx.export(
                 module.cpu().eval(),
-                (example,),
-                input_names=[input_name],
-                output_names=output_names,
+                tuple(examples.values()),
+                input_names=list(examples),
+                output_names=list(output_names),
                 opset_version=OPSET,
-                dynamic_shapes=None if batch_of is None else ({0: batch if batch_of == 1 else batch_of * batch},),
+                dynamic_shapes=None
+                if batch_of is None
+                else [{0: batch if batch_of == 1 else batch_of * batch}] * len(examples),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise DubioError(f"Torch cannot convert this network to ONNX: {cause}\nChoose another --model.") from error
     assert program is not None
-    graph = rewriter.rewrite(program.model, [_WITHOUT_GUARD])
+    for rule in _SHORTCUTS:
+        graph = rewriter.rewrite(program.model, [rule])
     for node in graph.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
     model = program.model_proto
     del model.graph.value_info[:], model.graph.metadata_props[:]
     return model
-
-
-def chained(first: onnx.ModelProto, *rest: onnx.ModelProto) -> onnx.ModelProto:
-    """Each graph's one output feeds the next one's input."""
-    for position, graph in enumerate(rest):
-        graph = onnx.compose.add_prefix(graph, f"{position}/", rename_outputs=graph is not rest[-1])
-        first = onnx.compose.merge_models(first, graph, [(first.graph.output[0].name, graph.graph.input[0].name)])
-    # Each graph calls its own first dimension `BATCH`, and a runtime takes dimensions of one name to be equal.
-    del first.graph.value_info[:]
-    return first
-
-
-def session_of(graph: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-    # Threads that wait by spinning take the cores from decoding.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 @contextmanager
@@ -99,29 +87,16 @@ def quiet() -> Iterator[None]:
         root.handlers[:] = handlers
 
 
-def int8_backbone(backbone: Backbone) -> Callable[[Tensor], Tensor]:
-    """Convert a backbone whose weights are final. Convolutions stay in float32, as converting them needs images."""
-
-    def convert() -> bytes:
-        note("Converting the network to int8, once.")
-        return dynamic_graph(backbone).SerializeToString()
-
-    if backbone not in _SESSIONS:
-        _SESSIONS[backbone] = session_of(cached_bytes(f"int8-{backbone.fingerprint()[:32]}.bin", convert))
-    session = _SESSIONS[backbone]
-    return lambda images: torch.from_numpy(session.run(None, {"views": images.contiguous().numpy()})[0])
-
-
 def backbone_graph(backbone: Backbone, *, any_batch: bool = True) -> onnx.ModelProto:
     size = backbone.architecture.image_size
     example = torch.zeros(2 if any_batch else 1, 3, size, size)
-    return graph_of(backbone, example, "views", ["features"], batch_of=1 if any_batch else None)
+    return graph_of(backbone, {"views": example}, ["features"], batch_of=1 if any_batch else None)
 
 
 def dynamic_graph(backbone: Backbone) -> onnx.ModelProto:
-    """Matrix products in int8. The activations' scales are found as it runs, for each image alone."""
+    """For one image, with matrix products in int8. The activations' scales are found as it runs."""
     graph = backbone_graph(backbone, any_batch=False)
-    return _one_at_a_time(_quantised(quantization.quantize_dynamic, graph, op_types_to_quantize=["MatMul"]))
+    return _quantised(quantization.quantize_dynamic, graph, op_types_to_quantize=["MatMul"])
 
 
 def static_graph(backbone: Backbone, batches: Iterable[Array], operators: list[str] | None = None) -> onnx.ModelProto:
@@ -133,11 +108,6 @@ def static_graph(backbone: Backbone, batches: Iterable[Array], operators: list[s
         activation_type=quantization.QuantType.QUInt8,
         op_types_to_quantize=operators,
     )
-
-
-def is_convolutional(backbone: Backbone) -> bool:
-    layers = (module for module in backbone.modules() if isinstance(module, torch.nn.Conv2d))
-    return 2 * sum(layer.weight.numel() for layer in layers) > sum(map(torch.numel, backbone.parameters()))
 
 
 class _Reader:
@@ -154,7 +124,7 @@ def _quantised(quantise: Callable[..., None], graph: onnx.ModelProto, **options:
         return onnx.load(file)
 
 
-def _one_at_a_time(single: onnx.ModelProto) -> onnx.ModelProto:
+def one_at_a_time(single: onnx.ModelProto) -> onnx.ModelProto:
     """Loops over the batch. A scale that a batch shared would make an answer depend on the other images in it."""
     helper, body = onnx.helper, onnx.compose.add_prefix_graph(single.graph, "single/")
     image, features = (

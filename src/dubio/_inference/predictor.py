@@ -5,34 +5,47 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dubio._arrays import Array
-from dubio._data.blank import is_blank
+from dubio._arrays import Array, cast, namespace
+from dubio._data.blank import contrast
 from dubio._data.depth import PixelScale
 from dubio._data.images import ImageSource, on_scale, try_images
 from dubio._data.tables import text_column
 from dubio._inference.features import FeatureExtractor
-from dubio._models.classifier import Classifier
+from dubio._models.fitted_head import FittedHead
 from dubio._noise.calibration import Calibration
 from dubio._ood import OodDetector
 from dubio._processes import require_same_input, shared
-from dubio._selective.risk import PredictionSets, RiskBound
+from dubio._selective.risk import LABEL_ONLY, PredictionSets, RiskBound
 from dubio._tta.adaptive import PendingImage
-from dubio._tta.views import DrawnViews, ViewPlan
-from dubio._tta.voting import Answers, answer
+from dubio._tta.views import ViewOutputs, ViewPlan
+from dubio._tta.voting import Answers, vote
 
 # The name of each image that was not read, or not all of it, and the reason.
 Faults = list[tuple[str, str]]
+STATUSES = ("ok", "unsure", "unfamiliar")
+
+
+class Decision(NamedTuple):
+    """An exported file has these outputs, under these names."""
+
+    label: Array
+    confidence: Array
+    status: Array  # a position in `STATUSES`
+    variance: Array
+    candidates: Array  # [images, classes]
+    probabilities: Array  # [images, classes]
 
 
 @dataclass(frozen=True)
 class Predictor:
     classes: list[str]
     extractor: FeatureExtractor
-    classifier: Classifier
+    head: FittedHead
     plan: ViewPlan
     calibration: Calibration
     ood: OodDetector
@@ -45,13 +58,17 @@ class Predictor:
 
     @cached_property
     def _threshold(self) -> float:
-        return self.risk.threshold(self.max_error)
+        return min(LABEL_ONLY, self.risk.threshold(self.max_error))
 
-    def decide(self, drawn: DrawnViews, features: Array, blank: Array) -> tuple[Answers, Array]:
-        """The answers and their statuses. `features` are those of the whole images, and `blank` is a mask."""
-        answers = answer(drawn, self.plan, self.calibration)
-        status = np.where(answers.confidence >= self._threshold, "ok", "unsure")
-        return answers, np.where(blank | self.ood.unfamiliar(features[:, 0]), "unfamiliar", status)
+    def decide(self, views: ViewOutputs, unfamiliar: Array) -> Decision:
+        """From arrays, or from tensors when it is exported."""
+        answers = vote(views, self.plan, self.calibration)
+        status, candidates = self.status(answers, unfamiliar), self.sets.of(answers, self.max_error)
+        return Decision(answers.labels, answers.confidence, status, views.variance(), candidates, answers.probabilities)
+
+    def status(self, answers: Answers, unfamiliar: Array) -> Array:
+        unsure = cast(answers.confidence < self._threshold, "int64")
+        return namespace(unsure).where(unfamiliar, STATUSES.index("unfamiliar"), unsure)
 
     def predict(
         self, names: list[str], sources: list[ImageSource], *, probabilities: bool, faults: Faults | None = None
@@ -65,14 +82,14 @@ class Predictor:
         def pending(positions: list[int]) -> Iterator[PendingImage]:
             own = (on_scale(sources[position], self.scale) for position in positions)
             loaded = try_images(own, extractor.image_size, 2 * extractor.batch_size)
-            for position, (pixels, reasons) in zip(positions, loaded, strict=True):
+            for position, (pixels, reasons, digest) in zip(positions, loaded, strict=True):
                 if faults is not None:
                     faults.extend((names[position], reason) for reason in reasons)
-                blank[position] = pixels is not None and is_blank(pixels, self.blank_threshold)
-                yield PendingImage(pixels)
+                blank[position] = pixels is not None and contrast(pixels) < self.blank_threshold
+                yield PendingImage(pixels, digest)
 
         def work(chunks: Sequence[range]) -> Iterator[pd.DataFrame]:
-            images = extractor.draw_views(pending(list(itertools.chain(*chunks))), self.plan, self.classifier)
+            images = extractor.draw_views(pending(list(itertools.chain(*chunks))), self.plan, self.head)
             for chunk in chunks:
                 answered, part = list(itertools.islice(images, len(chunk))), slice(chunk.start, chunk.stop)
                 yield self._rows(names[part], answered, blank[part], probabilities)
@@ -83,34 +100,34 @@ class Predictor:
         """The columns are made whole in NumPy, as each step in pandas would cost a service a millisecond."""
         readable = [position for position, image in enumerate(images) if image.views]
         features = np.array([images[position].features for position in readable], np.float32)
-        features = features.reshape(len(readable), 1, self.classifier.head.shape["width"])
-        drawn = DrawnViews.of_each([np.array(images[position].views) for position in readable], len(self.classes))
-        answers, status = self.decide(drawn, features, blank[readable])
+        unfamiliar = self.ood.unfamiliar(features.reshape(len(readable), self.head.width)) | blank[readable]
+        views = ViewOutputs.padded([np.array(images[position].views) for position in readable], len(self.classes))
+        decision = self.decide(views, unfamiliar)
 
         def column(values: Array, unreadable: object) -> Array:
             whole = np.full((len(images), *values.shape[1:]), unreadable, values.dtype)
             whole[readable] = values
             return whole
 
-        candidates = dict(zip(readable, self._candidates(answers), strict=True))
+        candidates = dict(zip(readable, self._names(decision), strict=True))
         columns = {
             "path": text_column(names),
-            "label": text_column(column(np.array(self.classes, object)[answers.labels], "")),
-            "confidence": column(answers.confidence, np.nan),
-            "status": column(status.astype(object), "unreadable").tolist(),
-            "variance": column(drawn.variance(), np.nan),
-            "views": column(drawn.views(), 0),
+            "label": text_column(column(np.array(self.classes, object)[decision.label], "")),
+            "confidence": column(decision.confidence, np.nan),
+            "status": column(np.array(STATUSES, object)[decision.status], "unreadable").tolist(),
+            "variance": column(decision.variance, np.nan),
+            "views": column(views.drawn.sum(1), 0),
             "candidates": [candidates.get(position, []) for position in range(len(images))],
         }
         if not probabilities:
             return pd.DataFrame(columns, copy=False)
         # The headers go in last, as pandas would take them for its own type of text, which cannot hold every name.
-        rows = pd.DataFrame(dict(enumerate([*columns.values(), *column(answers.probabilities, np.nan).T])), copy=False)
+        rows = pd.DataFrame(dict(enumerate([*columns.values(), *column(decision.probabilities, np.nan).T])), copy=False)
         headers = text_column([*columns, *(f"p_{name}" for name in self.classes)])
         return rows.set_axis(pd.Index(headers, dtype=headers.dtype), axis=1)
 
-    def _candidates(self, answers: Answers) -> list[list[str]]:
+    def _names(self, decision: Decision) -> list[list[str]]:
         """The names in each prediction set, likeliest first."""
-        chosen, classes = self.sets.of(answers, self.max_error), np.array(self.classes, object)
-        orders = np.argsort(-answers.probabilities, axis=1, kind="stable")
+        chosen, classes = decision.candidates, np.array(self.classes, object)
+        orders = np.argsort(-decision.probabilities, axis=1, kind="stable")
         return [classes[order[row[order]]].tolist() for row, order in zip(chosen, orders, strict=True)]

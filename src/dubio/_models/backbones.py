@@ -5,30 +5,17 @@ import hashlib
 import inspect
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from itertools import pairwise
-from typing import Any, Literal, Self, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 
 from dubio._models import hugging_face
+from dubio._models.architecture import Architecture
 
 PAPER_WIDTH = 128
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """All that is needed to build a backbone again, offline, and to prepare its input."""
-
-    library: Literal["dubio", "timm", "transformers"]
-    config: dict[str, Any]
-    image_size: int
-    mean: list[float]
-    std: list[float]
-    copies: int = 1  # networks of an ensemble, whose features are joined
-    pooling: hugging_face.Pooling = "mean"  # only for transformers
-    bgr: bool = False
 
 
 class Backbone(nn.Module):
@@ -102,11 +89,15 @@ class Backbone(nn.Module):
         with torch.no_grad():
             return self.eval()(torch.zeros(1, 3, size, size, device=self.mean.device)).shape[1]
 
+    def is_convolutional(self) -> bool:
+        layers = (module for module in self.modules() if isinstance(module, nn.Conv2d))
+        return 2 * sum(layer.weight.numel() for layer in layers) > sum(map(torch.numel, self.parameters()))
+
     def fingerprint(self) -> str:
         """Equal for two backbones only if they give the same features."""
         digest = hashlib.sha256(json.dumps(asdict(self.architecture), sort_keys=True).encode())
         for tensor in self.state_dict().values():
-            digest.update(tensor.cpu().contiguous().numpy().tobytes())
+            digest.update(tensor.cpu().contiguous().numpy().data)
         return digest.hexdigest()
 
 

@@ -6,15 +6,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import safetensors.torch
 import torch
 from PIL import Image
 from torch import Tensor
 
-# "first" takes token 0 for a class token in any network. Only runs of format 1 have it.
-Pooling = Literal["class", "pooler", "mean", "first"]
+from dubio._models.architecture import Pooling
 
 # These can name an attention kernel on the hub, which transformers would fetch and run. Its defaults compute the same.
 _KERNEL_KEYS = re.compile(r".*(implementation|use_kernels|kernel_config|quantization_config).*")

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dubio._errors import DubioError
+from dubio._models.fitted_head import LOG_VARIANCE_BOUND
 from dubio._settings import validated
 
 # The loss has no minimum as the error goes to 0, so the log-variance needs a floor.
-LOG_VARIANCE_BOUND = 15.0
 
 
 class UANLLLoss(nn.Module):

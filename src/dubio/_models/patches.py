@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dubio._models.backbones import Architecture, Backbone
+from dubio._models.architecture import Architecture
+from dubio._models.backbones import Backbone
 
 SIDE = 32
 _PATCH, _FILTERS, _GRID = 6, 192, 3

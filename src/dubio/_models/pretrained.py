@@ -16,7 +16,8 @@ from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progr
 from dubio._console import counted, is_silent, note
 from dubio._errors import DubioError
 from dubio._models import hugging_face
-from dubio._models.backbones import PAPER_WIDTH, Architecture, Backbone
+from dubio._models.architecture import Architecture
+from dubio._models.backbones import PAPER_WIDTH, Backbone
 from dubio._models.text_tower import MODEL_TYPES, NameVectors, embed_names
 from dubio._settings import SCRATCH_MODELS, user_path
 

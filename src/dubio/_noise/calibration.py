@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
-from scipy.special import log_softmax, softmax
+import scipy  # It loads each part on first use, and predicting needs few.
 
-from dubio._arrays import TINY, Array, margins, pick
+from dubio._arrays import TINY, Array, like, log_softmax, margins, pick, precise, softmax
 from dubio._noise.constants import LOG_TEMPERATURE_SPREAD, OFFSET_SCALE
 
 MAX_LOG_TEMPERATURE = 6.0
@@ -49,18 +48,21 @@ class Calibration:
 
         # With every parameter bounded, L-BFGS-B would begin with a step as long as the gradient, and could get lost.
         bounds = [(-MAX_LOG_TEMPERATURE * sizes[0], MAX_LOG_TEMPERATURE * sizes[0]), *[(None, None)] * raw.shape[1]]
-        best = minimize(cost, np.zeros(len(sizes)), jac=True, bounds=bounds, options={"gtol": 0.01}).x / sizes
+        best = (
+            scipy.optimize.minimize(cost, np.zeros(len(sizes)), jac=True, bounds=bounds, options={"gtol": 0.01}).x
+            / sizes
+        )
         return cls(float(unit * np.exp(best[0])), best[1:])
 
     def logits(self, raw: Array) -> Array:
-        return raw.astype(np.float64) / self.temperature + self.offsets
+        return (raw := precise(raw)) / self.temperature + like(raw, self.offsets)
 
     def probabilities(self, raw: Array) -> Array:
         return softmax(self.logits(raw), axis=-1)
 
     def shifted(self, raw: Array) -> Array:
         """Add the offsets, but keep the network's own temperature, at which voting thresholds were chosen."""
-        return raw.astype(np.float64) + self.temperature * self.offsets
+        return (raw := precise(raw)) + like(raw, self.temperature * self.offsets)
 
     def temperature_scaled(self, raw: Array, labels: Array) -> Self:
         """Rescale to fit true labels, which changes no answer. A prior keeps it finite if all of them are right."""
@@ -69,7 +71,7 @@ class Calibration:
         def cost(log_scale: float) -> float:
             return log_scale**2 / 2 - pick(log_softmax(logits * np.exp(log_scale), axis=1), labels).sum()
 
-        scale = np.exp(minimize_scalar(cost, bounds=(-MAX_LOG_TEMPERATURE, MAX_LOG_TEMPERATURE)).x)
+        scale = np.exp(scipy.optimize.minimize_scalar(cost, bounds=(-MAX_LOG_TEMPERATURE, MAX_LOG_TEMPERATURE)).x)
         return replace(self, temperature=float(self.temperature / scale), offsets=self.offsets * scale)
 
 

@@ -16,23 +16,16 @@ from dubio._data.images import ImageSource, load_images, on_scale
 from dubio._data.readers import list_images
 from dubio._errors import DubioError
 from dubio._files import replacing_file
-from dubio._inference.onnx_graphs import (
-    BATCH,
-    backbone_graph,
-    chained,
-    dynamic_graph,
-    graph_of,
-    is_convolutional,
-    session_of,
-    static_graph,
-)
-from dubio._inference.predictor import Predictor
-from dubio._onnx.decision import OUTPUTS, STATUSES, Decision, LeastStatus, Views
+from dubio._inference.int8_network import Int8Network, session_of, thread_count
+from dubio._inference.onnx_graphs import backbone_graph, one_at_a_time, static_graph
+from dubio._inference.predictor import STATUSES, Predictor
+from dubio._onnx.assembly import assembled
+from dubio._onnx.steps import Steps
 from dubio._processes import from_main
 from dubio._run.run import Run
-from dubio._settings import AnswerSettings
+from dubio._settings import INT8_DEVICE, AnswerSettings
 
-_MOST_CHECKED, _MOST_CALIBRATING = 32, 96
+_MOST_CHECKED, _MOST_CALIBRATING, _MOST_CALIBRATING_VIEWS = 32, 96, 4
 _BATCH_SIZES = (1, 2, 7)
 # The median, over the images, of the largest difference in a probability; and the share of labels that must agree.
 _TOLERANCES = {False: (1e-3, 0.9), True: (0.1, 0.75)}
@@ -40,15 +33,20 @@ _RESIZE = "Turn the image upright, convert it to RGB, and resize all of it to {0
 
 
 def export(
-    run: Run, file: Path, options: AnswerSettings, images: object, thumbnails: list[ImageSource], *, int8: bool
+    run: Run, file: Path, options: AnswerSettings, images: object, thumbnails: list[ImageSource], *, int8: bool | None
 ) -> None:
+    """Without `int8`, the file is in int8 if the run was calibrated in it."""
     if file.suffix.lower() != ".onnx" or file.is_dir():
         raise DubioError(f"Give --out a file name that ends in .onnx, not {file}.")
-    predictor = replace(run, settings=replace(run.settings, mixed_precision=False)).predictor(options, "cpu")
+    int8 = run.precision == Int8Network.precision if int8 is None else int8
+    # Only an exported file has convolutions in int8, so that one is compared with float32.
+    static = int8 and run.precision != Int8Network.precision and run.backbone.module().is_convolutional()
+    device = INT8_DEVICE if int8 and not static else "cpu"
+    predictor = replace(run, settings=replace(run.settings, mixed_precision=False)).predictor(options, device)
     pixels = _sample(predictor, images, thumbnails)
     compared, spare = pixels[:_MOST_CHECKED], pixels[_MOST_CHECKED:]
     note("Converting the model.")
-    content = _graph(predictor, spare if len(spare) >= _MOST_CHECKED else pixels, int8).SerializeToString()
+    content = _graph(run, predictor, spare if len(spare) >= _MOST_CHECKED else pixels, static).SerializeToString()
     verdict = _check(content, predictor, compared, int8)
 
     def write() -> None:
@@ -56,7 +54,8 @@ def export(
             partial.write_bytes(content)
 
     from_main(write)
-    note(f"Wrote {file}: {len(content) / 1e6:,.1f} MB, {counted(_views(predictor), 'view')} an image.\n{verdict}")
+    views = f"{'' if predictor.plan.whole_only else 'at most '}{counted(Steps(predictor).views, 'view')}"
+    note(f"Wrote {file}: {len(content) / 1e6:,.1f} MB in {'int8' if int8 else 'float32'}, {views} an image.\n{verdict}")
 
 
 def _sample(predictor: Predictor, images: object, thumbnails: list[ImageSource]) -> Array:
@@ -70,37 +69,27 @@ def _sample(predictor: Predictor, images: object, thumbnails: list[ImageSource])
     return np.stack(pixels)
 
 
-def _views(predictor: Predictor) -> int:
-    return 1 if predictor.plan.whole_only else 1 + predictor.plan.crops.count
-
-
-def _graph(predictor: Predictor, pixels: Array, int8: bool) -> onnx.ModelProto:
-    count = _views(predictor)
-    backbone, views = predictor.classifier.backbone, Views(replace(predictor.plan.crops, count=count - 1))
-    if not int8:
-        network = backbone_graph(backbone)
-    elif is_convolutional(backbone):
-        network = static_graph(backbone, (views(image[None])[:4].numpy() for image in torch.from_numpy(pixels)))
+def _graph(run: Run, predictor: Predictor, pixels: Array, static: bool) -> onnx.ModelProto:
+    steps, network = Steps(predictor), predictor.extractor.network
+    if isinstance(network, Int8Network):
+        backbone = one_at_a_time(onnx.load_from_string(network.graph))
+    elif static:
+        views = torch.arange(min(steps.views, _MOST_CALIBRATING_VIEWS))
+        batches = (
+            steps.view(image.expand(len(views), -1, -1, -1), views).numpy() for image in torch.from_numpy(pixels)
+        )
+        backbone = static_graph(run.backbone.module(), batches)
     else:
-        network = dynamic_graph(backbone)
-    features = torch.zeros(2 * count, predictor.classifier.head.shape["width"])
-    graph = chained(
-        graph_of(views, torch.from_numpy(pixels[[0, 0]]), "images", ["whole and crops"]),
-        network,
-        graph_of(Decision(predictor, count), features, "features", OUTPUTS, batch_of=count),
-    )
-    if predictor.blank_threshold:
-        _refuse_blanks(graph, LeastStatus(predictor.blank_threshold), torch.from_numpy(pixels[[0, 0]]))
-    for output in graph.graph.output:
-        output.type.tensor_type.shape.dim[0].dim_param = BATCH
+        backbone = backbone_graph(run.backbone.module())
+    graph = assembled(steps, backbone, pixels.shape[1])
     metadata = {
         "classes": json.dumps(predictor.classes),
         "statuses": json.dumps(STATUSES),
         "image_size": str(pixels.shape[1]),
         "resize": _RESIZE.format(pixels.shape[1]),
-        "views": str(count),
+        "views": str(steps.views),
         "max_error": str(predictor.max_error),
-        "promise": "estimated" if int8 else predictor.promise,
+        "promise": "estimated" if static else predictor.promise,
     }
     if scale := predictor.scale:
         metadata["pixel_scale"] = json.dumps([scale.black, scale.white])
@@ -109,19 +98,8 @@ def _graph(predictor: Predictor, pixels: Array, int8: bool) -> onnx.ModelProto:
     return graph
 
 
-def _refuse_blanks(graph: onnx.ModelProto, least_status: LeastStatus, example: torch.Tensor) -> None:
-    """This test reads the pixels, so it runs beside the chain, and the higher of the two statuses is given."""
-    beside = graph_of(least_status, example, "images", ["status"]).graph
-    beside = onnx.compose.add_prefix_graph(beside, "blank/", rename_inputs=False)
-    for node in graph.graph.node:
-        node.output[:] = ["features/status" if name == "status" else name for name in node.output]
-    graph.graph.initializer.extend(beside.initializer)
-    graph.graph.node.extend(beside.node)
-    graph.graph.node.append(onnx.helper.make_node("Max", ["features/status", beside.output[0].name], ["status"]))
-
-
 def _check(content: bytes, predictor: Predictor, pixels: Array, int8: bool) -> str:
-    session, classes = session_of(content), np.array(predictor.classes, object)
+    session, classes = session_of(content, thread_count()), np.array(predictor.classes, object)
     expected = pd.concat(predictor.predict([""] * len(pixels), list(pixels), probabilities=True))
     ends = np.cumsum(np.resize(_BATCH_SIZES, len(pixels)))
     batches = np.split(pixels, ends[ends < len(pixels)])
@@ -135,6 +113,6 @@ def _check(content: bytes, predictor: Predictor, pixels: Array, int8: bool) -> s
     )
     gap, agreement = _TOLERANCES[int8]
     if not (np.median(gaps) <= gap and min(same_label.mean(), same_status.mean()) >= agreement):
-        cure = "This network does not bear 8 bits: leave out --int8." if int8 else "Upgrade torch and onnxscript."
+        cure = "This network does not bear 8 bits: pass --no-int8." if int8 else "Upgrade torch and onnxscript."
         raise DubioError(f"The exported model answers differently, so it was not written. {verdict}\n{cure}")
     return verdict

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dubio._arrays import Array
+from dubio._arrays import Array, like, logsumexp, precise
 from dubio._ood.detector import OodDetector, alarm_threshold
 
 # A full covariance needs several images for each dimension, so the mixture lives in the leading principal axes.
@@ -66,12 +66,12 @@ class Density(OodDetector):
 
     def _scores(self, features: Array) -> Array:
         """The log-density, up to a constant."""
-        centred = features - self.centre
-        points = centred @ self.axes
-        pairs = zip(self.means, self.whiteners, strict=True)
-        distances = np.column_stack([np.square((points - mean) @ whitener).sum(1) for mean, whitener in pairs])
-        leftover = np.square(centred - points @ self.axes.T).sum(1) / self.leftover_variance
-        return np.logaddexp.reduce(self.log_scales - distances / 2, axis=1) - leftover / 2
+        features = precise(features)
+        centred, axes = features - like(features, self.centre), like(features, self.axes)
+        points = centred @ axes
+        whitened = (points - like(points, self.means[:, None])) @ like(points, self.whiteners)
+        leftover = ((centred - points @ axes.T) ** 2).sum(1) / float(self.leftover_variance[0])
+        return logsumexp(like(points, self.log_scales[:, None]) - (whitened**2).sum(2) / 2, 0) - leftover / 2
 
 
 def _precision(points: Array, ridge: float) -> Array:

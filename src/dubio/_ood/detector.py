@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dubio._arrays import Array
+from dubio._arrays import Array, namespace
 
 # Images from a new source, such as another photographer, raise about twice as many alarms as held-out ones.
 FALSE_ALARMS, _MOST_FALSE_ALARMS = 0.005, 0.02
-_CHUNK = 2048
+_CHUNK = 128
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,23 @@ class OodDetector(ABC):
     threshold: float | None  # a lower score is unfamiliar; None if there were too few images to set it
 
     def unfamiliar(self, features: Array) -> Array:
-        return np.zeros(len(features), bool) if self.threshold is None else self.scores(features) < self.threshold
+        return np.concatenate([self.is_unfamiliar(chunk) for chunk in _chunks(features)])
+
+    def is_unfamiliar(self, features: Array) -> Array:
+        """As `unfamiliar`, for a batch, which may be a tensor."""
+        if self.threshold is None:
+            return namespace(features).zeros_like(features[:, 0], dtype=bool)
+        return self._scores(features) < self.threshold
 
     def scores(self, features: Array) -> Array:
-        return np.concatenate([self._scores(chunk) for chunk in np.array_split(features, 1 + len(features) // _CHUNK)])
+        return np.concatenate([self._scores(chunk) for chunk in _chunks(features)])
 
     @abstractmethod
     def _scores(self, features: Array) -> Array: ...
+
+
+def _chunks(features: Array) -> list[Array]:
+    return np.array_split(features, 1 + len(features) // _CHUNK)
 
 
 def alarm_threshold(scores: Array, false_alarms: float = FALSE_ALARMS) -> float | None:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dubio._arrays import TINY, Array
+from dubio._arrays import Array, highest, lengths, like, namespace, unit
 from dubio._ood.detector import OodDetector, alarm_threshold
 
 NEIGHBOURS = 5
@@ -42,10 +42,10 @@ class ClassSupport(OodDetector):
         shuffled = random.permutation(len(features))
         kept = _by_turns(shuffled, labels)[:MAX_REFERENCES]
         tried = shuffled[probes[shuffled]][:MAX_REFERENCES]
-        centre = _unit(features[kept]).mean(0)
-        offsets = _unit(features[kept]) - centre
+        centre = unit(features[kept]).mean(0)
+        offsets = unit(features[kept]) - centre
         targets = (labels[kept, None] == np.unique(labels)).astype(np.float32)
-        parts = centre, _unit(offsets).astype(np.float16), np.linalg.norm(offsets, axis=1)
+        parts = centre, unit(offsets).astype(np.float16), np.linalg.norm(offsets, axis=1)
         unset = cls(None, *parts, targets, np.zeros(2), np.ones(2))
         kernel = _kernel(unset._wide_references @ unset._wide_references.T)
 
@@ -65,14 +65,15 @@ class ClassSupport(OodDetector):
         return cls(threshold, *parts, _ridge(kernel, targets), medians, spreads)
 
     def _scores(self, features: Array) -> Array:
-        return ((self._tests(features) - self.medians) / self.spreads).min(1)
+        tests = self._tests(features)
+        return namespace(tests).amin((tests - like(tests, self.medians)) / like(tests, self.spreads), 1)
 
     def _tests(self, features: Array) -> Array:
         """[images, 2]: minus the mean squared distance to the nearest references, and the best class's support."""
-        offsets = _unit(features) - self.centre
-        radii, cosines = np.linalg.norm(offsets, axis=1, keepdims=True), _unit(offsets) @ self._wide_references.T
-        nearness = _mean_of_highest(2 * radii * self.radii * cosines - radii**2 - self.radii**2)
-        return np.column_stack([nearness, (_kernel(cosines) @ self.weights).max(1)])
+        xp, offsets = namespace(features), unit(features) - like(features, self.centre)
+        cosines, radii = unit(offsets) @ like(features, self._wide_references.T), like(features, self.radii)
+        nearness = _mean_of_highest(2 * lengths(offsets) * radii * cosines - lengths(offsets) ** 2 - radii**2)
+        return xp.stack([nearness, xp.amax(_kernel(cosines) @ like(cosines, self.weights), 1)], 1)
 
     @cached_property
     def _wide_references(self) -> Array:
@@ -91,10 +92,10 @@ class CosineSimilarity(OodDetector):
     def fit(cls, features: Array, labels: Array, groups: Array, probes: Array, random: np.random.Generator) -> Self:
         """It gets no threshold, as only its scores are compared."""
         kept, centre = _by_turns(random.permutation(len(features)), labels)[:MAX_REFERENCES], features.mean(0)
-        return cls(None, centre, _unit(features[kept] - centre).astype(np.float16))
+        return cls(None, centre, unit(features[kept] - centre).astype(np.float16))
 
     def _scores(self, features: Array) -> Array:
-        return _mean_of_highest(_unit(features - self.centre) @ self._wide_references.T)
+        return _mean_of_highest(unit(features - like(features, self.centre)) @ like(features, self._wide_references.T))
 
     @cached_property
     def _wide_references(self) -> Array:
@@ -109,7 +110,7 @@ def _by_turns(shuffled: Array, labels: Array) -> Array:
 
 
 def _kernel(cosines: Array) -> Array:
-    return np.exp(SHARPNESS * (cosines - 1))
+    return namespace(cosines).exp(SHARPNESS * (cosines - 1))
 
 
 def _ridge(kernel: Array, targets: Array) -> Array:
@@ -119,10 +120,5 @@ def _ridge(kernel: Array, targets: Array) -> Array:
     return scipy.linalg.cho_solve(scipy.linalg.cho_factor(regularised.T, overwrite_a=True), targets)
 
 
-def _unit(vectors: Array) -> Array:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), TINY)
-
-
 def _mean_of_highest(values: Array) -> Array:
-    count = min(NEIGHBOURS, values.shape[1])
-    return np.partition(values, -count, axis=1)[:, -count:].mean(1)
+    return highest(values, min(NEIGHBOURS, values.shape[1])).mean(1)

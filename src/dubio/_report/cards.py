@@ -15,7 +15,7 @@ from dubio._noise.queue import review_order
 from dubio._report.examples import view_examples, way_of_answering
 from dubio._report.gallery import FLAGGED, SPOT_CHECK, Card, Gallery
 from dubio._report.pictures import BUDGETS, SMALL_SIDE, picture_of, pictured
-from dubio._run.fitting import Byproducts
+from dubio._run.byproducts import Byproducts
 from dubio._run.run import Run
 from dubio._run.suggestions import Suggestions
 from dubio._tta.voting import Answers

@@ -17,8 +17,8 @@ from dubio._report.gallery import Card, Gallery
 from dubio._report.page import AtRate, Headline, Page, error_rates, write_page
 from dubio._report.pictures import BUDGETS, pictured, within
 from dubio._run import summary
+from dubio._run.estimating import ViewSample, widest_plan
 from dubio._run.evaluation import Evaluation
-from dubio._run.fitting import ViewSample, widest_plan
 from dubio._selective.metrics import accuracy_by_views, diagnose
 from dubio._selective.risk import levels, sums_above
 from dubio._tta.views import DrawnViews

@@ -1,16 +1,14 @@
 """Doubtful images with every view that went into their answers."""
 
 import numpy as np
-import torch
 from PIL import Image
 
 from dubio._data.images import ImageSource, UnreadableImageError, load_image
-from dubio._inference.features import VIEW_SEED
 from dubio._report.gallery import Example, View
 from dubio._report.pictures import SMALL_SIDE, encoded
-from dubio._run.fitting import ViewSample
+from dubio._run.estimating import ViewSample
 from dubio._run.run import Run
-from dubio._tta.crops import crop, view_boxes
+from dubio._tta.crops import view_of
 from dubio._tta.views import ViewPlan
 from dubio._tta.voting import answer
 
@@ -49,12 +47,10 @@ def view_examples(run: Run, plan: ViewPlan, sample: ViewSample) -> list[Example]
 
 def _view_pictures(source: ImageSource, sample: ViewSample, run: Run, count: int) -> list[str]:
     try:
-        pixels = load_image(source, run.classifier.backbone.architecture.image_size)
+        pixels = load_image(source, run.backbone.image_size)
     except UnreadableImageError:
         return []
-    whole, crops = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255, sample.crops
-    boxes = view_boxes(whole, crops.count, crops.scale, crops.flip, VIEW_SEED)[0, : count - 1]
-    views = torch.cat([whole, crop(whole.expand(len(boxes), -1, -1, -1), boxes)])
+    views = view_of(pixels[None].repeat(count, 0), np.arange(count), sample.crops)
     return [
-        encoded(Image.fromarray(view), SMALL_SIDE) for view in (255 * views).round().byte().permute(0, 2, 3, 1).numpy()
+        encoded(Image.fromarray(view), SMALL_SIDE) for view in np.moveaxis(255 * views, 1, 3).round().astype(np.uint8)
     ]

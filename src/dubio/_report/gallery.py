@@ -2,13 +2,19 @@
 
 import base64
 import io
+import json
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from PIL import Image
 
 from dubio._data.images import ImageSource
+from dubio._errors import DubioError
+from dubio._files import current
+from dubio._run.folder import read_file
 from dubio._run.schema import Schema
 
+GALLERY_FILE = "gallery.json"
 FLAGGED, SPOT_CHECK = "flagged", "spot check"
 
 
@@ -74,3 +80,14 @@ GALLERY_SCHEMA = Schema(
             unlabelled_count typical key""",
     }
 )
+
+
+def read_gallery(folder: Path) -> Gallery:
+    """The file may have been deleted, to share the run without any of its images."""
+    if not current(folder, GALLERY_FILE).exists():
+        return Gallery()
+    text = read_file(folder, GALLERY_FILE)
+    try:
+        return GALLERY_SCHEMA.read(json.loads(text), Gallery)
+    except Exception as error:  # Each wrong type of value fails in its own way.
+        raise DubioError(f"{folder / GALLERY_FILE} is damaged ({error!r:.200}). Restore it, or delete it.") from error

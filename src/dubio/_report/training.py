@@ -13,26 +13,25 @@ import numpy as np
 from scipy.special import logit
 
 from dubio._data.tables import csv_cell
-from dubio._errors import DubioError
-from dubio._files import claimed, current
+from dubio._files import claimed
 from dubio._noise.constants import CHECK_SHIFT, CHECK_SLOPE, SHARED_MISTAKES
 from dubio._report.charts import Chart, diagnostic_charts, error_chart, training_charts
 from dubio._report.decks import Deck, chance, conflict_deck, describe_guess, script_data
 from dubio._report.examples import way_of_answering
-from dubio._report.gallery import GALLERY_SCHEMA, Gallery
+from dubio._report.gallery import GALLERY_FILE, GALLERY_SCHEMA, Gallery
 from dubio._report.page import AtRate, Headline, Page, error_rates
 from dubio._run import summary
-from dubio._run.folder import ANNOTATORS_FILE, ISSUES_FILE, RECORD_FILE, WEIGHTS_FILE, Saved, read_file, save_run
+from dubio._run.folder import ANNOTATORS_FILE, ISSUES_FILE, RECORD_FILE, WEIGHTS_FILE, Saved, save_run
 from dubio._run.run import Run
 from dubio._selective.risk import CertifiedRisk
 
-_REPORT_FILE, _GALLERY_FILE = "report.html", "gallery.json"
+_REPORT_FILE = "report.html"
 _UPDATED_FILES = (RECORD_FILE, WEIGHTS_FILE, _REPORT_FILE)
 _FEWEST_PLOTTED = 0.1  # of the images; the bound on fewer answers is too wide to share an axis
 
 
 def claimed_for_saving(folder: Path) -> AbstractContextManager[None]:
-    return claimed(folder, [*_UPDATED_FILES, ISSUES_FILE, ANNOTATORS_FILE, _GALLERY_FILE])
+    return claimed(folder, [*_UPDATED_FILES, ISSUES_FILE, ANNOTATORS_FILE, GALLERY_FILE])
 
 
 def claimed_for_updating(saved: Saved | None) -> AbstractContextManager[None]:
@@ -41,21 +40,10 @@ def claimed_for_updating(saved: Saved | None) -> AbstractContextManager[None]:
 
 def save_with_report(run: Run, gallery: Gallery, folder: Path, replaced: Saved | None = None) -> Saved:
     def files() -> dict[str, str]:
-        pictures = {} if replaced else {_GALLERY_FILE: json.dumps(GALLERY_SCHEMA.write(gallery))}
+        pictures = {} if replaced else {GALLERY_FILE: json.dumps(GALLERY_SCHEMA.write(gallery))}
         return {_REPORT_FILE: training_report(run, gallery), **pictures}
 
     return save_run(run, folder, files, replaced)
-
-
-def read_gallery(folder: Path) -> Gallery:
-    """The file may have been deleted, to share the run without any of its images."""
-    if not current(folder, _GALLERY_FILE).exists():
-        return Gallery()
-    text = read_file(folder, _GALLERY_FILE)
-    try:
-        return GALLERY_SCHEMA.read(json.loads(text), Gallery)
-    except Exception as error:  # Each wrong type of value fails in its own way.
-        raise DubioError(f"{folder / _GALLERY_FILE} is damaged ({error!r:.200}). Restore it, or delete it.") from error
 
 
 def training_report(run: Run, gallery: Gallery) -> str:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from dubio._data.dataset import Dataset
 from dubio._inference.devices import Runtime, enough_memory
-from dubio._models.classifier import Classifier
 from dubio._models.pretrained import untrained_cnn9
 from dubio._noise.calibration import Calibration
 from dubio._noise.labels import Labels
@@ -38,10 +37,10 @@ def run_cell(cell: Cell, profile: Profile, cifar: Cifar, device: str, workspace:
     with runtime.seeded(cell.seed), enough_memory():
         checkpoint = _OccasionalCheckpoint(workspace, dataset, settings)
         checkpoint.check()
-        classifier, calibration, history = _train(cell, profile, dataset, settings, runtime, checkpoint)
+        viewer, calibration, history = _train(cell, profile, dataset, settings, runtime, checkpoint)
     result = Result(cell, profile, _machine(runtime), float(np.mean(dataset.images.labels != true_labels)), history)
     with runtime.seeded(0):  # Every cell sees the same test crops.
-        measuring = _Measuring(result, Viewer(classifier, runtime), calibration, dataset, cifar)
+        measuring = _Measuring(result, viewer, calibration, dataset, cifar)
         if cell.method in MAIN_ROWS:
             measuring.in_full()
         else:
@@ -52,18 +51,19 @@ def run_cell(cell: Cell, profile: Profile, cifar: Cifar, device: str, workspace:
 
 def _train(
     cell: Cell, profile: Profile, dataset: Dataset, settings: TrainSettings, runtime: Runtime, checkpoint: Checkpoint
-) -> tuple[Classifier, Calibration, list[dict[str, float]]]:
+) -> tuple[Viewer, Calibration, list[dict[str, float]]]:
     backbone = untrained_cnn9(profile.width)
     if cell.method == "dubio":
         run, _ = train_run(dataset, settings, checkpoint=checkpoint, backbone=backbone)
-        return run.classifier, run.calibration, run.history
+        return Viewer(run.backbone.module(), run.head, runtime), run.calibration, run.history
     labels = Labels.single(dataset.images.labels)
     task = Task(backbone, dataset.images, labels, dataset.split == "val", len(CLASSES), settings, runtime)
     recipe = protocol.published_recipe(profile)
     trained = train_networks(
         task, recipe, Targets.trusting(labels, len(CLASSES)), checkpoint, protocol.PublishedTrainer
     )
-    return trained.classifier, Calibration.identity(len(CLASSES)), trained.history
+    viewer = Viewer(trained.classifier.backbone, trained.classifier.fitted_head(), runtime)
+    return viewer, Calibration.identity(len(CLASSES)), trained.history
 
 
 class _Measuring:
@@ -103,7 +103,7 @@ class _Measuring:
 
     def _probe(self) -> None:
         result, viewer = self._result, self._viewer
-        if viewer.classifier.has_variance:
+        if viewer.head.readout.has_variance:
             cropped = viewer.bank(self._validation, 1, protocol.TRAINING_SCALE).outputs
             result.variance = uncertainty.variance_against_error(cropped, self._given)
             if (votes := self._cifar.votes()) is not None:

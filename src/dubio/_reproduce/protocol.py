@@ -25,7 +25,7 @@ from dubio._training.loop import Schedule
 from dubio._training.methods.base import Batch, Method
 from dubio._training.recipe import Ingredients, Recipe, Targets, Task
 from dubio._training.trainer import Trainer
-from dubio._tta.crops import published_boxes
+from dubio._tta.random_boxes import published_boxes
 
 MAIN_ROWS = ("uanll", "ce", "mse")  # those that the paper ran itself
 VIEWS, VIEW_SCALE, TRAINING_SCALE, SMOOTHING, BINS = 50, 0.4, 0.1, 0.4, 32

@@ -47,7 +47,7 @@ def on_other_images(
 
     def scores_of(images: Array) -> tuple[Array, dict[str, Array]]:
         features = viewer.features(images)
-        probabilities, variance = _first_view(viewer.classifier.outputs(features))
+        probabilities, variance = _first_view(viewer.head.outputs(features))
         doubts = {"confidence": -probabilities.max(1)} | ({} if np.isnan(variance).any() else {"variance": variance})
         return probabilities, doubts | {name: -each.scores(features[:, 0]) for name, each in novelties.items()}
 

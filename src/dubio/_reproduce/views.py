@@ -10,14 +10,16 @@ from torch import Tensor
 
 from dubio._arrays import Array
 from dubio._inference.devices import Runtime
-from dubio._models.classifier import Classifier
+from dubio._models.backbones import Backbone
+from dubio._models.fitted_head import FittedHead
 from dubio._noise.calibration import Calibration
 from dubio._noise.fit import held_out_fit
 from dubio._noise.labels import Labels
 from dubio._reproduce.protocol import BINS, TRAINING_SCALE, VIEW_SCALE, VIEWS
 from dubio._selective.metrics import expected_calibration_error
 from dubio._settings import VoteRule
-from dubio._tta.crops import boxes_of_area, chance_to_fit, crop, published_areas
+from dubio._tta.crops import crop
+from dubio._tta.random_boxes import boxes_of_area, chance_to_fit, published_areas
 from dubio._tta.swarm import minimise
 from dubio._tta.views import ViewOutputs
 from dubio._tta.voting import Ballots, needs_variance
@@ -46,7 +48,8 @@ class Bank:
 
 @dataclass(frozen=True)
 class Viewer:
-    classifier: Classifier
+    backbone: Backbone
+    head: FittedHead
     runtime: Runtime
 
     def features(self, pixels: Array) -> Array:
@@ -54,12 +57,12 @@ class Viewer:
         return self._features(self._on_device(pixels), None)
 
     def whole(self, pixels: Array) -> ViewOutputs:
-        return self.classifier.outputs(self.features(pixels))
+        return self.head.outputs(self.features(pixels))
 
     def bank(self, pixels: Array, count: int, smallest: float = VIEW_SCALE, largest: float = 1) -> Bank:
         images, slices = self._on_device(pixels), torch.arange(count)
         areas = published_areas((slices[:, None] + torch.rand(count, len(pixels))) / count, smallest, largest)
-        views = [self.classifier.outputs(self._features(images, boxes)) for boxes in boxes_of_area(areas, flip=False)]
+        views = [self.head.outputs(self._features(images, boxes)) for boxes in boxes_of_area(areas, flip=False)]
         return Bank(ViewOutputs.join(views, axis=1), published_areas((slices + 0.5) / count, smallest, largest).numpy())
 
     def wide_bank(self, pixels: Array, depth: int) -> Bank:
@@ -77,7 +80,7 @@ class Viewer:
 
     @torch.no_grad()
     def _features(self, images: Tensor, boxes: Tensor | None) -> Array:
-        backbone, size, parts = self.classifier.backbone.eval(), self.runtime.batch_size(images.shape[2]), []
+        backbone, size, parts = self.backbone.eval(), self.runtime.batch_size(images.shape[2]), []
         boxes = None if boxes is None else boxes.to(images.device)
         for start in range(0, len(images), size):
             batch = images[start : start + size] / 255

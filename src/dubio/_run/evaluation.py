@@ -9,12 +9,12 @@ from dubio._arrays import Array, pick
 from dubio._console import note
 from dubio._data.dataset import Dataset
 from dubio._inference.held_out import HeldOut
-from dubio._inference.predictor import Predictor
+from dubio._inference.predictor import STATUSES, Predictor
 from dubio._out_of_fold import NO_FOLD
 from dubio._run.run import Run
 from dubio._selective.metrics import brier_score, expected_calibration_error, negative_log_likelihood
 from dubio._tta.views import DrawnViews
-from dubio._tta.voting import Answers
+from dubio._tta.voting import Answers, answer
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,11 @@ class Evaluation:
         if len(images) < len(dataset.images):
             note(f"Scoring the {split} images only.")
         extractor = predictor.extractor
-        scored = HeldOut(run.classifier, extractor, images, np.full(len(images), NO_FOLD), extractor.of(images))
+        scored = HeldOut(run.head, extractor, images, np.full(len(images), NO_FOLD), extractor.of(images))
         drawn, blank = scored.draw(predictor.plan), images.contrasts < run.blank_threshold
-        evaluation = cls(run, predictor, dataset, scored, drawn, *predictor.decide(drawn, scored.features, blank))
+        answers = answer(drawn, predictor.plan, predictor.calibration)
+        status = predictor.status(answers, blank | run.ood.unfamiliar(scored.features[:, 0]))
+        evaluation = cls(run, predictor, dataset, scored, drawn, answers, np.array(STATUSES)[status])
         for warning in evaluation.warnings():
             note(warning)
         return evaluation

@@ -6,33 +6,38 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
-import torch
 
 from dubio._arrays import Array
 from dubio._data.tables import write_csv
 from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, replacing_in
-from dubio._models.backbones import Backbone, with_prefix
-from dubio._models.heads import Head
+from dubio._models.fitted_head import FittedHead, KernelMap
+from dubio._models.names import NameEvidence
+from dubio._models.readouts import Readout
+from dubio._models.stored import CAUSE, StoredBackbone
 from dubio._noise.issues import LabelIssues
 from dubio._ood import ClassSupport, CosineSimilarity, Density
 from dubio._processes import from_main
 from dubio._run.migrations import migrate
 from dubio._run.run import ANNOTATOR_COLUMNS, Run, TrainingImages
 from dubio._run.schema import FORMAT, SCHEMA, Record
-from dubio._training.methods import classifier_for
 
 RECORD_FILE, WEIGHTS_FILE, ISSUES_FILE = "model.json", "model.safetensors", "label_issues.csv"
 ANNOTATORS_FILE = "annotators.csv"
 _LIBRARIES = ("dubio", "torch", "timm", "transformers", "numpy", "pillow")
 # The tensors of each part, in the order of its constructor's arguments.
 _ISSUE_TENSORS = ("images.given", "images.suggested", "images.score", "images.flagged")
+_HEAD_TENSORS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "kernel": (KernelMap, ("centre", "landmarks", "projection", "offset")),
+    "names": (NameEvidence, ("directions", "offsets", "head_weight")),
+}
+_BACKBONE, _HEAD, _INT8_GRAPH = "network.backbone.", "network.head.", "network.int8_graph"
 _OOD_TENSORS = {
     "support": ("centre", "references", "radii", "weights", "medians", "spreads"),
     "cosine": ("centre", "references"),
@@ -62,14 +67,14 @@ def load_run(folder: Path) -> tuple[Run, Saved]:
     with _reading_record(folder):
         migrate(content, tensors := safetensors.numpy.load(weights))
         record = SCHEMA.read(content, Record)
+    written_with = ", ".join(f"{name} {number}" for name, number in record.versions.items())
+    failure = (
+        f"Cannot build the model that {folder / RECORD_FILE} describes: {CAUSE}\nIt was written with {written_with}."
+    )
     try:
-        return _assemble(record, tensors), Saved(folder.absolute(), record.weights_sha256)
-    except Exception as error:  # Each library refuses a wrong description of its network in its own way.
-        written_with = ", ".join(f"{name} {number}" for name, number in record.versions.items())
-        raise DubioError(
-            f"Cannot build the model that {folder / RECORD_FILE} describes: {str(error)[:300]}\n"
-            f"It was written with {written_with}."
-        ) from error
+        return _assemble(record, tensors, failure), Saved(folder.absolute(), record.weights_sha256)
+    except Exception as error:  # Each wrong shape fails in its own way.
+        raise DubioError(failure.replace(CAUSE, str(error)[:300])) from error
 
 
 def checksum_of(content: dict[str, Any]) -> str:
@@ -93,15 +98,19 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
     if replaced and _read_record(folder)["weights_sha256"] != replaced.checksum:
         raise DubioError(f"{folder} now holds another run. Load it again.")
     weights = safetensors.numpy.save(_tensors(run))  # Also on an update, as those on disk may be of an earlier format.
+    installed = {
+        name for name in _LIBRARIES if next(iter(distributions(name=name)), None)
+    }  # Certifying needs no torch.
     record = Record(
         format=FORMAT,
         classes=run.classes,
         settings=run.settings,
-        versions={name: version(name) for name in _LIBRARIES},
+        versions={name: version(name) for name in _LIBRARIES if name in installed},
         weights_sha256=hashlib.sha256(weights).hexdigest(),
-        backbone=run.classifier.backbone.architecture,
+        backbone=run.backbone.architecture,
+        precision=run.backbone.precision,
+        tiles=run.backbone.tiles,
         pixel_scale=run.pixel_scale,
-        head=run.classifier.head.shape,
         ood_score=_ood_score(run),
         ood_threshold=run.ood.threshold,
         blank_threshold=run.blank_threshold,
@@ -160,8 +169,7 @@ def _ood_score(run: Run) -> str:
 def _tensors(run: Run) -> dict[str, Array]:
     images, issues = run.training_images, run.training_images.issues
     tensors = {
-        **{f"network.backbone.{name}": each.cpu().numpy() for name, each in run.classifier.backbone.weights().items()},
-        **{f"network.head.{name}": each.cpu().numpy() for name, each in run.classifier.head.state_dict().items()},
+        **_network_tensors(run.backbone, run.head),
         **{f"novelty.{name}": getattr(run.ood, name) for name in _OOD_TENSORS[_ood_score(run)]},
         **dict(zip(_ISSUE_TENSORS, (issues.given, issues.suggested, issues.score, issues.flagged), strict=True)),
         "images.folds": images.folds,
@@ -177,15 +185,33 @@ def _tensors(run: Run) -> dict[str, Array]:
     return {name: np.asarray(array, order="C") for name, array in tensors.items()}
 
 
-def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
+def _network_tensors(backbone: StoredBackbone, head: FittedHead) -> dict[str, Array]:
+    tensors = {_BACKBONE + name: array for name, array in backbone.weights.items()}
+    tensors |= {f"{_HEAD}weight": head.weight, f"{_HEAD}bias": head.bias}
+    for part, (_, names) in _HEAD_TENSORS.items():
+        if (arrays := getattr(head, part)) is not None:
+            tensors |= {f"{_HEAD}{part}.{name}": getattr(arrays, name) for name in names}
+    return tensors | ({_INT8_GRAPH: np.frombuffer(backbone.int8_graph, np.uint8)} if backbone.int8_graph else {})
+
+
+def _network(record: Record, tensors: dict[str, Array], failure: str) -> tuple[StoredBackbone, FittedHead]:
+    weights = {name.removeprefix(_BACKBONE): array for name, array in tensors.items() if name.startswith(_BACKBONE)}
+    graph = tensors[_INT8_GRAPH].tobytes() if _INT8_GRAPH in tensors else None
+    parts = {
+        part: kind(*(tensors[f"{_HEAD}{part}.{name}"] for name in names))
+        for part, (kind, names) in _HEAD_TENSORS.items()
+        if f"{_HEAD}{part}.{names[0]}" in tensors
+    }
+    readout, ensemble = Readout.of(record.settings, len(record.classes)), record.backbone.copies > 1
+    head = FittedHead(tensors[f"{_HEAD}weight"], tensors[f"{_HEAD}bias"], readout, ensemble, **parts)
+    head.outputs(np.ones((1, 1, head.width), np.float32))  # This fails if its parts do not fit together.
+    return StoredBackbone(record.backbone, weights, record.precision, record.tiles, graph, failure), head
+
+
+def _assemble(record: Record, tensors: dict[str, Array], failure: str) -> Run:
     classes, novelty = len(record.classes), record.ood_score
     if classes != len(record.estimate.calibration.offsets):
         raise ValueError("the number of classes has changed")
-    weights = {name: torch.tensor(array) for name, array in tensors.items() if name.startswith("network.")}
-    (head := Head(**record.head)).load_state_dict(with_prefix("network.head.", weights))
-    with torch.random.fork_rng(devices=[]):  # Building a network draws random numbers.
-        backbone = Backbone.restored(record.backbone, with_prefix("network.backbone.", weights))
-    classifier = classifier_for(backbone, head, classes, record.settings)
     images = TrainingImages(
         names=json.loads(tensors["images.names"].tobytes()),
         digests=_unpacked(tensors["images.digests"]),
@@ -209,7 +235,8 @@ def _assemble(record: Record, tensors: dict[str, Array]) -> Run:
         record.named,
         record.blank_threshold,
     )
-    return Run(record.classes, record.settings, classifier, ood, images, record.label_quality, *fitted)
+    backbone, head = _network(record, tensors, failure)
+    return Run(record.classes, record.settings, backbone, head, ood, images, record.label_quality, *fitted)
 
 
 def _packed(digests: list[str]) -> Array:

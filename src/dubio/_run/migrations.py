@@ -37,7 +37,9 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
     tensors["images.dropped"] = np.frombuffer(b"{}", np.uint8)
     content["backbone"] |= {"pooling": "first", "bgr": False}
     content["settings"]["blocks"] = content["names"] = None
-    content["head"]["names"], content["descriptions"] = 0, {}
+    content["settings"]["tiles"] = content["precision"] = None
+    content["tiles"], content["descriptions"] = 1, {}
+    del content["head"]  # The tensors give its shape.
     content["novelty_score"] = {"neighbours": "cosine", "gmm": "density"}[content["settings"]["novelty"]]
     content["blank_threshold"] = 0.0
     content["pixel_scale"] = None  # Each image of more than 8 bits was scaled alone.

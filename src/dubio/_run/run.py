@@ -12,11 +12,13 @@ from dubio._data.dataset import LabelledImages
 from dubio._data.depth import PixelScale
 from dubio._data.tables import text_column
 from dubio._errors import DubioError
-from dubio._inference.devices import choose_runtime
-from dubio._inference.features import FeatureExtractor
+from dubio._inference.answering import answering_network
+from dubio._inference.features import FeatureExtractor, Network
 from dubio._inference.held_out import HeldOut
 from dubio._inference.predictor import Predictor
-from dubio._models.classifier import Classifier
+from dubio._models.fitted_head import FittedHead
+from dubio._models.names import NameFindings
+from dubio._models.stored import StoredBackbone
 from dubio._noise.calibration import Calibration
 from dubio._noise.issues import LabelIssues
 from dubio._noise.model import Interval, LabelNoise
@@ -25,7 +27,6 @@ from dubio._out_of_fold import NO_FOLD
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets, RiskBound
 from dubio._settings import AnswerSettings, TrainSettings
-from dubio._training.names import NameFindings
 from dubio._tta.views import ViewPlan
 from dubio._tta.voting import Answers, answer, needs_variance
 
@@ -136,7 +137,8 @@ class TrainingImages:
 class Run:
     classes: list[str]
     settings: TrainSettings
-    classifier: Classifier
+    backbone: StoredBackbone
+    head: FittedHead
     ood: OodDetector
     training_images: TrainingImages
     label_quality: LabelQuality | None  # None in a run that began in format 1
@@ -163,6 +165,11 @@ class Run:
     def risk(self) -> RiskBound:
         return (self.certificate or self.estimate).risk
 
+    @property
+    def precision(self) -> str | None:
+        """The precision that it was calibrated in, if that is known."""
+        return self.certificate.precision if self.certificate else self.backbone.precision
+
     def answered(self, max_error: float) -> float:
         level = self.risk.level(max_error)
         return 0.0 if level is None else float(self.risk.coverage[level])
@@ -175,15 +182,19 @@ class Run:
     def was_tuned_on(self, images: LabelledImages) -> Array:
         return np.array([digest in self.tuned_on for digest in images.pixel_digests], bool)
 
-    def extractor(self, device: str, *, cached: bool) -> FeatureExtractor:
+    def network(self, device: str) -> Network:
+        return answering_network(self.backbone, device, self.precision, self.settings.mixed_precision)
+
+    def extractor(self, device: str, *, read_only: bool = False) -> FeatureExtractor:
         """Only a frozen backbone's features are ever cached, as no other run could use a trained one's."""
-        runtime = choose_runtime(device, self.settings.mixed_precision)
-        return FeatureExtractor(self.classifier.backbone, runtime, cached=cached and self.settings.frozen)
+        return FeatureExtractor(
+            self.network(device), self.backbone.tiles, cached=self.settings.frozen, read_only=read_only
+        )
 
     def held_out(self, images: LabelledImages, device: str) -> HeldOut:
-        extractor = self.extractor(device, cached=True)
+        extractor = self.extractor(device)
         folds = self.training_images.folds_of(images)
-        return HeldOut(self.classifier, extractor, images, folds, extractor.of(images))
+        return HeldOut(self.head, extractor, images, folds, extractor.of(images))
 
     def answer(self, images: LabelledImages, device: str) -> tuple[Answers, Array]:
         """The answers by the run's own views and vote, and whether each image is familiar."""
@@ -197,20 +208,20 @@ class Run:
         plan = replace(tuned, rule=options.vote or tuned.rule)
         if options.views is not None:
             plan = replace(plan, crops=replace(plan.crops, count=options.views - 1), margin=None)
-        if needs_variance(plan.rule) and not self.classifier.has_variance:
+        if needs_variance(plan.rule) and not self.head.readout.has_variance:
             raise DubioError(
                 f"--vote {plan.rule} needs a variance, which --method {self.settings.method} does not learn. "
                 "Choose another rule."
             )
         if options.vote and plan.whole_only:
             note("--vote has no effect on a single view. Pass --views too.")
-        extractor, promise = self.extractor(device, cached=cached), self.risk.kind
+        extractor, promise = self.extractor(device, read_only=not cached), self.risk.kind
         if plan != tuned and not (plan.whole_only and tuned.whole_only):
             note(
                 "Confidence and the error rate were fitted for the run's own views and vote, and may be off for these."
             )
             promise = EstimatedRisk.kind
-        elif self.certificate and self.certificate.precision != extractor.runtime.precision:
+        elif self.certificate and self.certificate.precision != extractor.network.precision:
             note(f"The certificate is for {self.certificate.precision}, so here the promise is only estimated.")
             promise = EstimatedRisk.kind
         if self.risk.level(max_error) is None:
@@ -222,7 +233,7 @@ class Run:
                     else "Raise it, or train with more images."
                 )
             )
-        network, sets = (self.classes, extractor, self.classifier), (self.certificate or self.estimate).sets
+        network, sets = (self.classes, extractor, self.head), (self.certificate or self.estimate).sets
         predictor = Predictor(*network, plan, self.calibration, self.ood, self.risk, sets, max_error, promise)
         return replace(predictor, scale=self.pixel_scale, blank_threshold=self.blank_threshold)
 

@@ -14,7 +14,8 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 
 from dubio._arrays import Array
 from dubio._data.depth import PixelScale
-from dubio._models.backbones import Architecture
+from dubio._models.architecture import Architecture
+from dubio._models.names import Lookalike, NameFindings
 from dubio._noise.calibration import Calibration
 from dubio._noise.likelihood import Parameters
 from dubio._noise.model import Interval, LabelNoise, Scenario
@@ -22,7 +23,6 @@ from dubio._run.run import Annotator, Certificate, Changes, Estimate, LabelQuali
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets
 from dubio._settings import TrainSettings
-from dubio._training.names import Lookalike, NameFindings
 from dubio._tta.views import Crops, ViewPlan
 
 _T = TypeVar("_T")
@@ -40,8 +40,9 @@ class Record:
     versions: dict[str, str]
     weights_sha256: str
     backbone: Architecture
+    precision: str | None
+    tiles: int
     pixel_scale: PixelScale | None
-    head: dict[str, int]
     ood_score: str
     ood_threshold: float | None
     blank_threshold: float
@@ -104,8 +105,8 @@ SCHEMA = Schema(
         Architecture: "library config image_size mean std copies pooling bgr",
         TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
-            crop_scale tune noise_model balance novelty max_error group annotator blocks""",
-        Record: """format classes settings versions weights_sha256 backbone pixel_scale head
+            crop_scale tune noise_model balance novelty max_error group annotator blocks tiles""",
+        Record: """format classes settings versions weights_sha256 backbone precision tiles pixel_scale
             novelty_score=ood_score novelty_threshold=ood_threshold blank_threshold label_quality estimate certificate
             history changes names descriptions=named""",
     }

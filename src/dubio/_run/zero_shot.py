@@ -10,7 +10,8 @@ from dubio._data.blank import blank_threshold
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
-from dubio._models.classifier import Classifier
+from dubio._models.fitted_head import FittedHead
+from dubio._models.names import NameFindings
 from dubio._models.pretrained import fetch_backbone
 from dubio._noise.calibration import Calibration
 from dubio._noise.issues import LabelIssues
@@ -18,14 +19,13 @@ from dubio._noise.model import Interval
 from dubio._ood import OOD_DETECTORS
 from dubio._out_of_fold import NO_FOLD
 from dubio._processes import agreed
-from dubio._run.fitting import read_names
+from dubio._run.fitting import pretrained_extractor, read_names, stored
 from dubio._run.run import Estimate, Run, TrainingImages
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import EstimatedRisk, PredictionSets, levels, sums_above
 from dubio._settings import TrainSettings
 from dubio._training import has_enough
-from dubio._training.frozen import zero_shot_classifier
-from dubio._training.names import NameFindings
+from dubio._training.frozen import zero_shot_head
 from dubio._tta.views import NO_CROPS, ViewPlan
 
 
@@ -42,11 +42,11 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
     with runtime.seeded(settings.seed):
         backbone, names = fetch_backbone(settings.model, settings.image_size), read_names(dataset, settings)
     assert names is not None
-    extractor = FeatureExtractor(backbone, runtime, cached=True)
     images, rows = dataset.unlabelled, dataset.images.take(dataset.split != "test")
+    extractor = pretrained_extractor(backbone, runtime, replace(settings, tune=False), images)
     features, identity = extractor.of(images)[:, 0], Calibration.identity(len(dataset.classes))
-    classifier = zero_shot_classifier(backbone, names, features, settings)
-    probabilities = identity.probabilities(classifier.outputs(features[:, None]).logits[:, 0])
+    head = zero_shot_head(names, features, settings)
+    probabilities = identity.probabilities(head.outputs(features[:, None]).logits[:, 0])
     every, random = np.ones(len(images), bool), np.random.default_rng(settings.seed)
     ood = OOD_DETECTORS[settings.novelty].fit(features, probabilities.argmax(1), images.groups, every, random)
     nothing = np.zeros(len(dataset.classes))
@@ -60,8 +60,9 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
         Diagnostics([], [], nothing, nothing, nothing, []),
     )
     ood, estimate = agreed((ood, estimate))
-    listed = _listed(rows, classifier, extractor, dataset.dropped)
-    run = Run(dataset.classes, settings, classifier, ood, listed, None, [], estimate, pixel_scale=dataset.scale)
+    listed = _listed(rows, head, extractor, dataset.dropped)
+    network = stored(backbone, extractor), head
+    run = Run(dataset.classes, settings, *network, ood, listed, None, [], estimate, pixel_scale=dataset.scale)
     run = replace(run, blank_threshold=blank_threshold(images.contrasts, images.labels))
     return replace(run, names=NameFindings(1.0, []), named=dataset.named, tuned_on=frozenset(images.pixel_digests))
 
@@ -74,9 +75,9 @@ def _unbounded_risk(confidence: Array) -> EstimatedRisk:
 
 
 def _listed(
-    rows: LabelledImages, classifier: Classifier, extractor: FeatureExtractor, dropped: dict[str, str]
+    rows: LabelledImages, head: FittedHead, extractor: FeatureExtractor, dropped: dict[str, str]
 ) -> TrainingImages:
-    predicted = classifier.outputs(extractor.of(rows)).logits[:, 0].argmax(1) if len(rows) else rows.labels
+    predicted = head.outputs(extractor.of(rows)).logits[:, 0].argmax(1) if len(rows) else rows.labels
     issues = LabelIssues(rows.labels, rows.labels, np.zeros(len(rows)), np.zeros(len(rows), bool))
     digests, folds = (rows.digests, rows.pixel_digests), np.full(len(rows), NO_FOLD)
     return TrainingImages(rows.names, *digests, folds, issues, predicted, rows.originals, rows.checked, dropped)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+import scipy  # It loads `stats` on first use, and predicting seldom needs that.
 from scipy.special import rel_entr
-from scipy.stats import beta, binom
 
-from dubio._arrays import Array
+from dubio._arrays import Array, positions
 from dubio._selective.sequential import log_e_value
 from dubio._tta.voting import Answers
 
@@ -86,6 +86,7 @@ class FixedSampleRisk(RiskBound):
 
     def _likeliest_to_pass(self, max_error: float) -> int:
         """The first test is chosen by expectations that were fixed before the checked labels were seen."""
+        binom = scipy.stats.binom
         counts = binom.ppf(0.01, self.images, self.coverage)  # The sample may hold fewer sure answers than expected.
         most_wrong = binom.ppf(DELTA, counts, max_error) - 1
         power = binom.cdf(most_wrong, counts, hedged_errors(self, max_error))
@@ -104,9 +105,8 @@ class PredictionSets:
 
     def of(self, answers: Answers, max_error: float) -> Array:
         """[images, classes]: true for the members of each image's set."""
-        chosen = answers.probabilities >= self.cutoff(max_error)
-        chosen[np.arange(len(chosen)), answers.labels] = True
-        return chosen
+        classes = positions(answers.labels, answers.probabilities.shape[1])
+        return (answers.probabilities >= self.cutoff(max_error)) | (classes == answers.labels[:, None])
 
 
 def lowest_rate(risk: RiskBound) -> float | None:
@@ -142,4 +142,4 @@ def sums_above(confidence: Array, thresholds: Array, values: Array) -> Array:
 
 def upper_bound(wrong: Array, count: Array) -> Array:
     """Clopper and Pearson's one-sided bound on an error rate."""
-    return np.where(wrong < count, beta.ppf(1 - DELTA, wrong + 1, np.maximum(count - wrong, 1e-9)), 1.0)
+    return np.where(wrong < count, scipy.stats.beta.ppf(1 - DELTA, wrong + 1, np.maximum(count - wrong, 1e-9)), 1.0)

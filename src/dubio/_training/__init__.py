@@ -5,6 +5,7 @@ import numpy as np
 from dubio._console import counted
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
+from dubio._inference.features import FeatureExtractor
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.frozen import train_frozen
 from dubio._training.recipe import Ingredients, Task, Training
@@ -13,10 +14,15 @@ from dubio._training.whole_network import finetune, train_from_scratch
 _FEWEST_IMAGES, _FEWEST_GROUPS = 4, 2
 
 
-def train_classifier(task: Task, ingredients: Ingredients | None, checkpoint: Checkpoint | None) -> Training:
+def train_classifier(
+    task: Task, pretrained: FeatureExtractor, ingredients: Ingredients | None, checkpoint: Checkpoint | None
+) -> Training:
+    """`pretrained` runs the task's backbone as it is before training."""
     if task.settings.frozen:
-        return train_frozen(task)
-    return (finetune if task.settings.finetune else train_from_scratch)(task, ingredients, checkpoint)
+        return train_frozen(task, pretrained)
+    if task.settings.finetune:
+        return finetune(task, pretrained, ingredients, checkpoint)
+    return train_from_scratch(task, ingredients, checkpoint)
 
 
 def has_enough(images: LabelledImages) -> bool:

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from dubio._arrays import TINY, Array, pick
-from dubio._models.heads import NameEvidence
+from dubio._arrays import TINY, Array, pick, unit
+from dubio._models.names import Lookalike, NameEvidence, NameFindings
 from dubio._models.text_tower import NameVectors
 from dubio._noise.calibration import student_penalty
 from dubio._noise.constants import OFFSET_SCALE
@@ -30,21 +29,6 @@ _FEWEST_TO_COMPARE = 5
 
 
 @dataclass(frozen=True)
-class Lookalike:
-    """A class, most of whose photos fit another class's name best."""
-
-    labelled: int
-    fits: int
-    share: float
-
-
-@dataclass(frozen=True)
-class NameFindings:
-    weight: float  # of the zero-shot logits, where 1 is the model's own temperature
-    lookalikes: list[Lookalike]
-
-
-@dataclass(frozen=True)
 class Sample:
     features: Array  # [images, width]
     logits: Array  # [images, classes], from a head that has not learnt these images
@@ -59,7 +43,7 @@ def weigh_names(
         np.vstack([labelled.logits, unlabelled.logits]),
     )
     (directions, bland), count, classes = vectors.directions(features), len(labels), head.shape[1]
-    units = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), TINY)
+    units = unit(features)
     raw = units @ directions
     centre = _CENTRED_SHARE * (raw.mean(0) - raw.mean())
     head_weight, weight, offsets = 0.0, 1.0, np.zeros(classes)
@@ -75,13 +59,11 @@ def weigh_names(
             head_weight, weight, offsets = fit_weights(inputs, likelihood, worth, guessed)
         offsets, head_weight = offsets + head_weight * calibration.offsets, head_weight / calibration.temperature
 
-    module = NameEvidence(*directions.shape)
-    for name, value in {"directions": weight * directions, "offsets": offsets - weight * centre}.items():
-        module.get_buffer(name).copy_(torch.from_numpy(value))
-    module.head_weight.fill_(head_weight)
+    parts = weight * directions, offsets - weight * centre, [head_weight]
+    named = NameEvidence(*(np.array(part, np.float32) for part in parts))
     answers = (raw - centre)[:count].argmax(1)
     meaningful = pick(raw[:count], answers) > (units[:count] @ bland).max(1) + _NATS_OVER_BLAND
-    return module, NameFindings(weight, _lookalikes(labels.counts(classes).argmax(1), answers, meaningful, classes))
+    return named, NameFindings(weight, _lookalikes(labels.counts(classes).argmax(1), answers, meaningful, classes))
 
 
 def fit_weights(inputs: Array, likelihood: Array, worth: float, guessed_worth: float) -> tuple[float, float, Array]:

@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from torch import Tensor
 from dubio._arrays import Array, normalised
 from dubio._console import progress
 from dubio._inference.devices import Runtime
-from dubio._models.heads import MAX_LANDMARKS, Head
+from dubio._models.fitted_head import FittedHead
+from dubio._models.heads import Head
 from dubio._noise.calibration import Calibration
 from dubio._noise.fit import held_out_fit
 from dubio._noise.labels import Labels
 from dubio._noise.model import LabelNoise
 from dubio._settings import TrainSettings
+from dubio._training.kernel import coordinates_of, fit_kernel
 from dubio._training.loop import Schedule, run_epochs
 from dubio._training.methods import method_for
 from dubio._training.methods.base import Batch
@@ -44,20 +46,20 @@ class _Candidate:
     noise: LabelNoise | None
 
 
-def train_probe(features: Array, labels: Labels, folds: Array, classes: int, settings: TrainSettings) -> Head:
+def train_probe(features: Array, labels: Labels, folds: Array, classes: int, settings: TrainSettings) -> FittedHead:
     """Ridge regression gives a first noise model, and the head is trained through it.
 
     Every choice is made by the likelihood of held-out labels under their own noise model.
     """
     fitter, targets = _Fitter(features, labels, folds, classes, settings), Targets.trusting(labels, classes)
     if not settings.needs_transition:
-        return fitter.trained(targets).head
+        return fitter.fitted(fitter.trained(targets).head)
     ridge, refined = fitter.ridge()
     assert refined.noise is not None
     trained = fitter.trained(Targets.allowing_for(refined.noise, refined.logits, labels))
     # Ridge regression is the steadier where mistakes are spread widely, and the mean of the two beats either.
     # The refined one is not used here: through the other images' posteriors it has seen a little of each label.
-    return _blend(trained, ridge, classes) if settings.corrected else trained.head
+    return fitter.fitted(_blend(trained, ridge, classes) if settings.corrected else trained.head)
 
 
 def best_penalty(first: float, candidate: Callable[[float], _Candidate]) -> _Candidate:
@@ -78,10 +80,13 @@ class _Fitter:
         self._labels, self._classes, self._settings = labels, classes, settings
         self._method = method_for(settings, classes)
         self._folds, self._members = torch.from_numpy(folds), int(folds.max()) + 1
-        members, landmarks = self._method.networks * self._members, min(len(features), MAX_LANDMARKS)
-        self._blank = self._method.new_head(features.shape[1], members, landmarks)
-        self._coordinates = self._blank.fit_kernel(torch.from_numpy(features))
+        members, self._kernel = self._method.networks * self._members, fit_kernel(features)
+        self._blank = self._method.new_head(len(self._kernel.offset), members)
+        self._coordinates = torch.from_numpy(coordinates_of(features, self._kernel))
         self._learns = self._folds != torch.arange(members)[:, None] % self._members  # [members, images]
+
+    def fitted(self, head: Head) -> FittedHead:
+        return replace(head.fitted(self._method.readout), kernel=self._kernel)
 
     def ridge(self) -> tuple[_Candidate, _Candidate]:
         """Ridge regression on the labels, and then on their posterior, by expectation-maximisation."""
@@ -140,14 +145,14 @@ class _Fitter:
 
     def _losses(self, head: Head, labels: Tensor, trusted: Tensor, batches: tuple[Tensor, ...]) -> Iterator[Tensor]:
         for ids in batches:
-            batch = Batch(head.linear(self._coordinates[ids]), labels[ids], trusted[ids], ids, self._learns[:, ids])
+            batch = Batch(head(self._coordinates[ids]), labels[ids], trusted[ids], ids, self._learns[:, ids])
             yield (self._method.training_losses(batch) * batch.learns).sum() / len(ids)
 
     @torch.no_grad()
     def _out_of_fold(self, head: Head) -> Array:
         logits = []
         for ids in torch.arange(len(self._folds)).split(_BATCH_SIZE):
-            outputs = head.linear(self._coordinates[ids])[self._folds[ids], torch.arange(len(ids))]
+            outputs = head(self._coordinates[ids])[self._folds[ids], torch.arange(len(ids))]
             logits.append(self._method.readout(outputs)[:, : self._classes])
         return torch.cat(logits).numpy()
 

@@ -14,8 +14,11 @@ from dubio._arrays import Array
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
 from dubio._inference.devices import Runtime
+from dubio._inference.features import FeatureExtractor
 from dubio._models.backbones import Backbone
 from dubio._models.classifier import Classifier
+from dubio._models.fitted_head import FittedHead
+from dubio._models.names import NameFindings
 from dubio._models.text_tower import NameVectors
 from dubio._noise.labels import UNCHECKED, Labels
 from dubio._noise.model import LabelNoise
@@ -23,7 +26,6 @@ from dubio._out_of_fold import OutOfFold
 from dubio._processes import process_count
 from dubio._settings import TrainSettings
 from dubio._training.loop import Schedule
-from dubio._training.names import NameFindings
 
 _WEIGHT_DECAY = 0.05
 _FEWEST_STEPS, _MOST_DEFAULT_EPOCHS = 200, 100
@@ -69,7 +71,9 @@ class Task:
 
 @dataclass(frozen=True)
 class Training:
-    classifier: Classifier
+    backbone: Backbone
+    extractor: FeatureExtractor  # It runs that backbone.
+    head: FittedHead
     record: OutOfFold
     history: list[dict[str, float]]
     settings: TrainSettings  # They say that the backbone is frozen if fine-tuning has lost to the probe.

@@ -24,7 +24,8 @@ from dubio._training.methods import classifier_for
 from dubio._training.methods.base import Batch, Method
 from dubio._training.methods.elr import early_learning_penalty, running_average
 from dubio._training.recipe import Recipe, Targets, Task
-from dubio._tta.crops import crop, training_boxes
+from dubio._tta.crops import crop
+from dubio._tta.random_boxes import training_boxes
 
 _AVERAGED_SHARE = 0.1  # of all steps: the horizon of the weight average
 _HISTORY = ("training_loss", "validation_loss", "validation_accuracy")
@@ -195,7 +196,7 @@ class Trainer:
         batches = ids.split(task.runtime.batch_size(task.backbone.architecture.image_size))
         parts = list(processes.shared(batches, work))
         logits = torch.cat([self._method.readout(part) for part in parts])[:, : task.classes]
-        require_finite(logits.numpy(), task.runtime)
+        require_finite(logits.numpy(), task.runtime.precision)
         return self._validation_loss(torch.cat(parts), logits, labels), (
             logits.argmax(1) == labels
         ).double().mean().item()

@@ -11,6 +11,7 @@ from dubio._console import note
 from dubio._data.splits import assign_folds
 from dubio._inference.devices import Runtime
 from dubio._inference.features import FeatureExtractor
+from dubio._inference.precision import network_on
 from dubio._models import patches
 from dubio._noise.fit import fit_noise
 from dubio._noise.model import Evidence, LabelNoise
@@ -33,28 +34,31 @@ _PATCH_IMAGES = 500
 _Probe = tuple[LabelNoise, Array]  # a linear probe's noise model and out-of-fold logits
 
 
-def finetune(task: Task, ingredients: Ingredients | None, checkpoint: Checkpoint | None) -> Training:
+def finetune(
+    task: Task, pretrained: FeatureExtractor, ingredients: Ingredients | None, checkpoint: Checkpoint | None
+) -> Training:
     """The network starts from one of the probe's heads. Both are judged on the fold that this head has not learnt."""
     if task.settings.blocks:  # A wrong number is refused before the long work.
         freeze_all_but(copy.deepcopy(task.backbone), task.settings.blocks)
-    probe = train_frozen(replace(task, settings=task.settings.without_finetuning()))
+    probe = train_frozen(replace(task, settings=task.settings.without_finetuning()), pretrained)
     record, fold = probe.record, NO_FOLD
     if not task.validation.any():
         fold = _fairest(record.folds, FOLDS)
         task = replace(task, validation=_enough_of(record.folds == fold, task.labels.groups, task.settings.seed))
     validation, noise = task.validation, from_main(lambda: fit_noise(record.logits, task.labels, with_range=False))
     learnt = record.features[~validation]
-    outputs = probe.classifier.outputs(learnt[:, None], np.full(len(learnt), fold)).rows()[:, 0]
-    start = agreed(linear_start(learnt, outputs[:, : task.classes + probe.classifier.has_variance]))
+    outputs = probe.head.outputs(learnt[:, None], np.full(len(learnt), fold)).rows()[:, 0]
+    start = agreed(linear_start(learnt, outputs[:, : task.classes + probe.head.readout.has_variance]))
     recipe = replace(Recipe.default(len(learnt), task.settings, ingredients), start=start)
     trained = _train_networks(task, recipe, (noise, record.logits), checkpoint)
 
-    features = _features(trained, task, validation)
+    extractor = _extractor(trained, task)
+    features = extractor.of(task.images.take(validation))[:, 0]
     believed = noise.evidence(record.logits, task.labels) if task.settings.noise_model else None
     evidence = (believed or Evidence.trusting(task.labels, task.classes)).take(validation)
-    own = trained.classifier.outputs(features[:, None]).logits[:, 0]
+    own = trained.classifier.fitted_head().outputs(features[:, None]).logits[:, 0]
     if agreed(clearly_better(own, record.logits[validation], evidence)):
-        return replace(_judged_by_probe(trained, task, (noise, record.logits), features), names=probe.names)
+        return replace(_judged_by_probe(trained, extractor, task, (noise, record.logits), features), names=probe.names)
     note("Fine-tuning did not clearly beat the frozen backbone on held-out images, so that is kept.")
     return replace(probe, history=trained.history)
 
@@ -66,7 +70,8 @@ def train_from_scratch(task: Task, ingredients: Ingredients | None, checkpoint: 
         task = replace(task, validation=folds == _fairest(folds, count))
     recipe, probe = Recipe.default(int((~task.validation).sum()), task.settings, ingredients), _patch_probe(task)
     trained = _train_networks(task, recipe, probe, checkpoint)
-    return _judged_by_probe(trained, task, probe, _features(trained, task, task.validation))
+    extractor = _extractor(trained, task)
+    return _judged_by_probe(trained, extractor, task, probe, extractor.of(task.images.take(task.validation))[:, 0])
 
 
 def _train_networks(task: Task, recipe: Recipe, probe: _Probe, checkpoint: Checkpoint | None) -> Trained:
@@ -75,21 +80,25 @@ def _train_networks(task: Task, recipe: Recipe, probe: _Probe, checkpoint: Check
     return train_networks(task, recipe, Targets.trusting(task.labels, task.classes), checkpoint)
 
 
-def _features(trained: Trained, task: Task, chosen: Array) -> Array:
-    return FeatureExtractor(trained.classifier.backbone, task.runtime, cached=False).of(task.images.take(chosen))[:, 0]
+def _extractor(trained: Trained, task: Task) -> FeatureExtractor:
+    """Its features are not cached, as no other run could use them."""
+    return FeatureExtractor(network_on(trained.classifier.backbone, task.runtime), cached=False)
 
 
-def _judged_by_probe(trained: Trained, task: Task, probe: _Probe, held_out_features: Array) -> Training:
+def _judged_by_probe(
+    trained: Trained, extractor: FeatureExtractor, task: Task, probe: _Probe, held_out_features: Array
+) -> Training:
     """The network learns most labels, so it cannot judge them. A probe on features that no label has shaped does."""
     validation, labels, (noise, probed) = task.validation, task.labels, probe
     features = np.empty((len(validation), held_out_features.shape[1]), np.float32)
-    features[validation], features[~validation] = held_out_features, _features(trained, task, ~validation)
+    features[validation], features[~validation] = held_out_features, extractor.of(task.images.take(~validation))[:, 0]
     # On the images that it has not learnt, the network speaks for itself. Calibrating both puts them on one scale.
-    logits, own = noise.calibration.logits(probed), trained.classifier.outputs(held_out_features[:, None]).logits[:, 0]
+    head = trained.classifier.fitted_head()
+    logits, own = noise.calibration.logits(probed), head.outputs(held_out_features[:, None]).logits[:, 0]
     own_noise = from_main(lambda: fit_noise(own, labels.take(validation), with_range=False))
     logits[validation] = own_noise.calibration.logits(own)
     record = OutOfFold(features, logits, np.where(validation, NO_FOLD, LEARNT), labels)
-    return Training(trained.classifier, record, trained.history, task.settings)
+    return Training(trained.classifier.backbone, extractor, head, record, trained.history, task.settings)
 
 
 def _patch_probe(task: Task) -> _Probe:
@@ -100,7 +109,7 @@ def _patch_probe(task: Task) -> _Probe:
     pixels = torch.from_numpy(np.stack(list(some.load(patches.SIDE, ahead=32)))).permute(0, 3, 1, 2) / 255
     backbone, runtime = agreed(patches.patch_backbone(pixels)), Runtime(task.runtime.device)
     task = replace(task, settings=TrainSettings(seed=seed), backbone=backbone, runtime=runtime)
-    logits = train_frozen(task, cached=False).record.logits
+    logits = train_frozen(task, FeatureExtractor(network_on(backbone, runtime), cached=False)).record.logits
     return from_main(lambda: fit_noise(logits, task.labels, with_range=False)), logits
 
 

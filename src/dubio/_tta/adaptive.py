@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import log_softmax
 
-from dubio._arrays import Array
+from dubio._arrays import Array, log_softmax
 from dubio._out_of_fold import NO_FOLD
 from dubio._tta.views import ViewPlan
 

@@ -14,7 +14,7 @@ import numpy as np
 from dubio._arrays import Array, pick
 from dubio._noise.calibration import Calibration
 from dubio._settings import VoteRule
-from dubio._tta.views import ViewOutputs
+from dubio._tta.views import DrawnViews, ViewOutputs
 from dubio._tta.voting import Ballots, needs_variance
 
 _FOLDS = 5
@@ -63,6 +63,16 @@ def tune_views(
         return Tuning(every, float((averaged - whole).sum()), True)
     choice = search.best(np.ones(len(bank), bool))
     return Tuning(choice, float((searched - whole).sum()), _clearly_better(searched, whole))
+
+
+def promising(drawn: DrawnViews, calibration: Calibration, credit: Array, total: int) -> bool:
+    """Whether the crops' gain on these images, if it lasted, would count as clear on `total` images.
+
+    This is the futility rule of clinical trials: stop once the conditional power under the present trend is below half.
+    """
+    whole, pooled = (calibration.logits(each).argmax(1) for each in (drawn.whole.logits[:, 0], drawn.logits))
+    gains = pick(credit, pooled) - pick(credit, whole)
+    return bool(gains.mean() > gains.std() / math.sqrt(total))
 
 
 def _clearly_better(one: Array, other: Array) -> bool:

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
 
-from dubio._arrays import Array, margins
+from dubio._arrays import Array, cast, log_softmax, logsumexp, margins, namespace, precise
 from dubio._settings import VoteRule
+
+_NEVER = -1e30  # a logit; some ONNX runtimes mishandle infinities
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class ViewOutputs:
     @property
     def drawn(self) -> Array:
         """A mask [images, views] that is true where the view was drawn."""
-        return ~np.isnan(self.logits[..., 0])
+        return ~namespace(self.logits).isnan(self.logits[..., 0])
 
     def take(self, images: Array) -> Self:
         return type(self)(self.logits[images], self.log_variance[images])
@@ -43,7 +44,17 @@ class ViewOutputs:
         values = np.full((len(images), max(map(len, images), default=1), classes + 1), np.nan, np.float32)
         for row, views in zip(values, images, strict=True):
             row[: len(views)] = views
-        return cls(values[..., :-1], values[..., -1])
+        return cls.of_rows(values)
+
+    @classmethod
+    def of_rows(cls, rows: Array) -> Self:
+        """The inverse of `rows`."""
+        return cls(rows[..., :-1], rows[..., -1])
+
+    def variance(self) -> Array:
+        """The mean over each image's views."""
+        xp, drawn = namespace(self.logits), self.drawn
+        return xp.where(drawn, xp.exp(precise(self.log_variance)), 0).sum(1) / cast(drawn, "float32").sum(1)
 
     def rows(self) -> Array:
         """Both outputs in one array [images, views, logits and the log-variance]."""
@@ -92,9 +103,8 @@ class ViewPlan:
 
     def wants_more(self, pooled: Array, views: Array | int) -> Array:
         """Whether each image needs another view, given its pooled logits [images, classes]."""
-        return (views <= self.crops.count) & (
-            margins(pooled) * np.sqrt(views) < (np.inf if self.margin is None else self.margin)
-        )
+        limit = -_NEVER if self.margin is None else self.margin
+        return (views <= self.crops.count) & (margins(pooled) * views**0.5 < limit)
 
     @property
     def whole_only(self) -> bool:
@@ -118,13 +128,6 @@ class DrawnViews:
     def of_all(cls, all_views: ViewOutputs) -> Self:
         return cls(all_views.first_views(1), np.ones(len(all_views), bool), all_views)
 
-    @classmethod
-    def of_each(cls, images: Sequence[Array], classes: int) -> Self:
-        """Build it from each image's own views [views, logits and the log-variance]."""
-        whole = ViewOutputs.padded([views[:1] for views in images], classes)
-        cropped = np.array([len(views) > 1 for views in images], bool)
-        return cls(whole, cropped, ViewOutputs.padded([views for views in images if len(views) > 1], classes))
-
     def first_views(self, count: int) -> Self:
         return type(self)(self.whole, self.cropped, self.all_views.first_views(count))
 
@@ -141,11 +144,6 @@ class DrawnViews:
             logits[self.cropped] = pooled_logits(self.all_views)
         return logits
 
-    def variance(self) -> Array:
-        variance = np.exp(self.whole.log_variance[:, 0].astype(np.float64))
-        variance[self.cropped] = np.exp(self.all_views.log_variance).mean(1, where=self.all_views.drawn)
-        return variance
-
     def views(self) -> Array:
         views = np.ones(len(self), np.int64)
         views[self.cropped] = self.all_views.drawn.sum(1)
@@ -154,5 +152,6 @@ class DrawnViews:
 
 def pooled_logits(outputs: ViewOutputs) -> Array:
     """The logarithm of the views' mean probabilities, up to a constant for each image."""
-    each = log_softmax(np.nan_to_num(outputs.logits.astype(np.float64)), axis=2)
-    return logsumexp(np.where(outputs.drawn[..., None], each, -np.inf), axis=1)
+    xp, drawn = namespace(outputs.logits), outputs.drawn[..., None]
+    each = log_softmax(xp.where(drawn, precise(outputs.logits), 0))
+    return logsumexp(xp.where(drawn, each, _NEVER), 1)

@@ -1,12 +1,9 @@
-"""One answer from many views (Kornaev et al., equations 9 to 12)."""
+"""One answer from many views (Kornaev et al., equations 9 to 12). It takes arrays or tensors."""
 
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-from scipy.special import expit, softmax
-
-from dubio._arrays import Array, pick
+from dubio._arrays import Array, cast, like, namespace, pick, softmax, totals_by_class
 from dubio._noise.calibration import Calibration
 from dubio._settings import VoteRule
 from dubio._tta.views import DrawnViews, ViewOutputs, ViewPlan, pooled_logits
@@ -24,10 +21,12 @@ class Ballots:
 
     @classmethod
     def of(cls, outputs: ViewOutputs, calibration: Calibration) -> Self:
-        probabilities = softmax(calibration.shifted(outputs.logits), axis=2)
-        certainty = expit(-outputs.log_variance.astype(np.float64))
+        xp = namespace(outputs.logits)
+        probabilities = softmax(calibration.shifted(outputs.logits))
+        # Certainties all lie so near 1 that telling them apart needs float64.
+        certainty = 1 / (1 + xp.exp(cast(outputs.log_variance, "float64")))
         mean = calibration.probabilities(pooled_logits(outputs))
-        return cls(probabilities.argmax(2), probabilities.max(2), certainty, outputs.drawn, mean)
+        return cls(probabilities.argmax(2), xp.amax(probabilities, 2), certainty, outputs.drawn, mean)
 
     def scores(self, rule: VoteRule) -> Array:
         """The per-view score that a weighted or hard rule looks at."""
@@ -39,20 +38,20 @@ class Ballots:
         A tie goes to the tied class with the highest mean probability, then to the first of them.
         Where no view passes a hard threshold, every view counts, as in `mode`.
         """
+        xp, mean = namespace(self.choice), self.mean_probabilities
         if rule == "mean":
-            return self.mean_probabilities.argmax(1)
-        totals = np.zeros_like(self.mean_probabilities)
-        np.add.at(totals, (np.arange(len(totals))[:, None], self.choice), self._weights(rule, threshold))
-        tied = totals == totals.max(1, keepdims=True)
-        return np.where(tied, self.mean_probabilities, -1).argmax(1)
+            return mean.argmax(1)
+        totals = totals_by_class(self.choice, self._weights(rule, threshold), mean.shape[1])
+        return xp.where(totals == xp.amax(totals, 1)[:, None], mean, -1).argmax(1)
 
     def _weights(self, rule: VoteRule, threshold: float) -> Array:
+        scores = self.scores(rule)
         if rule == "mode":
-            return self.drawn.astype(np.float64)
+            return cast(self.drawn, "float32")
         if not rule.endswith("-hard"):
-            return np.where(self.drawn, self.scores(rule), 0)
-        passed = self.scores(rule) > threshold
-        return (self.drawn & (passed | ~passed.any(1, keepdims=True))).astype(np.float64)
+            return namespace(scores).where(self.drawn, scores, 0)
+        passed = self.drawn & (scores > like(scores, threshold))
+        return cast(passed | (self.drawn & ~passed.any(1)[:, None]), "float32")
 
 
 def needs_variance(rule: VoteRule) -> bool:
@@ -69,11 +68,17 @@ class Answers:
         return pick(self.probabilities, self.labels)
 
 
-def answer(drawn: DrawnViews, plan: ViewPlan, calibration: Calibration) -> Answers:
+def vote(outputs: ViewOutputs, plan: ViewPlan, calibration: Calibration) -> Answers:
     """The vote picks the label. Its confidence comes from the calibrated mean probabilities, whatever the rule."""
-    probabilities = calibration.probabilities(drawn.logits)
-    labels = probabilities.argmax(1)
-    if plan.rule != "mean" and drawn.cropped.any():
-        ballots = Ballots.of(drawn.all_views, calibration)
-        labels[drawn.cropped] = ballots.winners(plan.rule, plan.thresholds.get(plan.rule, 0.0))
-    return Answers(labels, probabilities)
+    if plan.rule == "mean" or outputs.views == 1:
+        probabilities = calibration.probabilities(pooled_logits(outputs))
+        return Answers(probabilities.argmax(1), probabilities)
+    ballots = Ballots.of(outputs, calibration)
+    return Answers(ballots.winners(plan.rule, plan.thresholds.get(plan.rule, 0.0)), ballots.mean_probabilities)
+
+
+def answer(drawn: DrawnViews, plan: ViewPlan, calibration: Calibration) -> Answers:
+    """As `vote`, for many images of which few have crops."""
+    answers, cropped = vote(drawn.whole, plan, calibration), vote(drawn.all_views, plan, calibration)
+    answers.labels[drawn.cropped], answers.probabilities[drawn.cropped] = cropped.labels, cropped.probabilities
+    return answers

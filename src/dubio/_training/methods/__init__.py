@@ -3,6 +3,7 @@
 from dubio._models.backbones import Backbone
 from dubio._models.classifier import Classifier
 from dubio._models.heads import Head
+from dubio._models.readouts import Readout
 from dubio._settings import MethodName, TrainSettings
 from dubio._training.methods.base import Method
 from dubio._training.methods.cnlcu import ConcernedCoTeaching
@@ -36,5 +37,4 @@ def method_for(settings: TrainSettings, classes: int) -> Method:
 
 
 def classifier_for(backbone: Backbone, head: Head, classes: int, settings: TrainSettings) -> Classifier:
-    method = method_for(settings, classes)
-    return Classifier(backbone, head, classes, method.readout, method.has_variance)
+    return Classifier(backbone, head, Readout.of(settings, classes))

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from dubio._arrays import Array
 from dubio._models.heads import Head
+from dubio._models.readouts import Readout
 from dubio._settings import TrainSettings
 
 
@@ -25,13 +26,13 @@ class Batch:
 class Method(nn.Module, ABC):
     """Its buffers are its state for each image, images first. They are checkpointed, and merged between processes."""
 
-    has_variance = False
     networks = 1  # With two, the first half of the members are the first network's, which is the one that is kept.
     trials = 0  # how many trainings `search` takes
 
     def __init__(self, classes: int, settings: TrainSettings) -> None:
         super().__init__()
         self.classes, self.settings = classes, settings
+        self.readout = Readout.of(settings, classes)
         self.transition: Tensor | None = None  # [true, given], from the noise model
         self.hyperparameters: Array | None = None  # from `search`
         self.epoch, self.epochs = 0, 1
@@ -63,15 +64,11 @@ class Method(nn.Module, ABC):
         """The head's first bias, whose length is its number of outputs."""
         return torch.zeros(self.classes)
 
-    def new_head(self, width: int, members: int = 1, landmarks: int = 0) -> Head:
+    def new_head(self, width: int, members: int = 1) -> Head:
         bias = self.initial_bias()
-        head = Head(width, len(bias), members, landmarks)
+        head = Head(width, len(bias), members)
         head.bias.data[:] = bias
         return head
-
-    def readout(self, outputs: Tensor) -> Tensor:
-        """The head's outputs [..., outputs] as logits, followed by the log-variance if there is one."""
-        return outputs
 
     def validation_losses(self, batch: Batch) -> Tensor:
         """The loss that picks the paper's best epoch. It is cross-entropy, as some losses have no minimum."""

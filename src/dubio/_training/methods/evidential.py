@@ -24,9 +24,6 @@ class Evidential(Method):
         misleading = one_hot + (1 - one_hot) * alpha
         return error + min(1, self.epoch / _ANNEALING_EPOCHS) * self._divergence_from_uniform(misleading)
 
-    def readout(self, outputs: Tensor) -> Tensor:
-        return (functional.softplus(outputs) + 1).log()
-
     def _divergence_from_uniform(self, alpha: Tensor) -> Tensor:
         strength = alpha.sum(-1, keepdim=True)
         each = (alpha - 1) * (alpha.digamma() - strength.digamma()) - alpha.lgamma()

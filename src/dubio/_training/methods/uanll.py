@@ -17,8 +17,6 @@ _BRIER_AT_FULL_WEIGHT = 0.3
 class UncertaintyAware(ForwardCorrected):
     """Equation 7 divided by the number of classes. Behind a noise model, the weight exp(−s) has an upper limit."""
 
-    has_variance = True
-
     def initial_bias(self) -> Tensor:
         untrained_error = (1 - self.smoothing) ** 2 / 2
         return functional.pad(super().initial_bias(), (0, 1), value=math.log(untrained_error / self.classes))

@@ -1,0 +1,78 @@
+"""A backbone in 8-bit integers, which ONNX Runtime runs without torch."""
+
+import hashlib
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from dubio._arrays import Array
+from dubio._errors import DubioError
+from dubio._inference.features import Network, Prepare
+
+_IMAGES_PER_THREAD = 8
+
+
+class Int8Network(Network):
+    """The graph takes one image, as a scale that a batch shared would make an answer depend on the other images."""
+
+    precision = "int8"
+
+    def __init__(self, graph: bytes, image_size: int) -> None:
+        self.graph, self.image_size, self._threads = graph, image_size, thread_count()
+        self.batch_size = _IMAGES_PER_THREAD * self._threads
+
+    def describe(self) -> str:
+        return "cpu in int8"
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.graph).hexdigest()
+
+    def __call__(self, pixels: Array, views: Array, prepare: Prepare) -> Array:
+        def features(session: Any, row: int) -> Array:
+            images = np.ascontiguousarray(prepare(pixels[row : row + 1], views[row : row + 1]))
+            return np.concatenate([session.run(None, {"views": image[None]})[0] for image in images])
+
+        # Threads that each take whole images never wait for one another. Only a few images are quicker shared.
+        if self._threads == 1 or len(pixels) < self._threads:
+            return np.concatenate([features(self._on_all_threads, row) for row in range(len(pixels))])
+        with ThreadPoolExecutor(self._threads, "dubio-network") as pool:
+            return np.concatenate(list(pool.map(features, [self._on_one_thread] * len(pixels), range(len(pixels)))))
+
+    @cached_property
+    def _on_all_threads(self) -> Any:
+        return session_of(self.graph, self._threads)
+
+    @cached_property
+    def _on_one_thread(self) -> Any:
+        return session_of(self.graph, 1)
+
+
+def session_of(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    # Threads that wait by spinning take the cores from decoding, and from other programs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # A graph may name files to take its weights from, and a stranger's must not read the user's.
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+    try:
+        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its exceptions share no base class.
+        raise DubioError(
+            f"ONNX Runtime cannot load the network: {str(error)[:300]}\nUpgrade onnxruntime, or pass --device cpu."
+        ) from error
+
+
+def thread_count() -> int:
+    """As many as torch would use, if it is there to ask."""
+    if torch := sys.modules.get("torch"):
+        return torch.get_num_threads()
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
+        return int(asked)
+    from joblib import cpu_count  # It allows for a container's limit.
+
+    return cpu_count()

@@ -1,0 +1,111 @@
+"""What is fitted on held-out images: the views, the calibration and the estimated error."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dubio._arrays import Array, margins
+from dubio._data.dataset import LabelledImages
+from dubio._inference.held_out import HeldOut
+from dubio._noise.labels import UNCHECKED, Labels
+from dubio._noise.model import Evidence
+from dubio._processes import agreed
+from dubio._run.run import Estimate
+from dubio._selective.estimation import estimate_errors
+from dubio._selective.metrics import Curve, accuracy_by_views, diagnose
+from dubio._settings import TrainSettings
+from dubio._tta.swarm import median_thresholds, promising, tune_views
+from dubio._tta.views import Crops, DrawnViews, ViewOutputs, ViewPlan
+from dubio._tta.voting import answer
+
+_MOST_ESTIMATED = 20_000
+_MOST_TUNED, _FIRST_TRIED = 4_000, 200
+# The share of images that are doubtful enough to get crops, and the most that one gets. A frozen backbone never
+# trained on crops and gains little from them, and it is the costly part of its run.
+_FROZEN_BUDGET = (0.15, 4)
+_TRAINED_BUDGET = (0.5, 16)
+
+
+@dataclass(frozen=True)
+class ViewSample:
+    """The views that were drawn of some labelled images."""
+
+    images: LabelledImages
+    crops: Crops
+    drawn: DrawnViews
+
+
+def labels_of(rows: LabelledImages, classes: list[str]) -> tuple[Labels, list[str]]:
+    """The rows as votes on distinct images, and the annotators' names. A corrected row keeps its original vote."""
+    (first, image), numbers = rows.distinct(), {name: number for number, name in enumerate(classes)}
+    original = np.array([numbers.get(name, -1) for name in rows.originals], np.int64)
+    if (original < 0).all():  # Every label came from the corrections.
+        original = rows.labels
+    voting = original >= 0  # The original may be empty, or of a class that the corrections have emptied.
+    names, annotator = np.unique(np.array(rows.annotators, object)[voting], return_inverse=True)
+    checked = np.full(len(first), UNCHECKED)
+    checked[image[rows.checked]] = rows.labels[rows.checked]
+    return Labels(image[voting], original[voting], annotator, checked, rows.groups[first]), names.tolist()
+
+
+def fit_estimate(
+    images: HeldOut,
+    evidence: Evidence,
+    unlearnt: Array,
+    settings: TrainSettings,
+    *,
+    tune: bool,
+    views: int | None = None,
+    thorough: bool = False,
+) -> tuple[Estimate, ViewSample]:
+    """Unless it is `thorough`, the search gives up early on crops that a frozen backbone gains nothing from."""
+    chosen = np.random.default_rng(settings.seed).permutation(np.flatnonzero(unlearnt))
+    estimated, tried = np.sort(chosen[:_MOST_ESTIMATED]), chosen[:_MOST_TUNED]
+    whole = images.take(estimated).whole
+    fit = _Fit(DrawnViews.whole_only(whole), evidence.take(estimated), settings)
+    widest = widest_plan(images.take(np.sort(tried)).whole, settings, views)
+    plan = replace(widest, thresholds=median_thresholds(whole, fit.calibration), margin=0.0)
+    count, gain, curve = _FIRST_TRIED if tune and settings.frozen and not thorough else len(tried), None, []
+    while True:
+        sample, own = images.take(tuned := np.sort(tried[:count])), evidence.take(tuned)
+        drawn, truth = sample.draw(widest if tune else plan), fit.debiased(sample.whole.logits[:, 0], own)
+        credit = truth * fit.class_weights
+        if count >= len(tried) or not agreed(promising(drawn, fit.calibration, credit, len(tried))):
+            break
+        count *= 2
+    if drawn.cropped.any():
+        curve, learnt = accuracy_by_views(drawn, fit.calibration, truth), not settings.frozen
+        tuning = tune_views(drawn.all_views, fit.calibration, credit[drawn.cropped], settings.seed, learnt_crops=learnt)
+        gain, choice = tuning.gain / len(sample), tuning.choice
+        if tuning.adopted and count >= len(tried):
+            plan = ViewPlan(widest.crops.first(choice.crops), choice.rule, choice.thresholds, widest.margin)
+            fit = _Fit(drawn.first_views(1 + choice.crops), own, settings)
+    return agreed(fit.estimate(plan, gain, curve)), ViewSample(sample.images, widest.crops, drawn)
+
+
+def widest_plan(whole: ViewOutputs, settings: TrainSettings, views: int | None = None) -> ViewPlan:
+    """The most that tuning may adopt."""
+    doubtful_share, crops = _FROZEN_BUDGET if settings.frozen else _TRAINED_BUDGET
+    bank = Crops(crops if views is None else views - 1, settings.crop_scale, settings.flip)
+    return ViewPlan(bank, "mean", {}, agreed(float(np.quantile(margins(whole.logits[:, 0]), doubtful_share))))
+
+
+class _Fit:
+    """A calibration of some views' logits, and what follows from it."""
+
+    def __init__(self, drawn: DrawnViews, evidence: Evidence, settings: TrainSettings) -> None:
+        self._drawn, self._evidence, self._balance = drawn, evidence, settings.balance
+        self._fitted = evidence.calibration(drawn.logits)
+        self._posterior = evidence.posterior(self._fitted.probabilities(drawn.logits))
+        sizes = self._posterior.sum(0) + 1
+        self.class_weights = sizes.mean() / sizes if settings.balance else np.ones(len(sizes))
+        self.calibration = replace(self._fitted, offsets=self._fitted.offsets + np.log(self.class_weights))
+
+    def debiased(self, logits: Array, evidence: Evidence) -> Array:
+        return evidence.debiased(self._fitted.probabilities(logits))
+
+    def estimate(self, plan: ViewPlan, view_gain: float | None, by_views: Curve) -> Estimate:
+        logits, answers = self._drawn.logits, answer(self._drawn, plan, self.calibration)
+        errors = estimate_errors(logits, self._evidence, answers, self.class_weights if self._balance else None)
+        diagnostics = diagnose(self._drawn, answers, self._posterior, self.debiased(logits, self._evidence), by_views)
+        return Estimate(plan, view_gain, self.calibration, *errors, diagnostics)
