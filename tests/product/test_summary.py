@@ -1,11 +1,14 @@
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
 
 import dubio
 from dubio._noise.model import Interval
+from dubio._run.changes import changes_since
 from dubio._run.summary import describe_run
+from dubio._settings import VoteRule
 
 
 @pytest.fixture(scope="module")
@@ -33,3 +36,24 @@ def test_a_class_that_is_given_up_is_named(trained):
     summary = describe_run(replace(trained, estimate=replace(trained.estimate, diagnostics=figures)))
     for words in ("Always answering 'green' would get 80.0%", "seldom answered rightly: 'red'.", "--balance"):
         assert words in summary
+
+
+def test_a_run_says_how_it_differs_from_the_one_that_it_replaced(trained):
+    images = trained.training_images
+    given, checked = images.issues.given.copy(), np.arange(len(images.names)) < 7
+    given[:4] = (given[:4] + 1) % 3
+    issues = replace(images.issues, given=given, score=images.issues.score / 2)
+    run = replace(trained, training_images=replace(images, issues=issues, checked=checked))
+    summary, wrong = describe_run(replace(run, changes=changes_since(trained, run))), images.issues.score.sum()
+    assert "4 labels fixed, 3 confirmed." in summary
+    assert f"Wrong labels left: about {wrong / 2:.0f}, from {wrong:.0f}." in summary
+    others = replace(images, digests=[digest[::-1] for digest in images.digests])
+    assert changes_since(replace(trained, training_images=others), run) is None
+
+
+@pytest.mark.parametrize("rule", get_args(VoteRule))
+def test_the_summary_names_no_loss_and_no_rule(trained, rule):
+    plan = replace(trained.estimate.views, rule=rule, margin=1.0)
+    summary = describe_run(replace(trained, estimate=replace(trained.estimate, views=plan, view_gain=0.01)))
+    assert "When in doubt it also looks at up to 4 crops" in summary
+    assert not any(word in summary for word in ("uanll", "frozen", "-hard"))

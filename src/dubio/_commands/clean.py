@@ -1,5 +1,6 @@
 """`dubio clean`: the data set with a run's corrections applied."""
 
+import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,14 +37,10 @@ class _Known:
 
 def clean_data(run: Run, manifest: Manifest, corrections: object, predictor: Predictor | None, out: Path) -> None:
     """With a `predictor`, suggestions that nobody has checked are applied too."""
-    listed = len(manifest.entries)
+    known, listed = _known(run), len(manifest.entries)
     add_unlisted(manifest)
     named = match_named(manifest, run.named) if run.named else {}
-    entries, known = list(manifest.entries), _known(run)
-    with progress("Checking images", len(entries)) as advance:
-        for entry, digest in zip(entries, map_ahead(file_digest, (e.source for e in entries), 64), strict=True):
-            entry.digest = digest
-            advance(1)
+    _fill_digests(entries := list(manifest.entries))
     if known and not any(entry.digest in known for entry in entries):
         raise DubioError(f"The run knows no image in {manifest.origin}. Pass the data that it was trained on.")
     if corrections is not None:
@@ -52,18 +49,26 @@ def clean_data(run: Run, manifest: Manifest, corrections: object, predictor: Pre
             manifest, corrections, lambda: {e.name: key for key, each in known.items() for e in each}, named
         )
         note("\n".join(manifest.notes))
-    rows = [_cleaned(entry, known.get(entry.digest, []), predictor is not None) for entry in entries]
+    # A photo that lies beside this table may be labelled in another of the run's sources, and belongs there.
+    elsewhere = set(itertools.compress(run.training_images.digests, run.training_images.originals))
+    entries[listed:] = [entry for entry in entries[listed:] if entry.digest not in elsewhere]
+
+    checked, suggested = ([_cleaned(e, known.get(e.digest, []), each) for e in entries] for each in (False, True))
+    rows = _with_answers(suggested, predictor) if predictor else checked
     refuse_several(replace(manifest, entries=[each.entry for each in rows if each.source == "given"]))
-    if predictor:
-        rows = _with_answers(rows, predictor)
-    # A photo that a table does not list joins it only once it has a label.
-    has_table = any(entry.row for entry in entries)
-    rows = [each for index, each in enumerate(rows) if index < listed or each.label or not has_table]
+    if any(entry.row for entry in entries):  # A photo that a table does not list joins it only once it has a label.
+        rows = rows[:listed] + [each for each in rows[listed:] if each.label]
     faults = from_main(lambda: write_table(rows, out) if is_table(out) else write_folders(rows, out))
     note("\n".join([*describe_faults(faults or []), _describe(rows, out)]))
-    waiting = sum(bool(_cleaned(e.entry, known.get(e.entry.digest, []), True).source == "suggested") for e in rows)
-    if waiting and not predictor:
+    if not predictor and (waiting := sum(each.source == "suggested" for each in suggested)):
         note(f"{counted(waiting, 'unchecked label')} may still be wrong. --suggestions replaces those too.")
+
+
+def _fill_digests(entries: list[Entry]) -> None:
+    with progress("Checking images", len(entries)) as advance:
+        for entry, digest in zip(entries, map_ahead(file_digest, (e.source for e in entries), 64), strict=True):
+            entry.digest = digest
+            advance(1)
 
 
 def _known(run: Run) -> dict[str, list[_Known]]:
@@ -74,13 +79,15 @@ def _known(run: Run) -> dict[str, list[_Known]]:
         suggested = run.classes[issues.suggested[row]] if applies else ""
         known[digest].append(_Known(name, run.classes[issues.given[row]], bool(images.checked[row]), suggested))
     for name, digest in images.dropped.items():
-        known[digest or name].append(_Known(name, "", True))
+        known[digest].append(_Known(name, "", True))
     return known
 
 
 def _cleaned(entry: Entry, copies: list[_Known], suggestions: bool) -> Cleaned:
     if entry.checked:
         return Cleaned(entry, entry.label, entry.original or "", "checked", kept=bool(entry.label))
+    # Files that cannot be read all have the empty digest, so there the name alone decides.
+    copies = [each for each in copies if entry.digest or each.name == entry.name]
     # Copies of an image may have been decided differently, and their paths tell which one this is.
     tails = [shared_tail(path_parts(entry.name), path_parts(each.name)) for each in copies]
     own, given = [each for each, tail in zip(copies, tails, strict=True) if tail == max(tails)], tidy(entry.label)

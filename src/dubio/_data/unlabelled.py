@@ -26,8 +26,8 @@ def add_unlisted(manifest: Manifest) -> None:
     loose = {name for name, reason in manifest.skipped if reason == LOOSE and not _is_held_out(Path(name).parent)}
     manifest.skipped = [(name, reason) for name, reason in manifest.skipped if name not in loose]
     found = [Entry(name, Path(name), "") for name in sorted(loose)] + _beside_tables(manifest.entries)
-    masks = set(masks_among(manifest.entries + found)) if found else set()
-    manifest.entries += [entry for entry in found if entry.name not in masks]
+    unwanted = {name for name, _ in manifest.skipped}.union(masks_among(manifest.entries + found) if found else ())
+    manifest.entries += [entry for entry in found if entry.name not in unwanted]
 
 
 def take_unlabelled(manifest: Manifest) -> list[Entry]:
