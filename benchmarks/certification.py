@@ -1,15 +1,13 @@
 """Whether the certificate holds for someone who tries again and again, and what that costs in checks.
 
-    python benchmarks/certification.py > benchmarks/results/certification.jsonl
-
 The error at each confidence is known, so every certificate can be held against the truth. The peer is the bound for a
 single try: Learn then Test with Clopper and Pearson's bound, which is what runs of format 1 hold.
 """
 
-import json
 from dataclasses import dataclass
 
 import numpy as np
+from cells import Cells
 
 from dubio._arrays import Array
 from dubio._selective.certification import checks_needed
@@ -17,6 +15,17 @@ from dubio._selective.risk import CertifiedRisk, FixedSampleRisk, RiskBound, low
 
 MAX_ERROR, TRIALS, STEP, MOST = 0.05, 1000, 50, 2000
 COVERAGE = np.arange(1, 201) / 200
+_FORECAST_AT, _OFFERS_AT = 100, (100, 300)
+_COLUMNS = {
+    "broken_at_any_try": ".1%",
+    "checks_for_half": ".0f",
+    "checks_for_four_fifths": ".0f",
+    "answered_at_300": ".0%",
+    "answered_at_1000": ".0%",
+    "offer_broken": ".1%",
+    "within_forecast": ".0%",
+    "within_unlucky_forecast": ".0%",
+}
 
 
 @dataclass(frozen=True)
@@ -64,34 +73,43 @@ WORLDS = {
 
 
 def measure(world: World, kind: str, trials: int) -> dict[str, object]:
-    passed, broken, offer_broken, answered, forecasts = [], [], [], [], []
+    passed, broken, answered, offer_broken, forecasts = [], [], [], [], []
     for seed in range(trials):
         bounds = [world.bound(kind, *each) for each in zip(*world.samples(seed), strict=True)]
         levels = [bound.level(MAX_ERROR) for bound in bounds]
         passed.append([level is not None for level in levels])
         broken.append(any(level is not None and world.risks[level] > MAX_ERROR for level in levels))
         answered.append([0 if level is None else COVERAGE[level] for level in levels])
-        if isinstance(first := bounds[100 // STEP - 1], CertifiedRisk):
-            offer_broken.append(any(world.breaks(each, lowest_rate(each)) for each in (first, bounds[300 // STEP - 1])))
-            if not any(passed[-1][: 100 // STEP]):
-                taken = STEP * (1 + np.argmax([*passed[-1], True]))
-                forecasts.append([taken <= STEP + (checks_needed(first, MAX_ERROR, c) or np.inf) for c in (0.5, 0.8)])
+        if isinstance(early := bounds[_try(_FORECAST_AT)], CertifiedRisk):
+            offers = [bounds[_try(size)] for size in _OFFERS_AT]
+            offer_broken.append(any(world.breaks(each, lowest_rate(each)) for each in offers))
+            if (first := np.argmax([*passed[-1], True])) > _try(_FORECAST_AT):
+                # The try that passes is the first after the checks that it took.
+                needed = [checks_needed(early, MAX_ERROR, chance) or np.inf for chance in (0.5, 0.8)]
+                forecasts.append([STEP * first < each for each in needed])
     # Only the anytime bound may count an earlier try's success.
     chances = np.mean(passed if kind == "single try" else np.maximum.accumulate(passed, axis=1), axis=0)
-    needed = {share: int(STEP * (1 + np.argmax(chances >= share))) for share in (0.5, 0.8) if chances.max() >= share}
-    answered = np.array(answered)
+    checks = {share: int(STEP * (1 + np.argmax(chances >= share))) for share in (0.5, 0.8) if chances.max() >= share}
+    within = np.mean(forecasts, axis=0) if forecasts and checks else (None, None)
     return {
         "broken_at_any_try": np.mean(broken),
-        "checks_for_half": needed.get(0.5),
-        "checks_for_four_fifths": needed.get(0.8),
-        **{f"answered_at_{size}": round(answered[:, size // STEP - 1].mean(), 3) for size in (300, 1000)},
+        "checks_for_half": checks.get(0.5),
+        "checks_for_four_fifths": checks.get(0.8),
+        **{f"answered_at_{size}": np.mean(answered, axis=0)[_try(size)] for size in (300, 1000)},
         "offer_broken": np.mean(offer_broken) if offer_broken else None,
-        "within_forecasts": np.mean(forecasts, axis=0).round(2).tolist() if forecasts else None,
+        "within_forecast": within[0],
+        "within_unlucky_forecast": within[1],
     }
 
 
+def _try(images: int) -> int:
+    return images // STEP - 1
+
+
 if __name__ == "__main__":
+    cells = Cells("certification")
     for name, world in WORLDS.items():
         for kind in ("anytime", "single try"):
-            figures = measure(world, kind, TRIALS)
-            print(json.dumps({"world": name, "bound": kind, "trials": TRIALS, **figures}), flush=True)
+            key = {"world": name, "bound": kind, "trials": TRIALS}
+            cells.fill(key, lambda world=world, kind=kind: [measure(world, kind, TRIALS)])
+    print(cells.table(["world", "bound"], _COLUMNS))

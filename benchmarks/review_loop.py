@@ -40,7 +40,7 @@ _TABLES = {
     "Wrong labels left": (_BY_ROUND, dict.fromkeys(["wrong_left", "estimate", "low", "high"], ".0f")),
     "The model": (_BY_ROUND, dict.fromkeys(["accuracy", "answered", "error_when_answered"], ".1%")),
     "Certifying": (
-        ["labels"],
+        ["labels", "order"],
         {"checks": ".0f", "drawn": ".0f", "certified_answered": ".1%", "certified_error": ".1%"},
     ),
     "Labelling": (["labels"], dict.fromkeys(["none", "random", "margin", "dubio"], ".1%")),

@@ -2,12 +2,15 @@
 
 import doctest
 import inspect
+import json
 import re
 import shlex
+import shutil
 import textwrap
 from pathlib import Path
 from unittest.mock import create_autospec
 
+import pandas as pd
 import pytest
 import torch
 
@@ -49,10 +52,16 @@ def photos(backbone, monkeypatch):
 
 
 def test_the_walkthrough(photos, cli):
+    shutil.copytree("checked", "new", dirs_exist_ok=True)
     for command in commands("docs/walkthrough.md"):
         cli(*command)
+        if command[0] == "review":  # A person now checks the sample, and the folders hold the truth.
+            drawn = json.loads(re.search(r'"drawn": (\[.*?\]\])', Path("sample.html").read_text("utf-8"))[1])
+            rows = [(path, Path(path).parent.name if asked else "") for path, asked in drawn]
+            table = pd.DataFrame(rows, columns=["path", "label"])
+            table.assign(sample_position=table.index + 1).to_csv("sample.csv", index=False)
     assert "certified" in dubio.load("runs/shop").summary()
-    assert all(Path(name).stat().st_size for name in ("predictions.csv", "checked.html", "shop.onnx"))
+    assert all(Path(name).stat().st_size for name in ("clean.csv", "predictions.csv", "checked.html", "shop.onnx"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -160,6 +160,21 @@ def test_a_round_of_review_and_the_choices_made_while_it_trains(reader, cli, mes
     assert rows.to_dict() == earlier | {fourth.path: fourth.suggested}
 
 
+def test_the_newest_word_on_an_image_stands_whether_the_page_or_the_file_had_it(reader, messy):
+    edited, changed = messy.gallery.cards[:2]
+    Path("report.html").write_text(messy.page.read_text())
+    reader.open("report.html")
+    reader.press(Keys.RIGHT, "dd")
+    reader.save()
+    reader.press(Keys.LEFT, "k")
+    reader.save()
+    # Training got the first file, in which one row had been edited.
+    gallery = replace(messy.gallery, corrections=[(edited.path, "purple"), (changed.path, "")])
+    Path("report.html").write_text(training_report(messy.model._run, gallery))
+    reader.reload()
+    assert pd.read_csv(reader.save()).to_numpy().tolist() == [[edited.path, "purple"], [changed.path, changed.given]]
+
+
 def test_the_wrong_labels_that_remain_follow_the_choices(reader, messy):
     def remaining():
         return int(re.match(r"About (\d+) wrong", reader.texts("#labels .outlook")[0])[1])

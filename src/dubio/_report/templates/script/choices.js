@@ -4,6 +4,7 @@ const DROP = "";
 class Choices {
   #chosen = new Map();
   #saved = new Map(); // as they were in the last file that was saved
+  #known = new Set(); // the rows, as "path,label", that this page has saved or saved another in place of
   #trained;
   #concerns;
   history = []; // for each step, where it was taken and the choices that it replaced
@@ -13,12 +14,13 @@ class Choices {
     this.#trained = new Map(trained);
     this.#concerns = concerns;
     this.load();
+    this.#yieldToEdits();
   }
 
   // Another tab may have changed them, or the page from before the last training.
   load() {
     const stored = storage.works && storage.read("choices");
-    if (stored) [this.#chosen, this.#saved] = [new Map(stored.chosen), new Map(stored.saved)];
+    if (stored) [this.#chosen, this.#saved, this.#known] = [new Map(stored.chosen), new Map(stored.saved), new Set(stored.known)];
   }
 
   get(image) {
@@ -63,7 +65,15 @@ class Choices {
 
   markSaved(isInFile) {
     const images = [...this.#chosen.keys(), ...this.#saved.keys()].filter(this.#concerns);
+    for (const image of images) this.#known.add(`${image},${this.get(image)}`).add(`${image},${this.#trained.get(image)}`);
     this.#write(this.#saved, images.map((image) => [image, isInFile(image) ? this.get(image) : undefined]));
+  }
+
+  // A saved row that the model got with another label was edited in the file, and the next file must keep that edit.
+  #yieldToEdits() {
+    const edited = [...this.#trained].filter(([image, label]) =>
+      this.#saved.has(image) && !this.isUnsaved(image) && !this.#known.has(`${image},${label}`));
+    if (edited.length) for (const map of [this.#chosen, this.#saved]) this.#write(map, edited);
   }
 
   #write(map, changes) {
@@ -71,7 +81,7 @@ class Choices {
       if (typeof label === "string") map.set(image, label);
       else map.delete(image);
     }
-    storage.write("choices", { chosen: [...this.#chosen], saved: [...this.#saved] });
+    storage.write("choices", { chosen: [...this.#chosen], saved: [...this.#saved], known: [...this.#known] });
   }
 }
 
