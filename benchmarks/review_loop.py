@@ -38,10 +38,10 @@ _LABELLING_SEEDS = 10
 _BY_ROUND = ["labels", "order", "reviewed"]
 _TABLES = {
     "Wrong labels left": (_BY_ROUND, dict.fromkeys(["wrong_left", "estimate", "low", "high"], ".0f")),
-    "The model": (_BY_ROUND, dict.fromkeys(["accuracy", "answered", "error_when_answered"], ".1%")),
+    "The model": (_BY_ROUND, dict.fromkeys(["accuracy", "answered", "error_when_answered", "in_mix"], ".1%")),
     "Certifying": (
         ["labels", "order"],
-        {"checks": ".0f", "drawn": ".0f", "certified_answered": ".1%", "certified_error": ".1%"},
+        {"checks": ".0f", "drawn": ".0f", "rate": ".1%", "certified_answered": ".1%", "certified_error": ".1%"},
     ),
     "Labelling": (["labels"], dict.fromkeys(["none", "random", "margin", "dubio"], ".1%")),
 }
@@ -81,12 +81,14 @@ def dubio_rounds(labels: LabelSet, size: int, seed: int, spot_checks: bool) -> I
         corrections = pd.DataFrame({"path": checked, "label": labels.truth[checked].to_numpy()}) if checked else None
         model = dubio.train(labels.train, corrections=corrections, tune=False, seed=seed)
         share, scores = model._run.label_quality.wrong_share, model.evaluate(labels.test)
-        yield {
+        record = {
             **_progress(labels, checked),
             **{name: len(labels.train) * getattr(share, name) for name in ("estimate", "low", "high")},
             **{name: scores[name] for name in ("accuracy", "answered", "error_when_answered")},
-            **(_certified(model, labels.test) if round_number == _ROUNDS and spot_checks else {}),
         }
+        if round_number == _ROUNDS and spot_checks:
+            record |= _in_training_mix(model, labels) | _certified(model, labels.test)
+        yield record
         rest = model.label_issues().query("not checked").path.tolist()
         cards = [card.path for card in model._gallery.cards] if spot_checks else []
         checked += list(dict.fromkeys(cards + rest))[:size]
@@ -126,8 +128,18 @@ def labelling(labels: LabelSet, seed: int) -> Iterator[Record]:
     }
 
 
+def _in_training_mix(model: dubio.Model, labels: LabelSet) -> Record:
+    """The error among the answers, if the test images' classes were as common as in training."""
+    scores = pd.DataFrame({name: model.evaluate(rows) for name, rows in labels.test.groupby("label")}).T
+    answers = labels.train.path.map(labels.truth).value_counts() * scores.answered
+    return {"in_mix": (answers * scores.error_when_answered).sum() / answers.sum()}
+
+
 def _certified(model: dubio.Model, test: pd.DataFrame) -> Record:
-    """Check the sample of `dubio review` in order, trying to certify now and then. The undrawn images are the judge."""
+    """Check the sample of `dubio review` in order, trying to certify now and then. The undrawn images are the judge.
+
+    If the images run out first, the record has the rate that they certify instead.
+    """
     truth = test.set_index(test.path.map(lambda path: Path(path).absolute().as_posix())).label
     with tempfile.TemporaryDirectory() as scratch:
         model.review(truth.index.tolist(), out=(page := Path(scratch, "sample.html")), count=len(truth))
@@ -138,16 +150,18 @@ def _certified(model: dubio.Model, test: pd.DataFrame) -> Record:
         sample = drawn[drawn.asked.cumsum() <= checks].drop(columns="asked")
         try:
             model.calibrate(sample)
-        except dubio.DubioError:
+        except dubio.DubioError as error:
+            on_offer = re.search(r"certifies --max-error ([\d.]+) now", str(error))
             continue
         scores = model.evaluate(truth.drop(sample.path).reset_index())
         return {
             "checks": checks,
             "drawn": len(sample),
+            "rate": scores["max_error"],
             "certified_answered": scores["answered"],
             "certified_error": scores["error_when_answered"],
         }
-    return {}
+    return {"checks": checks, "drawn": len(sample), "rate": on_offer and float(on_offer[1])}
 
 
 def _progress(labels: LabelSet, checked: list[str]) -> Record:
