@@ -136,7 +136,7 @@ def train(
 {model.summary()}
 
 Next
-  Review the labels: open {out / "report.html"}, then train again with --corrections FILE
+  Review the labels: open {out / "report.html"}, then train again with --corrections FILE --overwrite
   Write clean data:  dubio clean {run} {_shell(data)} --out clean.csv
   Label new images:  dubio predict {run} IMAGES --out predictions.csv
   Score a test set:  dubio evaluate {run} DATA

@@ -160,6 +160,17 @@ def test_a_round_of_review_and_the_choices_made_while_it_trains(reader, cli, mes
     assert rows.to_dict() == earlier | {fourth.path: fourth.suggested}
 
 
+def test_a_link_leads_to_a_deck_and_a_closed_browser_returns_there(reader, messy):
+    reader.open(messy.page)
+    reader.click("#contents a", reader.texts("#contents a").index("Images without a label (6)"))
+    reader.press(Keys.RIGHT, "a")
+    reader.save()
+    reader.run("onpagehide = null")
+    reader.reload()
+    reader.press("d")
+    assert reader.texts("#unlabelled .verdict")[:3] == [messy.gallery.unlabelled[0].suggested, "Dropped", ""]
+
+
 def test_the_newest_word_on_an_image_stands_whether_the_page_or_the_file_had_it(reader, messy):
     edited, changed = messy.gallery.cards[:2]
     Path("report.html").write_text(messy.page.read_text())

@@ -47,6 +47,9 @@ def test_a_run_says_how_it_differs_from_the_one_that_it_replaced(trained):
     summary, wrong = describe_run(replace(run, changes=changes_since(trained, run))), images.issues.score.sum()
     assert "4 labels fixed, 3 confirmed." in summary
     assert f"Wrong labels left: about {wrong / 2:.0f}, from {wrong:.0f}." in summary
+    reverted = describe_run(replace(trained, changes=changes_since(run, trained)))
+    assert "0 labels fixed." in reverted
+    assert "lacks 4 corrections" in reverted
     others = replace(images, digests=[digest[::-1] for digest in images.digests])
     assert changes_since(replace(trained, training_images=others), run) is None
 

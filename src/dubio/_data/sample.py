@@ -28,7 +28,7 @@ def take_unchecked(manifest: Manifest) -> list[Entry]:
     manifest.entries = [entry for entry in manifest.entries if id(entry) not in taken]
     if unchecked:
         manifest.notes.append(
-            f"The sample also holds {counted(len(unchecked), 'image')} without a label, mostly those that the model "
-            "is unsure of. Certifying allows for that, but scores on the rest alone look too good."
+            f"The sample also holds {counted(len(unchecked), 'image')} without a label, mostly ones that the model "
+            "would not answer. A certificate allows for them. Other scores leave them out, and so look too good."
         )
     return unchecked

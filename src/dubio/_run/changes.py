@@ -11,9 +11,16 @@ def changes_since(earlier: Run, run: Run) -> Changes | None:
     shared = before.keys() & now.keys()
     if 2 * len(shared) <= min(len(before), len(now)):
         return None
-    fixed = {image for image in shared if before[image] != now[image]}
-    confirmed = (shared & checked) - was_checked - fixed
-    return Changes(earlier.standing(), len(fixed), len(confirmed), len(now) - len(shared), len(before) - len(shared))
+    changed = {image for image in shared if before[image] != now[image]}
+    undone = changed & (was_checked - checked)
+    return Changes(
+        earlier.standing(),
+        fixed=len(changed - undone),
+        confirmed=len((shared & checked) - was_checked - changed),
+        added=len(now) - len(shared),
+        removed=len(before) - len(shared),
+        undone=len(undone),
+    )
 
 
 def _labels(run: Run) -> tuple[dict[str, set[str]], set[str]]:

@@ -86,6 +86,7 @@ class Changes:
     confirmed: int
     added: int
     removed: int
+    undone: int  # images that had a checked label, and now have another that is not checked
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ SCHEMA = Schema(
         Measured: "accuracy answers wrong",
         Certificate: "calibration risk sets precision measured",
         Standing: "wrong_labels accuracy answered max_error certified",
-        Changes: "before fixed confirmed added removed",
+        Changes: "before fixed confirmed added removed undone",
         Lookalike: "labelled fits share",
         NameFindings: "weight lookalikes",
         PixelScale: "black white",

@@ -125,7 +125,7 @@ def describe_accuracy(run: Run) -> list[str]:
             + (", with all classes weighted equally." if settings.balance else "."),
         ]
     elif measured:
-        lines.append("The checked sample cannot measure it, as too many of its images have no label.")
+        lines.append("To measure it, check the unsure images too: `dubio review --max-error 0.5` asks about them.")
     if run.zero_shot:
         return lines[:1] if measured and measured.accuracy else ["Not known, as no labels have measured it yet."]
     figures = run.estimate.diagnostics
@@ -227,6 +227,10 @@ def describe_changes(run: Run) -> list[str]:
         f"Estimated accuracy: {now.accuracy:.1%}, from {before.accuracy:.1%}.",
         f"Images answered: {answered(now)}, from {answered(before)}.",
     ]
+    if changes.undone:
+        lines.append(f"This run lacks {counted(changes.undone, 'correction')} of that one. Pass --corrections again.")
+    elif changes.fixed + changes.confirmed and (now.accuracy < before.accuracy or now.answered < before.answered):
+        lines.append("Checks also correct the estimates, so a fall need not mean a worse model.")
     if before.certified and not now.certified:
         lines.append("The certificate was for the earlier model only. Certify this one on a new sample.")
     return lines

@@ -56,6 +56,16 @@ function onFilter({ target }) {
   if (deck.root.getBoundingClientRect().top < 0) deck.root.scrollIntoView();
 }
 
+// A deck grows as it is reviewed, and buries the sections under it.
+function linkTo(heading) {
+  const onclick = (event) => {
+    event.preventDefault();
+    active = decks.find((deck) => heading.parentElement.contains(deck.root)) ?? active;
+    heading.scrollIntoView();
+  };
+  return make("a", { href: "#", textContent: heading.textContent, onclick });
+}
+
 function showRate() {
   const chosen = String(byId("error-rate").selectedIndex);
   for (const each of document.querySelectorAll("[data-rate]")) each.hidden = each.dataset.rate !== chosen;

@@ -60,17 +60,18 @@ function perform(action, details = {}) {
   if (!active.card) viewer.dialog.close();
   performing = false;
   paint();
-  if (picker.dialog.open) return;
-  const element = viewer.dialog.open ? viewer.element : active.element;
-  element.focus({ preventScroll: true });
-  // Scrolling after a click on a card would move another card under the pointer.
-  if (!details.onCard && !ELSEWHERE.has(action)) element.scrollIntoView({ block: "nearest" });
+  if (!picker.dialog.open) {
+    const element = viewer.dialog.open ? viewer.element : active.element;
+    element.focus({ preventScroll: true });
+    // Scrolling after a click on a card would move another card under the pointer.
+    if (!details.onCard && !ELSEWHERE.has(action)) element.scrollIntoView({ block: "nearest" });
+  }
+  remember(); // A browser that is closed may not say so to the page.
 }
 
 function paint() {
   for (const deck of decks) deck.paint();
   if (viewer.dialog.open) viewer.show(active);
-  remember();
   if (decidable) paintSaveBar();
 }
 

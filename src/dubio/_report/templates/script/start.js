@@ -16,6 +16,7 @@ window.onbeforeunload = (event) => {
   if (!storage.works && choices.unsaved().length) event.preventDefault();
 };
 
+byId("contents").append(...[...document.querySelectorAll("main > section:not(.panel) > h2")].map(linkTo));
 if (byId("error-rate")) {
   byId("error-rate").onchange = showRate;
   for (const option of byId("error-rate").options) if (option.value === place.rate) option.selected = true;

@@ -17,6 +17,7 @@ const viewer = {
 
   fill(card) {
     byId("viewer-card").replaceChildren(buildCard(card));
+    this.dialog.querySelector(".keys .keep")?.toggleAttribute("hidden", card.given === null);
     const image = this.element.querySelector("img");
     // Only this machine's files, never a network share. One that is gone or unreadable leaves the embedded picture.
     if (/^file:\/\/\/[^/\\\s]/.test(card.file) && location.protocol === "file:") {
