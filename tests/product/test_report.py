@@ -19,7 +19,6 @@ from selenium.webdriver import Keys
 import browsers
 import dubio
 from browsers import LAPTOP, PHONE, Reader
-from dubio._commands.review import review_run
 from dubio._data.dataset import read_dataset
 from dubio._noise.constants import CHECK_SHIFT, CHECK_SLOPE
 from dubio._report.gallery import Card
@@ -208,10 +207,9 @@ def test_the_wrong_labels_that_remain_follow_the_choices(reader, messy):
 
 
 def test_a_sample_is_checked_in_order_and_certifies(reader, cli, run):
-    images, true = pictures(200, seed=3, blur=25)
+    images, true = pictures(200, seed=3, blur=30)
     truth = {path.absolute().as_posix(): path.parent.name for path in write_folders("new", images, true)}
-    model = dubio.load(run)
-    review_run(model._run, model._gallery, ([*truth], [*map(Path, truth)]), Path("sample.html"), "cpu", 0.02, 60)
+    cli("review", run, "new", "--out", "sample.html", "--max-error", 0.005, "--count", 60)
     reader.open("sample.html")
     cards = reader.run("return data.decks.sample.map((card) => [card.path, data.classes[card.guess].name])")
     keys = ["a" if truth[path] == guess else f"r{truth[path]}{Keys.ENTER}" for path, guess in cards]
