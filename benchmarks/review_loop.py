@@ -28,6 +28,7 @@ from dubio._data.dataset import read_dataset
 from dubio._data.sample import POSITION
 from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
+from dubio._inference.precision import fastest_network
 from dubio._models.pretrained import fetch_backbone
 from dubio._noise.queue import labelling_order
 from dubio._settings import TrainSettings
@@ -170,8 +171,10 @@ def _progress(labels: LabelSet, checked: list[str]) -> Record:
 
 
 def _features(table: pd.DataFrame) -> Array:
-    extractor = FeatureExtractor(fetch_backbone(TrainSettings.model, None), choose_runtime("cpu"), cached=True)
-    features = extractor.of(read_dataset(table).images)[:, 0]
+    """Those that dubio trains on."""
+    settings, images = TrainSettings(), read_dataset(table).images
+    network = fastest_network(fetch_backbone(settings.model, None), choose_runtime(), settings, images)
+    features = FeatureExtractor(network, cached=True).of(images)[:, 0]
     return normalize(features - features.mean(0))
 
 

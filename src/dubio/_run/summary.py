@@ -125,7 +125,7 @@ def describe_accuracy(run: Run) -> list[str]:
             + (", with all classes weighted equally." if settings.balance else "."),
         ]
     elif measured:
-        lines.append("To measure it, check the unsure images too: `dubio review --max-error 0.5` asks about them.")
+        lines.append("The sample lacks too many labels to measure it. `dubio review --max-error 0.5` asks for more.")
     if run.zero_shot:
         return lines[:1] if measured and measured.accuracy else ["Not known, as no labels have measured it yet."]
     figures = run.estimate.diagnostics
