@@ -36,7 +36,7 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines())
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("dubio ")]
 
 
