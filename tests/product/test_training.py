@@ -155,7 +155,7 @@ def test_with_many_classes_the_default_head_is_as_good_as_cross_entropys():
     def accuracy(**options):
         torch.manual_seed(0)
         head = train_probe(features, labels, folds, 60, TrainSettings(noise_model=False, epochs=40, **options))
-        return np.mean(head(torch.from_numpy(features))[folds, np.arange(600), :60].argmax(1).numpy() == true)
+        return np.mean(head.rows(features, folds)[:, :60].argmax(1) == true)
 
     assert accuracy() > accuracy(method="ce") - 0.02 > 0.75
 
