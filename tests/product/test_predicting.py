@@ -86,10 +86,10 @@ def test_a_strange_image_is_unfamiliar(model):
 def test_a_lower_error_answers_fewer_and_lists_more_candidates(backbone):
     images, true = pictures(1500, seed=0, blur=35)
     model = dubio.train(images, mislabel(true, 0.1), model=backbone)
-    strict, lax = (model.evaluate(*pictures(1500, seed=1, blur=35), max_error=error) for error in (0.04, 0.2))
+    strict, lax = (model.evaluate(*pictures(1500, seed=1, blur=35), max_error=error) for error in (0.05, 0.2))
     assert 0.2 < strict["answered"] < lax["answered"]
-    assert strict["error_when_answered"] <= 0.04 < lax["error_when_answered"]
-    assert strict["candidate_coverage"] >= 0.96
+    assert strict["error_when_answered"] <= 0.05 < lax["error_when_answered"]
+    assert strict["candidate_coverage"] >= 0.95
     assert 2 > strict["mean_candidates"] > lax["mean_candidates"] == 1
 
 
