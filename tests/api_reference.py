@@ -12,7 +12,7 @@ import dubio
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 # In the order in which the examples build on each other.
-NAMES = ("train", "load", "Model", "UANLLLoss", "MultiView", "NoiseModel", "DubioError")
+NAMES = ("train", "audit", "load", "Model", "UANLLLoss", "MultiView", "NoiseModel", "DubioError")
 _TORCH_HOOKS = ("extra_repr", "get_extra_state", "set_extra_state")
 _INTRODUCTION = """# API reference
 

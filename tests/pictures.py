@@ -36,6 +36,20 @@ def arrows(count, seed):
     return pixels, np.array(["left", "right"])[np.arange(count) % 2]
 
 
+def scenes(count, seed, side=64):
+    """PIL images with detail at several scales, as photographs have, and their true class names."""
+    random, true = np.random.default_rng([seed, 4]), np.arange(count) % 3
+
+    def layer(cells):
+        return np.asarray(Image.fromarray(random.normal(size=(cells, cells)).astype(np.float32)).resize((side, side)))
+
+    def scene(colour):
+        detail = 22 * layer(3) + 16 * np.sign(layer(7)) + 12 * layer(16) + 8 * layer(32)
+        return Image.fromarray((colour + random.normal(0, 10, 3) + detail[..., None]).clip(0, 255).astype(np.uint8))
+
+    return [scene(colour) for colour in _COLOURS[true]], np.array(CLASSES)[true]
+
+
 def mislabel(names, rate, seed=0):
     return np.array(CLASSES)[symmetric_noise(np.searchsorted(CLASSES, names), 3, rate, seed)]
 

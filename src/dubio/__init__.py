@@ -8,17 +8,18 @@ from dubio import _console  # noqa: F401 (it sets the logger up, before the call
 from dubio._errors import DubioError
 
 if TYPE_CHECKING:
-    from dubio._model import Model, load, train
+    from dubio._model import Model, audit, load, train
     from dubio._models.losses import UANLLLoss
     from dubio._multi_view import MultiView
     from dubio._noise_model import NoiseModel
 
-__all__ = ["DubioError", "Model", "MultiView", "NoiseModel", "UANLLLoss", "load", "train"]
+__all__ = ["DubioError", "Model", "MultiView", "NoiseModel", "UANLLLoss", "audit", "load", "train"]
 __version__ = _version("dubio")
 
 # Imported on first use, as torch takes seconds to load and `dubio --help` should not.
 _MODULES = {
     "Model": "_model",
+    "audit": "_model",
     "load": "_model",
     "train": "_model",
     "MultiView": "_multi_view",

@@ -143,6 +143,45 @@ Next
   Certify:           dubio review {run} NEW_IMAGES --out sample.html, then dubio calibrate""")
 
 
+@app.command(sort_key=1.5)
+def audit(
+    data: Annotated[Path, Parameter(help="A folder or table of images, with labels or without.")],
+    /,
+    *more: Path,
+    out: Path,
+    model: str = TrainSettings.model,
+    image_size: int | None = None,
+    device: _Device = "auto",
+    mixed_precision: bool | None = None,
+    columns: Annotated[TableColumns, _FLAT] = TableColumns(),
+    image_root: _ImageRoot = None,
+    label_map: _LabelMap = (),
+) -> None:
+    """Find copies, leaks between splits, outliers, and blank, dark or blurry images.
+
+    Args:
+        more: Further folders or tables.
+        out: The folder for image_issues.csv and audit.html.
+        model: The pretrained model whose features are compared, as in `dubio train`.
+        image_size: The side to which images are resized for it. By default its own.
+        mixed_precision: Compute in 16 bits, as in `dubio train`.
+    """
+    found = dubio.audit(
+        [data, *more] if more else data,
+        out=out,
+        model=model,
+        image_size=image_size,
+        device=device,
+        mixed_precision=mixed_precision,
+        **asdict(columns),
+        image_root=image_root,
+        label_map=_as_dict(label_map),
+    )
+    result(
+        f"Wrote {out / 'image_issues.csv'}." + (f" To keep or drop them, open {out / 'audit.html'}." * bool(len(found)))
+    )
+
+
 @app.command(sort_key=2)
 def predict(
     run: _Run,

@@ -6,16 +6,19 @@ Only what predicting needs is imported here. The rest takes seconds, so each met
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from dubio._arrays import Array
+from dubio._audit.issues import issue_table
+from dubio._commands.embed import embed
 from dubio._commands.predict import predict
 from dubio._console import note
 from dubio._data.cleaned import check_destination
-from dubio._data.dataset import Dataset, mapped_manifest, read_dataset
+from dubio._data.dataset import Dataset, mapped_manifest, read_dataset, read_every_image
 from dubio._data.paths import is_path
 from dubio._data.readers import image_folder, list_images
 from dubio._data.readers.options import ReadOptions
@@ -27,7 +30,16 @@ from dubio._report.notebook import model_html, with_pictures
 from dubio._run.folder import Saved, load_run
 from dubio._run.run import Run
 from dubio._run.summary import describe_run
-from dubio._settings import DEFAULT_BINS, AnswerSettings, VoteRule, switch, train_settings, user_path, validated
+from dubio._settings import (
+    DEFAULT_BINS,
+    AnswerSettings,
+    TrainSettings,
+    VoteRule,
+    switch,
+    train_settings,
+    user_path,
+    validated,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -90,6 +102,36 @@ class Model:
             >>> suspects = model.label_issues().query("flagged")
         """
         return with_pictures(self._run.label_issues(), self._gallery)
+
+    def image_issues(self) -> pd.DataFrame:
+        """List what the audit found in the training data: copies, leaks, outliers, and blank, dark or blurry images.
+
+        Returns:
+            The rows and columns of the run's image_issues.csv.
+
+        Example:
+            >>> leaks = model.image_issues().query("issue == 'leak'")
+        """
+        if self._run.image_issues is None:
+            raise DubioError("This run was saved before dubio audited images. Train again, or use `dubio audit`.")
+        return issue_table(self._run.image_issues)
+
+    def embed(self, images: object, *, path_column: str | None = None, image_root: _PathLike | None = None) -> Array:
+        """Give the backbone's features, for search, clustering or a map of the data.
+
+        Args:
+            images: The images, in any form that `predict` takes.
+            path_column: The table's column of image paths, if it is not found by itself.
+            image_root: The folder that holds a table's images, if they are not found by themselves.
+
+        Returns:
+            An array of float32 with a row for every image, in the order of `predict`. An unreadable image's is NaN.
+
+        Example:
+            >>> features = model.embed("new/")
+        """
+        names, sources = list_images(images, path_column=_column("path_column", path_column), image_root=image_root)
+        return embed(self._run, names, sources, self._device)
 
     def predict(
         self,
@@ -496,6 +538,55 @@ def train(
         _refuse_inside(folder, source)
     with destination(folder, overwrite=overwrite, resume=resume):
         return Model(*train_into(folder, read(), settings, overwrite=overwrite, resume=resume), settings.device)
+
+
+def audit(
+    data: object,
+    labels: object = None,
+    *,
+    out: _PathLike | None = None,
+    model: str = TrainSettings.model,
+    image_size: int | None = None,
+    device: "str | torch.device" = "auto",
+    mixed_precision: bool | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    image_root: _PathLike | None = None,
+    label_map: _LabelMap | None = None,
+) -> pd.DataFrame:
+    """Find copies, leaks between splits, outliers, and blank, dark or blurry images. `train` does this too.
+
+    Args:
+        data: The images, in any form that `train` takes. They need no labels.
+        labels: A label for each image, if `data` is a sequence of images.
+        out: A folder for image_issues.csv and audit.html, on which you keep or drop each finding.
+        model: The pretrained model whose features are compared, as in `train`.
+        image_size: The side to which images are resized for it. By default its own.
+        device: auto, cpu, cuda, cuda:1, mps, or cpu-int8 for speed without a GPU.
+        mixed_precision: Compute in 16 bits, as in `train`.
+        path_column: The table's column of image paths, if it is not found by itself.
+        label_column: The table's column of labels, if it is not found by itself.
+        image_root: The folder that holds a table's images, if they are not found by themselves.
+        label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
+
+    Returns:
+        A row for each finding: path, issue, score and related.
+
+    Example:
+        >>> findings = dubio.audit("photos/", out="audit")
+    """
+    from dubio._commands.audit import audit_data, audit_destination
+    from dubio._inference.devices import choose_runtime
+
+    options = {"model": model, "image_size": image_size, "device": device, "mixed_precision": mixed_precision}
+    if (settings := train_settings(options, None)).from_scratch:
+        raise ArgumentError(f"--model {model} has not been trained, and the audit needs features. Choose another.")
+    choose_runtime(settings.device)
+    columns = _column("path_column", path_column), _column("label_column", label_column)
+    folder = None if out is None else user_path("out", out)
+    with audit_destination(folder) if folder else nullcontext():
+        dataset = read_every_image(data, labels, ReadOptions(*columns, image_root=image_folder(image_root)), label_map)
+        return issue_table(audit_data(dataset, settings, folder))
 
 
 def load(run: _PathLike, *, device: "str | torch.device" = "auto") -> Model:

@@ -18,6 +18,7 @@ import api_reference
 import dubio
 from dubio import _onnx
 from dubio._cli import app
+from dubio._commands import audit
 from dubio._models.pretrained import fetch_backbone
 from dubio._reproduce.protocol import PROFILES
 from dubio._reproduce.results import Results, read_results
@@ -43,7 +44,8 @@ def commands(page):
 @pytest.fixture
 def photos(backbone, monkeypatch):
     """The folders that the examples name, and a tiny backbone in place of the download."""
-    monkeypatch.setattr(fitting, "fetch_backbone", lambda _, size: fetch_backbone(backbone, size))
+    for module in (fitting, audit):
+        monkeypatch.setattr(module, "fetch_backbone", lambda _, size: fetch_backbone(backbone, size))
     images, true = pictures(90, seed=0, blur=10)
     paths = write_folders("photos", images, mislabel(true, 0.1))
     write_folders("new", *pictures(6, seed=1))

@@ -71,7 +71,8 @@ def messy(tmp_path_factory, backbone):
 @pytest.mark.parametrize(("reader", "seed"), [("chromium", 0), ("firefox", 1)], indirect=["reader"])
 def test_random_keys_and_clicks_do_what_a_simple_model_does(reader, messy, seed):
     gallery = messy.gallery
-    decks = {"labels": gallery.cards, "unlabelled": gallery.unlabelled, "conflicts": gallery.conflicts[0]}
+    decks = {"labels": gallery.cards, "unlabelled": gallery.unlabelled, "junk": gallery.junk}
+    decks["conflicts"] = gallery.conflicts[0]
     reader.open(messy.page)
     reader.press("d")  # Outside a deck, a key only goes to the current card.
     done = RandomPerson(reader, PageModel(decks, CLASSES), random.Random(seed)).steps(70)
@@ -152,7 +153,7 @@ def test_a_round_of_review_and_the_choices_made_while_it_trains(reader, cli, mes
     reader.open(page)
     assert "1 label fixed" in reader.texts("#changes")[0]
     assert reader.texts("#tally") == ["1 choice, 1 unsaved."]
-    assert reader.texts(".card[data-state] .banner") == [f"Now {fourth.suggested} unsaved ✕"]
+    assert reader.texts("#labels .card[data-state] .banner") == [f"Now {fourth.suggested} unsaved ✕"]
     assert not {first.path, third.path, unlisted.path} & set(reader.texts(".path"))
     rows = pd.read_csv(reader.save(), keep_default_na=False).set_index("path").label
     earlier = {first.path: first.suggested, second.path: "", third.path: third.given, unlisted.path: unlisted.suggested}

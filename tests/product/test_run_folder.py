@@ -14,7 +14,15 @@ from dubio._run.schema import FORMAT, Schema
 from pictures import pictures, write_backbone
 
 FIXTURES = Path(__file__).parents[1] / "saved_runs"
-FILES = ["gallery.json", "label_issues.csv", "model.json", "model.safetensors", "report.html"]
+FILES = [
+    "gallery.json",
+    "image_issues.csv",
+    "images.safetensors",
+    "label_issues.csv",
+    "model.json",
+    "model.safetensors",
+    "report.html",
+]
 
 
 @pytest.fixture(scope="module")

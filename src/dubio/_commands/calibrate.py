@@ -8,6 +8,8 @@ from dubio._arrays import Array
 from dubio._console import counted, note
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._errors import DubioError
+from dubio._inference.held_out import HeldOut
+from dubio._run.auditing import groups_with_copies, leaks_among
 from dubio._run.run import Certificate, Measured, Run
 from dubio._selective.certification import (
     NO_LABEL,
@@ -24,20 +26,21 @@ _FAR_OFF = 0.02  # how far the mean confidence may lie outside the accuracy's in
 
 
 def calibrate_run(run: Run, dataset: Dataset, device: str, max_error: float) -> Run:
-    checked = _new_images(run, dataset.images)
-    if not len(checked):
+    checked = _new_images(run, dataset.images, device)
+    if checked is None:
         raise DubioError(
             "Certifying takes new images, which had no part in training or tuning. There are 0. "
             "`dubio review` draws a sample from a folder of them. The run is unchanged."
         )
     # Nothing that decides an answer may depend on the sample, or a second try would test another model.
     estimated = replace(run, certificate=None)
-    parts = [checked, *filter(len, [_new_images(run, dataset.unlabelled)])]
-    judged = [estimated.answer(images, device) for images in parts]
+    parts = [checked, *filter(None, [_new_images(run, dataset.unlabelled, device)])]
+    judged = [estimated.answer(sample) for sample in parts]
     answers = Answers(
         np.concatenate([each.labels for each, _ in judged]), np.concatenate([each.probabilities for each, _ in judged])
     )
-    familiar, labels = np.concatenate([each for _, each in judged]), np.concatenate([each.labels for each in parts])
+    familiar = np.concatenate([each for _, each in judged])
+    labels = np.concatenate([each.images.labels for each in parts])
 
     risk = certify(run.estimate.risk, answers, familiar, labels)
     if risk.level(max_error) is None:
@@ -84,17 +87,23 @@ def _shortfall(risk: CertifiedRisk, max_error: float) -> str:
     return "\n".join(lines)
 
 
-def _new_images(run: Run, images: LabelledImages) -> LabelledImages:
+def _new_images(run: Run, images: LabelledImages, device: str) -> HeldOut | None:
     """The bound counts each image as a fresh draw, so none may have chosen anything about the run."""
     trained = run.training_images.includes(images)
     tuned = run.was_tuned_on(images) & ~trained
     for step, used in {"training": trained, "tuning": tuned}.items():
         if used.any():
             note(f"Left out {counted(int(used.sum()), 'image')} that took part in {step}.")
-    new = images.take(~trained & ~tuned)
+    if (trained | tuned).all():
+        return None
+    sample = run.held_out(images.take(~trained & ~tuned), device)
+    if (leaked := leaks_among(run, sample.images, sample.features[:, 0])).any():
+        note(f"Left out {counted(int(leaked.sum()), 'near-duplicate')} of training images.")
+    new = sample.take(~leaked)
+    groups = groups_with_copies(new.images, new.features[:, 0])
     # One image of each group, as the others are no new draws. Its digest picks it at random, and the same on each try.
-    shuffled = np.argsort(new.pixel_digests, kind="stable")
-    kept = shuffled[np.unique(new.groups[shuffled], return_index=True)[1]]
+    shuffled = np.argsort(new.images.pixel_digests, kind="stable")
+    kept = shuffled[np.unique(groups[shuffled], return_index=True)[1]]
     if len(kept) < len(new):
         note(f"Left out {counted(len(new) - len(kept), 'image')}, as copies and groups count once.")
-    return new.take(np.sort(kept))
+    return new.take(np.sort(kept)) if len(kept) else None

@@ -16,6 +16,7 @@ from dubio._processes import require_same_input
 from dubio._report.cards import guess_cards
 from dubio._report.gallery import Gallery
 from dubio._report.sample import Drawn, write_sample_page
+from dubio._run.auditing import leaks_among
 from dubio._run.run import Run
 from dubio._selective.certification import asking_threshold, checks_expected
 
@@ -84,7 +85,12 @@ def _draw(
         seen.update(images.pixel_digests)
         used = run.training_images.includes(images) | run.was_tuned_on(images)
         skipped += [(name, "took part in training or tuning") for name in itertools.compress(images.names, used)]
-        if len(images := images.take(~used)):
-            answers, familiar = run.answer(images, device)
+        if used.all():
+            continue
+        sample = run.held_out(images.take(~used), device)
+        leaked = leaks_among(run, sample.images, sample.features[:, 0])
+        skipped += [(name, "a near-duplicate of a training image") for name in sample.images.take(leaked).names]
+        if len(sample := sample.take(~leaked)):
+            images, (answers, familiar) = sample.images, run.answer(sample)
             asked = (familiar & (answers.confidence >= threshold)).tolist()
             yield from map(Drawn, guess_cards(images.names, run.classes, answers), images.sources, asked)

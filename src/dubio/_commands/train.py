@@ -12,6 +12,7 @@ from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, is_empty, writing
 from dubio._processes import from_main
 from dubio._report.cards import training_gallery
+from dubio._report.findings import with_findings
 from dubio._report.gallery import Gallery, read_gallery
 from dubio._report.training import claimed_for_saving, save_with_report
 from dubio._run.changes import changes_since
@@ -42,7 +43,11 @@ def train_in_memory(
     else:
         run, byproducts = train_run(dataset, settings, checkpoint=checkpoint)
     suggestions = suggest_labels(run, dataset.unlabelled)
-    return run, from_main(lambda: training_gallery(run, dataset, byproducts, suggestions))
+
+    def gallery() -> Gallery:
+        return with_findings(training_gallery(run, dataset, byproducts, suggestions), dataset, run.image_issues or [])
+
+    return run, from_main(gallery)
 
 
 def train_into(

@@ -10,6 +10,7 @@ from dubio._errors import DubioError
 from dubio._noise.fit import evidence_of
 from dubio._out_of_fold import LEARNT
 from dubio._processes import from_main
+from dubio._run.auditing import groups_with_copies, leaks_among
 from dubio._run.estimating import fit_estimate, labels_of
 from dubio._run.run import Run
 
@@ -21,14 +22,17 @@ def tune_run(run: Run, dataset: Dataset, device: str, views: int | None) -> Run:
     learnt = run.training_images.folds_of(images) == LEARNT
     if learnt.any():
         note(f"Left out {counted(int(learnt.sum()), 'image')} that the network was trained on.")
-    images = images.take(~learnt)
-    first, labels = images.distinct()[0], labels_of(images, run.classes)[0]
-    if len(first) < _FEWEST_TO_TUNE:
-        raise DubioError(
-            f"Tuning needs at least {_FEWEST_TO_TUNE} images that the network was not trained on, and there are "
-            f"{len(first)}. The run is unchanged."
-        )
-    held_out, every = run.held_out(images.take(first), device), np.ones(len(first), bool)
+    first, image_of_row = (images := images.take(~learnt)).distinct()
+    _require_enough(len(first))
+    held_out = run.held_out(images.take(first), device)
+    # A training image has a head that never learnt it, but its near-duplicate would be judged by them all.
+    known = run.training_images.includes(held_out.images) | run.was_tuned_on(held_out.images)
+    if (leaked := leaks_among(run, held_out.images, held_out.features[:, 0]) & ~known).any():
+        note(f"Left out {counted(int(leaked.sum()), 'near-duplicate')} of training images.")
+    held_out, images = held_out.take(~leaked), images.take(~leaked[image_of_row])
+    _require_enough(len(held_out))
+    labels, every = labels_of(images, run.classes)[0], np.ones(len(held_out), bool)
+    labels = replace(labels, groups=groups_with_copies(held_out.images, held_out.features[:, 0]))
     # These labels may be by other people than the training labels, so they get a noise model of their own.
     evidence = from_main(
         lambda: evidence_of(held_out.whole.logits[:, 0], labels, allow_mistakes=run.settings.noise_model)
@@ -37,3 +41,11 @@ def tune_run(run: Run, dataset: Dataset, device: str, views: int | None) -> Run:
     if run.certificate:
         note("The certificate held for the earlier settings only. Run `dubio calibrate` again to renew it.")
     return replace(run, estimate=estimate, certificate=None, tuned_on=run.tuned_on.union(images.pixel_digests))
+
+
+def _require_enough(count: int) -> None:
+    if count < _FEWEST_TO_TUNE:
+        raise DubioError(
+            f"Tuning needs at least {_FEWEST_TO_TUNE} images that the network was not trained on, and there are "
+            f"{count}. The run is unchanged."
+        )

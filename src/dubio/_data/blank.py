@@ -26,4 +26,8 @@ def contrasts(pixels: Array) -> Array:
 def blank_threshold(of_images: Array, labels: Array) -> float:
     """The contrast below which an image is blank. Where plain images are a class, such as empty pages, none is."""
     usual = min(np.median(of_images[labels == label]) for label in np.unique(labels))
-    return float(min(_MOST_CONTRAST, _SHARE_OF_USUAL * usual))
+    return float(least_contrast(np.asarray(usual)))
+
+
+def least_contrast(usual: Array) -> Array:
+    return np.minimum(_MOST_CONTRAST, _SHARE_OF_USUAL * usual)

@@ -6,6 +6,8 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +19,22 @@ from dubio._data.faults import UnreadableImageError, describe_faults
 from dubio._data.glance import SIDE, Glance, glance_at
 from dubio._data.images import Examined, ImageSource, Scaled, examine, load_image, map_ahead, on_scale, open_image
 from dubio._data.labels import doubts_about, map_labels, refuse_several
-from dubio._data.manifest import Entry, Manifest, compare_splits, match_classes, training_classes, unify_spellings
+from dubio._data.manifest import (
+    LOOSE,
+    Entry,
+    Manifest,
+    compare_splits,
+    match_classes,
+    training_classes,
+    unify_spellings,
+)
 from dubio._data.masks import note_on_masks
 from dubio._data.readers import image_folder, read_manifest
 from dubio._data.readers.options import ReadOptions
 from dubio._data.sample import take_unchecked
+from dubio._data.split_names import split_of
 from dubio._data.splits import find_conflicts, keep_groups_in_one_split, number_groups
-from dubio._data.text import cell_text, class_key, fold, tidy
+from dubio._data.text import cell_text, class_key, fold, natural_key, tidy
 from dubio._data.unlabelled import MOST_SUGGESTED, NO_LABEL, add_unlisted, random_key, take_unlabelled
 from dubio._errors import ArgumentError, DubioError
 
@@ -64,6 +75,12 @@ class LabelledImages:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def __add__(self, others: "LabelledImages") -> "LabelledImages":
+        others = replace(others, groups=others.groups + self.groups.max(initial=-1) + 1)
+        pairs = zip(vars(self).values(), vars(others).values(), strict=True)
+        joined: list[Any] = [own + more if isinstance(own, list) else np.append(own, more) for own, more in pairs]
+        return LabelledImages(*joined)
 
     @property
     def cache_keys(self) -> list[str]:
@@ -127,6 +144,7 @@ class Dataset:
     unlabelled_count: int = 0  # Of all the training images that have no label.
     dropped: dict[str, str] = field(default_factory=dict)  # The digest of each image that the corrections drop.
     named: dict[str, str] = field(default_factory=dict)  # The classes in --classes, with any descriptions.
+    moved_to_train: list[str] = field(default_factory=list)  # The val images that overlap train.
 
     def fingerprint(self) -> str:
         """Equal for two data sets that train alike, wherever their files are."""
@@ -224,6 +242,26 @@ def read_dataset(
     return replace(dataset, unlabelled=others, unlabelled_count=count, dropped=dropped, named=named)
 
 
+def read_every_image(data: object, labels: object, options: ReadOptions, label_map: object) -> Dataset:
+    """For the audit, which needs no classes. The images without a label are among `images`, in their own splits."""
+    manifest = mapped_manifest(data, labels, replace(options, labels_optional=True), label_map)
+    loose = [Path(name) for name, reason in manifest.skipped if reason == LOOSE]
+    manifest.skipped = [(name, reason) for name, reason in manifest.skipped if reason != LOOSE]
+    manifest.entries += [Entry(file.as_posix(), file, "", split_of(file.parent.name) or "train") for file in loose]
+    manifest.skip(NO_LABEL, lambda entry: entry.left_out)
+    unify_spellings(manifest)
+    deep = _check_images(manifest)
+    if not manifest.entries:
+        faults = "\n".join(describe_faults(manifest.skipped)) or "Check the path."
+        raise DubioError(f"No images could be read from {manifest.origin}. {faults}")
+    if scale := choose_scale([levels for entry, levels in deep if entry.split != "test"]):
+        _put_on_scale(deep, scale)
+    classes = sorted({entry.label for entry in manifest.entries} - {""}, key=natural_key)
+    split = np.array([entry.split for entry in manifest.entries], dtype="U5")
+    images = LabelledImages.of(manifest.entries, classes)
+    return Dataset(classes, images, split, manifest.layout, manifest.skipped, [], manifest.notes, scale)
+
+
 def mapped_manifest(data: object, labels: object, options: ReadOptions, label_map: object) -> Manifest:
     new_names = _checked_map(label_map)
     manifest = read_manifest(data, labels, replace(options, mapped=frozenset(map(fold, new_names))))
@@ -297,10 +335,11 @@ def _check(entry: Entry) -> Examined | str:
 def _assemble(manifest: Manifest, classes: list[str], scale: PixelScale | None) -> Dataset:
     entries = manifest.entries
     images = LabelledImages.of(entries, classes)
-    keep_groups_in_one_split(manifest, images.groups)
+    moved = keep_groups_in_one_split(manifest, images.groups)
     split = np.array([entry.split for entry in entries], dtype="U5")
     conflicts = find_conflicts(entries)
-    return Dataset(classes, images, split, manifest.layout, manifest.skipped, conflicts, manifest.notes, scale)
+    dataset = Dataset(classes, images, split, manifest.layout, manifest.skipped, conflicts, manifest.notes, scale)
+    return replace(dataset, moved_to_train=moved)
 
 
 def _original(entry: Entry, spellings: dict[str, str]) -> str:

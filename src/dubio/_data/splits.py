@@ -10,8 +10,13 @@ from dubio._data.manifest import Entry, Manifest
 
 
 def number_groups(entries: list[Entry]) -> np.ndarray:
-    """One id for all images joined by content or group value, directly or through others (union-find)."""
-    parents = list(range(len(entries)))
+    """One id for all images joined by content or group value, directly or through others."""
+    return _components(len(entries), [[entry.pixel_digest for entry in entries], [entry.group for entry in entries]])
+
+
+def _components(count: int, keyings: Sequence[Sequence[object]]) -> np.ndarray:
+    """Union-find, which joins the positions that have an equal key. An empty key or 0 joins nothing."""
+    parents = list(range(count))
 
     def root(index: int) -> int:
         while parents[index] != index:
@@ -19,17 +24,22 @@ def number_groups(entries: list[Entry]) -> np.ndarray:
             index = parents[index]
         return index
 
-    for keys in ([entry.pixel_digest for entry in entries], [entry.group for entry in entries]):
-        first: dict[str, int] = {}
+    for keys in keyings:
+        first: dict[object, int] = {}
         for index, key in enumerate(keys):
             if key:
                 parents[root(index)] = root(first.setdefault(key, index))
     numbers: dict[int, int] = {}
-    return np.array([numbers.setdefault(root(index), len(numbers)) for index in range(len(entries))], dtype=np.int64)
+    return np.array([numbers.setdefault(root(index), len(numbers)) for index in range(count)], dtype=np.int64)
 
 
-def keep_groups_in_one_split(manifest: Manifest, groups: np.ndarray) -> None:
-    """Move val images that overlap train into train. The test split is the user's yardstick, so it is only reported."""
+def joined_groups(groups: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """One id for all images that either numbering joins, directly or through others."""
+    return _components(len(groups), [(numbers + 1).tolist() for numbers in (groups, others)])
+
+
+def keep_groups_in_one_split(manifest: Manifest, groups: np.ndarray) -> list[str]:
+    """Move and name the val images that overlap train. Test is the user's yardstick, so it is only reported."""
     grouped = list(zip(manifest.entries, groups.tolist(), strict=True))
     in_train = {group for entry, group in grouped if entry.split == "train"}
     moved = [entry for entry, group in grouped if entry.split == "val" and group in in_train]
@@ -45,6 +55,7 @@ def keep_groups_in_one_split(manifest: Manifest, groups: np.ndarray) -> None:
             f"Test scores will look too good, as train has copies of {counted(len(leaked), 'test image')}: "
             f"{some_of(leaked, 3)}."
         )
+    return [entry.name for entry in moved]
 
 
 def find_conflicts(entries: list[Entry]) -> list[list[int]]:

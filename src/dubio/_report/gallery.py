@@ -24,7 +24,7 @@ class Card:
     given: str  # empty if the image has no label
     suggested: str  # the model's guess, which may be `given`; empty if the card offers none
     score: float  # the chance that the label is wrong, or the confidence in the guess
-    mark: str  # FLAGGED, SPOT_CHECK, "unfamiliar" or nothing
+    mark: str  # FLAGGED, SPOT_CHECK, "unfamiliar", a finding of the audit, or nothing
     picture: str  # a JPEG in base64; empty if there is no room for it
     runner_up: str = ""  # the likeliest class besides those two
     file: str = ""  # the address of the original, if a browser may be able to show it
@@ -62,6 +62,10 @@ class Gallery:
     unlabelled_count: int = 0
     typical: dict[str, list[str]] = field(default_factory=dict)  # some pictures of each class
     key: str = ""  # what a browser keeps the choices under; each round of one review has the same
+    copies: list[list[Card]] = field(default_factory=list)  # Each set starts with the copy to keep.
+    copy_count: int = 0  # of sets
+    junk: list[Card] = field(default_factory=list)
+    junk_count: int = 0
 
     def thumbnails(self) -> list[ImageSource]:
         pictures = [card.picture for card in self.cards]
@@ -77,7 +81,7 @@ GALLERY_SCHEMA = Schema(
         View: "picture vote confidence",
         Example: "path given answer drawn views",
         Gallery: """cards examples examples_for conflicts conflict_count skipped skipped_count corrections unlabelled
-            unlabelled_count typical key""",
+            unlabelled_count typical key copies copy_count junk junk_count""",
     }
 )
 

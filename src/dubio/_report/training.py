@@ -12,16 +12,18 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
+from dubio._audit.issues import IMAGE_ISSUES_FILE
 from dubio._data.tables import csv_cell
 from dubio._files import claimed
 from dubio._noise.constants import CHECK_SHIFT, CHECK_SLOPE, SHARED_MISTAKES
 from dubio._report.charts import Chart, diagnostic_charts, error_chart, training_charts
 from dubio._report.decks import Deck, chance, conflict_deck, describe_guess, script_data
 from dubio._report.examples import way_of_answering
+from dubio._report.findings import finding_decks
 from dubio._report.gallery import GALLERY_FILE, GALLERY_SCHEMA, Gallery
 from dubio._report.page import AtRate, Headline, Page, error_rates
 from dubio._run import summary
-from dubio._run.folder import ANNOTATORS_FILE, ISSUES_FILE, RECORD_FILE, WEIGHTS_FILE, Saved, save_run
+from dubio._run.folder import ALBUM_FILE, ANNOTATORS_FILE, ISSUES_FILE, RECORD_FILE, WEIGHTS_FILE, Saved, save_run
 from dubio._run.run import Run
 from dubio._selective.risk import CertifiedRisk
 
@@ -31,7 +33,7 @@ _FEWEST_PLOTTED = 0.1  # of the images; the bound on fewer answers is too wide t
 
 
 def claimed_for_saving(folder: Path) -> AbstractContextManager[None]:
-    return claimed(folder, [*_UPDATED_FILES, ISSUES_FILE, ANNOTATORS_FILE, GALLERY_FILE])
+    return claimed(folder, [*_UPDATED_FILES, ISSUES_FILE, IMAGE_ISSUES_FILE, ANNOTATORS_FILE, ALBUM_FILE, GALLERY_FILE])
 
 
 def claimed_for_updating(saved: Saved | None) -> AbstractContextManager[None]:
@@ -86,6 +88,7 @@ def _script_data(run: Run, gallery: Gallery) -> dict[str, Any]:
     decks = [
         Deck("labels", [gallery.cards], lambda card: f"{chance(card.score)} likely wrong"),
         Deck("unlabelled", [gallery.unlabelled], describe_guess),
+        *finding_decks(gallery),
         conflict_deck(gallery),
     ]
     # A gallery of format 1 has no key.

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from dubio._arrays import Array
+from dubio._audit.album import Album
 from dubio._console import note
 from dubio._data.blank import blank_threshold
 from dubio._data.dataset import Dataset, LabelledImages
@@ -22,10 +24,12 @@ from dubio._models.stored import StoredBackbone
 from dubio._models.text_tower import NameVectors
 from dubio._noise.fit import fit_noise
 from dubio._noise.issues import annotator_accuracy, find_label_issues
+from dubio._noise.labels import Labels
 from dubio._noise.model import Evidence
 from dubio._ood import OOD_DETECTORS
 from dubio._out_of_fold import LEARNT
 from dubio._processes import agreed, from_main
+from dubio._run.auditing import audit_for_training
 from dubio._run.byproducts import Byproducts
 from dubio._run.estimating import fit_estimate, labels_of
 from dubio._run.run import Annotator, LabelQuality, Run, TrainingImages
@@ -46,19 +50,16 @@ def train_run(
     backbone: Backbone | None = None,
 ) -> tuple[Run, Byproducts]:
     """A `backbone` takes the place of the one that the settings name, and those are then followed to the letter."""
-    used = dataset.split != "test"
-    rows = dataset.images.take(used)
-    (first, image_of_row), classes = rows.distinct(), len(dataset.classes)
-    labels, annotators = labels_of(rows, dataset.classes)
-    images = replace(rows.take(first), labels=labels.counts(classes).argmax(1))
-    validation = dataset.split[used][first] == "val"
-    require_enough(images.take(~validation))
+    (images, labels, validation), classes, issues = _to_learn(dataset), len(dataset.classes), None
     runtime = choose_runtime(settings.device, settings.mixed_precision)
     with runtime.seeded(settings.seed), enough_memory("Train again with a smaller --batch-size or --image-size"):
         given, backbone = backbone is not None, backbone or fetch_backbone(settings.model, settings.image_size)
         names = None if given else read_names(dataset, settings)
         pretrained = pretrained_extractor(backbone, runtime, settings, images)
-        settings = settings if given else _without_harmful_mirroring(settings, pretrained, images)
+        if not given:
+            dataset, issues = audit_for_training(dataset, None if settings.from_scratch else pretrained)
+            images, labels, validation = _to_learn(dataset)
+            settings = _without_harmful_mirroring(settings, pretrained, images)
         note(f"Training on {(pretrained.network if settings.frozen else runtime).describe()}.")
         training = train_classifier(
             Task(backbone, images, labels, validation, classes, settings, runtime, names, dataset.unlabelled),
@@ -78,6 +79,8 @@ def train_run(
     likeliest = posterior.argmax(1) if settings.noise_model else images.labels
     ood = OOD_DETECTORS[settings.novelty].fit(record.features, likeliest, labels.groups, unlearnt, random)
 
+    rows = dataset.images.take(dataset.split != "test")
+    image_of_row, annotators = rows.distinct()[1], labels_of(rows, dataset.classes)[1]
     trained_on = TrainingImages(
         rows.names,
         rows.digests,
@@ -100,7 +103,18 @@ def train_run(
     )
     blank = blank_threshold(images.contrasts, images.labels)
     run = replace(run, names=training.names, named=dataset.named, blank_threshold=blank)
+    run = replace(run, image_issues=issues, kept_album=None if given else Album.of(images, record.features))
     return run, Byproducts(record, image_of_row, view_sample)
+
+
+def _to_learn(dataset: Dataset) -> tuple[LabelledImages, Labels, Array]:
+    """The distinct images of train and val with their commonest labels, all their votes, and which are val."""
+    rows = dataset.images.take(used := dataset.split != "test")
+    first, labels = rows.distinct()[0], labels_of(rows, dataset.classes)[0]
+    images = replace(rows.take(first), labels=labels.counts(len(dataset.classes)).argmax(1))
+    validation = dataset.split[used][first] == "val"
+    require_enough(images.take(~validation))
+    return images, labels, validation
 
 
 def read_names(dataset: Dataset, settings: TrainSettings) -> NameVectors | None:

@@ -5,7 +5,8 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import distributions, version
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,9 @@ import numpy as np
 import safetensors.numpy
 
 from dubio._arrays import Array
+from dubio._audit.album import Album
+from dubio._audit.issues import IMAGE_ISSUES_FILE, ImageIssue, issue_table
+from dubio._console import note
 from dubio._data.tables import write_csv
 from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, replacing_in
@@ -25,11 +29,11 @@ from dubio._noise.issues import LabelIssues
 from dubio._ood import ClassSupport, CosineSimilarity, Density
 from dubio._processes import from_main
 from dubio._run.migrations import migrate
-from dubio._run.run import ANNOTATOR_COLUMNS, Run, TrainingImages
+from dubio._run.run import ANNOTATOR_COLUMNS, Run, StoredAlbum, TrainingImages
 from dubio._run.schema import FORMAT, SCHEMA, Record
 
 RECORD_FILE, WEIGHTS_FILE, ISSUES_FILE = "model.json", "model.safetensors", "label_issues.csv"
-ANNOTATORS_FILE = "annotators.csv"
+ANNOTATORS_FILE, ALBUM_FILE = "annotators.csv", "images.safetensors"
 _LIBRARIES = ("dubio", "torch", "timm", "transformers", "numpy", "pillow")
 # The tensors of each part, in the order of its constructor's arguments.
 _ISSUE_TENSORS = ("images.given", "images.suggested", "images.score", "images.flagged")
@@ -72,9 +76,12 @@ def load_run(folder: Path) -> tuple[Run, Saved]:
         f"Cannot build the model that {folder / RECORD_FILE} describes: {CAUSE}\nIt was written with {written_with}."
     )
     try:
-        return _assemble(record, tensors, failure), Saved(folder.absolute(), record.weights_sha256)
+        run = _assemble(record, tensors, failure)
     except Exception as error:  # Each wrong shape fails in its own way.
         raise DubioError(failure.replace(CAUSE, str(error)[:300])) from error
+    if checksum := record.images_sha256:
+        run = replace(run, kept_album=StoredAlbum(partial(_read_album, folder.absolute(), checksum)))
+    return run, Saved(folder.absolute(), record.weights_sha256)
 
 
 def checksum_of(content: dict[str, Any]) -> str:
@@ -101,12 +108,15 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
     installed = {
         name for name in _LIBRARIES if next(iter(distributions(name=name)), None)
     }  # Certifying needs no torch.
+    album = None if replaced or not (kept := run.album()) else kept.to_bytes()
+    album_checksum = _read_record(folder).get("images_sha256") if replaced else album and _sha256(album)
     record = Record(
         format=FORMAT,
         classes=run.classes,
         settings=run.settings,
         versions={name: version(name) for name in _LIBRARIES if name in installed},
-        weights_sha256=hashlib.sha256(weights).hexdigest(),
+        weights_sha256=_sha256(weights),
+        images_sha256=album_checksum or None,
         backbone=run.backbone.architecture,
         precision=run.backbone.precision,
         tiles=run.backbone.tiles,
@@ -125,17 +135,36 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
     content = SCHEMA.write(record)
     texts = {RECORD_FILE: json.dumps(content | {"sha256": checksum_of(content)}, indent=1) + "\n"} | companions()
     tables = {} if replaced else {ISSUES_FILE: run.label_issues()}
-    # The annotators of a run that this one replaces must not outlive it.
+    # The annotators, issues and pictures of a run that this one replaces must not outlive it.
     if not replaced and (len(annotators := run.annotators()) or _holds_annotators(folder)):
         tables[ANNOTATORS_FILE] = annotators
+    if not replaced and (run.image_issues is not None or current(folder, IMAGE_ISSUES_FILE).exists()):
+        tables[IMAGE_ISSUES_FILE] = issue_table(run.image_issues or [])
     with replacing_in(folder) as new:
         (new / WEIGHTS_FILE).write_bytes(weights)
+        if album or (not replaced and current(folder, ALBUM_FILE).exists()):
+            (new / ALBUM_FILE).write_bytes(album or b"")
         for name, text in texts.items():
             (new / name).write_text(text, "utf-8")
         for name, table in tables.items():
             with (new / name).open("w", encoding="utf-8", newline="") as file:
                 write_csv(table, file)
     return Saved(folder.absolute(), record.weights_sha256)
+
+
+def _read_album(folder: Path, checksum: str) -> Album | None:
+    """The file may have been deleted, to share the run without its images, or replaced since the run was loaded."""
+    content = read_file(folder, ALBUM_FILE) if current(folder, ALBUM_FILE).exists() else b""
+    if _sha256(content) != checksum:
+        fault = "damaged or belongs to another run" if content else "missing"
+        note(f"{folder / ALBUM_FILE} is {fault}, so only exact copies of training images are recognised.")
+        return None
+    with _reading_record(folder):
+        return Album.from_bytes(content)
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _holds_annotators(folder: Path) -> bool:
@@ -176,6 +205,7 @@ def _tensors(run: Run) -> dict[str, Array]:
         "images.names": np.frombuffer(json.dumps(images.names).encode(), np.uint8),
         "images.originals": np.frombuffer(json.dumps(images.originals).encode(), np.uint8),
         "images.dropped": np.frombuffer(json.dumps(images.dropped).encode(), np.uint8),
+        "images.issues": np.frombuffer(json.dumps(run.image_issues).encode(), np.uint8),
         "images.predicted": images.predicted,
         "images.checked": images.checked,
         "images.digests": _packed(images.digests),
@@ -224,6 +254,7 @@ def _assemble(record: Record, tensors: dict[str, Array], failure: str) -> Run:
         dropped=json.loads(tensors["images.dropped"].tobytes()),
     )
     ood = _OOD_SCORES[novelty](record.ood_threshold, *(tensors[f"novelty.{name}"] for name in _OOD_TENSORS[novelty]))
+    issues = json.loads(tensors["images.issues"].tobytes())
     fitted = (
         record.history,
         record.estimate,
@@ -234,6 +265,7 @@ def _assemble(record: Record, tensors: dict[str, Array], failure: str) -> Run:
         record.names,
         record.named,
         record.blank_threshold,
+        None if issues is None else [ImageIssue(*each) for each in issues],
     )
     backbone, head = _network(record, tensors, failure)
     return Run(record.classes, record.settings, backbone, head, ood, images, record.label_quality, *fitted)

@@ -41,7 +41,8 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
     content["tiles"], content["descriptions"] = 1, {}
     del content["head"]  # The tensors give its shape.
     content["novelty_score"] = {"neighbours": "cosine", "gmm": "density"}[content["settings"]["novelty"]]
-    content["blank_threshold"] = 0.0
+    content["blank_threshold"], content["images_sha256"] = 0.0, None
+    tensors["images.issues"] = np.frombuffer(b"null", np.uint8)
     content["pixel_scale"] = None  # Each image of more than 8 bits was scaled alone.
     tensors["images.folds"] = tensors.pop("images.members")
     # An image in memory had the digest of its pixels. Those of a file, and the images of `tune`, were not recorded.

@@ -1,5 +1,6 @@
 """Everything that training leaves behind."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -7,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dubio._arrays import Array
+from dubio._audit.album import Album
+from dubio._audit.issues import ImageIssue
 from dubio._console import note
 from dubio._data.dataset import LabelledImages
 from dubio._data.depth import PixelScale
@@ -135,6 +138,17 @@ class TrainingImages:
 
 
 @dataclass(frozen=True)
+class StoredAlbum:
+    """It is large and predicting has no need of it, so it is read on first use."""
+
+    read: Callable[[], Album | None]
+
+    @cached_property
+    def album(self) -> Album | None:
+        return self.read()
+
+
+@dataclass(frozen=True)
 class Run:
     classes: list[str]
     settings: TrainSettings
@@ -152,6 +166,11 @@ class Run:
     names: NameFindings | None = None  # None unless the model has a text tower
     named: dict[str, str] = field(default_factory=dict)  # the classes in --classes, with any descriptions
     blank_threshold: float = 0.0  # An image with less contrast is unfamiliar.
+    image_issues: list[ImageIssue] | None = None  # None in a run that began in format 1
+    kept_album: Album | StoredAlbum | None = None
+
+    def album(self) -> Album | None:
+        return self.kept_album.album if isinstance(self.kept_album, StoredAlbum) else self.kept_album
 
     @property
     def zero_shot(self) -> bool:
@@ -197,10 +216,10 @@ class Run:
         folds = self.training_images.folds_of(images)
         return HeldOut(self.head, extractor, images, folds, extractor.of(images))
 
-    def answer(self, images: LabelledImages, device: str) -> tuple[Answers, Array]:
+    def answer(self, sample: HeldOut) -> tuple[Answers, Array]:
         """The answers by the run's own views and vote, and whether each image is familiar."""
-        sample, plan = self.held_out(images, device), self.estimate.views
-        unfamiliar = self.ood.unfamiliar(sample.features[:, 0]) | (images.contrasts < self.blank_threshold)
+        plan = self.estimate.views
+        unfamiliar = self.ood.unfamiliar(sample.features[:, 0]) | (sample.images.contrasts < self.blank_threshold)
         return answer(sample.draw(plan), plan, self.calibration), ~unfamiliar
 
     def predictor(self, options: AnswerSettings, device: str, *, cached: bool = False) -> Predictor:

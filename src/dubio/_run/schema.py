@@ -39,6 +39,7 @@ class Record:
     settings: TrainSettings
     versions: dict[str, str]
     weights_sha256: str
+    images_sha256: str | None
     backbone: Architecture
     precision: str | None
     tiles: int
@@ -106,7 +107,7 @@ SCHEMA = Schema(
         TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
             crop_scale tune noise_model balance novelty max_error group annotator blocks tiles""",
-        Record: """format classes settings versions weights_sha256 backbone precision tiles pixel_scale
+        Record: """format classes settings versions weights_sha256 images_sha256 backbone precision tiles pixel_scale
             novelty_score=ood_score novelty_threshold=ood_threshold blank_threshold label_quality estimate certificate
             history changes names descriptions=named""",
     }

@@ -1,9 +1,11 @@
 """How good a run is, in plain words."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from dubio._audit.issues import ImageIssue
 from dubio._console import counted, quoted, some_of
 from dubio._noise.issues import commonest_pairs
 from dubio._run.run import Measured, Run, Standing
@@ -33,6 +35,7 @@ def describe_run(run: Run) -> str:
         "Model": [describe_model(run), *_describe_choice_of_model(run)],
         "Accuracy": describe_accuracy(run),
         "Labels": describe_labels(run),
+        "Images": describe_image_issues(run.image_issues, grouped=not run.zero_shot),
         "Names": describe_names(run),
         "Answers": describe_answers(run, run.settings.max_error),
         "Views": [describe_views(run)],
@@ -91,6 +94,34 @@ def describe_names(run: Run) -> list[str]:
 
 
 def describe_scores(scores: dict[str, Any], bins: int) -> str:
+    blocks = {"": scores}
+    if scores["leaks"] and scores["without_leaks"]:
+        blocks[f"\nWithout the {counted(scores['leaks'], 'image')} that leaked from training:\n"] = scores[
+            "without_leaks"
+        ]
+    return "\n".join(title + _score_lines(each, bins) for title, each in blocks.items())
+
+
+def describe_image_issues(issues: list[ImageIssue] | None, *, grouped: bool) -> list[str]:
+    if issues is None:
+        return []
+    counts, lines = Counter(each.issue for each in issues), []
+    if copies := counts["duplicate"] + counts["near_duplicate"]:
+        sets = len({each.related for each in issues if each.issue in ("duplicate", "near_duplicate")})
+        lines.append(
+            f"{counted(copies, 'image')} {'repeats' if copies == 1 else 'repeat'} {counted(sets, 'other')}: "
+            f"{counts['duplicate']:,} exactly and {counts['near_duplicate']:,} nearly."
+            + (" Each set was held out as one." if grouped else "")
+        )
+    if counts["leak"]:
+        lines.append(f"Val or test has {counted(counts['leak'], 'leak')}: copies of images in another split.")
+    faults = [f"{counts[kind]:,} {kind}" for kind in ("blank", "dark", "blurry") if counts[kind]]
+    if faults := faults + [f"{counts['outlier']:,} unlike the rest"] * bool(counts["outlier"]):
+        lines.append(f"Possible junk: {', '.join(faults)}.")
+    return lines or ["The audit found no copies and no junk."]
+
+
+def _score_lines(scores: dict[str, Any], bins: int) -> str:
     error = scores["error_when_answered"]
     rows = {
         "Images": f"{scores['images']:,}",

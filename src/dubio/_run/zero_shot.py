@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dubio._arrays import Array
+from dubio._audit.album import Album
 from dubio._console import note
 from dubio._data.blank import blank_threshold
 from dubio._data.dataset import Dataset, LabelledImages
@@ -19,6 +20,7 @@ from dubio._noise.model import Interval
 from dubio._ood import OOD_DETECTORS
 from dubio._out_of_fold import NO_FOLD
 from dubio._processes import agreed
+from dubio._run.auditing import audit_for_training
 from dubio._run.fitting import pretrained_extractor, read_names, stored
 from dubio._run.run import Estimate, Run, TrainingImages
 from dubio._selective.metrics import Diagnostics
@@ -42,8 +44,9 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
     with runtime.seeded(settings.seed):
         backbone, names = fetch_backbone(settings.model, settings.image_size), read_names(dataset, settings)
     assert names is not None
+    extractor = pretrained_extractor(backbone, runtime, replace(settings, tune=False), dataset.unlabelled)
+    dataset, issues = audit_for_training(dataset, extractor)
     images, rows = dataset.unlabelled, dataset.images.take(dataset.split != "test")
-    extractor = pretrained_extractor(backbone, runtime, replace(settings, tune=False), images)
     features, identity = extractor.of(images)[:, 0], Calibration.identity(len(dataset.classes))
     head = zero_shot_head(names, features, settings)
     probabilities = identity.probabilities(head.outputs(features[:, None]).logits[:, 0])
@@ -63,7 +66,8 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
     listed = _listed(rows, head, extractor, dataset.dropped)
     network = stored(backbone, extractor), head
     run = Run(dataset.classes, settings, *network, ood, listed, None, [], estimate, pixel_scale=dataset.scale)
-    run = replace(run, blank_threshold=blank_threshold(images.contrasts, images.labels))
+    blank, album = blank_threshold(images.contrasts, images.labels), Album.of(images, features)
+    run = replace(run, blank_threshold=blank, image_issues=issues, kept_album=album)
     return replace(run, names=NameFindings(1.0, []), named=dataset.named, tuned_on=frozenset(images.pixel_digests))
 
 

@@ -1,0 +1,61 @@
+"""The training images as a run keeps them, to recognise their copies and to show what an answer rests on."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors.numpy
+
+from dubio._arrays import Array
+from dubio._audit.graph import directions
+from dubio._audit.thumbnails import Thumbnails
+from dubio._data.dataset import LabelledImages
+
+
+@dataclass(frozen=True)
+class Album:
+    """An entry for each distinct image."""
+
+    names: list[str]
+    files: list[str]  # where the original was; empty if it was no file of 8 bits
+    digests: list[str]
+    labels: Array  # -1 for an image without one
+    features: Array  # [images, width]
+    thumbnails: Thumbnails
+
+    @classmethod
+    def of(cls, images: LabelledImages, features: Array) -> Self:
+        files = [str(source.absolute()) if isinstance(source, Path) else "" for source in images.sources]
+        narrow = features.clip(-(largest := np.finfo(np.float16).max), largest).astype(np.float16)
+        return cls(images.names, files, images.digests, images.labels, narrow, Thumbnails.of(images.glances))
+
+    @cached_property
+    def directions(self) -> Array:
+        return directions(self.features)
+
+    @cached_property
+    def outlines(self) -> Array:
+        return directions(self.thumbnails.outlines())
+
+    def to_bytes(self) -> bytes:
+        jpegs = self.thumbnails.jpegs
+        return safetensors.numpy.save(
+            {
+                "text": np.frombuffer(json.dumps([self.names, self.files, self.digests]).encode(), np.uint8),
+                "labels": self.labels,
+                "features": np.ascontiguousarray(self.features),
+                "sizes": self.thumbnails.sizes,
+                "thumbnails": np.frombuffer(b"".join(jpegs), np.uint8),
+                "thumbnail_ends": np.cumsum(list(map(len, jpegs)), dtype=np.int64),
+            }
+        )
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        tensors = safetensors.numpy.load(content)
+        names, files, digests = json.loads(tensors["text"].tobytes())
+        jpegs = [each.tobytes() for each in np.split(tensors["thumbnails"], tensors["thumbnail_ends"][:-1])]
+        return cls(names, files, digests, tensors["labels"], tensors["features"], Thumbnails(jpegs, tensors["sizes"]))

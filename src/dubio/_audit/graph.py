@@ -1,0 +1,73 @@
+"""The neighbour graph that every kind of issue shares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dubio._arrays import TINY, Array
+from dubio._audit import constants
+
+_SIMILARITIES_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Each image's nearest others, nearest first, by the cosine distance of their features."""
+
+    neighbours: Array  # [images, count]
+    distances: Array  # [images, count]; from 0 to 2
+
+
+def neighbour_graph(features: Array, count: int) -> Graph:
+    vectors = directions(features)
+    found = nearest(vectors, vectors, count + 1)
+    # An image is usually its own first neighbour, but need not be among copies with the same features.
+    others = np.argsort(found.neighbours == np.arange(len(vectors))[:, None], axis=1, kind="stable")[:, :-1]
+    return Graph(np.take_along_axis(found.neighbours, others, 1), np.take_along_axis(found.distances, others, 1))
+
+
+def directions(features: Array) -> Array:
+    """Unit vectors. They are not centred, as a backbone puts much junk near the centre, which is no place to hide."""
+    vectors = features.astype(np.float32)
+    vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None] + TINY
+    return vectors
+
+
+def nearest(queries: Array, references: Array, count: int) -> Graph:
+    """Each query's neighbours among the references. Both are unit vectors."""
+    count = min(count, len(references))
+    if min(len(queries), len(references)) > constants.EXACT_UP_TO:
+        return _approximately(queries, references, count)
+    neighbours, distances = np.empty((len(queries), count), np.int64), np.empty((len(queries), count), np.float32)
+    rows = max(1, _SIMILARITIES_AT_ONCE // len(references))
+    for part in (slice(start, start + rows) for start in range(0, len(queries), rows)):
+        similarities = queries[part] @ references.T
+        best = np.argpartition(similarities, -count, axis=1)[:, -count:]
+        near = 1 - np.take_along_axis(similarities, best, 1)
+        order = np.lexsort((best, near))
+        neighbours[part], distances[part] = np.take_along_axis(best, order, 1), np.take_along_axis(near, order, 1)
+    return Graph(neighbours, distances.clip(0))
+
+
+def _approximately(queries: Array, references: Array, count: int) -> Graph:
+    """By a hierarchical navigable small world (Malkov and Yashunin, 2018), in 8 bits."""
+    import usearch.index
+
+    # Between unit vectors, half the squared distance is the cosine distance, and centring does not change it.
+    centre = references.mean(0)
+    scale = 127 / float(max((references.max(0) - centre).max(), (centre - references.min(0)).max(), TINY))
+
+    def quantised(vectors: Array) -> Array:
+        parts = np.array_split(vectors, 1 + vectors.size // _SIMILARITIES_AT_ONCE)
+        return np.concatenate([(scale * (part - centre)).round().clip(-127, 127).astype(np.int8) for part in parts])
+
+    index = usearch.index.Index(
+        ndim=len(centre), metric="l2sq", dtype="i8", expansion_add=64, expansion_search=max(count, 32)
+    )
+    # With more threads, each run would give another graph.
+    index.add(np.arange(len(references)), quantised(references), threads=1)
+    found = index.search(quantised(queries), count)
+    # Where fewer were found, the last one is repeated.
+    places = np.minimum(np.arange(count), found.counts[:, None].astype(np.int64) - 1)
+    neighbours, distances = (np.take_along_axis(each, places, 1) for each in (found.keys, found.distances))
+    return Graph(neighbours.astype(np.int64), distances / (2 * scale**2))

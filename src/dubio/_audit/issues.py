@@ -1,0 +1,36 @@
+"""A finding of the audit, and the table of them."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+import pandas as pd
+
+from dubio._data.tables import text_column
+
+IMAGE_ISSUES_FILE = "image_issues.csv"
+Kind = Literal["leak", "duplicate", "near_duplicate", "blank", "dark", "blurry", "outlier"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+COPIES = KINDS[:3]
+
+
+class ImageIssue(NamedTuple):
+    path: str
+    issue: Kind
+    score: float  # from 0 to 1; higher is clearer
+    related: str = ""  # for a copy, the image of its set to keep
+
+
+def clearest_first(issues: Iterable[ImageIssue]) -> list[ImageIssue]:
+    return sorted(issues, key=lambda each: (KINDS.index(each.issue), -each.score))
+
+
+def issue_table(issues: list[ImageIssue]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "path": text_column([each.path for each in issues]),
+            "issue": text_column([each.issue for each in issues]),
+            "score": np.array([each.score for each in issues], float),
+            "related": text_column([each.related for each in issues]),
+        }
+    )

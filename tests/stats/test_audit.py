@@ -1,0 +1,129 @@
+"""The audit's parts, on features that are made up."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
+
+from dubio._audit import constants
+from dubio._audit.album import Album
+from dubio._audit.audit import audit_images
+from dubio._audit.graph import neighbour_graph
+from dubio._audit.outliers import find_outliers
+from dubio._data.dataset import read_every_image
+from dubio._data.readers.options import ReadOptions
+from dubio._data.splits import joined_groups
+from pictures import scenes
+
+SCENES, LABELS = scenes(45, seed=0, side=96)
+
+
+def reencoded(image):
+    image.save(stream := io.BytesIO(), "JPEG", quality=40)
+    return Image.open(stream)
+
+
+CHANGES = {
+    "resized": lambda image: image.resize((60, 60)),
+    "re-encoded": reencoded,
+    "cropped": lambda image: image.crop((14, 4, 92, 80)),
+    "mirrored": ImageOps.mirror,
+    "turned": lambda image: image.rotate(90),
+    "brightened": lambda image: ImageEnhance.Brightness(image).enhance(1.2),
+    "a burst's frame": lambda image: image.rotate(3, Image.Resampling.BICUBIC).crop((5, 7, 89, 91)),
+}
+
+
+def audit(images, origins=None, labels=None, split=None):
+    """Images of one origin get nearly the same features. Without origins there are no features."""
+    rows, random = read_every_image(images, labels, ReadOptions(), None).images, np.random.default_rng(0)
+    features = None
+    if origins is not None:
+        features = 3 + random.normal(size=(len(images), 64))[origins] + random.normal(0, 0.1, (len(images), 64))
+        features = features[rows.distinct()[0]]
+    found = audit_images(rows, np.array(split or ["train"] * len(images)), features)
+    return {(int(each.path), each.issue, each.related and int(each.related)) for each in found.issues}
+
+
+def test_each_kind_of_copy_is_found_and_its_original_kept():
+    copies = [change(image) for change, image in zip(CHANGES.values(), SCENES, strict=False)]
+    found = audit(SCENES + copies, [*range(45), *range(7)])
+    assert found == {(45 + number, "near_duplicate", number) for number in range(7)}
+
+
+def test_the_pixels_overrule_the_features_and_outlines_stand_in_for_them():
+    assert audit(SCENES, np.arange(45) // 2) == set()
+    assert audit([*SCENES, ImageOps.mirror(SCENES[3])]) == {(45, "near_duplicate", 3)}
+
+
+def test_products_on_white_do_not_chain():
+    def product(scene):
+        image = Image.new("RGB", (96, 96), "white")
+        ImageDraw.Draw(image).polygon([(30, 10), (66, 10), (90, 40), (70, 88), (26, 88), (6, 40)], "navy")
+        image.paste(scene.resize((24, 24)), (36, 26))
+        return image
+
+    products = list(map(product, SCENES))
+    found = audit([*products, reencoded(products[0]).resize((90, 90))], [*range(45), 0])
+    assert found <= {(45, "near_duplicate", 0)}
+    assert audit(products, np.arange(45) // 3) == set()
+
+
+def test_a_copy_in_a_later_split_is_a_leak_however_large():
+    images = [*SCENES, SCENES[0].resize((128, 128)), SCENES[1], SCENES[2]]
+    found = audit(images, [*range(45), 0, 1, 2], split=["train"] * 45 + ["test", "val", "train"])
+    assert found == {(45, "leak", 0), (46, "leak", 1), (47, "duplicate", 2)}
+
+
+def test_spoilt_images_are_judged_by_their_class():
+    darkened = [ImageEnhance.Brightness(image).enhance(0.15) for image in SCENES[:6]]
+    blanks = [Image.new("RGB", (96, 96), (level,) * 3) for level in (0, 1)]
+    images = [*darkened, SCENES[6].filter(ImageFilter.GaussianBlur(2.5)), *blanks, *SCENES[9:]]
+    labels = ["night"] * 5 + list(LABELS[5:])
+    assert audit(images, labels=labels) == {(5, "dark", ""), (6, "blurry", ""), (7, "blank", ""), (8, "blank", "")}
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_few_images(count):
+    assert audit(SCENES[:count], list(range(count))) == set()
+    assert audit([*SCENES[:count], reencoded(SCENES[0]).resize((80, 80))], [*range(count), 0]) == {
+        (count, "near_duplicate", 0)
+    }
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_clump_of_junk_is_outlying_and_a_loose_class_is_not(labelled):
+    random, labels = np.random.default_rng(0), np.arange(400) % 4
+    centres = 2 + random.normal(size=(5, 64))
+    features = centres[labels] + np.where(labels == 0, 0.8, 0.5)[:, None] * random.normal(size=(400, 64))
+    features[:12] = 2 * centres[4] - 3 + 0.1 * random.normal(size=(12, 64))
+    scores = find_outliers(neighbour_graph(features, 64), labels if labelled else np.full(400, -1), 100)
+    assert scores[:12].all()
+    assert (scores[12:] > 0).mean() < 0.02
+
+
+def test_the_graph_is_the_literal_one_and_the_approximate_one_is_near_it(monkeypatch):
+    random = np.random.default_rng(0)
+    features = 5 + random.normal(size=(600, 8)) @ random.normal(size=(8, 48))
+    unit = features / np.linalg.norm(features, axis=1, keepdims=True)
+    literal = np.sort(1 - unit @ unit.T, axis=1)[:, 1:11]
+    exact = neighbour_graph(features, 10)
+    assert exact.distances == pytest.approx(literal, abs=1e-5)
+    assert 1 - np.einsum("ij,ikj->ik", unit, unit[exact.neighbours]) == pytest.approx(literal, abs=1e-5)
+    monkeypatch.setattr(constants, "EXACT_UP_TO", 100)
+    approximate = neighbour_graph(features, 10)
+    assert np.mean(approximate.neighbours[:, 0] == exact.neighbours[:, 0]) > 0.9
+    assert np.median(np.abs(approximate.distances / literal - 1)) < 0.03
+
+
+def test_groups_join_through_sets():
+    assert joined_groups(np.array([0, 0, 1, 2, 3]), np.array([7, 0, 0, 5, 6])).tolist() == [0, 0, 0, 1, 2]
+
+
+def test_an_album_comes_back_whole():
+    images = read_every_image(SCENES[:3], LABELS[:3], ReadOptions(), None).images
+    album = Album.of(images, np.array([[1.0, 2], [3, 4], [5, 1e9]]))
+    again = Album.from_bytes(album.to_bytes())
+    assert (again.names, again.thumbnails.jpegs) == (album.names, album.thumbnails.jpegs)
+    assert again.directions[2] == pytest.approx([0, 1], abs=1e-3)
