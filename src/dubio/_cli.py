@@ -215,6 +215,34 @@ def predict(
     )
 
 
+@app.command(sort_key=2.5)
+def explain(
+    run: _Run,
+    /,
+    *images: Path,
+    out: Path,
+    max_error: float | None = None,
+    path_column: str | None = None,
+    image_root: _ImageRoot = None,
+    device: _Device = "auto",
+) -> None:
+    """Show why each answer was given: a heat map, the runner-up, and the most similar training images.
+
+    Args:
+        images: Files, folders or a table of paths. The first 200 are explained.
+        out: The HTML file to write.
+        max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
+        path_column: The table's column of image paths, if it is not found by itself.
+    """
+    dubio.load(run, device=device).explain(
+        images[0] if len(images) == 1 else images,
+        out=out,
+        max_error=max_error,
+        path_column=path_column,
+        image_root=image_root,
+    )
+
+
 @app.command(sort_key=3)
 def evaluate(
     run: _Run,

@@ -166,6 +166,38 @@ class Model:
         parts = list(self._predictions(images, options, probabilities, path_column, image_root))
         return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
 
+    def explain(
+        self,
+        images: object,
+        *,
+        out: _PathLike,
+        max_error: float | None = None,
+        path_column: str | None = None,
+        image_root: _PathLike | None = None,
+    ) -> None:
+        """Write a page with each image's answer, its runner-up, a heat map, and the most similar training images.
+
+        Args:
+            images: The images, in any form that `predict` takes. The first 200 are explained.
+            out: The HTML file to write.
+            max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
+            path_column: The table's column of image paths, if it is not found by itself.
+            image_root: The folder that holds a table's images, if they are not found by themselves.
+
+        Example:
+            >>> model.explain("new/", out="why.html")
+
+        References:
+            Selvaraju et al., Grad-CAM, 2017.
+        """
+        from dubio._commands.explain import explain_images
+        from dubio._report.page import check_replaceable
+
+        predictor = self._predictor(AnswerSettings(max_error=max_error))
+        check_replaceable(file := user_path("out", out), "explain", "--out")
+        listed = list_images(images, path_column=_column("path_column", path_column), image_root=image_root)
+        explain_images(self._run, predictor, listed, file, self._device)
+
     def evaluate(
         self,
         data: object,
@@ -215,7 +247,7 @@ class Model:
         dataset = self._read(data, labels, path_column, label_column, image_root, label_map)
         evaluation = Evaluation.of(self._run, predictor, dataset)
         if file:
-            write_evaluation_report(evaluation, self._gallery, bins, file)
+            write_evaluation_report(evaluation, self._gallery, bins, file, self._device)
         return evaluation.scores(bins)
 
     def tune(

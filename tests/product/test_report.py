@@ -25,7 +25,7 @@ from dubio._report.gallery import Card
 from dubio._report.pictures import BUDGETS, pictured
 from dubio._report.training import training_report
 from page_model import PageModel, RandomPerson
-from pictures import CLASSES, mislabel, pictures, write_folders
+from pictures import CLASSES, mislabel, pictures, scenes, write_folders
 
 ODD_NAMES = {"blue": "</script><img src=x onerror=alert(1)>", "green": '=1+1, "é"', "red": "<b>{{ 7 * 7 }}&amp;"}
 in_both = pytest.mark.parametrize("reader", ["chromium", "firefox"], indirect=True)
@@ -77,6 +77,31 @@ def test_random_keys_and_clicks_do_what_a_simple_model_does(reader, messy, seed)
     reader.press("d")  # Outside a deck, a key only goes to the current card.
     done = RandomPerson(reader, PageModel(decks, CLASSES), random.Random(seed)).steps(70)
     assert len(set(done)) >= 9
+
+
+@in_both
+def test_the_audits_copies_go_at_once_unless_their_labels_differ(reader, backbone):
+    images, true = scenes(30, seed=0)
+    copies = [np.asarray(image.resize((48, 48))) for image in images[:3]]
+    paths = write_folders("photos", [*map(np.asarray, images), *copies], [*true, *true[:2], "blue"])
+    dubio.audit("photos", out="audit", model=backbone)
+    reader.open("audit/audit.html")
+    assert reader.texts("#copies .path")[:2] == [paths[2].as_posix(), paths[32].as_posix()]
+    reader.click('[data-action="dropCopies"]')
+    rows = pd.read_csv(reader.save(), keep_default_na=False)
+    assert dict(rows.to_numpy()) == {paths[30].as_posix(): "", paths[31].as_posix(): ""}
+
+
+def test_an_enlarged_mistake_is_explained(reader, shop):
+    images, true = pictures(3, seed=5, blur=0)
+    dubio.load(shop.run).evaluate(images, np.roll(true, 1), report="test.html")
+    reader.open("test.html")
+    reader.click("#mistakes .photo")
+    for _ in images:
+        answer = reader.texts("#viewer .guess dd")[0]
+        assert reader.texts("#viewer .why h4")[0] == f"Where it sees {answer}"
+        assert len(reader.texts("#viewer .why figure")) == 6
+        reader.click('#viewer [data-action="next"]')
 
 
 @in_both

@@ -1,5 +1,6 @@
 """From sets of copies to findings: the one to keep, its duplicates and near-duplicates, and leaks into other splits."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -10,6 +11,8 @@ from dubio._audit.issues import ImageIssue, Kind
 from dubio._data.dataset import LabelledImages
 from dubio._data.split_names import SPLITS
 
+_NAMED_AS_A_COPY = re.compile(r"(copy|\(\d+\))[^/]*$", re.IGNORECASE)
+
 
 def list_copies(images: LabelledImages, split: Array, sets: Array, similarity: Array) -> Iterator[ImageIssue]:
     """The arrays have an entry for each row of `images`."""
@@ -19,9 +22,9 @@ def list_copies(images: LabelledImages, split: Array, sets: Array, similarity: A
 
     def preference(row: int) -> tuple[object, ...]:
         glance, name = images.glances[row], images.names[row]
-        # An original is mostly the largest, and has a shorter name than its copy.
-        size = glance.width * glance.height
-        return SPLITS.index(split[row]), images.labels[row] < 0, -size, len(name), -glance.sharpness
+        size, renamed = glance.width * glance.height, bool(_NAMED_AS_A_COPY.search(name))
+        # Among equals, a copy mostly has the longer name. Of a burst, whose names are alike, the sharpest is kept.
+        return SPLITS.index(split[row]), images.labels[row] < 0, -size, renamed, len(name), -glance.sharpness
 
     for rows in files.values():
         kept, *others = sorted(rows.values(), key=preference)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from dubio._report.cards import files_gallery, runner_up
 from dubio._report.charts import Chart, diagnostic_charts, error_chart
 from dubio._report.decks import Deck, conflict_deck, describe_guess, script_data
 from dubio._report.examples import view_examples
+from dubio._report.explanations import Why, reasons
 from dubio._report.gallery import Card, Gallery
 from dubio._report.page import AtRate, Headline, Page, error_rates, write_page
 from dubio._report.pictures import BUDGETS, pictured, within
@@ -23,13 +25,34 @@ from dubio._selective.metrics import accuracy_by_views, diagnose
 from dubio._selective.risk import levels, sums_above
 from dubio._tta.views import DrawnViews
 
+_MOST_EXPLAINED = 40  # about 2.5 MB
 
-def write_evaluation_report(evaluation: Evaluation, trained: Gallery, bins: int, file: Path) -> None:
+
+def write_evaluation_report(evaluation: Evaluation, trained: Gallery, bins: int, file: Path, device: str) -> None:
     scored, drawn = evaluation.scored, evaluation.drawn
     if evaluation.predictor.plan.whole_only:  # The report plots what crops would have done.
         drawn = scored.draw(widest_plan(scored.whole, evaluation.run.settings))
-    write_page(file, lambda: _page(evaluation, trained, evaluation.scores(bins), drawn).html())
+
+    def html() -> str:
+        page = _page(evaluation, trained, evaluation.scores(bins), drawn)
+        return replace(page, reasons=_reasons(evaluation, device)).html()
+
+    write_page(file, html)
     note(f"Wrote {file}.")
+
+
+def _reasons(evaluation: Evaluation, device: str) -> list[Why | None]:
+    """For the first cards of the mistakes. An installation that only answers has no torch to draw heat maps with."""
+    answers, wrong = evaluation.answers, _wrong(evaluation)[:_MOST_EXPLAINED]
+    if not (len(wrong) and find_spec("torch")):
+        return []
+    images = evaluation.scored.images.take(wrong)
+    return reasons(evaluation.run, images.sources, answers.labels[wrong], images.labels, device)
+
+
+def _wrong(evaluation: Evaluation) -> Array:
+    wrong = np.flatnonzero(~evaluation.right)
+    return wrong[np.argsort(-evaluation.answers.confidence[wrong], kind="stable")]
 
 
 def _page(evaluation: Evaluation, trained: Gallery, scores: dict[str, Any], with_crops: DrawnViews) -> Page:
@@ -72,8 +95,8 @@ def _page(evaluation: Evaluation, trained: Gallery, scores: dict[str, Any], with
 def _mistakes(evaluation: Evaluation) -> list[Card]:
     """The most confident come first. Those for whose pictures there is no room are still named."""
     answers, images, classes = evaluation.answers, evaluation.scored.images, evaluation.run.classes
-    confidence, wrong, cards = answers.confidence, np.flatnonzero(~evaluation.right), []
-    for row in (wrong := wrong[np.argsort(-confidence[wrong], kind="stable")]):
+    confidence, wrong, cards = answers.confidence, _wrong(evaluation), []
+    for row in wrong:
         given, answer = images.labels[row], answers.labels[row]
         mark = "unfamiliar" if evaluation.status[row] == "unfamiliar" else ""
         other = runner_up(answers.probabilities[row], classes, given, answer)

@@ -21,7 +21,7 @@ _NOTES = {
     _KEPT: "The copy to keep",
     "duplicate": "Exact copy",
     "near_duplicate": "Near-duplicate",
-    "leak": "Leak from another split",
+    "leak": "Leak between splits",
     "blank": "Blank",
     "dark": "Dark",
     "blurry": "Blurry",

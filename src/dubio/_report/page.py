@@ -18,6 +18,7 @@ from dubio._noise.issues import commonest_pairs
 from dubio._processes import from_main
 from dubio._report import charts
 from dubio._report.charts import Chart
+from dubio._report.explanations import Why
 from dubio._report.gallery import Gallery
 from dubio._run.run import Measured
 from dubio._selective.metrics import Diagnostics
@@ -61,6 +62,7 @@ class Page:
     changes: Sequence[str] = ()
     measured: Measured | None = None
     annotators: Sequence[Mapping[Any, Any]] = ()
+    reasons: Sequence[Why | None] = ()  # for the first mistakes
 
     def html(self) -> str:
         return render("report.html", "train" if self.training else "evaluate", self.data, page=self, box=charts)

@@ -9,3 +9,9 @@ ACTIONS.dropCopies = () => {
   decide(extra, () => DROP);
 };
 ELSEWHERE.add("dropCopies");
+
+// The audit of a folder without labels can only drop images.
+if (!data.classes.length) {
+  document.body.classList.add("no-classes");
+  ACTIONS.relabel = ACTIONS.stay;
+}

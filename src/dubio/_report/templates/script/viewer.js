@@ -29,6 +29,8 @@ const viewer = {
       if (index !== null) roles.set(index, [...(roles.get(index) ?? []), role]);
     }
     byId("viewer-classes").replaceChildren(...[...roles].flatMap(([index, each]) => typicalImages(index, each.join(", and "))));
+    const why = byId(`why-${data.decks.mistakes?.indexOf(card)}`);
+    if (why) byId("viewer-classes").prepend(why.content.cloneNode(true));
   },
 };
 

@@ -1,0 +1,48 @@
+"""`dubio explain`: a page that says why each answer was given."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dubio._commands.predict import predict
+from dubio._console import note
+from dubio._data.images import ImageSource
+from dubio._errors import DubioError
+from dubio._inference.predictor import Predictor
+from dubio._report.decks import chance, script_data
+from dubio._report.explanations import reasons
+from dubio._report.page import render, write_page
+from dubio._run.run import Run
+from dubio._run.summary import describe_model
+
+_MOST_EXPLAINED = 200  # about 12 MB
+
+
+def explain_images(
+    run: Run, predictor: Predictor, images: tuple[list[str], list[ImageSource]], file: Path, device: str
+) -> None:
+    names, sources = images[0][:_MOST_EXPLAINED], images[1][:_MOST_EXPLAINED]
+    if len(names) < len(images[0]):
+        note(f"Explaining the first {len(names)} of {len(images[0]):,} images.")
+    table = pd.concat(predict(predictor, names, sources, True), ignore_index=True)
+    if (table := table[table.status != "unreadable"]).empty:
+        raise DubioError("None of these images can be read, so there is nothing to explain.")
+    probabilities = table.iloc[:, -len(run.classes) :].to_numpy()
+    answers = np.array([run.classes.index(label) for label in table.label])
+    rivals = np.where(np.arange(len(run.classes)) == answers[:, None], -1, probabilities).argmax(1)
+
+    def page() -> str:
+        found = reasons(run, [sources[row] for row in table.index], answers, rivals, device)
+        rows = [
+            row
+            | {"why": why, "confidence": chance(row["confidence"])}
+            | {"runner_up": run.classes[rival], "chance": chance(chances[rival])}
+            for row, why, rival, chances in zip(table.to_dict("records"), found, rivals, probabilities, strict=True)
+            if why
+        ]
+        data = script_data("explain", [], [], {})
+        return render("explain.html", "explain", data, subtitle=describe_model(run), rows=rows, total=len(images[0]))
+
+    write_page(file, page)
+    note(f"Wrote {file}.")

@@ -1,0 +1,85 @@
+"""Explanations as pictures, on the page of `dubio explain` and beside the mistakes of an evaluation."""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dubio._arrays import TINY, Array
+from dubio._audit.album import Album
+from dubio._console import progress
+from dubio._data.images import ImageSource, UnreadableImageError, on_scale, open_image
+from dubio._report.pictures import SIDE, encoded
+from dubio._run.run import Run
+
+_SIMILAR, _SIMILAR_SIDE = 6, 144
+# From cold to hot: the colour that is laid over the image, and how much of it.
+_COLOURS = np.array([[10, 20, 60], [230, 60, 30], [255, 235, 60]])
+_OPACITY = (0.55, 0.45, 0.6)
+
+
+@dataclass(frozen=True)
+class Similar:
+    path: str
+    label: str  # empty if it has none
+    flagged: bool
+    picture: str
+
+
+@dataclass(frozen=True)
+class Why:
+    answer: str
+    picture: str
+    heat: str
+    similar: list[Similar]
+    rival: Similar | None  # the most similar image of the other class in question, if none of those has it
+
+
+def reasons(run: Run, sources: Sequence[ImageSource], answers: Array, rivals: Array, device: str) -> list[Why | None]:
+    """`rivals` are the classes that each answer was chosen over. An image that cannot be read gets None."""
+    from dubio._run.explanations import explain  # It imports torch, which a report without mistakes does not need.
+
+    album, trained = run.album(), run.training_images
+    flagged = set(itertools.compress(trained.names, trained.issues.flagged))
+
+    def shown(position: int) -> Similar:
+        assert album is not None
+        name, label = album.names[position], album.labels[position]
+        return Similar(name, run.classes[label] if label >= 0 else "", name in flagged, _picture(album, position))
+
+    found: list[Why | None] = [None] * len(sources)
+    with progress("Explaining", len(sources)) as advance:
+        for row, explanation in enumerate(explain(run, sources, answers, device)):
+            advance(1)
+            if explanation is None:
+                continue
+            order = np.argsort(-explanation.similarities, kind="stable")
+            of_rival = order[album.labels[order] == rivals[row]] if album else order
+            rival = shown(of_rival[0]) if len(of_rival) and of_rival[0] not in order[:_SIMILAR] else None
+            similar = list(map(shown, order[: _SIMILAR - bool(rival)]))
+            with suppress(UnreadableImageError):
+                (image := open_image(on_scale(sources[row], run.pixel_scale), SIDE)).thumbnail((SIDE, SIDE))
+                pictures = encoded(image, SIDE), encoded(_overlaid(image, explanation.heat), SIDE)
+                found[row] = Why(run.classes[answers[row]], *pictures, similar, rival)
+    return found
+
+
+def _overlaid(image: Image.Image, heat: Array) -> Image.Image:
+    """Only what speaks more for the answer than the image's median part is warm."""
+    above = (heat - np.median(heat)).clip(0).astype(np.float32)
+    level = np.asarray(Image.fromarray(above / (above.max() + TINY)).resize(image.size, Image.Resampling.BICUBIC))
+    colour = np.stack([np.interp(level, (0, 0.5, 1), channel) for channel in _COLOURS.T], -1)
+    opacity = np.interp(level, (0, 0.5, 1), _OPACITY)[..., None]
+    return Image.fromarray(((1 - opacity) * np.asarray(image.convert("L"))[..., None] + opacity * colour).astype("u1"))
+
+
+def _picture(album: Album, position: int) -> str:
+    """From the original, if that is still where it was and unchanged, and otherwise from the run's thumbnail."""
+    if file := album.files[position]:
+        with suppress(UnreadableImageError):
+            return encoded(open_image(Path(file), _SIMILAR_SIDE, album.digests[position]), _SIMILAR_SIDE)
+    return encoded(album.thumbnails.picture(position), _SIMILAR_SIDE)
