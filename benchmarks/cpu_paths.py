@@ -8,18 +8,21 @@ from pathlib import Path
 
 import cyclopts
 import numpy as np
-import openvino
+import onnx
+import onnx_ir
 import torch
 from cells import Cells
+from onnxscript.rewriter.ort_fusions import optimize_for_ort
 
 import dubio
-from dubio._arrays import Array
+from dubio._arrays import Array, unit
 from dubio._data.images import load_image
 from dubio._inference import onnx_graphs
-from dubio._inference.onnx_graphs import session_of
+from dubio._inference.int8_network import Int8Network, session_of, thread_count
 from dubio._models.backbones import Backbone
 
-_SCORED, _CALIBRATING, _BATCH_SIZE = 240, 16, 4
+_SCORED, _CALIBRATING, _BATCH_SIZE = 160, 16, 8
+_MERGED = 12  # tokens after each of the 12 blocks, of 256
 _COLUMNS = {"images_per_second": ".1f", "accuracy": ".1%", "same_answer": ".1%", "feature_error": ".1%"}
 
 
@@ -65,31 +68,45 @@ def _measure(folder: Path) -> Iterator[dict[str, object]]:
 
 
 def _paths(backbone: Backbone, calibrating: list[Array]) -> Iterator[tuple[str, Callable[[Array], Array]]]:
-    plain = onnx_graphs.backbone_graph(backbone).SerializeToString()
+    size = backbone.architecture.image_size
     yield "torch", partial(_in_torch, backbone)
     yield "torch, bfloat16", torch.autocast("cpu", torch.bfloat16)(partial(_in_torch, backbone))
-    yield "torch.compile", partial(_in_torch, torch.compile(backbone))
-    yield "ONNX Runtime", _in_onnx_runtime(plain)
-    yield "ONNX Runtime, dynamic int8", _in_onnx_runtime(onnx_graphs.dynamic_graph(backbone).SerializeToString())
-    static = onnx_graphs.static_graph(backbone, calibrating, ["MatMul"]).SerializeToString()
-    yield "ONNX Runtime, static int8", _in_onnx_runtime(static)
-    yield "OpenVINO, its own precision", _in_openvino(plain)
-    yield "OpenVINO, static int8", _in_openvino(static)
+    hooks = [block.register_forward_hook(_merge_tokens) for block in backbone.network.encoder.layer]
+    yield "torch, merging tokens", partial(_in_torch, backbone)
+    for hook in hooks:
+        hook.remove()
+    shrink = partial(torch.nn.functional.interpolate, size=size * 7 // 8, mode="bicubic", antialias=True)
+    yield f"torch at {size * 7 // 8} px", partial(_in_torch, lambda images: backbone(shrink(images)))
+    dynamic = onnx_graphs.dynamic_graph(backbone)
+    yield "dynamic int8", _by_whole_images(dynamic, size)
+    yield "dynamic int8, threads sharing each image", _in_onnx_runtime(onnx_graphs.one_at_a_time(dynamic))
+    fused = optimize_for_ort(onnx_ir.from_proto(onnx.shape_inference.infer_shapes(dynamic)))[0]
+    yield "dynamic int8, fused attention", _by_whole_images(onnx_ir.to_proto(fused), size)
+    yield "static int8", _in_onnx_runtime(onnx_graphs.static_graph(backbone, calibrating, ["MatMul"]))
+
+
+def _merge_tokens(_block: object, _inputs: object, tokens: torch.Tensor) -> torch.Tensor:
+    """Bipartite matching (Bolya et al., 2023): of every other patch, the most redundant join their best match."""
+    first, movable, fixed = tokens[:, :1], tokens[:, 1::2], tokens[:, 2::2]
+    similarity, match = (unit(movable) @ unit(fixed).mT).max(2)
+    order = similarity.argsort(1, descending=True)[..., None]
+    merged, kept = (movable.take_along_dim(part, 1) for part in (order[:, :_MERGED], order[:, _MERGED:]))
+    targets = match[..., None].take_along_dim(order[:, :_MERGED], 1).expand_as(merged)
+    return torch.cat([first, kept, fixed.scatter_reduce(1, targets, merged, "mean")], 1)
+
+
+def _by_whole_images(graph: onnx.ModelProto, size: int) -> Callable[[Array], Array]:
+    network = Int8Network(graph.SerializeToString(), size)
+    return lambda images: network(images, np.zeros(len(images)), lambda own, _: own)
 
 
 def _in_torch(network: Callable[[torch.Tensor], torch.Tensor], images: Array) -> Array:
     return network(torch.from_numpy(images)).float().numpy()
 
 
-def _in_onnx_runtime(graph: bytes) -> Callable[[Array], Array]:
-    session = session_of(graph)
+def _in_onnx_runtime(graph: onnx.ModelProto) -> Callable[[Array], Array]:
+    session = session_of(graph.SerializeToString(), thread_count())
     return lambda images: session.run(None, {"views": images})[0]
-
-
-def _in_openvino(graph: bytes) -> Callable[[Array], Array]:
-    core = openvino.Core()
-    network = core.compile_model(core.read_model(graph), "CPU")
-    return lambda images: network(images)[0]
 
 
 if __name__ == "__main__":

@@ -1,10 +1,6 @@
-"""Time and peak memory of the commands as the images grow in number, classes and pixels. Run nothing beside it."""
+"""Time and peak memory of the commands as the images grow in number and in classes. Run nothing beside it."""
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -13,12 +9,13 @@ import numpy as np
 import pandas as pd
 from cells import Cells
 from PIL import Image
+from processes import DUBIO, timed
 
 from dubio._noise.synthetic import symmetric_noise
 
 _MODEL = ("--model", "resnet18.a1_in1k", "--image-size", "32")
 # Images, classes and the side of each file.
-_SIZES = ((10_000, 10, 32), (100_000, 10, 32), (10_000, 200, 32), (100_000, 200, 32), (200, 10, 256), (200, 10, 3500))
+_SIZES = ((10_000, 10, 32), (10_000, 200, 32), (100_000, 10, 32), (20_000, 2000, 32))
 
 
 def main(*, measure: bool = False) -> None:
@@ -55,13 +52,8 @@ def _write_images(folder: Path, images: int, classes: int, side: int) -> pd.Data
 
 def _run(folder: Path, *arguments: str) -> dict[str, object]:
     """In a new process, with an empty feature cache."""
-    start, environment = time.perf_counter(), os.environ | {"DUBIO_CACHE": str(folder / "cache")}
-    process = subprocess.Popen([sys.executable, "-m", "dubio", *arguments], cwd=folder, env=environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"dubio {arguments[0]} failed.")
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"command": arguments[0], "seconds": time.perf_counter() - start, "peak_gb": peak_bytes / 1e9}
+    with tempfile.TemporaryDirectory() as cache:
+        return {"command": arguments[0]} | timed([*DUBIO, *arguments], {"DUBIO_CACHE": cache}, folder)
 
 
 if __name__ == "__main__":

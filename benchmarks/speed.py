@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,64 +17,98 @@ import cyclopts
 import label_sets
 import numpy as np
 import pandas as pd
-import plain_loops
 from cells import Cells
 from PIL import Image
+from processes import DUBIO, timed
 
 import dubio
-from dubio._settings import TrainSettings
 
-# Many views of every image would take an hour. So: the least sure images by one view, and some of the rest at random.
-_SAMPLES = {"50 crops": (plain_loops.fifty_crops, 84, 16), "ttach": (plain_loops.flips_and_five_crops, 168, 32)}
-_CORRECTED, _PHOTOS = 100, 64
-_COLUMNS = {"seconds": ".1f", "ratio": ".2f", "accuracy": ".1%", "views": ".2f", "peak_gb": ".2f"}
-_COLUMNS |= {"mended": ".0f", "spoilt": ".0f"}  # answers in the sample, against those from one view
+_CORRECTED, _PHOTOS, _REPEATS = 100, 64, 3
+_COLUMNS = {"seconds": ".1f", "ratio": ".2f", "accuracy": ".1%", "peak_gb": ".2f"}
+_WORKS = ("train", "train again", "first answer", "predict", "large photos", "demo")
 Record = dict[str, Any]
 
 
-def main(*, clothing: Path | None = None, runs: Path = Path("runs/speed"), model: str = TrainSettings.model) -> None:
-    """Measure the missing groups if the data are given, then print all results. The runs are left in `runs`."""
+def main(
+    *,
+    clothing: Path | None = None,
+    works: tuple[str, ...] = _WORKS,
+    earlier: Path | None = None,
+    runs: Path = Path("runs/speed"),
+) -> None:
+    """Measure the missing groups if the data are given, then print all results. Each ratio is to its group's first row.
+
+    Args:
+        clothing: The data.
+        works: Measure only these groups.
+        earlier: The src folder of release 0.1.0, to compare training again with.
+        runs: Where the runs and the cache are kept.
+    """
     cells = Cells("speed")
     if clothing:
         runs, noisy = runs.absolute(), label_sets.class_folders(clothing, "uniform20")
+        runs.mkdir(parents=True, exist_ok=True)
+        noisy.train.to_csv(table := runs / "labels.csv", index=False)
         os.environ["DUBIO_CACHE"] = str(runs / "cache")
-        cells.fill({"work": "train"}, lambda: _with_ratios(_training(noisy.train, runs, model)))
-        run, test = runs / "clean", noisy.test
-        dubio.train(clothing / "train", out=run, model=model, resume=True)
-        cells.fill({"work": "first answer"}, lambda: _with_ratios(_first_answers(run, test.path[0])))
-        cells.fill({"work": "large photos"}, lambda: _with_ratios(_large_photos(run, test)))
-        cells.fill({"work": "predict"}, lambda: _with_ratios(_predicting(run, test)))
+        groups = {
+            "train": partial(_training, table, runs),
+            "train again": partial(_training_again, table, runs, earlier),
+            "first answer": partial(_first_answers, runs / "run", noisy.test.path[0]),
+            "predict": partial(_predicting, clothing / "train", runs, noisy.test),
+            "large photos": partial(_large_photos, runs / "run", noisy.test),
+            "demo": partial(_demo, runs / "demo"),
+        }
+        for work in works:
+            cells.fill({"work": work}, partial(_with_ratios, groups[work]))
     print(cells.table(["work", "way"], _COLUMNS))
 
 
-def _with_ratios(records: Iterator[Record]) -> list[Record]:
-    """Of each time to the first."""
-    measured = list(records)
-    return [record | {"ratio": record["seconds"] / measured[0]["seconds"]} for record in measured]
+def _with_ratios(measure: Callable[[], Iterator[Record]]) -> list[Record]:
+    records = list(measure())
+    first = np.mean([record["seconds"] for record in records if record["way"] == records[0]["way"]])
+    return [record | {"ratio": record["seconds"] / first} for record in records]
 
 
-def _training(table: pd.DataFrame, runs: Path, model: str) -> Iterator[Record]:
-    _command("cache", "--clear")
-    peer = partial(plain_loops.train_with_cleanlab, model, table.path.tolist(), pd.factorize(table.label)[0])
-    yield _timed("features, logistic regression and cleanlab", peer)[0]
-    yield _timed("dubio, empty cache", partial(_train, table, runs / "noisy", model, None))[0]
-    issues = dubio.load(runs / "noisy").label_issues()[:_CORRECTED]
-    corrections = pd.DataFrame({"path": issues.path, "label": issues.suggested})
-    yield _timed("dubio, with corrections", partial(_train, table, runs / "corrected", model, corrections))[0]
+def _training(table: Path, runs: Path) -> Iterator[Record]:
+    peer = [sys.executable, Path(__file__).with_name("plain_loops.py"), table]
+    yield {"way": "features, logistic regression and cleanlab"} | timed(peer)
+    train = [*DUBIO, "train", table, "--out", runs / "run", "--overwrite"]
+    for way, removed in {"dubio, empty cache": "*", "dubio, network converted before": "features-*"}.items():
+        for file in (runs / "cache").glob(removed):
+            file.unlink()
+        yield {"way": way} | timed(train)
 
 
-def _train(table: pd.DataFrame, out: Path, model: str, corrections: pd.DataFrame | None) -> None:
-    dubio.train(table, out=out, model=model, corrections=corrections, overwrite=True)
+def _training_again(table: Path, runs: Path, earlier: Path | None) -> Iterator[Record]:
+    issues = dubio.load(runs / "run").label_issues()[:_CORRECTED]
+    pd.DataFrame({"path": issues.path, "label": issues.suggested}).to_csv(runs / "corrections.csv", index=False)
+    versions = {"dubio 0.1.0": {"PYTHONPATH": str(earlier)}} if earlier else {}
+    for way, environment in (versions | {"dubio": {}}).items():
+        train = [*DUBIO, "train", table, "--out", runs / way, "--overwrite"]
+        timed(train, environment)
+        for _ in range(_REPEATS):
+            yield {"way": way} | timed([*train, "--corrections", runs / "corrections.csv"], environment)
 
 
 def _first_answers(run: Path, image: str) -> Iterator[Record]:
-    """From the start of the process to its end."""
-    for file in Path(os.environ["DUBIO_CACHE"]).glob("int8-*"):
-        file.unlink()
-    for way, device in {"cpu": "cpu", "cpu-int8, the first time": "cpu-int8", "cpu-int8": "cpu-int8"}.items():
-        start = time.perf_counter()
-        _command("predict", run, image, "--device", device)
-        yield {"way": way, "seconds": time.perf_counter() - start}
+    ways = {
+        "importing torch and the model's class": [sys.executable, "-c", "from transformers import Dinov2Model"],
+        "dubio predict": [*DUBIO, "predict", run, image],
+        "dubio predict --device cpu": [*DUBIO, "predict", run, image, "--device", "cpu"],
+    }
+    for way, command in ways.items():
+        timed(command)  # This brings the files into memory.
+        yield from ({"way": way} | timed(command) for _ in range(_REPEATS))
+
+
+def _predicting(photos: Path, runs: Path, test: pd.DataFrame) -> Iterator[Record]:
+    """Each run is trained on clean labels, in the precision that it answers in."""
+    for device in ("cpu", "auto"):
+        dubio.train(photos, out=runs / f"clean {device}", device=device, resume=True)
+    ways = {"a plain float32 loop": (_plain_loop, "cpu"), "dubio": (_dubio, "auto")}
+    for way, (work, device) in ways.items():
+        seconds, labels = _in_new_process(work, runs / f"clean {device}", test.path.tolist())
+        yield {"way": way, "seconds": seconds, "accuracy": np.mean(labels == test.label.to_numpy())}
 
 
 def _large_photos(run: Path, test: pd.DataFrame) -> Iterator[Record]:
@@ -87,54 +122,41 @@ def _large_photos(run: Path, test: pd.DataFrame) -> Iterator[Record]:
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(target, quality=92)
         megabytes = np.mean([Path(file).stat().st_size for file in large]) / 1e6
         for way, paths in {"256 px": small, f"12 megapixels, {megabytes:.1f} MB": large}.items():
-            yield _timed(way, partial(_dubio, paths), run)[0]
+            yield {"way": way, "seconds": _in_new_process(_dubio, run, paths)[0]}
 
 
-def _predicting(run: Path, test: pd.DataFrame) -> Iterator[Record]:
-    for way, device in {"dubio": "cpu", "dubio --device cpu-int8": "cpu-int8"}.items():
-        record, rows = _timed(way, partial(_dubio, test.path.tolist()), run, device)
-        yield record | {"accuracy": (rows.label == test.label).mean(), "views": rows.views.mean()}
-    classes = np.array(dubio.load(run).classes)
-    record, chances = _timed("one view", partial(_loop, plain_loops.one_view, test.path.tolist()), run)
-    right, order = classes[chances.argmax(1)] == test.label.to_numpy(), chances.max(1).argsort()
-    yield record | {"accuracy": right.mean(), "views": 1}
-    for way, (loop, unsure, others) in _SAMPLES.items():
-        sample = np.append(order[:unsure], np.random.default_rng(0).permutation(order[unsure:])[:others])
-        record, chances = _timed(way, partial(_loop, loop, test.path[sample].tolist()), run)
-        gains = (classes[chances.argmax(1)] == test.label.to_numpy()[sample]).astype(int) - right[sample]
-        counts = {"mended": int(np.sum(gains > 0)), "spoilt": int(np.sum(gains < 0))}
-        counts["changed_among_others"] = int(np.count_nonzero(gains[unsure:]))
-        yield record | counts | {"seconds": record["seconds"] * len(test) / len(sample)}
+def _demo(out: Path) -> Iterator[Record]:
+    shutil.rmtree(out, ignore_errors=True)
+    yield {"way": "idle"} | timed([*DUBIO, "demo", "--out", out])
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            yield {"way": "beside one busy process"} | timed([*DUBIO, "demo", "--out", out])
+        finally:
+            busy.kill()
 
 
-def _dubio(paths: list[str], model: dubio.Model) -> pd.DataFrame:
-    return model.predict(paths)
+def _dubio(run: Path) -> Callable[[list[str]], np.ndarray]:
+    model = dubio.load(run)
+    return lambda paths: model.predict(paths).label.to_numpy()
 
 
-def _loop(loop: Callable[..., np.ndarray], paths: list[str], model: dubio.Model) -> np.ndarray:
-    return loop(plain_loops.Probabilities(model._run), paths)
+def _plain_loop(run: Path) -> Callable[[list[str]], np.ndarray]:
+    import plain_loops
+
+    model = dubio.load(run)
+    return lambda paths: np.array(model.classes)[plain_loops.one_view(model._run, paths).argmax(1)]
 
 
-def _timed(way: str, work: Callable[..., Any], run: Path | None = None, device: str = "cpu") -> tuple[Record, Any]:
-    """In a new process. The clock starts once torch, and the run if there is one, have been loaded."""
+def _in_new_process(set_up: Callable[[Path], Any], run: Path, paths: list[str]) -> tuple[float, np.ndarray]:
+    """The clock starts once the run has been loaded. None of these images is in the cache."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        record, result = process.submit(_measure, work, run, device).result()
-    print(way, record, file=sys.stderr)
-    return {"way": way} | record, result
+        return process.submit(_measure, set_up, run, paths).result()
 
 
-def _measure(work: Callable[..., Any], run: Path | None, device: str) -> tuple[Record, Any]:
-    models = [] if run is None else [dubio.load(run, device=device)]
-    start = time.perf_counter()
-    result = work(*models)
-    seconds = time.perf_counter() - start
-    # Linux only. `getrusage` would count the parent's memory too.
-    kibibytes = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-    return {"seconds": seconds, "peak_gb": 1024 * kibibytes / 1e9}, result
-
-
-def _command(*arguments: object) -> None:
-    subprocess.run([sys.executable, "-m", "dubio", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+def _measure(set_up: Callable[[Path], Any], run: Path, paths: list[str]) -> tuple[float, np.ndarray]:
+    predict, start = set_up(run), time.perf_counter()
+    labels = predict(paths)
+    return time.perf_counter() - start, labels
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 import io
 from types import SimpleNamespace
 
-import algorithm_1
 import pytest
 import torch
 from torch import nn
 
+import algorithm_1
 import dubio
 
 

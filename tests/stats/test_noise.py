@@ -59,9 +59,16 @@ def test_the_likelihood_and_the_posterior_equal_the_literal_ones():
     assert found.transition() == pytest.approx(transition / transition.sum(1, keepdims=True))
 
 
-@pytest.mark.parametrize("dense_up_to", [0, 3])
-def test_the_gradient_equals_finite_differences(monkeypatch, dense_up_to):
-    monkeypatch.setattr("dubio._noise.likelihood._DENSE_UP_TO", dense_up_to)
+def test_parts_and_single_votes_change_nothing(monkeypatch):
+    parameters, observations = small_case()
+    whole = fit._Objective(observations, dependence=1.5, blind=0.1).with_gradient(parameters, 0.3)
+    monkeypatch.setattr("dubio._noise.likelihood._CELLS_AT_ONCE", 15)
+    parts = fit._Objective(observations := small_case()[1], dependence=1.5, blind=0.1).with_gradient(parameters, 0.3)
+    assert {part.labels.one_each for part in observations.parts} == {True, False}
+    assert np.hstack(parts) == pytest.approx(np.hstack(whole))
+
+
+def test_the_gradient_equals_finite_differences():
     parameters, observations = small_case()
     objective = fit._Objective(observations, dependence=1.5, pull=2.0, blind=0.1, lean=0.05)
     expected = approx_fprime(parameters.vector(), lambda at: objective.with_gradient(parameters.at(at), 0.3)[0])

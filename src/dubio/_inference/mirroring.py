@@ -1,7 +1,7 @@
 """Finding out whether left and right matter, before training or any view mirrors an image."""
 
 import numpy as np
-from scipy.stats import binom
+from scipy.special import bdtr
 
 from dubio._arrays import Array
 from dubio._data.dataset import LabelledImages
@@ -26,11 +26,15 @@ def accuracy_lost_to_mirroring(extractor: FeatureExtractor, images: LabelledImag
     tried = min(len(sample), _MOST_MIRRORED, max(_FEWEST_MIRRORED, int(_MIRRORED_SHARE * len(images))))
     if len(np.unique(sample.groups)) < 2 or len(np.unique(sample.labels)) < 2:
         return None
-    whole, mirrored = extractor.of(sample)[:, 0], extractor.of(sample.take(range(tried)), mirrored=True)[:, 0]
-    folds = assign_folds(sample.labels, sample.groups, _FOLDS, seed=0)
-    before, after = agreed(_held_out_answers(whole, mirrored, sample.labels, folds) == sample.labels[:tried])
-    lost, gained = int(np.sum(before & ~after)), int(np.sum(after & ~before))
-    return (before.mean(), after.mean()) if binom.cdf(gained, lost + gained, 0.5) <= _FALSE_ALARMS else None
+    whole, folds = extractor.of(sample)[:, 0], assign_folds(sample.labels, sample.groups, _FOLDS, seed=0)
+    # All are mirrored only if the first few show a fall that would count, were it to last.
+    for count in sorted({min(tried, max(_FEWEST_MIRRORED, tried // 4)), tried}):
+        mirrored = extractor.of(sample.take(range(count)), mirrored=True)[:, 0]
+        before, after = agreed(_held_out_answers(whole, mirrored, sample.labels, folds) == sample.labels[:count])
+        lost, gained = (round(np.sum(each) * tried / count) for each in (before & ~after, after & ~before))
+        if bdtr(gained, lost + gained, 0.5) > _FALSE_ALARMS:
+            return None
+    return before.mean(), after.mean()
 
 
 def _by_turns(images: LabelledImages) -> Array:

@@ -37,3 +37,5 @@ CHECK_SHIFT, CHECK_SLOPE = 1.0, 0.3
 LOWEST_FLAGGED = 0.2
 # The fit uses a random sample of at most this many images times classes, which bounds its time and memory.
 MOST_CELLS = 2_000_000
+# The fits that only rank heads or starting points take fewer, as there are dozens. All images count in a head's score.
+MOST_CELLS_TO_COMPARE = 250_000

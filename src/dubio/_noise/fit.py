@@ -1,6 +1,7 @@
 """Fitting the noise model: the likeliest parameters, and those with the fewest and the most wrong labels."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -25,22 +26,31 @@ _STEPS, _TILTS = 60, 4
 _Z = np.sqrt(2 * constants.INTERVAL_NATS)
 
 
-def fit_noise(logits: Array, labels: Labels, *, with_range: bool = True, graded: bool = True) -> LabelNoise:
+def fit_noise(
+    logits: Array,
+    labels: Labels,
+    *,
+    with_range: bool = True,
+    graded: bool = True,
+    most_cells: int = constants.MOST_CELLS,
+) -> LabelNoise:
     """Fit to labels, and to the logits of a model that has not learnt them.
 
     Unless the logits are `graded`, as a decision tree's are not, nothing tells the model's errors from wrong labels.
     The estimate then takes the labels as true, and only the range's upper end does not.
     """
-    unit, observations, checks = _observe(logits, labels)
+    unit, observations, checks = _observe(logits, labels, most_cells)
     objective = _Objective(observations, _dependence(observations.logits, observations.labels))
     leaning = replace(objective, lean=constants.NATS_FOR_ALL_WRONG * objective.dependence / len(observations.labels))
     # Each start finds an optimum that the other misses: one blames the labels, and the other the model.
     start = _noisy_start(observations, int(labels.annotator.max(initial=0)) + 1)
-    clean = replace(leaning, trusting=True).minimum(start.at(np.zeros_like(start.vector())))
-    noisy = leaning.minimum(start)
+    # A small sample is enough to tell which, as the better is then fitted on all.
+    rough = leaning.on(observations.take(_sample(observations.logits, constants.MOST_CELLS_TO_COMPARE)))
+    clean = replace(rough, trusting=True).minimum(start.at(np.zeros_like(start.vector())))
+    noisy = rough.minimum(start)
     best, blind = clean, 0.0
     if graded:
-        clean = leaning.minimum(replace(clean, log_odds=-_BOUND / 2))
+        clean = rough.minimum(replace(clean, log_odds=-_BOUND / 2))
         error = 1 - float(Likelihood(min(noisy, clean, key=leaning.value), observations).prior.max(1).mean())
         leaning = replace(leaning, blind=(blind := error ** constants.BLIND_POWERS[0]))
         best = leaning.minimum(min(noisy, clean, key=leaning.value))
@@ -64,8 +74,11 @@ def held_out_fit(
 ) -> tuple[float, Calibration, LabelNoise | None]:
     """A quick fit for choosing among models: the labels' log-likelihood, the calibration, and any noise model."""
     if allow_mistakes:
-        noise = fit_noise(logits, labels, with_range=False)
-        return noise.log_posterior, noise.calibration, noise
+        noise = fit_noise(logits, labels, with_range=False, most_cells=constants.MOST_CELLS_TO_COMPARE)
+        score, rest = noise.log_posterior, ~_sample(logits, constants.MOST_CELLS_TO_COMPARE)
+        if rest.any():
+            score += noise.log_likelihood(logits[rest], labels.take(rest)) / _dependence(logits, labels)
+        return score, noise.calibration, noise
     evidence = Evidence.trusting(labels, logits.shape[1])
     calibration = evidence.calibration(logits)
     return (
@@ -81,16 +94,20 @@ def evidence_of(logits: Array, labels: Labels, *, allow_mistakes: bool, with_ran
     return Evidence.trusting(labels, logits.shape[1])
 
 
-def _observe(logits: Array, labels: Labels) -> tuple[float, Observations, Observations]:
+def _sample(logits: Array, most_cells: int) -> Array:
+    """True for the images to fit on."""
+    return np.argsort(np.random.default_rng(0).permutation(len(logits))) < most_cells // logits.shape[1]
+
+
+def _observe(logits: Array, labels: Labels, most_cells: int) -> tuple[float, Observations, Observations]:
     """The unit of the logits, the images to fit on, and all those that have been checked."""
-    images, classes = logits.shape
-    unit, pairs = logit_unit(logits), _telling_pairs(logits, labels)
+    images, unit, pairs = len(logits), logit_unit(logits), _telling_pairs(logits, labels)
     mean_margin = float(margins(logits).mean() / unit)
     # Choosing which images to check by their scores biases nothing. Recording only the mistakes among them does, so
     # checks that confirm no label at all are no sample, and the fit goes by the original labels alone.
     if not (labels.checked[labels.image] == labels.label).any():
         labels = replace(labels, checked=np.full(images, UNCHECKED))
-    sample = np.sort(np.random.default_rng(0).permutation(images)[: constants.MOST_CELLS // classes])
+    sample = np.flatnonzero(_sample(logits, most_cells))
     checked = np.flatnonzero((labels.checked != UNCHECKED) & (np.bincount(labels.image, minlength=images) > 0))
     fitted, checks = (
         Observations.of(logits[each], labels.take(each), unit, mean_margin, pairs) for each in (sample, checked)
@@ -145,19 +162,21 @@ class _Objective:
     lean: float = 0.0  # the nats that each wrong label costs
     trusting: bool = False  # whether no label may be wrong
 
+    def on(self, observations: Observations) -> Self:
+        share = len(observations.labels) / len(self.observations.labels)
+        return replace(self, observations=observations, lean=self.lean / share)
+
     def value(self, parameters: Parameters) -> float:
-        likelihood = Likelihood(parameters, self.observations, self.blind, -self.lean)
-        return self._penalty(parameters)[0] - likelihood.log_likelihood / self.dependence
+        parts = (Likelihood(parameters, part, self.blind, -self.lean) for part in self.observations.parts)
+        return self._penalty(parameters)[0] - sum(part.log_likelihood for part in parts) / self.dependence
 
     def with_gradient(self, parameters: Parameters, tilt: float) -> tuple[float, Array]:
-        likelihood, (penalty, gradient) = (
-            Likelihood(parameters, self.observations, self.blind, tilt - self.lean),
-            self._penalty(parameters),
-        )
-        return (
-            penalty - likelihood.log_likelihood / self.dependence,
-            gradient - likelihood.gradient().vector() / self.dependence,
-        )
+        value, gradient = self._penalty(parameters)
+        for part in self.observations.parts:
+            likelihood = Likelihood(parameters, part, self.blind, tilt - self.lean)
+            value -= likelihood.log_likelihood / self.dependence
+            gradient -= likelihood.gradient().vector() / self.dependence
+        return value, gradient
 
     def minimum(self, start: Parameters, tilt: float = 0.0) -> Parameters:
         units = self._units(start)

@@ -38,9 +38,21 @@ class Labels:
         return 1 / rows[pair]
 
     @cached_property
-    def by_image(self) -> sparse.csr_array:
+    def _by_image(self) -> sparse.csr_array:
         """[images, votes]: multiplying by it adds up each image's votes, with their weights."""
         return sparse.csr_array((self.weight, (self.image, np.arange(len(self.image)))), (len(self), len(self.image)))
+
+    @cached_property
+    def one_each(self) -> bool:
+        """Whether vote i is the only one on image i, as it mostly is."""
+        return np.array_equal(self.image, np.arange(len(self)))
+
+    def for_votes(self, of_images: Array) -> Array:
+        return of_images if self.one_each else of_images[self.image]
+
+    def summed(self, of_votes: Array) -> Array:
+        """[images, ...]: the sum over each image's votes, with their weights."""
+        return of_votes if self.one_each else self._by_image @ of_votes
 
     def counts(self, classes: int) -> Array:
         """[images, classes]: the votes for each class. A checked image has one, for its true class."""

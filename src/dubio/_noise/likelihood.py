@@ -10,7 +10,7 @@ d is the standard deviation of the images' logit margins, and h[y] how hard clas
 β is the share of images of which the logits say nothing.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -22,7 +22,7 @@ from dubio._arrays import TINY, Array, margins, pick
 from dubio._noise.constants import MOST_HARDNESS
 from dubio._noise.labels import UNCHECKED, Labels
 
-_DENSE_UP_TO = 150  # classes; beyond that, going by the few pairs is faster than multiplying whole matrices
+_CELLS_AT_ONCE = 50_000  # images times classes
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,22 @@ class Observations:
             pairs.astype(np.int64),
         )
 
+    def take(self, images: Array) -> Self:
+        return replace(self, logits=self.logits[images], labels=self.labels.take(images))
+
+    @cached_property
+    def parts(self) -> list[Self]:
+        """Pieces that fit in a CPU's cache, which makes the likelihood of many classes several times as fast."""
+        cells = max(_CELLS_AT_ONCE, len(self.paired[0]) ** 2)
+        pieces = np.array_split(np.arange(len(self.logits)), 1 + self.logits.size // cells)
+        return [self.take(each) for each in pieces] if len(pieces) > 1 else [self]
+
+    @cached_property
+    def paired(self) -> tuple[Array, Array]:
+        """The classes that are in any pair, and the pairs as positions among those. Of many classes, few are."""
+        classes, places = np.unique(self.pairs, return_inverse=True)
+        return classes, places.reshape(self.pairs.shape)
+
     @cached_property
     def by_label(self) -> sparse.csr_array:
         """[classes, votes]: multiplying by it adds up the votes for each class, with their weights."""
@@ -92,20 +108,20 @@ class Likelihood:
         self._blind, self.prior = blind, (1 - blind) * self._sighted + blind / classes
 
         self._appeal = np.exp(parameters.plausibility * logits)
-        self._affinity = 1 - np.eye(classes)  # exp(S), and 0 where the label would be right
-        self._affinity[*observations.pairs] = np.exp(parameters.pair_affinity)
-        self._total = np.maximum(self._through_affinity(self._appeal, *observations.pairs[::-1]), TINY)
+        self._paired, places = observations.paired
+        self._excess = np.zeros((len(self._paired),) * 2)  # exp(S) − 1
+        self._excess[*places] = np.expm1(parameters.pair_affinity)
+        self._total = np.maximum(self._through_affinity(self._appeal, self._excess.T), TINY)
         odds = np.exp(
             parameters.log_odds + parameters.class_log_odds + parameters.hardness_slope * observations.hardness
         )
-        odds = odds[labels.image] * np.exp(parameters.annotator_log_odds)[labels.annotator, None]
+        odds = labels.for_votes(odds) * np.exp(parameters.annotator_log_odds)[labels.annotator, None]
         self._rates = odds / (1 + odds)  # [votes, true classes]
-        each = self._rates * self._affinity.T[labels.label] / self._total[labels.image]
+        each, paired = self._rates / labels.for_votes(self._total), np.flatnonzero(np.isin(labels.label, self._paired))
+        each[np.ix_(paired, self._paired)] *= 1 + self._excess.T[np.searchsorted(self._paired, labels.label[paired])]
         each *= np.exp(tilt) * self._appeal[labels.image, labels.label, None]
         each[votes, labels.label] = 1 - pick(self._rates, labels.label)
-        logs = labels.by_image @ np.log(each + TINY**2)
-        peaks = logs.max(1, keepdims=True)
-        self.of_votes = np.exp(logs - peaks)  # [images, true classes], up to a factor for each image
+        self.of_votes, peaks = _product(each + TINY**2, labels)  # [images, true classes], up to exp(peaks)
 
         joint, known = self.prior * self.of_votes + TINY**2, np.flatnonzero(labels.checked != UNCHECKED)
         joint[known] *= np.arange(classes) == labels.checked[known, None]
@@ -116,8 +132,8 @@ class Likelihood:
         """[true, given]: the chance of each label, averaged over each true class's images and their annotators."""
         labels = self._observations.labels
         weights = self.prior[labels.image] + TINY
-        wrong = (labels.by_image @ (weights * self._rates) / self._total).T @ self._appeal
-        wrong *= self._affinity
+        wrong = (labels.summed(weights * self._rates) / self._total).T @ self._appeal
+        wrong[np.ix_(self._paired, self._paired)] *= 1 + self._excess
         np.fill_diagonal(wrong, labels.weight @ (weights * (1 - self._rates)))
         return wrong / wrong.sum(1, keepdims=True)
 
@@ -132,18 +148,14 @@ class Likelihood:
         residuals = -mistakes * self._rates
         mistakes[votes, labels.label] = 0
         residuals += mistakes
-        by_image = labels.by_image @ residuals
-        shares = (labels.by_image @ mistakes) / self._total
-        expected = self._appeal * self._through_affinity(shares, true, given)  # [images, given]
+        by_image = labels.summed(residuals)
+        shares = labels.summed(mistakes) / self._total
+        expected = self._appeal * self._through_affinity(shares, self._excess)  # [images, given]
         by_label = observations.by_label @ mistakes
-        pair_totals = (
-            np.einsum("ip,ip->p", shares[:, true], self._appeal[:, given])
-            if classes > _DENSE_UP_TO
-            else (shares.T @ self._appeal)[true, given]
-        )
+        pair_totals = (shares[:, self._paired].T @ self._appeal[:, self._paired])[*observations.paired[1]]
         return Parameters(
             log_temperature=-np.vdot(surprise, logits) / np.exp(parameters.log_temperature),
-            hardness_slope=np.vdot(by_image, observations.hardness),
+            hardness_slope=float(np.vdot(by_image, observations.hardness)),
             plausibility=(labels.weight * mistakes.sum(1)) @ logits[labels.image, labels.label]
             - np.vdot(expected, logits),
             log_odds=by_image.sum(),
@@ -155,8 +167,16 @@ class Likelihood:
             pair_affinity=by_label[given, true] - np.exp(parameters.pair_affinity) * pair_totals,
         )
 
-    def _through_affinity(self, values: Array, rows: Array, columns: Array) -> Array:
-        """`values` times the matrix that has exp(S) at these rows and columns, 0 on its diagonal and 1 elsewhere."""
-        classes = values.shape[1]
-        excess = sparse.coo_array((np.expm1(self._parameters.pair_affinity), (rows, columns)), (classes, classes))
-        return values.sum(1, keepdims=True) - values + values @ (excess if classes > _DENSE_UP_TO else excess.toarray())
+    def _through_affinity(self, values: Array, excess: Array) -> Array:
+        """`values` times the matrix that has 0 on its diagonal, and elsewhere 1, plus `excess` for paired classes."""
+        product = values.sum(1, keepdims=True) - values
+        product[:, self._paired] += values[:, self._paired] @ excess
+        return product
+
+
+def _product(of_votes: Array, labels: Labels) -> tuple[Array, Array | float]:
+    """Over each image's votes, divided by a factor that keeps it from vanishing; and that factor's logarithm."""
+    if labels.one_each:
+        return of_votes, 0.0
+    peaks = (logs := labels.summed(np.log(of_votes))).max(1, keepdims=True)
+    return np.exp(logs - peaks), peaks

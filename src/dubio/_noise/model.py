@@ -101,6 +101,10 @@ class LabelNoise:
         parts = [self._posterior(self.scenarios[scenario], logits[part], labels.take(part)) for part in _parts(logits)]
         return np.concatenate(parts)
 
+    def log_likelihood(self, logits: Array, labels: Labels) -> float:
+        parts = (self._likelihood(self.scenarios[0], logits[part], labels.take(part)) for part in _parts(logits))
+        return sum(part.log_likelihood for part in parts)
+
     def wrong_share(self, logits: Array, labels: Labels) -> Interval:
         """The share of the given labels that are wrong. One that a check has replaced no longer counts as wrong."""
         shares, unchecked = [], labels.checked[labels.image] == UNCHECKED

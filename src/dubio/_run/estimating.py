@@ -18,7 +18,7 @@ from dubio._tta.swarm import median_thresholds, promising, tune_views
 from dubio._tta.views import Crops, DrawnViews, ViewOutputs, ViewPlan
 from dubio._tta.voting import answer
 
-_MOST_ESTIMATED = 20_000
+_MOST_ESTIMATED, _MOST_ESTIMATED_CELLS = 20_000, 10_000_000  # images, and images times classes
 _MOST_TUNED, _FIRST_TRIED = 4_000, 200
 # The share of images that are doubtful enough to get crops, and the most that one gets. A frozen backbone never
 # trained on crops and gains little from them, and it is the costly part of its run.
@@ -60,7 +60,8 @@ def fit_estimate(
 ) -> tuple[Estimate, ViewSample]:
     """Unless it is `thorough`, the search gives up early on crops that a frozen backbone gains nothing from."""
     chosen = np.random.default_rng(settings.seed).permutation(np.flatnonzero(unlearnt))
-    estimated, tried = np.sort(chosen[:_MOST_ESTIMATED]), chosen[:_MOST_TUNED]
+    most = min(_MOST_ESTIMATED, _MOST_ESTIMATED_CELLS // images.head.readout.classes)
+    estimated, tried = np.sort(chosen[:most]), chosen[:_MOST_TUNED]
     whole = images.take(estimated).whole
     fit = _Fit(DrawnViews.whole_only(whole), evidence.take(estimated), settings)
     widest = widest_plan(images.take(np.sort(tried)).whole, settings, views)

@@ -231,12 +231,14 @@ def describe_answers(run: Run, max_error: float) -> list[str]:
 
 def describe_views(run: Run) -> str:
     plan, gain = run.estimate.views, run.estimate.view_gain
+    tiles, crops = run.backbone.tiles, counted(plan.crops.count, "crop")
+    usual = f"It looks at the whole image {'alone' if tiles == 1 else f'and at {tiles**2} tiles of it'}."
     if gain is None:
-        return "It looks at the whole image alone. Crops were not tried."
+        return f"{usual} Crops were not tried."
     if plan.whole_only:
-        return "It looks at the whole image alone. Crops did not clearly do better on held-out images."
+        return f"{usual} Crops did not clearly do better on held-out images."
     return (
-        f"When in doubt it also looks at up to {counted(plan.crops.count, 'crop')}, and answers by "
+        f"{usual + ' ' if tiles > 1 else ''}When in doubt it also looks at up to {crops}, and answers by "
         f"{VOTE_RULES[plan.rule]}: {100 * gain:+.1f} points of accuracy on held-out images."
     )
 

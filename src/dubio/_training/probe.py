@@ -17,7 +17,8 @@ from dubio._inference.devices import Runtime
 from dubio._models.fitted_head import FittedHead
 from dubio._models.heads import Head
 from dubio._noise.calibration import Calibration
-from dubio._noise.fit import held_out_fit
+from dubio._noise.constants import MOST_CELLS_TO_COMPARE
+from dubio._noise.fit import fit_noise, held_out_fit
 from dubio._noise.labels import Labels
 from dubio._noise.model import LabelNoise
 from dubio._settings import TrainSettings
@@ -55,8 +56,10 @@ def train_probe(features: Array, labels: Labels, folds: Array, classes: int, set
     if not settings.needs_transition:
         return fitter.fitted(fitter.trained(targets).head)
     ridge, refined = fitter.ridge()
-    assert refined.noise is not None
-    trained = fitter.trained(Targets.allowing_for(refined.noise, refined.logits, labels))
+    # The fit that ranked it may have seen too few images of each class to tell which are mixed up.
+    noise = refined.noise if refined.logits.size <= MOST_CELLS_TO_COMPARE else None
+    noise = noise or fit_noise(refined.logits, labels, with_range=False)
+    trained = fitter.trained(Targets.allowing_for(noise, refined.logits, labels))
     # Ridge regression is the steadier where mistakes are spread widely, and the mean of the two beats either.
     # The refined one is not used here: through the other images' posteriors it has seen a little of each label.
     return fitter.fitted(_blend(trained, ridge, classes) if settings.corrected else trained.head)
@@ -136,7 +139,9 @@ class _Fitter:
             head.jitter()
         method.begin(labels := torch.from_numpy(targets.labels), len(self._learns), epochs)
         weights: dict[str, Any] = {"params": [head.weight], "lr": rate, "weight_decay": penalty / images}
-        optimiser = torch.optim.Adam([weights, {"params": [head.bias]}], _BIAS_RATE_SHARE * rate, (0.9, 0.99))
+        optimiser = torch.optim.Adam(
+            [weights, {"params": [head.bias]}], _BIAS_RATE_SHARE * rate, (0.9, 0.99), fused=True
+        )
         losses = functools.partial(self._losses, head, labels, torch.from_numpy(targets.trusted))
         with progress(f"Training with the penalty {penalty:.2g}", schedule.steps) as advance:
             list(run_epochs(losses, method, optimiser, schedule, Runtime(torch.device("cpu")), advance))

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dubio._models.losses import bounded, gaussian_nll, squared_error
-from dubio._training.methods.base import Batch, cross_entropy
+from dubio._training.methods.base import Batch
 from dubio._training.methods.forward_correction import ForwardCorrected
 
 # An image weighs at most as much as one whose expected Brier score is this. Without a limit the easy images
@@ -22,7 +22,9 @@ class UncertaintyAware(ForwardCorrected):
         return functional.pad(super().initial_bias(), (0, 1), value=math.log(untrained_error / self.classes))
 
     def losses(self, batch: Batch) -> Tensor:
-        errors = squared_error(*self.predictions_and_targets(batch))
+        return self._gaussian_losses(batch, squared_error(*self.predictions_and_targets(batch)))
+
+    def _gaussian_losses(self, batch: Batch, errors: Tensor) -> Tensor:
         log_variance = batch.outputs[..., self.classes]
         if self.transition is not None:
             # Scales the error's gradient but not its value, so that the variance still learns the whole error.
@@ -36,8 +38,9 @@ class UncertaintyAware(ForwardCorrected):
         A squared error's gradient vanishes with the label's probability, which starts at 1/K. Alone, it never learns
         some of many classes.
         """
-        predictions = self.predictions_and_targets(batch)[0]
-        return (self.losses(batch) + cross_entropy((predictions + 1e-12).log(), batch.labels)) / 2
+        predictions, targets = self.predictions_and_targets(batch)
+        of_label = predictions.take_along_dim(batch.labels[None, :, None], 2)[..., 0]
+        return (self._gaussian_losses(batch, squared_error(predictions, targets)) - (of_label + 1e-12).log()) / 2
 
 
 class SquaredError(ForwardCorrected):
