@@ -52,3 +52,13 @@ def test_a_sample_keeps_its_unchecked_images_and_must_be_whole(make_images):
     assert (data.images.names, data.unlabelled.names, data.unlabelled.labels) == (["c.png", "a.png"], ["b.png"], [-1])
     with pytest.raises(DubioError, match="lacks the row with sample_position 2"):
         read_dataset(written("sample.csv", *rows[:3]), classes=["x", "y"])
+
+
+def test_a_sample_loses_no_image_to_an_unknown_class_or_a_respelt_header(make_images):
+    make_images("a.png", "b.png", "c.png")
+    rows = ["Path,Label,Sample Position", "a.png,X,1", "b.png,cat,2", "c.png,,3"]
+    data = read_dataset(written("sample.csv", *rows), classes=["x", "y"])
+    assert (data.unlabelled.names, data.unlabelled.labels.tolist()) == (["b.png", "c.png"], [-1, -1])
+    assert "does not know 'cat'" in data.summary()
+    with pytest.raises(DubioError, match="--label-map"):
+        read_dataset("sample.csv", classes=["v", "w"])

@@ -210,7 +210,7 @@ def read_dataset(
         named = match_named(manifest, named)
     dropped = {} if corrections is None else apply_corrections(manifest, corrections, earlier_digests, named)
     refuse_several(manifest)
-    unlabelled = take_unlabelled(manifest) if classes is None else take_unchecked(manifest)
+    unlabelled = take_unlabelled(manifest) if classes is None else take_unchecked(manifest, classes)
     manifest.skip(NO_LABEL, lambda entry: not tidy(entry.label))
     _require_images(manifest, unlabelled, named)
     beyond = 0
