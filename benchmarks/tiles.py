@@ -42,7 +42,10 @@ def _score(data: Path, name: str, seed: int, folder: Path) -> list[dict[str, obj
 
 def _composed(garments: pd.DataFrame, scenes: pd.DataFrame, name: str, folder: Path) -> pd.DataFrame:
     folder.mkdir(parents=True, exist_ok=True)
-    random, paths = np.random.default_rng(garments.index.tolist()), [str(folder / f"{row}.jpg") for row in garments.index]
+    random, paths = (
+        np.random.default_rng(garments.index.tolist()),
+        [str(folder / f"{row}.jpg") for row in garments.index],
+    )
     for source, path in zip(garments.path, paths, strict=True):
         garment = Image.open(source).convert("RGB")
         if _SETS[name] is None:

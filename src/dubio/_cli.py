@@ -430,7 +430,7 @@ def cache(*, clear: _Switch = False) -> None:
     Args:
         clear: Delete it. Runs do not depend on it.
     """
-    from dubio._inference.cache import cache_folder, cached_files, clear_cache
+    from dubio._cache import cache_folder, cached_files, clear_cache
 
     megabytes = sum(file.stat().st_size for file in cached_files()) / 1e6
     if clear:

@@ -15,8 +15,8 @@ import pytest
 import torch
 
 import dubio
+from dubio._cache import FeatureCache
 from dubio._cli import main
-from dubio._inference.cache import FeatureCache
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.predictor import Predictor
 from dubio._training.checkpoint import Checkpoint
@@ -90,7 +90,7 @@ def contents(run):
 
 def cached_features():
     found = {}
-    for file in Path("cache").glob("*.sqlite"):
+    for file in Path("cache").glob("features-*.sqlite"):
         with closing(sqlite3.connect(file)) as connection:
             assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             if connection.execute("SELECT name FROM sqlite_master").fetchall():

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
+from dubio._cache import cache_folder
 from dubio._console import counted, note
 from dubio._errors import DubioError
 from dubio._files import replacing_text
-from dubio._inference.cache import cache_folder
 from dubio._inference.devices import Runtime
 from dubio._models.pretrained import untrained_cnn9
 from dubio._processes import process_count

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from dubio._console import counted, progress, some_of
+from dubio._data.checking import examine_all
 from dubio._data.classes import match_named, named_classes, with_named
 from dubio._data.corrections import EarlierDigests, apply_corrections
 from dubio._data.depth import Levels, PixelScale, choose_scale
 from dubio._data.faults import UnreadableImageError, describe_faults
 from dubio._data.glance import SIDE, Glance, glance_at
-from dubio._data.images import Examined, ImageSource, Scaled, examine, load_image, map_ahead, on_scale, open_image
+from dubio._data.images import ImageSource, Scaled, load_image, map_ahead, on_scale, open_image
 from dubio._data.labels import doubts_about, map_labels, refuse_several
 from dubio._data.manifest import (
     LOOSE,
@@ -301,7 +302,7 @@ def _check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:
     """Fill in the digests, and skip what cannot be read. Returns the images with more than 8 bits."""
     deep, partly_read = [], []
     with progress("Checking images", len(manifest.entries)) as advance:
-        for entry, found in zip(manifest.entries, map_ahead(_check, manifest.entries, ahead=64), strict=True):
+        for entry, found in zip(manifest.entries, examine_all([each.source for each in manifest.entries]), strict=True):
             if isinstance(found, str):
                 manifest.skipped.append((entry.name, found))
             else:
@@ -322,14 +323,6 @@ def _put_on_scale(deep: list[tuple[Entry, Levels]], scale: PixelScale) -> None:
         entry.glance = glance_at(open_image(entry.source, SIDE))
 
     list(map_ahead(rescale, (entry for entry, _ in deep), ahead=64))
-
-
-def _check(entry: Entry) -> Examined | str:
-    """What the entry's image holds, or why it cannot be read."""
-    try:
-        return examine(entry.source)
-    except UnreadableImageError as error:
-        return error.reason
 
 
 def _assemble(manifest: Manifest, classes: list[str], scale: PixelScale | None) -> Dataset:

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dubio._arrays import Array
+from dubio._cache import FeatureCache
 from dubio._console import progress
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
-from dubio._inference.cache import FeatureCache
 from dubio._models.fitted_head import FittedHead
 from dubio._processes import shared
 from dubio._tta.adaptive import PendingImage, draw_views

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from dubio._arrays import TINY, Array, lengths
+from dubio._cache import cached_bytes
 from dubio._console import note
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
-from dubio._inference.cache import cached_bytes
 from dubio._inference.devices import Runtime, has_bfloat16_instructions
 from dubio._inference.features import FeatureExtractor, Network
 from dubio._inference.int8_network import Int8Network

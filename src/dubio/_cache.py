@@ -1,4 +1,4 @@
-"""Features of a frozen backbone, and networks in int8, kept between runs."""
+"""What is kept between runs: what image files held, a frozen backbone's features, and networks in int8."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from dubio._arrays import Array
 from dubio._errors import DubioError
 
-# Raise this with any change to decoding, resizing, cropping or pooling. A test pins their results to it.
+# Raise this with any change to decoding, glances, resizing, cropping or pooling. A test pins their results to it.
 PREPROCESSING_VERSION = 2
 _TABLE = "CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, value BLOB, checksum BLOB)"
 _WAIT_FOR_OTHER_RUNS = 600  # seconds
@@ -27,7 +27,7 @@ def cache_folder() -> Path:
 
 def cached_files() -> list[Path]:
     """Only dubio's own, as DUBIO_CACHE may name a folder that holds other things."""
-    patterns = ("features-*.sqlite*", "int8-*.bin", "cifar-10/cifar-10-binary.tar.gz*")
+    patterns = ("features-*.sqlite*", "images-*.sqlite*", "int8-*.bin", "cifar-10/cifar-10-binary.tar.gz*")
     return [file for pattern in patterns for file in cache_folder().glob(pattern)]
 
 
@@ -51,26 +51,26 @@ def cached_bytes(name: str, make: Callable[[], bytes]) -> bytes:
     return content
 
 
-class FeatureCache:
-    """One SQLite file for each backbone, whose transactions keep a killed or parallel run from tearing an entry.
+class Cache:
+    """One SQLite file for each fingerprint, whose transactions keep a killed or parallel run from tearing an entry.
 
     An entry that fails its checksum, and a file that SQLite finds damaged, count as missing.
     """
 
-    def __init__(self, fingerprint: str, *, read_only: bool = False) -> None:
+    def __init__(self, kind: str, fingerprint: str, *, read_only: bool = False) -> None:
         name = hashlib.sha256(f"{fingerprint}/{PREPROCESSING_VERSION}/{PIL.__version__}".encode()).hexdigest()
-        self._file = cache_folder() / f"features-{name[:32]}.sqlite"
+        self._file = cache_folder() / f"{kind}-{name[:32]}.sqlite"
         self._read_only = read_only
 
-    def read(self, keys: list[str]) -> list[Array | None]:
-        found: list[Array | None] = [None] * len(keys)
+    def read_bytes(self, keys: list[str]) -> list[bytes | None]:
+        found: list[bytes | None] = [None] * len(keys)
         query = "SELECT CAST(value AS BLOB), CAST(checksum AS BLOB) FROM features WHERE key = ?"
 
         def fill(connection: sqlite3.Connection) -> None:
             for position, key in enumerate(keys):
                 value, checksum = connection.execute(query, (key,)).fetchone() or (None, None)
                 if value and checksum == _checksum(key, value):
-                    found[position] = np.frombuffer(value, "<f4")
+                    found[position] = value
 
         if self._read_only:  # Predicting must work where the cache is absent, busy or out of reach.
             address = f"{self._file.absolute().as_uri()}?mode=ro"
@@ -82,11 +82,10 @@ class FeatureCache:
                 fill(connection)
         return found
 
-    def write(self, keys: list[str], features: Array) -> None:
-        if self._read_only:
+    def write_bytes(self, values: dict[str, bytes]) -> None:
+        if self._read_only or not values:
             return
-        values = (each.astype("<f4").tobytes() for each in features)
-        entries = [(key, value, _checksum(key, value)) for key, value in zip(keys, values, strict=True)]
+        entries = [(key, value, _checksum(key, value)) for key, value in values.items()]
         with self._transaction() as connection:
             connection.execute(_TABLE)
             connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", entries)
@@ -101,6 +100,17 @@ class FeatureCache:
                 if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                     raise
                 self._file.unlink(missing_ok=True)
+
+
+class FeatureCache(Cache):
+    def __init__(self, fingerprint: str, *, read_only: bool = False) -> None:
+        super().__init__("features", fingerprint, read_only=read_only)
+
+    def read(self, keys: list[str]) -> list[Array | None]:
+        return [np.frombuffer(value, "<f4") if value else None for value in self.read_bytes(keys)]
+
+    def write(self, keys: list[str], features: Array) -> None:
+        self.write_bytes({key: each.astype("<f4").tobytes() for key, each in zip(keys, features, strict=True)})
 
 
 def _checksum(key: str, value: bytes) -> bytes:

@@ -1,0 +1,65 @@
+"""Examining many images. What a file held is cached by its content, as decoding a large photo takes long."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from dubio._cache import Cache
+from dubio._data.glance import Glance
+from dubio._data.images import Examined, ImageSource, UnreadableImageError, examine, map_ahead
+from dubio._errors import DubioError
+
+_AT_ONCE, _AHEAD = 256, 64
+_LARGEST_FILE = 2**26  # bytes; a larger one may be no image, which is to be refused before it is read
+
+
+def examine_all(sources: Sequence[ImageSource]) -> Iterator[Examined | str]:
+    """What each image holds, or why it cannot be read."""
+    cache = Cache("images", version("dubio"))
+    for start in range(0, len(sources), _AT_ONCE):
+        chunk, new = sources[start : start + _AT_ONCE], {}
+        digests, known = list(map_ahead(_file_digest, chunk, _AHEAD)), {}
+        with suppress(DubioError):  # Reading images does not depend on the cache.
+            if keys := [digest for digest in digests if digest]:
+                known = {key: value for key, value in zip(keys, cache.read_bytes(keys), strict=True) if value}
+        fresh = map_ahead(
+            _examine, [each for each, key in zip(chunk, digests, strict=True) if key not in known], _AHEAD
+        )
+        for digest in digests:
+            if digest in known:
+                yield _unpacked(digest, known[digest])
+                continue
+            yield (found := next(fresh))
+            # Only plain 8-bit images are kept, and only if the file has not changed meanwhile.
+            if isinstance(found, Examined) and found.digest == digest and not (found.levels or found.left_out):
+                new[digest] = _packed(found)
+        with suppress(DubioError):
+            cache.write_bytes(new)
+
+
+def _examine(source: ImageSource) -> Examined | str:
+    try:
+        return examine(source)
+    except UnreadableImageError as error:
+        return error.reason
+
+
+def _file_digest(source: ImageSource) -> str:
+    """Empty for anything but a file that can be read."""
+    with suppress(OSError, ValueError):
+        if isinstance(source, Path) and source.is_file() and source.stat().st_size <= _LARGEST_FILE:
+            return hashlib.sha256(source.read_bytes()).hexdigest()
+    return ""
+
+
+def _packed(found: Examined) -> bytes:
+    return json.dumps([found.pixel_digest, *found.glance[1:]]).encode() + b"\n" + found.glance.thumbnail
+
+
+def _unpacked(digest: str, value: bytes) -> Examined:
+    header, _, thumbnail = value.partition(b"\n")
+    pixel_digest, *measures = json.loads(header)
+    return Examined(digest, pixel_digest, None, [], Glance(thumbnail, *measures))
