@@ -212,6 +212,8 @@ def describe_answers(run: Run, max_error: float) -> list[str]:
         elif (lowest := lowest_rate(risk)) is not None:
             cure = "certify on" if run.certificate else "train with"
             lines.append(f"Pass --max-error {lowest:g}, or {cure} more images.")
+        if not run.certificate and run.training_images.issues.flagged.any():
+            lines.append("Reviewing the flagged labels and the spot checks may be enough, as it narrows the estimate.")
     else:
         basis = {
             "estimated": "estimated from labels that may be wrong",
