@@ -1,6 +1,7 @@
 """How good a run is, in plain words."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ _PAIRS_SHOWN = 3
 _CLASSES_SHOWN, _FEWEST_TO_JUDGE = 10, 5
 _SELDOM = 0.34  # of a class's images
 _WIDE_RANGE = 0.05
+_WORTH_CHECKING = 0.05  # of the images, which a certificate leaves unanswered and the estimate does not
 _ENOUGH_IN_A_CLASS = 20
 _LEAST_NAMES_WEIGHT = 0.15  # Shuffled names get up to about this much.
 # How each rule chooses among the views, to follow "The answer is".
@@ -224,6 +226,8 @@ def describe_answers(run: Run, max_error: float) -> list[str]:
             "answers are wrong.",
             f"This promise is {basis[risk.kind]}.",
         ]
+        if (estimated := replace(run, certificate=None).answered(max_error)) > risk.coverage[level] + _WORTH_CHECKING:
+            lines.append(f"By the estimate it could answer {estimated:.0%}. A larger sample may certify more.")
         if run.certificate and run.certificate.measured and max_error == run.settings.max_error:
             lines.append(_describe_class_errors(run.classes, run.certificate.measured))
     if run.ood.threshold is None:
