@@ -75,6 +75,14 @@ def test_the_gradient_equals_finite_differences():
     assert objective.with_gradient(parameters, 0.3)[1] == pytest.approx(expected, abs=1e-4)
 
 
+def test_a_model_whose_errors_come_in_groups_does_not_win_by_it():
+    logits, true = calibrated_logits(600, 5, 4, seed=0)
+    labels = replace(Labels.single(symmetric_noise(true, 5, 0.2, seed=0)), groups=np.arange(600) // 20)
+    worse = np.where(labels.groups[:, None] < 6, np.roll(logits, 1, axis=0), logits)
+    own, other = (fit.held_out_fit(each, labels, allow_mistakes=True)[0] for each in (logits, worse))
+    assert own > other + 20
+
+
 def test_flags_have_the_highest_expected_f1():
     scores = np.random.default_rng(0).beta(0.5, 1, 200)
     best = max(scores, key=lambda bar: 2 * scores[scores >= bar].sum() / ((scores >= bar).sum() + scores.sum()))

@@ -64,9 +64,9 @@ def fit_noise(
             fewest = Scenario(replace(leaning, pull=pull, blind=blind).extreme(close[-1], -1), blind)
         most = Scenario(replace(objective, pull=-pull).extreme(close[0] if graded else noisy, 1))
         scenarios += [_corrected(fewest, checks, -1), _corrected(most, checks, 1)]
-    return LabelNoise(
-        unit, observations.mean_margin, observations.pairs, scenarios, -leaning.value(best), _unseen(checks, best)
-    )
+    # Errors that cluster in groups make the dependence larger, and dividing by it would favour the model that has them.
+    score = -leaning.value(best) * objective.dependence
+    return LabelNoise(unit, observations.mean_margin, observations.pairs, scenarios, score, _unseen(checks, best))
 
 
 def held_out_fit(
@@ -77,7 +77,7 @@ def held_out_fit(
         noise = fit_noise(logits, labels, with_range=False, most_cells=constants.MOST_CELLS_TO_COMPARE)
         score, rest = noise.log_posterior, ~_sample(logits, constants.MOST_CELLS_TO_COMPARE)
         if rest.any():
-            score += noise.log_likelihood(logits[rest], labels.take(rest)) / _dependence(logits, labels)
+            score += noise.log_likelihood(logits[rest], labels.take(rest))
         return score, noise.calibration, noise
     evidence = Evidence.trusting(labels, logits.shape[1])
     calibration = evidence.calibration(logits)
