@@ -75,6 +75,16 @@ def test_the_gradient_equals_finite_differences():
     assert objective.with_gradient(parameters, 0.3)[1] == pytest.approx(expected, abs=1e-4)
 
 
+def test_checks_that_contradict_the_fit_leave_the_answers_sound():
+    logits, true = calibrated_logits(1000, 8, 3, seed=0)
+    labels = Labels.single(symmetric_noise(true, 8, 0.25, seed=0))
+    noise = fit.fit_noise(logits, labels)
+    surprised = replace(noise, scenarios=[replace(each, shift=1.0, slope=-0.6) for each in noise.scenarios])
+    calibrated = surprised.evidence(logits, labels).calibration(logits).probabilities(logits)
+    assert expected_calibration_error(calibrated.max(1), calibrated.argmax(1) == true, 15) < 0.05
+    assert surprised.wrong_share(logits, labels).estimate > noise.wrong_share(logits, labels).estimate + 0.05
+
+
 def test_a_model_whose_errors_come_in_groups_does_not_win_by_it():
     logits, true = calibrated_logits(600, 5, 4, seed=0)
     labels = replace(Labels.single(symmetric_noise(true, 5, 0.2, seed=0)), groups=np.arange(600) // 20)

@@ -1,6 +1,6 @@
 """The fitted noise model, and what it makes of labels: evidence about each image's true class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -90,10 +90,14 @@ class LabelNoise:
         return self._likelihood(self.scenarios[0], logits[some], labels.take(some)).transition()
 
     def evidence(self, logits: Array, labels: Labels) -> Evidence:
+        """The checks' line is left out. With it the labels' chances would no longer add up to 1 under each true class,
+        and a calibration would gain by calling sure answers wrong.
+        """
         likelihoods = np.empty((len(self.scenarios), *logits.shape), np.float32)
         for part in _parts(logits):
             for index, scenario in enumerate(self.scenarios):
-                likelihoods[index, part] = self._factors(scenario, logits[part], labels.take(part))[1]
+                uncorrected = replace(scenario, shift=0.0, slope=0.0)
+                likelihoods[index, part] = self._factors(uncorrected, logits[part], labels.take(part))[1]
         return Evidence(likelihoods, labels.groups)
 
     def posterior(self, logits: Array, labels: Labels, scenario: int = 0) -> Array:
