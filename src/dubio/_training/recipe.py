@@ -82,15 +82,13 @@ class Training:
 
 @dataclass(frozen=True)
 class Ingredients:
-    """Guards against memorising wrong labels. The ingredients benchmark switches them one at a time."""
+    """Guards against memorising wrong labels."""
 
     early_learning: float = 0.0
-    agreement: float = 0.0
     weight_average: bool = False
 
     @classmethod
     def default(cls, settings: TrainSettings) -> Self:
-        """The default guards are those that the benchmark found worth their cost."""
         return cls(early_learning=1.0, weight_average=True) if settings.finetune and settings.corrected else cls()
 
 

@@ -128,9 +128,8 @@ class Trainer:
         return nn.ModuleDict(result if self.finished else result | training)
 
     def _losses(self, batches: tuple[Tensor, ...]) -> Iterator[Tensor]:
-        settings, views = self._task.settings, 2 if self._recipe.ingredients.agreement else 1
-        boxes = self._draw_boxes(views * self._schedule.images, settings.crop_scale, settings.flip)
-        boxes = boxes.unflatten(0, (views, -1)).to(self._device)
+        settings = self._task.settings
+        boxes = self._draw_boxes(self._schedule.images, settings.crop_scale, settings.flip).to(self._device)
         seed_torch(settings.seed, len(self._history), 1 + process_index())  # For dropout.
         parts = [processes.own_part(batch) for batch in batches]
         self._networks.train()
@@ -139,34 +138,28 @@ class Trainer:
         for batch, part, images in zip(batches, parts, self._pixels.batches(parts), strict=True):
             ids = self._pixels.to_device(part)
             weight = process_count() * len(ids) / len(batch)  # Parts differ in size.
-            yield weight * self._loss(images, boxes[:, ids], ids)
+            yield weight * self._loss(images, boxes[ids], ids)
             if self._average:
                 self._average.update_parameters(self._network)
         processes.merge_rows([*self._memory.buffers(), *self._method.buffers()], torch.cat(parts))
 
     def _loss(self, images: Tensor, boxes: Tensor, ids: Tensor) -> Tensor:
-        crops = crop(images.repeat(len(boxes), 1, 1, 1), boxes.flatten(0, 1))
+        crops = crop(images, boxes)
         with self._task.runtime.autocast():
             outputs = self._forward(crops.contiguous(memory_format=self._task.runtime.memory_format))
-        outputs = outputs.reshape(-1, len(ids), outputs.shape[2])  # [networks or views, images, outputs]
         learns = torch.ones_like(outputs[..., 0], dtype=torch.bool)
         return self._objective(Batch(outputs, self._labels[ids], self._trusted[ids], ids, learns))
 
     def _objective(self, batch: Batch) -> Tensor:
         """The method's loss, and the guards against memorising."""
         loss, ingredients = self._method.training_losses(batch).mean(), self._recipe.ingredients
-        if ingredients.early_learning or ingredients.agreement:
-            logits = self._method.readout(batch.outputs)[..., : self._task.classes]
         if ingredients.early_learning:
+            logits = self._method.readout(batch.outputs)[..., : self._task.classes]
             recent = self._memory.get_buffer("recent")
             recent[batch.ids] = running_average(recent[batch.ids], logits.detach().softmax(-1).mean(0))
             loss = (
                 loss + ingredients.early_learning * early_learning_penalty(recent[batch.ids], logits.softmax(-1)).mean()
             )
-        if ingredients.agreement:
-            log_probabilities = logits.log_softmax(-1)
-            other = log_probabilities.flip(0).detach()
-            loss = loss + ingredients.agreement * (other.exp() * (other - log_probabilities)).sum(-1).mean()
         return loss
 
     def _conclude(self, own_loss: float) -> None:

@@ -16,7 +16,7 @@ from dubio._settings import TrainSettings
 
 @dataclass(frozen=True)
 class Batch:
-    outputs: Tensor  # [members, images, outputs]; members are networks, folds or views trained side by side
+    outputs: Tensor  # [members, images, outputs]; members are networks or folds trained side by side
     labels: Tensor  # [images]
     trusted: Tensor  # [images]; true where the label is taken as true, as when a person has checked it
     ids: Tensor  # [images]; positions in the training set, for methods that keep a state for each image
