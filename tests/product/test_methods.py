@@ -9,6 +9,7 @@ import torch
 from scipy.special import softmax
 
 import dubio
+from dubio._noise.model import LabelNoise
 from dubio._settings import MethodName
 from dubio._training.checkpoint import Checkpoint
 from pictures import mislabel, pictures
@@ -70,6 +71,12 @@ def test_stopped_after_every_other_epoch_it_ends_with_the_same_weights(options, 
     assert (tmp_path / "resumed/model.safetensors").read_bytes() == (
         tmp_path / "unbroken/model.safetensors"
     ).read_bytes()
+
+
+def test_from_scratch_it_learns_classes_that_the_transition_matrix_runs_together(monkeypatch):
+    monkeypatch.setattr(LabelNoise, "transition", lambda _, logits, __: softmax(np.zeros((logits.shape[1],) * 2), 1))
+    model = dubio.train(*pictures(180, seed=0, blur=12), **SCRATCH)
+    assert model._run.history[-1]["validation_accuracy"] > 0.9
 
 
 def test_an_ensemble_averages_the_probabilities_of_different_networks(backbone):

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -54,6 +54,16 @@ class Targets:
         return cls(
             np.where(one_vote, counts.argmax(1), posterior.argmax(1)), ~one_vote, noise.transition(logits, labels)
         )
+
+    def hedged(self) -> Self:
+        """Take the transition matrix halfway to the identity, so that a class's likeliest label is its own.
+
+        A weak probe's errors pass for wrong labels. Two look-alike classes then get nearly the same row, and a network
+        that learns through those rows has no reason ever to answer one of them.
+        """
+        if self.transition is None:
+            return self
+        return replace(self, transition=(self.transition + np.eye(len(self.transition))) / 2)
 
 
 @dataclass(frozen=True)

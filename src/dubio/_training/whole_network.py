@@ -50,7 +50,7 @@ def finetune(
     outputs = probe.head.outputs(learnt[:, None], np.full(len(learnt), fold)).rows()[:, 0]
     start = agreed(linear_start(learnt, outputs[:, : task.classes + probe.head.readout.has_variance]))
     recipe = replace(Recipe.default(len(learnt), task.settings, ingredients), start=start)
-    trained = _train_networks(task, recipe, (noise, record.logits), checkpoint)
+    trained = train_networks(task, recipe, _targets(task, (noise, record.logits)), checkpoint)
 
     extractor = _extractor(trained, task)
     features = extractor.of(task.images.take(validation))[:, 0]
@@ -69,15 +69,16 @@ def train_from_scratch(task: Task, ingredients: Ingredients | None, checkpoint: 
         folds = assign_folds(task.images.labels, task.images.groups, count, task.settings.seed)
         task = replace(task, validation=folds == _fairest(folds, count))
     recipe, probe = Recipe.default(int((~task.validation).sum()), task.settings, ingredients), _patch_probe(task)
-    trained = _train_networks(task, recipe, probe, checkpoint)
+    targets = _targets(task, probe)
+    trained = train_networks(task, recipe, targets.hedged() if task.settings.corrected else targets, checkpoint)
     extractor = _extractor(trained, task)
     return _judged_by_probe(trained, extractor, task, probe, extractor.of(task.images.take(task.validation))[:, 0])
 
 
-def _train_networks(task: Task, recipe: Recipe, probe: _Probe, checkpoint: Checkpoint | None) -> Trained:
+def _targets(task: Task, probe: _Probe) -> Targets:
     if task.settings.needs_transition:
-        return train_networks(task, recipe, Targets.allowing_for(*probe, task.labels), checkpoint)
-    return train_networks(task, recipe, Targets.trusting(task.labels, task.classes), checkpoint)
+        return Targets.allowing_for(*probe, task.labels)
+    return Targets.trusting(task.labels, task.classes)
 
 
 def _extractor(trained: Trained, task: Task) -> FeatureExtractor:
