@@ -15,7 +15,7 @@ from dubio._errors import ArgumentError, DubioError
 VoteRule = Literal["mean", "mode", "confidence", "certainty", "confidence-hard", "certainty-hard"]
 MethodName = Literal["uanll", "ce", "mse", "coteaching", "cnlcu", "s2e", "lvcm", "ln", "gls", "evidential", "elr"]
 NoveltyName = Literal["neighbours", "gmm"]
-ProfileName = Literal["paper", "cpu"]
+ProfileName = Literal["paper", "cpu", "cpu-long"]
 RowName = Literal[MethodName, "ensemble", "dubio"]
 NoiseName = Literal["two-way", "one-way", "symmetric", "pair-flip", "aggregate", "random1", "worst"]
 
@@ -170,7 +170,7 @@ class ReproduceSettings(_Validated):
     data: str | None = None
     """A folder with CIFAR-10's binary files. They are downloaded into it, or into the cache, if they are missing."""
     profile: ProfileName = "cpu"
-    """paper is the exact protocol, which needs a GPU. cpu is scaled down to minutes a cell."""
+    """paper is the exact protocol, which needs a GPU. cpu takes minutes a cell, and cpu-long memorises a few images."""
     out: str = "runs/reproduce"
     """The folder for the cells, tables and figures. A cell that is there already is skipped."""
     method: tuple[RowName, ...] = ()

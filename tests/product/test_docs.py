@@ -121,10 +121,10 @@ def test_the_deployment_scripts_are_the_tested_ones():
         assert (ROOT / f"examples/{name}.py").read_text().endswith(block)
 
 
-def test_the_reproduction_page_ends_with_the_tables_of_its_cells():
-    cells = read_results(ROOT / "benchmarks/results/reproduce/cpu", PROFILES["cpu"])
-    page = (ROOT / "docs/reproduction.md").read_text("utf-8")
-    assert page[page.index("### Scale") :] == markdown(tables("cpu", Results(cells, "two-way")))
+@pytest.mark.parametrize(("profile", "page"), [("cpu-long", "reproduction"), ("cpu", "reproduction-tables")])
+def test_the_reproduction_pages_hold_the_tables_of_their_cells(profile, page):
+    cells = read_results(ROOT / "benchmarks/results/reproduce" / profile, PROFILES[profile])
+    assert markdown(tables(profile, Results(cells, "two-way"))) in (ROOT / f"docs/{page}.md").read_text("utf-8")
 
 
 def test_links_lead_somewhere():

@@ -6,6 +6,7 @@ import tarfile
 import threading
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,11 +15,16 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop
 
 from dubio import DubioError
-from dubio._reproduce import cifar, protocol
+from dubio._models.pretrained import untrained_cnn9
+from dubio._noise.labels import Labels
+from dubio._reproduce import cell as cell_module
+from dubio._reproduce import cifar, memorising, protocol
 from dubio._reproduce.protocol import PROFILES, Cell
-from dubio._reproduce.results import Difference
+from dubio._reproduce.results import Difference, read_results
 from dubio._reproduce.views import Bank
 from dubio._settings import ReproduceSettings
+from dubio._training.ensemble import train_networks
+from dubio._training.recipe import Targets, Task
 from dubio._tta.random_boxes import published_boxes
 from dubio._tta.views import ViewOutputs
 
@@ -134,6 +140,9 @@ def test_the_plan_of_each_profile():
     cpu, paper = (protocol.chosen_cells(ReproduceSettings(profile=name)) for name in ("cpu", "paper"))
     assert sum(cell.method == "ce" for cell in cpu) == 3 + 3 + 1
     assert [cell.name for cell in cpu if cell.method == "elr"] == ["elr_two-way40_seed42"]
+    long = protocol.chosen_cells(ReproduceSettings(profile="cpu-long"))
+    assert {(cell.method, cell.rate) for cell in long} == {("uanll", 0.4), ("ce", 0.4), ("mse", 0.4)}
+    assert len(long) == 3 * 3
     assert len(paper) == 13 * 3 * 5
     assert [cell.name for cell in paper[:2]] == ["uanll_two-way40_seed42", "ce_two-way40_seed42"]
 
@@ -163,6 +172,62 @@ def test_cells_are_stored_skipped_and_tabled(data, cli, monkeypatch):
 
     monkeypatch.setitem(PROFILES, "cpu", replace(PROFILES["cpu"], epochs=3))
     assert "another scale" in cli(*command, status=2).err
+
+
+def test_agreement_is_counted_for_each_kind_of_label():
+    given, true = np.array([1, 1, 1, 1, 0, 0, 1, 0]), np.zeros(8, int)
+    assert memorising.agreement(np.array([1, 1, 1, 0, 0, 2, 0, 0]), given, true, np.arange(8) >= 6) == {
+        "wrong labels": 0.75,
+        "right labels": 0.5,
+        "held-out wrong labels": 0,
+        "held-out true classes": 1,
+    }
+
+
+@pytest.fixture
+def long_command(data, monkeypatch):
+    small = replace(PROFILES["cpu-long"], training=64, validation=20, test=12, width=4, epochs=4, dropout=0.25)
+    monkeypatch.setitem(PROFILES, "cpu-long", small)
+    return ["reproduce", "--data", data, "--profile", "cpu-long", "--seed", "42", "--method", "uanll"]
+
+
+def stored_long_cell(out):
+    [result] = read_results(Path(out, "cpu-long"), PROFILES["cpu-long"])
+    return replace(result, seconds=0, cpu_seconds=0)
+
+
+def test_a_long_cell_gives_the_best_and_the_last_epoch_also_when_resumed(long_command, cli, monkeypatch):
+    losses = iter([3, 1, 2, 2] * 2)
+    monkeypatch.setattr(protocol.PublishedTrainer, "_validation_loss", lambda *_: next(losses))
+    text = cli(*long_command, "--out", "unbroken").out
+    result = stored_long_cell("unbroken")
+    assert "| UANLL | 40% two-way | best: 2 |" in text
+    assert f"|  |  | last | {100 * result.agreement[4]['wrong labels']:.1f} |" in text
+    assert Path("unbroken/cpu-long/memorising-two-way.png").exists()
+
+    monkeypatch.setattr(cell_module, "_SECONDS_BETWEEN_CHECKPOINTS", -1)
+    with monkeypatch.context() as stopping:
+        stopping.setattr(cell_module._Measuring, "in_brief", mock.Mock(side_effect=DubioError("Stopped.")))
+        cli(*long_command, "--out", "resumed", status=2)
+    cli(*long_command, "--out", "resumed")
+    assert stored_long_cell("resumed") == result
+
+
+def test_watching_does_not_change_the_training(long_command, data):
+    profile, cell, runtime = PROFILES["cpu-long"], Cell("uanll", "two-way", 0.4, 42), protocol.fastest_runtime("cpu")
+    dataset, settings = (
+        protocol.cell_dataset(cell, profile, cifar.read_cifar(data))[0],
+        protocol.cell_settings(cell, profile, "cpu"),
+    )
+    labels = Labels.single(dataset.images.labels)
+    task = Task(untrained_cnn9(4), dataset.images, labels, dataset.split == "val", 10, settings, runtime)
+    plain, watched = (
+        train_networks(task, protocol.published_recipe(profile), Targets.trusting(labels, 10), None, kind)
+        for kind in (protocol.PublishedTrainer, memorising.WatchedTrainer)
+    )
+    assert watched.history == plain.history
+    repeated = (watched.answers[4] == dataset.images.labels)[task.validation].mean()
+    assert repeated == pytest.approx(plain.history[-1]["validation_accuracy"])
 
 
 def test_a_rate_in_per_cent_or_for_human_labels_is_refused(cli):

@@ -81,7 +81,7 @@ def _work(cell: Cell, profile: Profile) -> float:
     networks = {"coteaching": 2, "cnlcu": 2, "s2e": 2, "ensemble": profile.ensemble}.get(cell.method, 1)
     epochs = profile.epochs + (profile.trials * profile.trial_epochs if cell.method == "s2e" else 0)
     views = VIEWS * profile.test * (profile.ensemble if cell.method == "ensemble" else 1)
-    if cell.method in MAIN_ROWS:
+    if cell.method in MAIN_ROWS and not profile.brief:
         views = int(_WIDE_BANK * profile.bank_depth * (profile.test + profile.validation))
     return networks * epochs * (profile.training + _FORWARD_SHARE * profile.validation) + _FORWARD_SHARE * views
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from dubio._models import hugging_face
 from dubio._models.architecture import Architecture
 
-PAPER_WIDTH = 128
+PAPER_WIDTH, PAPER_DROPOUT = 128, 0.25
 
 
 class Backbone(nn.Module):
@@ -114,7 +114,7 @@ def with_prefix(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 def _untrained(architecture: Architecture) -> nn.Module:
     config = architecture.config
     if architecture.library == "dubio":
-        return cnn9(config["width"])
+        return cnn9(config["width"], config.get("dropout", PAPER_DROPOUT))
     import timm
 
     # `model_entrypoint` knows only timm's own networks, so a saved name cannot lead to a download or a file.
@@ -122,15 +122,15 @@ def _untrained(architecture: Architecture) -> nn.Module:
     return timm.models.model_entrypoint(config["name"])(pretrained=False, num_classes=0, **size, **config["args"])
 
 
-def cnn9(width: int = PAPER_WIDTH) -> nn.Sequential:
+def cnn9(width: int = PAPER_WIDTH, dropout: float = PAPER_DROPOUT) -> nn.Sequential:
     """The 9-layer CNN of Han et al. (2018), which the paper uses. It needs images of at least 28 pixels."""
     return nn.Sequential(
         *_convolutions([3, width, width, width], padding=1),
         nn.MaxPool2d(2),
-        nn.Dropout2d(0.25),
+        nn.Dropout2d(dropout),
         *_convolutions([width, 2 * width, 2 * width, 2 * width], padding=1),
         nn.MaxPool2d(2),
-        nn.Dropout2d(0.25),
+        nn.Dropout2d(dropout),
         *_convolutions([2 * width, 4 * width, 2 * width, width], padding=0),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),

@@ -62,8 +62,8 @@ def fetch_names(model: str, classes: Sequence[str], descriptions: Mapping[str, s
         return None
 
 
-def untrained_cnn9(width: int, image_size: int | None = None) -> Backbone:
-    return Backbone(Architecture("dubio", {"width": width}, image_size or _CNN9_SIZE, _CNN9_MEAN, _CNN9_STD))
+def untrained_cnn9(width: int, image_size: int | None = None, **options: float) -> Backbone:
+    return Backbone(Architecture("dubio", {"width": width, **options}, image_size or _CNN9_SIZE, _CNN9_MEAN, _CNN9_STD))
 
 
 def _download(name: str, image_size: int | None) -> Backbone:

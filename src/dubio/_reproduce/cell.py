@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dubio._arrays import Array
 from dubio._data.dataset import Dataset
 from dubio._inference.devices import Runtime, enough_memory
 from dubio._models.pretrained import untrained_cnn9
@@ -16,6 +17,7 @@ from dubio._noise.labels import Labels
 from dubio._ood import CosineSimilarity, Density, OodDetector
 from dubio._reproduce import protocol, uncertainty, views
 from dubio._reproduce.cifar import CLASSES, Cifar
+from dubio._reproduce.memorising import Watched, WatchedTrainer, agreement
 from dubio._reproduce.protocol import MAIN_ROWS, VIEW_SCALE, VIEWS, Cell, Profile
 from dubio._reproduce.results import Result
 from dubio._reproduce.views import Bank, Viewer
@@ -31,39 +33,43 @@ _SMOOTHED_ROWS = ("uanll", "mse", "gls", "dubio")
 
 def run_cell(cell: Cell, profile: Profile, cifar: Cifar, device: str, workspace: Path) -> Result:
     """Training continues from a checkpoint in `workspace`, if there is one."""
-    start, runtime = time.monotonic(), protocol.fastest_runtime(device)
+    start, cpu_start, runtime = time.monotonic(), time.process_time(), protocol.fastest_runtime(device)
     dataset, true_labels = protocol.cell_dataset(cell, profile, cifar)
     settings = protocol.cell_settings(cell, profile, device)
     with runtime.seeded(cell.seed), enough_memory():
         checkpoint = _OccasionalCheckpoint(workspace, dataset, settings)
         checkpoint.check()
-        viewer, calibration, history = _train(cell, profile, dataset, settings, runtime, checkpoint)
-    result = Result(cell, profile, _machine(runtime), float(np.mean(dataset.images.labels != true_labels)), history)
+        viewer, calibration, history, watched = _train(cell, profile, dataset, settings, runtime, checkpoint)
+    wrong_share = float(np.mean(dataset.images.labels != true_labels))
+    result = Result(cell, profile, _machine(runtime), wrong_share, history)
+    if runtime.device.type == "cpu" and protocol.pays_to_compile(runtime, VIEWS * profile.test):
+        viewer.backbone.compile()
     with runtime.seeded(0):  # Every cell sees the same test crops.
         measuring = _Measuring(result, viewer, calibration, dataset, cifar)
-        if cell.method in MAIN_ROWS:
+        if cell.method in MAIN_ROWS and not profile.brief:
             measuring.in_full()
         else:
             measuring.in_brief()
-    result.seconds = time.monotonic() - start
+        if watched:
+            measuring.memorising(watched, true_labels)
+    result.seconds, result.cpu_seconds = time.monotonic() - start, time.process_time() - cpu_start
     return result
 
 
 def _train(
     cell: Cell, profile: Profile, dataset: Dataset, settings: TrainSettings, runtime: Runtime, checkpoint: Checkpoint
-) -> tuple[Viewer, Calibration, list[dict[str, float]]]:
-    backbone = untrained_cnn9(profile.width)
+) -> tuple[Viewer, Calibration, list[dict[str, float]], Watched | None]:
+    backbone = untrained_cnn9(profile.width, dropout=profile.dropout)
     if cell.method == "dubio":
         run, _ = train_run(dataset, settings, checkpoint=checkpoint, backbone=backbone)
-        return Viewer(run.backbone.module(), run.head, runtime), run.calibration, run.history
+        return Viewer(run.backbone.module(), run.head, runtime), run.calibration, run.history, None
     labels = Labels.single(dataset.images.labels)
     task = Task(backbone, dataset.images, labels, dataset.split == "val", len(CLASSES), settings, runtime)
     recipe = protocol.published_recipe(profile)
-    trained = train_networks(
-        task, recipe, Targets.trusting(labels, len(CLASSES)), checkpoint, protocol.PublishedTrainer
-    )
-    viewer = Viewer(trained.classifier.backbone, trained.classifier.fitted_head(), runtime)
-    return viewer, Calibration.identity(len(CLASSES)), trained.history
+    kind = WatchedTrainer if cell.method in MAIN_ROWS else protocol.PublishedTrainer
+    trained = train_networks(task, recipe, Targets.trusting(labels, len(CLASSES)), checkpoint, kind)
+    watched = trained if isinstance(trained, Watched) else None
+    return Viewer.of(trained.classifier, runtime), Calibration.identity(len(CLASSES)), trained.history, watched
 
 
 class _Measuring:
@@ -71,6 +77,7 @@ class _Measuring:
         self, result: Result, viewer: Viewer, calibration: Calibration, dataset: Dataset, cifar: Cifar
     ) -> None:
         self._result, self._viewer, self._calibration, self._cifar = result, viewer, calibration, cifar
+        self._dataset = dataset
         pixels, held_out = np.array(dataset.images.sources), dataset.split == "val"
         self._training, self._training_labels = pixels[~held_out], dataset.images.labels[~held_out]
         self._validation, self._given = pixels[held_out], dataset.images.labels[held_out]
@@ -90,6 +97,18 @@ class _Measuring:
         result.sweeps = views.sweeps(bank, self._true, calibration)
         self._probe()
 
+    def memorising(self, watched: Watched, true_labels: Array) -> None:
+        result, images, held_out = self._result, self._dataset.images, self._dataset.split == "val"
+        answers = watched.answers | {result.best_epoch: self._viewer.answers(np.array(images.sources))}
+        result.agreement = {
+            epoch: agreement(answers[epoch], images.labels, true_labels, held_out) for epoch in sorted(answers)
+        }
+        last = Viewer.of(watched.last, self._viewer.runtime)
+        result.last_accuracy = {
+            "whole": views.one_view(last.whole(self._test), self._true, self._calibration),
+            "cropped": views.one_view(last.bank(self._test, 1).outputs, self._true, self._calibration),
+        }
+
     def _score(self, bank: Bank) -> None:
         result, calibration, cropped = self._result, self._calibration, bank.at(VIEW_SCALE)
         result.accuracy = {
@@ -104,7 +123,7 @@ class _Measuring:
     def _probe(self) -> None:
         result, viewer = self._result, self._viewer
         if viewer.head.readout.has_variance:
-            cropped = viewer.bank(self._validation, 1, protocol.TRAINING_SCALE).outputs
+            cropped = viewer.bank(self._validation, 1, result.profile.crop_scale).outputs
             result.variance = uncertainty.variance_against_error(cropped, self._given)
             if (votes := self._cifar.votes()) is not None:
                 result.variance |= uncertainty.against_people(viewer.whole(self._cifar.test_pixels), votes)

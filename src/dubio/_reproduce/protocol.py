@@ -16,6 +16,7 @@ from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.glance import UNSEEN
 from dubio._errors import DubioError
 from dubio._inference.devices import Runtime, choose_runtime
+from dubio._models.backbones import PAPER_DROPOUT
 from dubio._models.classifier import Classifier
 from dubio._models.heads import Head
 from dubio._noise.synthetic import asymmetric_noise, symmetric_noise
@@ -32,6 +33,7 @@ VIEWS, VIEW_SCALE, TRAINING_SCALE, SMOOTHING, BINS = 50, 0.4, 0.1, 0.4, 32
 RATES = (0.4, 0.0, 0.2)  # in the order of running
 _SEEDS = (42, 0, 17, 9, 3)
 _LEARNING_RATE, _WEIGHT_DECAY, _CONSTANT_SHARE = 1e-3, 0.1, 0.4
+_PASSES_WORTH_COMPILING = 100_000  # of an image through the network
 _MISTAKEN_FOR = {
     "pair-flip": {label: (label + 1) % len(CLASSES) for label in range(len(CLASSES))},
     "one-way": {9: 1, 2: 0, 4: 7, 3: 5, 5: 3},
@@ -53,12 +55,19 @@ class Profile:
     bank_depth: int  # crops kept for each of the 50 views, so that a larger crop scale still has enough
     seeds: int  # of the main rows at 0% and 40%
     complete: bool  # every row at every rate, with all those seeds
+    brief: bool = False  # only the main rows at 40%, and no swarm, sweeps or other images
+    crop_scale: float = TRAINING_SCALE  # in training
+    dropout: float = PAPER_DROPOUT
 
 
 PROFILES: dict[ProfileName, Profile] = {
     "paper": Profile(45_000, 5_000, 10_000, 128, 200, 128, 4, 60, 200, 4, seeds=5, complete=True),
     # In batches of 128 there would be so few steps that UANLL spent half of them on moving its variance from 1.
     "cpu": Profile(9_000, 1_000, 1_000, 32, 10, 32, 3, 6, 2, 1, seeds=3, complete=False),
+    # With the paper's crops and dropout, so narrow a network is far from converged after as many steps.
+    "cpu-long": Profile(
+        1_536, 500, 5_000, 32, 105, 32, 3, 6, 20, 1, seeds=3, complete=False, brief=True, crop_scale=0.4, dropout=0
+    ),
 }
 
 
@@ -80,9 +89,9 @@ def chosen_cells(options: ReproduceSettings) -> list[Cell]:
     if human and options.rate:
         raise DubioError(f"--noise {options.noise} is people's own labels, which have no --rate. Leave it out.")
     cells = []
-    for method in options.method or get_args(RowName):
+    for method in options.method or (MAIN_ROWS if profile.brief else get_args(RowName)):
         thorough = profile.complete or method in MAIN_ROWS
-        for rate in (None,) if human else options.rate or (RATES if thorough else RATES[:1]):
+        for rate in (None,) if human else options.rate or (RATES if thorough and not profile.brief else RATES[:1]):
             seeds = _SEEDS[: profile.seeds if profile.complete or (thorough and rate != 0.2) else 1]
             cells += [
                 Cell(method, "clean" if rate == 0 else options.noise, rate, seed) for seed in options.seed or seeds
@@ -129,9 +138,9 @@ def cell_settings(cell: Cell, profile: Profile, device: str) -> TrainSettings:
         "ln": {"temperature": 0.5 if asymmetric else 1},
         "elr": {"elr_weight": 1 if asymmetric else 3},
     }
-    shared = {"model": "cnn9", "epochs": profile.epochs, "batch_size": profile.batch_size, "crop_scale": TRAINING_SCALE}
-    shared |= {"flip": False, "noise_model": False, "method": cell.method, "seed": cell.seed, "device": device}
-    shared |= {"mixed_precision": fastest_runtime(device).dtype != torch.float32}
+    shared = {"model": "cnn9", "epochs": profile.epochs, "batch_size": profile.batch_size, "device": device}
+    shared |= {"crop_scale": profile.crop_scale, "flip": False, "noise_model": False, "method": cell.method}
+    shared |= {"seed": cell.seed, "mixed_precision": fastest_runtime(device).dtype != torch.float32}
     return train_settings(shared | own.get(cell.method, {}))
 
 
@@ -147,9 +156,10 @@ class PublishedTrainer(Trainer):
 
     def __init__(self, task: Task, targets: Targets, method: Method, recipe: Recipe) -> None:
         super().__init__(task, targets, method, recipe)
-        if task.runtime.device.type == "cuda" and _can_compile(task.runtime.device):
+        if pays_to_compile(task.runtime, recipe.schedule.images * recipe.schedule.epochs):
             torch.compiler.reset()  # Or the graphs of earlier runs count toward the limit on recompiling.
-            self._forward = torch.compile(self._forward, mode="reduce-overhead", dynamic=False)
+            mode = "reduce-overhead" if task.runtime.device.type == "cuda" else None
+            self._forward = torch.compile(self._forward, mode=mode, dynamic=False)
 
     def _new_head(self, width: int) -> Head:
         head = self._method.new_head(width)
@@ -166,9 +176,15 @@ class PublishedTrainer(Trainer):
         return self._method.validation_losses(batch).mean().item()
 
 
+def pays_to_compile(runtime: Runtime, passes: int) -> bool:
+    """On a CPU it takes up to a minute, and then saves a quarter of training and nearly half of predicting."""
+    kind = runtime.device.type
+    return (kind == "cuda" or (kind == "cpu" and passes > _PASSES_WORTH_COMPILING)) and _can_compile(runtime.device)
+
+
 @functools.cache
 def _can_compile(device: torch.device) -> bool:
-    """Compiling needs Triton, a C compiler, Python's headers and a recent GPU. Trying it checks them all."""
+    """Compiling needs a C compiler and Python's headers, and for CUDA also Triton and a recent GPU."""
     try:
         torch.compile(lambda values: values.sin() + 1)(torch.ones(2, device=device))
     except Exception as error:  # Each missing part fails in its own way.

@@ -42,6 +42,13 @@ CLAIMS = {
     "Confidence is a better weight than certainty": (("uanll", "MVWCo-S"), ("uanll", "MVWCe-S")),
     "The swarm's hard vote beats the mode": (("uanll", "MVWCo-H"), ("uanll", "MVM")),
 }
+# The paper does not make these. They would hold if its loss won by resisting wrong labels.
+MEMORISING_CLAIMS = {
+    "UANLL memorises fewer wrong labels than CE": (("ce", "last wrong labels"), ("uanll", "last wrong labels")),
+    "UANLL memorises fewer than the ablation": (("mse", "last wrong labels"), ("uanll", "last wrong labels")),
+    "UANLL beats CE at the last epoch, whole image": (("uanll", "last whole"), ("ce", "last whole")),
+    "UANLL beats the ablation there": (("uanll", "last whole"), ("mse", "last whole")),
+}
 
 
 @dataclass
@@ -58,6 +65,19 @@ class Result:
     sweeps: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
     variance: dict[str, float] = field(default_factory=dict)
     other_images: dict[str, dict[str, float]] = field(default_factory=dict)
+    cpu_seconds: float = 0
+    last_accuracy: dict[str, float] = field(default_factory=dict)  # `accuracy` is that of the best epoch
+    agreement: dict[int, dict[str, float]] = field(default_factory=dict)  # by the epochs done, among them the best
+
+    @property
+    def best_epoch(self) -> int:
+        return 1 + int(np.argmin([epoch["validation_loss"] for epoch in self.history]))
+
+    def figures(self) -> dict[str, float]:
+        """The shares that tables compare. Those of the last epoch have names that start with "last"."""
+        last = self.last_accuracy | self.agreement.get(len(self.history), {})
+        best = self.accuracy | self.agreement.get(self.best_epoch, {})
+        return best | {f"last {name}": value for name, value in last.items()}
 
 
 class Results:
@@ -119,7 +139,8 @@ class Difference:
 
 def difference(results: Results, claim: str, rate: float | None) -> Difference | None:
     higher, lower = (
-        {result.cell.seed: result.accuracy[way] for result in results.at(method, rate)} for method, way in CLAIMS[claim]
+        {result.cell.seed: result.figures()[way] for result in results.at(method, rate) if way in result.figures()}
+        for method, way in (CLAIMS | MEMORISING_CLAIMS)[claim]
     )
     seeds = sorted(higher.keys() & lower.keys())
     return Difference.of([higher[seed] - lower[seed] for seed in seeds]) if seeds else None

@@ -1,5 +1,6 @@
 """The results as Markdown, beside the paper's."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -7,13 +8,20 @@ import numpy as np
 
 from dubio._reproduce.cifar import HUMAN_LABELS
 from dubio._reproduce.protocol import BINS, MAIN_ROWS, PROFILES
-from dubio._reproduce.results import CLAIMS, TITLES, Difference, Results, difference
+from dubio._reproduce.results import CLAIMS, MEMORISING_CLAIMS, TITLES, Difference, Results, difference
 from dubio._reproduce.views import HARD_RULES, SOFT_RULES
 from dubio._settings import ProfileName
 
 _WAYS = {"whole": "one view, whole", "cropped": "one view, cropped"}
 _CALIBRATIONS = ("raw", "unsmoothed", "temperature", "noise model")
 _VARIANCE = ("K·σ²", "squared error", "σ² and error", "σ² and doubt", "σ² and people", "doubt and people")
+_BY_EPOCH = {
+    "Wrong labels repeated": "wrong labels",
+    "Right labels repeated": "right labels",
+    "Test: whole": "whole",
+    "Test: cropped": "cropped",
+    "Test: MVWCo-S": "MVWCo-S",
+}
 _DETECTORS = ("confidence", "variance", "neighbours", "gmm")
 
 # Tables 1 and 2 of Kornaev et al., quoted. Each tuple is for clean labels, and 20% and 40% asymmetric noise.
@@ -49,6 +57,8 @@ _QUOTED_ECE = {"ce": (0.034, 0.099, 0.061), "uanll": (0.357, 0.378, 0.334), "mse
 
 def tables(profile: ProfileName, results: Results) -> dict[str, str]:
     """By title. Each figure is a mean ± standard deviation over seeds, and a cell that has not been run is empty."""
+    if PROFILES[profile].brief:
+        return {"Scale": _scale(profile, results), **_over_a_long_training(profile, results)}
     usual = [0.0, None] if results.noise in HUMAN_LABELS else list(_QUOTED_RATES)
     rates = [*usual, *(rate for rate in results.rates() if rate not in usual)]
     where = f"{profile} profile, {results.noise} noise"
@@ -57,22 +67,46 @@ def tables(profile: ProfileName, results: Results) -> dict[str, str]:
         "Scale": _scale(profile, results),
         f"Table 1: accuracy, % ({where})": _accuracy(results, first, rates),
         f"Table 2: accuracy of the ablation, % ({where})": _accuracy(results, ["mse"], rates),
-        f"The claims, in points of accuracy with 95% intervals over seeds ({where})": _claims(results, rates),
+        f"The claims, in points of accuracy with 95% intervals over seeds ({where})": _claims(results, CLAIMS, rates),
         f"ECE of one cropped view, {BINS} bins ({where})": _calibration(results, rates),
         f"UANLL's variance; the last four columns are rank correlations ({where})": _variance(results, rates),
         f"Other images: means, then each score's AUROC ({profile} profile, clean labels)": _other_images(results),
-    }
+    } | (_over_a_long_training(profile, results) if any(result.agreement for result in results.all) else {})
 
 
 def markdown(sections: dict[str, str]) -> str:
     return "\n\n".join(f"### {title}\n\n{text}" for title, text in sections.items()) + "\n"
 
 
+def _over_a_long_training(profile: ProfileName, results: Results) -> dict[str, str]:
+    rates, where = results.rates(), f"{profile} profile, {results.noise} noise"
+    claims = [*(CLAIMS if PROFILES[profile].brief else ()), *MEMORISING_CLAIMS]
+    measured = [claim for claim in claims if any(difference(results, claim, rate) for rate in rates)]
+    return {
+        f"The best and the last epoch, % ({where})": _best_and_last(results),
+        f"Claims, in points with 95% intervals over seeds ({where})": _claims(results, measured, rates),
+    }
+
+
+def _best_and_last(results: Results) -> str:
+    rows = []
+    for rate, method in itertools.product(results.rates(), TITLES):
+        if method == "gmm" or not (found := results.at(method, rate)):
+            continue
+        epochs = {"": f"best: {_spread((each.best_epoch for each in found), '.0f')}", "last ": "last"}
+        for prefix, epoch in epochs.items():
+            shares = [_spread((r.figures().get(prefix + name) for r in found), ".1%") for name in _BY_EPOCH.values()]
+            if any(shares):
+                rows.append([*(["", ""] if prefix else [TITLES[method], results.heading(rate)]), epoch, *shares])
+    return _table(["Method", "Labels", "Epoch", *_BY_EPOCH], rows)
+
+
 def _scale(name: ProfileName, results: Results) -> str:
     profile = PROFILES[name]
     machines = "; ".join(sorted({result.machine for result in results.all}))
     seeds = ", ".join(map(str, sorted({result.cell.seed for result in results.all})))
-    hours = sum(result.seconds for result in results.all) / 3600
+    # On a shared CPU, the clock says little. Earlier cells recorded nothing else.
+    hours = sum(min(result.seconds, result.cpu_seconds or math.inf) for result in results.all) / 3600
     return (
         f"{profile.training:,} training, {profile.validation:,} validation and {profile.test:,} test images; "
         f"the 9-layer CNN at width {profile.width}; {profile.epochs} epochs in batches of {profile.batch_size}.\n"
@@ -95,14 +129,14 @@ def _accuracy(results: Results, methods: list[str], rates: list[float | None]) -
     return _table(["Method", "Views", *map(results.heading, rates), *theirs], rows)
 
 
-def _claims(results: Results, rates: list[float | None]) -> str:
+def _claims(results: Results, claims: Iterable[str], rates: list[float | None]) -> str:
     def text(found: Difference | None) -> str:
         if found is None:
             return ""
         interval = f" ± {100 * found.margin:.1f}" if math.isfinite(found.margin) else ""
         return f"{found.verdict} ({100 * found.mean:+.1f}{interval})"
 
-    rows = [[claim, *(text(difference(results, claim, rate)) for rate in rates)] for claim in CLAIMS]
+    rows = [[claim, *(text(difference(results, claim, rate)) for rate in rates)] for claim in claims]
     return _table(["Claim", *map(results.heading, rates)], rows)
 
 

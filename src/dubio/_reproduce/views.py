@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from dubio._arrays import Array
 from dubio._inference.devices import Runtime
 from dubio._models.backbones import Backbone
+from dubio._models.classifier import Classifier
 from dubio._models.fitted_head import FittedHead
 from dubio._noise.calibration import Calibration
 from dubio._noise.fit import held_out_fit
@@ -52,12 +54,19 @@ class Viewer:
     head: FittedHead
     runtime: Runtime
 
+    @classmethod
+    def of(cls, classifier: Classifier, runtime: Runtime) -> Self:
+        return cls(classifier.backbone, classifier.fitted_head(), runtime)
+
     def features(self, pixels: Array) -> Array:
         """[images, 1, width] of whole images."""
         return self._features(self._on_device(pixels), None)
 
     def whole(self, pixels: Array) -> ViewOutputs:
         return self.head.outputs(self.features(pixels))
+
+    def answers(self, pixels: Array) -> Array:
+        return self.whole(pixels).logits[:, 0].argmax(1)
 
     def bank(self, pixels: Array, count: int, smallest: float = VIEW_SCALE, largest: float = 1) -> Bank:
         images, slices = self._on_device(pixels), torch.arange(count)
