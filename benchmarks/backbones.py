@@ -24,7 +24,8 @@ from dubio._training.names import Sample, weigh_names
 # The larger two run in fewer bits, so that a CPU can afford the benchmark.
 _PRECISIONS = {
     TrainSettings.model: {},
-    "facebook/dinov2-base": {"device": "cpu-int8"},
+    "facebook/dinov2-base": {"mixed_precision": True},
+    "facebook/dinov2-base in int8": {"model": "facebook/dinov2-base", "device": "cpu-int8"},
     CAPTIONED_MODEL: {"mixed_precision": True},
 }
 _LABELS = [*product(["clothing"], ["clean", "uniform20", "similar40"]), *product(["labelme"], ["clean", "one-vote"])]
@@ -63,8 +64,8 @@ def main(
         )
         for seed in SEEDS:
             key = {"labels": f"{name} {labels}", "model": model, "seed": seed}
-            cells.fill(key, lambda: _score(problem(), model, classes, seed))  # noqa: B023
-    for model in models if speed else ():
+            cells.fill(key, lambda: _score(problem(), model.split()[0], classes, seed))  # noqa: B023
+    for model in dict.fromkeys(each.split()[0] for each in models) if speed else ():
         cells.fill({"labels": "none", "model": model}, partial(_time, model))
     print(cells.table(["labels", "model", "way"], {"accuracy": ".1%", "f1": ".3f", "flagged": ".1%", "weight": ".2f"}))
     print(cells.table(["model"], {"images_a_second": ".1f"}))

@@ -85,7 +85,7 @@ def dubio_rounds(labels: LabelSet, size: int, seed: int, spot_checks: bool) -> I
         record = {
             **_progress(labels, checked),
             **{name: len(labels.train) * getattr(share, name) for name in ("estimate", "low", "high")},
-            **{name: scores[name] for name in ("accuracy", "answered", "error_when_answered")},
+            **{name: scores[name] for name in ("accuracy", "answered", "error_when_answered") if spot_checks},
         }
         if round_number == _ROUNDS and spot_checks:
             record |= _in_training_mix(model, labels) | _certified(model, labels.test)
