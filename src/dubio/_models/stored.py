@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 from dubio._arrays import Array
 from dubio._errors import DubioError
 from dubio._models.architecture import Architecture
+from dubio._processes import from_main
 
 if TYPE_CHECKING:
     from dubio._models.backbones import Backbone
@@ -25,7 +26,8 @@ class StoredBackbone:
 
     @classmethod
     def of(cls, module: "Backbone", precision: str, tiles: int, int8_graph: bytes | None) -> Self:
-        weights = {name: tensor.cpu().numpy() for name, tensor in module.weights().items()}
+        # transformers gives its weights' portable names by saving them, which it does only in the main process.
+        weights = from_main(lambda: {name: tensor.cpu().numpy() for name, tensor in module.weights().items()})
         return cls(module.architecture, weights, precision, tiles, int8_graph, _module=module)
 
     @property
