@@ -47,11 +47,16 @@ class Problem:
 
     def logits(self, settings: TrainSettings) -> tuple[Array, Array]:
         """Out of fold, and for the test images."""
+        own, test = self.outputs(settings)
+        return own[:, :-1], test[:, :-1]
+
+    def outputs(self, settings: TrainSettings) -> tuple[Array, Array]:
+        """The logits, followed by the log-variance."""
         classes = int(self.true.max()) + 1
         folds = assign_folds(self.labels.counts(classes).argmax(1), self.labels.groups, FOLDS, settings.seed)
         torch.manual_seed(settings.seed)
         head = train_probe(self.features, self.labels, folds, classes, settings)
-        return head.rows(self.features, folds)[:, :-1], head.rows(self.test_features)[:, :-1]
+        return head.rows(self.features, folds), head.rows(self.test_features)
 
     def with_checks(self, images: Array) -> "Problem":
         checked = np.where(np.isin(np.arange(len(self.true)), images), self.true, UNCHECKED)
