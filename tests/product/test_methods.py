@@ -21,7 +21,7 @@ METHODS = {name: {"method": name} for name in get_args(MethodName)} | {
     "gmm": {"novelty": "gmm"},
 }
 WHOLE = METHODS | {"ensemble": {"ensemble": 2}}
-FINETUNE = {"finetune": True, "epochs": 5, "learning_rate": 5e-3, "tune": False}
+FINETUNE = {"finetune": True, "epochs": 5, "learning_rate": 1e-3, "tune": False}
 SCRATCH = {"model": "cnn9-small", "image_size": 28, "epochs": 4, "batch_size": 16, "tune": False}
 CASES = {
     **{f"frozen {name}": options for name, options in METHODS.items()},
