@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 
 import dubio
 from dubio._noise import fit
+from dubio._noise.calibration import Calibration
 from dubio._noise.fit import evidence_of, fit_noise
 from dubio._noise.issues import flag_threshold
 from dubio._noise.labels import Labels, design_effect
@@ -73,6 +74,13 @@ def test_the_gradient_equals_finite_differences():
     objective = fit._Objective(observations, dependence=1.5, pull=2.0, blind=0.1, lean=0.05)
     expected = approx_fprime(parameters.vector(), lambda at: objective.with_gradient(parameters.at(at), 0.3)[0])
     assert objective.with_gradient(parameters, 0.3)[1] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_network_that_gives_every_image_the_same_answer_is_not_believed():
+    labels = np.arange(70) % 7
+    logits = np.random.default_rng(0).normal([0, -1, -2, 0.1, -3, -1, -2], 1e-4, (70, 7))
+    likelihood = 0.002 + 0.986 * np.eye(7)[labels]
+    assert Calibration.fitted(logits, likelihood, 1.0).probabilities(logits).max() < 0.3
 
 
 def test_checks_that_contradict_the_fit_leave_the_answers_sound():

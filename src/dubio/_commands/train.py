@@ -71,7 +71,10 @@ def train_into(
 def _following(folder: Path, run: Run, gallery: Gallery) -> tuple[Run, Gallery]:
     """A run that replaces one on the same images says what has changed, and its report takes over the review."""
     with suppress(DubioError):  # There may be no earlier run, or a damaged one.
-        run = replace(run, changes=changes_since(load_run(folder)[0], run))
+        earlier = load_run(folder)[0]
+        # A training that was stopped just after it had saved its run replaces that very run when it resumes.
+        itself = bool(run.history) and earlier.history == run.history
+        run = replace(run, changes=earlier.changes if itself else changes_since(earlier, run))
         if run.changes:
             gallery = replace(gallery, key=from_main(lambda: read_gallery(folder)).key or gallery.key)
     return run, gallery
