@@ -46,9 +46,12 @@ def fetch_backbone(name: str, image_size: int | None) -> Backbone:
 def fetch_names(model: str, classes: Sequence[str], descriptions: Mapping[str, str]) -> NameVectors | None:
     """None if a model that `fetch_backbone` has loaded has no text tower. A broken one is passed over, with a note."""
     folder = user_path("model", model)
-    file = folder / "config.json" if folder.is_dir() else _downloaded(model, "config.json") if "/" in model else None
-    values = json.loads(file.read_bytes()) if file and model not in SCRATCH_MODELS else {}
-    if not file or values.get("model_type") not in MODEL_TYPES:
+    if model in SCRATCH_MODELS or not (folder.is_dir() or "/" in model):
+        return None
+    file = folder / "config.json" if folder.is_dir() else _downloaded(model, "config.json")
+    # A model's files may have been downloaded from two revisions, and only the later one is then looked in.
+    file = file or Path(huggingface_hub.hf_hub_download(model, "config.json"))
+    if (values := json.loads(file.read_bytes())).get("model_type") not in MODEL_TYPES:
         return None
     config = hugging_face.transformers_config(values)
     try:
