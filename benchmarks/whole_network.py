@@ -1,0 +1,101 @@
+"""Training a whole network with the default recipe and with plain cross-entropy, on the whole image alone.
+
+The runs are as small as a CPU needs them to be. A fine-tuned network is scored even where dubio would keep the probe.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from unittest import mock
+
+import cyclopts
+import label_sets
+import torch
+from cells import SEEDS, Cells
+from label_sets import LabelSet
+
+from dubio._data.dataset import Dataset, read_dataset
+from dubio._inference.devices import choose_runtime
+from dubio._inference.features import FeatureExtractor
+from dubio._inference.precision import network_on
+from dubio._models.pretrained import fetch_backbone
+from dubio._run.fitting import train_run
+from dubio._selective.metrics import expected_calibration_error
+from dubio._settings import DEFAULT_BINS, TrainSettings
+from dubio._training import whole_network
+from dubio._training.recipe import Ingredients, Task
+
+_CIFAR_IMAGES, _CIFAR_TEST_IMAGES = 2_400, 3_000
+_WAYS = {
+    "from scratch": TrainSettings(model="cnn9-small", epochs=10),
+    "fine-tuned": TrainSettings(model="resnet18.a1_in1k", finetune=True, image_size=64, epochs=3),
+}
+_RECIPES = {
+    "plain cross-entropy": ({"method": "ce", "noise_model": False}, None),
+    "default": ({}, None),
+    "default without guards": ({}, Ingredients()),
+}
+_SCORES = {"accuracy": ".1%", "ece": ".3f"}
+_PROBES: dict[tuple[int, int], object] = {}
+
+
+def main(
+    *,
+    data: Path | None = None,
+    cifar: Path | None = None,
+    seeds: tuple[int, ...] = SEEDS,
+    recipes: tuple[str, ...] = tuple(_RECIPES),
+) -> None:
+    """Measure the missing cells for the data given, then print all results."""
+    cells = Cells("whole_network")
+    for seed in seeds:
+        for task, labels, settings in _tasks(data, cifar):
+            for recipe in recipes:
+                options, ingredients = _RECIPES[recipe]
+                own = replace(settings, seed=seed, tune=False, mixed_precision=True, **options)
+                if ingredients != Ingredients.default(own):  # Otherwise it is the default again.
+                    cells.fill(
+                        {"task": task, "recipe": recipe, "seed": seed}, partial(_score, labels, own, ingredients)
+                    )
+    print(cells.table(["task", "recipe"], _SCORES))
+
+
+def _tasks(data: Path | None, cifar: Path | None) -> Iterator[tuple[str, LabelSet, TrainSettings]]:
+    for way, settings in _WAYS.items():
+        if cifar:
+            worst = label_sets.cifar(cifar, "worst", _CIFAR_IMAGES, _CIFAR_TEST_IMAGES, 32, 0)
+            yield f"{way}, CIFAR worst", worst, settings
+        if data:
+            yield f"{way}, cifar100 uniform8", label_sets.class_folders(data / "cifar100", "uniform8"), settings
+
+
+def _score(labels: LabelSet, settings: TrainSettings, ingredients: Ingredients | None) -> list[dict[str, object]]:
+    """A backbone that is handed over skips the audit and the trial of mirroring, which no recipe changes."""
+    torch.manual_seed(settings.seed)
+    backbone, runtime = fetch_backbone(settings.model, settings.image_size), choose_runtime("auto", True)
+    with mock.patch.multiple(whole_network, clearly_better=lambda *_: True, _patch_probe=_patch_probe):
+        run = train_run(
+            _read(tuple(labels.train.path), tuple(labels.train.label)), settings, ingredients, None, backbone
+        )[0]
+    test = _read(tuple(labels.test.path), tuple(labels.test.label)).images
+    features = FeatureExtractor(network_on(run.backbone.module(), runtime), cached=False).of(test)
+    probabilities = run.calibration.probabilities(run.head.outputs(features).logits[:, 0])
+    right = probabilities.argmax(1) == test.labels
+    return [{"accuracy": right.mean(), "ece": expected_calibration_error(probabilities.max(1), right, DEFAULT_BINS)}]
+
+
+@cache
+def _read(paths: tuple[str, ...], labels: tuple[str, ...]) -> Dataset:
+    return read_dataset(list(paths), list(labels))
+
+
+def _patch_probe(task: Task, fit: Callable[[Task], object] = whole_network._patch_probe) -> object:
+    """It is the same for every recipe, and takes about as long as these short trainings."""
+    if (key := (task.classes, task.settings.seed)) not in _PROBES:
+        _PROBES[key] = fit(task)
+    return _PROBES[key]
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)
