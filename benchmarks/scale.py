@@ -15,7 +15,7 @@ from dubio._noise.synthetic import symmetric_noise
 
 _MODEL = ("--model", "resnet18.a1_in1k", "--image-size", "32")
 # Images, classes and the side of each file.
-_SIZES = ((10_000, 10, 32), (10_000, 200, 32), (100_000, 10, 32), (20_000, 2000, 32))
+_SIZES = ((10_000, 10, 32), (10_000, 200, 32), (20_000, 2000, 32))
 
 
 def main(*, measure: bool = False) -> None:
