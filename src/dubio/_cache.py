@@ -1,4 +1,4 @@
-"""What is kept between runs: what image files held, a frozen backbone's features, and networks in int8."""
+"""What is kept between runs: what image files held, which are copies, features, and networks in int8."""
 
 import hashlib
 import os
@@ -27,7 +27,13 @@ def cache_folder() -> Path:
 
 def cached_files() -> list[Path]:
     """Only dubio's own, as DUBIO_CACHE may name a folder that holds other things."""
-    patterns = ("features-*.sqlite*", "images-*.sqlite*", "int8-*.bin", "cifar-10/cifar-10-binary.tar.gz*")
+    patterns = (
+        "features-*.sqlite*",
+        "images-*.sqlite*",
+        "copies-*.sqlite*",
+        "int8-*.bin",
+        "cifar-10/cifar-10-binary.tar.gz*",
+    )
     return [file for pattern in patterns for file in cache_folder().glob(pattern)]
 
 

@@ -1,6 +1,10 @@
 """Sets of copies: images that were resized, re-encoded, cropped, mirrored or brightened, and the frames of a burst."""
 
+import hashlib
+import itertools
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -10,6 +14,8 @@ from dubio._audit import constants
 from dubio._audit.graph import Graph, neighbour_graph
 from dubio._audit.matching import Matcher, candidates
 from dubio._audit.thumbnails import Thumbnails
+from dubio._cache import Cache
+from dubio._errors import DubioError
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,23 @@ class NearDuplicates:
 
 
 def find_near_duplicates(graph: Graph, thumbnails: Thumbnails, largest: int, blank: Array) -> NearDuplicates:
+    """The result is cached by all that it depends on, as training again with corrections would find the same."""
+    settings = repr([largest, *(item for item in vars(constants).items() if item[0].isupper())]).encode()
+    arrays = (each.tobytes() for each in (graph.neighbours, graph.distances, thumbnails.sizes, blank))
+    key, cache = hashlib.sha256(settings), Cache("copies", version("dubio"))
+    for part in itertools.chain(arrays, thumbnails.jpegs):
+        key.update(part)
+    with suppress(DubioError):  # The audit does not depend on the cache.
+        if stored := cache.read_bytes([key.hexdigest()])[0]:
+            sets, similarity = np.frombuffer(stored, "<f8").reshape(2, -1)
+            return NearDuplicates(sets.astype(np.int64), similarity)
+    found = _search(graph, thumbnails, largest, blank)
+    with suppress(DubioError):
+        cache.write_bytes({key.hexdigest(): np.array([found.sets, found.similarity], "<f8").tobytes()})
+    return found
+
+
+def _search(graph: Graph, thumbnails: Thumbnails, largest: int, blank: Array) -> NearDuplicates:
     """Each image follows its neighbours, nearest first, until one is no copy. No set grows past `largest`."""
     matcher, images = Matcher(graph.neighbours, thumbnails, largest), range(len(blank))
     sets, similarity = DisjointSet(images), np.zeros(len(blank))

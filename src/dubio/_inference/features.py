@@ -51,7 +51,7 @@ class FeatureExtractor:
         self.network, self.tiles, self.image_size = network, tiles, tiles * network.image_size
         self._cache = FeatureCache(network.fingerprint(), read_only=read_only) if cached else None
         self.batch_size = -(-network.batch_size // passes(tiles))
-        self.chunk_size = max(_FEWEST_IN_A_CHUNK, 4 * self.batch_size)
+        self.chunk_size = max(_FEWEST_IN_A_CHUNK, 2 * self.batch_size)
 
     def of(self, images: LabelledImages, *, mirrored: bool = False) -> Array:
         """Features [images, 1, width] of whole images that have been checked."""

@@ -14,7 +14,8 @@ from dubio._arrays import Array
 from dubio._errors import DubioError
 from dubio._inference.features import Network, Prepare
 
-_IMAGES_PER_THREAD = 8
+# After each batch the head wakes NumPy's threads, which then spin on the cores for a while. So batches are long.
+_FEWEST_IN_A_BATCH, _IMAGES_PER_THREAD = 64, 8
 
 
 class Int8Network(Network):
@@ -24,7 +25,7 @@ class Int8Network(Network):
 
     def __init__(self, graph: bytes, image_size: int) -> None:
         self.graph, self.image_size, self._threads = graph, image_size, thread_count()
-        self.batch_size = _IMAGES_PER_THREAD * self._threads
+        self.batch_size = max(_FEWEST_IN_A_BATCH, _IMAGES_PER_THREAD * self._threads)
 
     def describe(self) -> str:
         return "cpu in int8"
