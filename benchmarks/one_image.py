@@ -6,6 +6,7 @@ PHOTOS holds class folders of JPEGs. The two are timed in turn, in the process's
 """
 
 import logging
+import os
 import sys
 import time
 from pathlib import Path
@@ -41,6 +42,7 @@ def main(photos: Path) -> None:
     files, cells = sorted(photos.glob("*/*.jpg")), Cells("one_image")
     chosen = [files[index] for index in np.random.default_rng(0).permutation(len(files))[:_TRAINED_ON]]
     model = dubio.train(chosen, [file.parent.name for file in chosen], device="cpu", tune=False)
+    os.environ["DUBIO_CACHE"] = os.devnull  # Otherwise these photos would be answered from the cache.
     for seed in SEEDS:
         timed = [files[index] for index in np.random.default_rng(seed).integers(len(files), size=_WARM_UP + _TIMED)]
         cells.fill({"model": model._run.settings.model, "seed": seed}, lambda timed=timed: measure(model, timed))
