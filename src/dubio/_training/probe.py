@@ -110,10 +110,13 @@ class _Fitter:
             return self._judge(head)
 
         votes = normalised(self._labels.counts(self._classes))
-        first = last = best_penalty(_FIRST_RIDGE_PENALTY, functools.partial(candidate, votes))
-        for _ in range(_EM_ROUNDS):
-            assert last.noise is not None
-            last = candidate(last.noise.posterior(last.logits, self._labels), _FIRST_RIDGE_PENALTY)
+        with progress("Looking for wrong labels", 2 * _EM_ROUNDS) as advance:
+            first = last = best_penalty(_FIRST_RIDGE_PENALTY, functools.partial(candidate, votes))
+            advance(_EM_ROUNDS)  # The search takes about as many fits as the rounds do.
+            for _ in range(_EM_ROUNDS):
+                assert last.noise is not None
+                last = candidate(last.noise.posterior(last.logits, self._labels), _FIRST_RIDGE_PENALTY)
+                advance(1)
         return first, last
 
     def trained(self, targets: Targets) -> _Candidate:
