@@ -34,8 +34,6 @@ def like(values: Any, constant: Any) -> Any:
     """A constant in the library and the type of these values, and on their device."""
     if _is_numpy(values):
         return np.asarray(constant, values.dtype)
-    if isinstance(constant, namespace(values).Tensor):
-        return constant
     return namespace(values).tensor(constant, dtype=values.dtype, device=values.device)
 
 

@@ -49,7 +49,7 @@ def calibrate_run(run: Run, dataset: Dataset, device: str, max_error: float) -> 
     measured = _measured(answers, answered, labels)
     # The prediction sets are about every image, so only a sample that is checked in full can fit them.
     sets = run.estimate.sets if NO_LABEL in labels else conformal_sets(answers, labels)
-    precision = run.extractor(device).network.precision
+    precision = checked.extractor.network.precision
     certificate = Certificate(run.estimate.calibration, risk, sets, precision, measured)
     return replace(run, settings=replace(run.settings, max_error=max_error), certificate=certificate)
 

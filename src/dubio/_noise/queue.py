@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit
 
-from dubio._arrays import Array, margins
+from dubio._arrays import Array, margins, unit
 
 # The queue holds every flagged label, and goes on while one card in twenty is expected to be wrong.
 _LOWEST_QUEUED, _FEWEST_QUEUED = 0.05, 24
@@ -38,12 +38,11 @@ def labelling_order(probabilities: Array, features: Array, most: int) -> Array:
     This is margin sampling (Scheffer et al., 2001), with each image discounted by its likeness to those before it, so
     that a round is not spent on one kind of doubt.
     """
-    centred = features - features.mean(0)
-    unit = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
-    doubt, likeness, chosen = 1 - margins(probabilities), np.zeros(len(unit)), list[int]()
-    for _ in range(min(most, len(unit))):
+    directions = unit(features - features.mean(0))
+    doubt, likeness, chosen = 1 - margins(probabilities), np.zeros(len(features)), list[int]()
+    for _ in range(min(most, len(features))):
         worth = doubt * (1 - likeness).clip(0)
         worth[chosen] = -1
         chosen.append(int(worth.argmax()))
-        likeness = np.maximum(likeness, unit @ unit[chosen[-1]])
+        likeness = np.maximum(likeness, directions @ directions[chosen[-1]])
     return np.array(chosen, np.int64)

@@ -15,7 +15,7 @@ from dubio._console import note
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.glance import UNSEEN
 from dubio._errors import DubioError
-from dubio._inference.devices import Runtime, choose_runtime
+from dubio._inference.devices import Runtime, choose_runtime, has_bfloat16_instructions
 from dubio._models.backbones import PAPER_DROPOUT
 from dubio._models.classifier import Classifier
 from dubio._models.heads import Head
@@ -122,7 +122,7 @@ def cell_dataset(cell: Cell, profile: Profile, cifar: Cifar) -> tuple[Dataset, A
 
 def fastest_runtime(device: str) -> Runtime:
     """Use mixed precision also on a CPU that has the instructions for it, where that halves the time."""
-    has_bfloat16 = choose_runtime(device).device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    has_bfloat16 = choose_runtime(device).device.type == "cpu" and has_bfloat16_instructions()
     return choose_runtime(device, True if has_bfloat16 else None)
 
 
