@@ -1,6 +1,6 @@
 """The benchmarks' images and labels. docs/benchmarks.md describes the folders."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -37,11 +37,6 @@ def cifar(folder: Path, labels: str, images: int, test_images: int, image_size: 
     train = _asymmetric(clean, seed) if labels == "asymmetric40" else _table(folder / f"{labels}.csv")[:images]
     test = _table(folder / "test.csv")[:test_images]
     return LabelSet(train, clean.set_index("path").label, test, {"image_size": image_size})
-
-
-def cifar_without_test(folder: Path, labels: str, images: int, scored_images: int, seed: int) -> LabelSet:
-    """For choosing settings: the last training images stand in for the test images."""
-    return replace(cifar(folder, labels, images, 0, 32, seed), test=_table(folder / "clean.csv")[-scored_images:])
 
 
 def _asymmetric(clean: pd.DataFrame, seed: int) -> pd.DataFrame:

@@ -28,7 +28,7 @@ from dubio._training.recipe import Ingredients, Task
 
 _CIFAR_IMAGES, _CIFAR_TEST_IMAGES = 2_400, 3_000
 _WAYS = {
-    "from scratch": TrainSettings(model="cnn9-small", epochs=10),
+    "from scratch": TrainSettings(model="cnn9-small"),
     "fine-tuned": TrainSettings(model="resnet18.a1_in1k", finetune=True, image_size=64, epochs=3),
 }
 _RECIPES = {
@@ -36,7 +36,7 @@ _RECIPES = {
     "default": ({}, None),
     "default without guards": ({}, Ingredients()),
 }
-_SCORES = {"accuracy": ".1%", "ece": ".3f"}
+_SCORES = {"accuracy": ".1%", "ece": ".3f", "wrong": ".1%", "flagged": ".1%", "f1": ".2f"}
 _PROBES: dict[tuple[int, int], object] = {}
 
 
@@ -82,7 +82,8 @@ def _score(labels: LabelSet, settings: TrainSettings, ingredients: Ingredients |
     features = FeatureExtractor(network_on(run.backbone.module(), runtime), cached=False).of(test)
     probabilities = run.calibration.probabilities(run.head.outputs(features).logits[:, 0])
     right = probabilities.argmax(1) == test.labels
-    return [{"accuracy": right.mean(), "ece": expected_calibration_error(probabilities.max(1), right, DEFAULT_BINS)}]
+    ece, issues = expected_calibration_error(probabilities.max(1), right, DEFAULT_BINS), run.label_issues()
+    return [{"accuracy": right.mean(), "ece": ece} | labels.flag_scores(issues.path[issues.flagged])]
 
 
 @cache
