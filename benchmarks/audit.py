@@ -16,7 +16,7 @@ import planted
 from cells import SEEDS, Cells
 
 import dubio
-from dubio._data.dataset import read_dataset
+from dubio._data.reading import read_dataset
 from dubio._inference.devices import choose_runtime
 from dubio._models.pretrained import fetch_backbone
 from dubio._run.fitting import pretrained_extractor

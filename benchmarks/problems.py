@@ -9,7 +9,7 @@ import torch
 from label_sets import LabelSet
 
 from dubio._arrays import Array
-from dubio._data.dataset import read_dataset
+from dubio._data.reading import read_dataset
 from dubio._data.splits import assign_folds
 from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor

@@ -24,7 +24,7 @@ from sklearn.preprocessing import normalize
 
 import dubio
 from dubio._arrays import Array, margins
-from dubio._data.dataset import read_dataset
+from dubio._data.reading import read_dataset
 from dubio._data.sample import POSITION
 from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor

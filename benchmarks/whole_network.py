@@ -15,7 +15,8 @@ import torch
 from cells import SEEDS, Cells
 from label_sets import LabelSet
 
-from dubio._data.dataset import Dataset, read_dataset
+from dubio._data.dataset import Dataset
+from dubio._data.reading import read_dataset
 from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.precision import network_on

@@ -8,7 +8,8 @@ from dubio import _console  # noqa: F401 (it sets the logger up, before the call
 from dubio._errors import DubioError
 
 if TYPE_CHECKING:
-    from dubio._model import Model, audit, load, train
+    from dubio._functions import audit, load, train
+    from dubio._model import Model
     from dubio._models.losses import UANLLLoss
     from dubio._multi_view import MultiView
     from dubio._noise_model import NoiseModel
@@ -19,9 +20,9 @@ __version__ = _version("dubio")
 # Imported on first use, as torch takes seconds to load and `dubio --help` should not.
 _MODULES = {
     "Model": "_model",
-    "audit": "_model",
-    "load": "_model",
-    "train": "_model",
+    "audit": "_functions",
+    "load": "_functions",
+    "train": "_functions",
     "MultiView": "_multi_view",
     "NoiseModel": "_noise_model",
     "UANLLLoss": "_models.losses",

@@ -5,6 +5,7 @@ NumPy arrays, and `export` traces the same code on tensors. Torch takes NumPy's 
 covers most operations, and the functions here cover those that the two spell differently.
 """
 
+import json
 import sys
 from typing import Any
 
@@ -95,6 +96,11 @@ def unit(vectors: Any) -> Any:
 
 def normalised(counts: Array) -> Array:
     return counts / counts.sum(1, keepdims=True)
+
+
+def json_array(value: object) -> Array:
+    """Text and other plain values as bytes, as a safetensors file holds only arrays."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
 def _is_numpy(values: Any) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from dubio._errors import DubioError
 # Raise this with any change to decoding, glances, resizing, cropping or pooling. A test pins their results to it.
 PREPROCESSING_VERSION = 2
 _TABLE = "CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, value BLOB, checksum BLOB)"
+_INSERT = "INSERT OR REPLACE INTO features VALUES (?, ?, ?)"
 _WAIT_FOR_OTHER_RUNS = 600  # seconds
 _CHECKSUM_BYTES = 32
 
@@ -60,13 +61,14 @@ def cached_bytes(name: str, make: Callable[[], bytes]) -> bytes:
 class Cache:
     """One SQLite file for each fingerprint, whose transactions keep a killed or parallel run from tearing an entry.
 
-    An entry that fails its checksum, and a file that SQLite finds damaged, count as missing.
+    An entry that fails its checksum, and a file that SQLite finds damaged, count as missing. So does all of an
+    `optional` or `read_only` cache that is out of reach.
     """
 
-    def __init__(self, kind: str, fingerprint: str, *, read_only: bool = False) -> None:
+    def __init__(self, kind: str, fingerprint: str, *, read_only: bool = False, optional: bool = False) -> None:
         name = hashlib.sha256(f"{fingerprint}/{PREPROCESSING_VERSION}/{PIL.__version__}".encode()).hexdigest()
         self._file = cache_folder() / f"{kind}-{name[:32]}.sqlite"
-        self._read_only = read_only
+        self._read_only, self._optional = read_only, optional
 
     def read_bytes(self, keys: list[str]) -> list[bytes | None]:
         found: list[bytes | None] = [None] * len(keys)
@@ -78,30 +80,25 @@ class Cache:
                 if value and checksum == _checksum(key, value):
                     found[position] = value
 
-        if self._read_only:  # Predicting must work where the cache is absent, busy or out of reach.
+        if self._read_only:  # Predicting must not wait for a cache that is busy.
             address = f"{self._file.absolute().as_uri()}?mode=ro"
             with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0, uri=True)) as connection:
                 fill(connection)
-        else:
-            with self._transaction() as connection:
-                connection.execute(_TABLE)
-                fill(connection)
+        elif keys:
+            self._transact(fill)
         return found
 
     def write_bytes(self, values: dict[str, bytes]) -> None:
-        if self._read_only or not values:
-            return
-        entries = [(key, value, _checksum(key, value)) for key, value in values.items()]
-        with self._transaction() as connection:
-            connection.execute(_TABLE)
-            connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", entries)
+        if values and not self._read_only:
+            entries = [(key, value, _checksum(key, value)) for key, value in values.items()]
+            self._transact(lambda connection: connection.executemany(_INSERT, entries))
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with _explained(self._file):
+    def _transact(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        with suppress(DubioError) if self._optional else nullcontext(), _explained(self._file):
             try:
                 with closing(sqlite3.connect(self._file, timeout=_WAIT_FOR_OTHER_RUNS)) as connection, connection:
-                    yield connection
+                    connection.execute(_TABLE)
+                    work(connection)
             except sqlite3.DatabaseError as error:
                 if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                     raise

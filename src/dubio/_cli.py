@@ -1,30 +1,20 @@
 """The command line. Torch is imported only inside a command, so that `--help` is quick."""
 
-import io
 import json
 import os
-import re
-import shlex
-import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, Parameter
 
 import dubio
-from dubio._console import complain, note, quoted, result
-from dubio._errors import ArgumentError, DubioError
-from dubio._files import NO_SPACE
-from dubio._processes import process_count
+from dubio._console import note, quoted, result
+from dubio._errors import DubioError
 from dubio._settings import DEFAULT_BINS, AnswerSettings, ReproduceSettings, TableColumns, TrainSettings, user_path
+from dubio._shell import for_shell, run_command
 
-_MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
-# Idle threads spin for milliseconds before they sleep. Beside a busy program that keeps a working thread off its core,
-# and everything takes many times as long. The libraries read these when they are first imported.
-_SHORT_SPINS = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "12"}
 _FLAT = Parameter(name="*")
 _Switch = Annotated[bool, Parameter(negative=())]
 _Device = Annotated[
@@ -88,7 +78,7 @@ def demo(*, out: Path = Path("runs/demo")) -> None:
     result(f"""
 Next
   Open {out / "report.html"} in a browser.
-  dubio predict {_shell(out)} {_shell(digits / "test")}
+  dubio predict {for_shell(out)} {for_shell(digits / "test")}
   dubio train YOUR_PHOTOS --out runs/mine""")
 
 
@@ -131,13 +121,13 @@ def train(
         config=config,
         **settings.typed,
     )
-    run = _shell(out)
+    run = for_shell(out)
     result(f"""
 {model.summary()}
 
 Next
   Review the labels: open {out / "report.html"}, then train again with --corrections FILE --overwrite
-  Write clean data:  dubio clean {run} {_shell(data)} --out clean.csv
+  Write clean data:  dubio clean {run} {for_shell(data)} --out clean.csv
   Label new images:  dubio predict {run} IMAGES --out predictions.csv
   Score a test set:  dubio evaluate {run} DATA
   Certify:           dubio review {run} NEW_IMAGES --out sample.html, then dubio calibrate""")
@@ -206,8 +196,8 @@ def predict(
 
     if file := out and user_path("out", out):
         check_replaceable(file)
-    inputs = images[0] if len(images) == 1 else images  # One path that is missing is a slip, and no unreadable image.
-    parts = dubio.load(run, device=device)._predictions(inputs, answers, probabilities, path_column, image_root)
+    model = dubio.load(run, device=device)
+    parts = model._predictions(_one_or_all(images), answers, probabilities, path_column, image_root)
     statuses = write_predictions(parts, file)
     note(
         ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
@@ -235,7 +225,7 @@ def explain(
         path_column: The table's column of image paths, if it is not found by itself.
     """
     dubio.load(run, device=device).explain(
-        images[0] if len(images) == 1 else images,
+        _one_or_all(images),
         out=out,
         max_error=max_error,
         path_column=path_column,
@@ -322,14 +312,13 @@ def review(
         max_error: The share of wrong answers that you mean to certify. By default the run's own.
         path_column: The table's column of image paths, if it is not found by itself.
     """
-    inputs = images[0] if len(images) == 1 else images
     dubio.load(run, device=device).review(
-        inputs, out=out, count=count, max_error=max_error, path_column=path_column, image_root=image_root
+        _one_or_all(images), out=out, count=count, max_error=max_error, path_column=path_column, image_root=image_root
     )
     rate = "" if max_error is None else f" --max-error {max_error:g}"
     result(f"""Next
   Open {out} in a browser, check the images in order, and save sample.csv.
-  dubio calibrate {_shell(run)} sample.csv{rate}""")
+  dubio calibrate {for_shell(run)} sample.csv{rate}""")
 
 
 @app.command(sort_key=6)
@@ -439,42 +428,12 @@ def cache(*, clear: _Switch = False) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    for name, value in _SHORT_SPINS.items():
-        os.environ.setdefault(name, value)
-    warnings.filterwarnings("ignore", module="PIL")  # About odd but readable files, which need no action.
-    for stream in (
-        sys.stdout,
-        sys.stderr,
-    ):  # Windows would write redirected output in a code page that lacks most letters.
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors=stream.errors)
-    try:
-        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
-        command(*bound.args, **bound.kwargs)
-        sys.stdout.flush()
-    except (DubioError, CycloptsError) as error:
-        complain(f"Error: {error.for_shell if isinstance(error, ArgumentError) else error}")
-        return _MISTAKE
-    except KeyboardInterrupt:
-        note(_after_stopping(sys.argv[1:] if arguments is None else list(arguments)))
-        return _INTERRUPTED
-    except BrokenPipeError:  # As after `| head`.
-        _give_up_stdout()
-        return _PIPE_CLOSED
-    except OSError as error:  # Files explain their own faults, so this is mostly stdout on a full disk.
-        cure = " Free some space, or send it elsewhere." if error.errno in NO_SPACE else ""
-        complain(f"Error: {error.filename or 'Cannot write the output'}: {error.strerror or error}.{cure}")
-        _give_up_stdout()
-        return _MISTAKE
-    return 0
+    return run_command(app, arguments)
 
 
-def _give_up_stdout() -> None:
-    """Python would fail once more when it flushes at exit."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _one_or_all(images: tuple[Path, ...]) -> Path | tuple[Path, ...]:
+    """One path that is missing is a slip, and no unreadable image."""
+    return images[0] if len(images) == 1 else images
 
 
 def _names_a_file(text: str) -> bool:
@@ -485,20 +444,3 @@ def _as_dict(label_map: Sequence[str]) -> dict[str, str]:
     if unclear := [pair for pair in label_map if "=" not in pair]:
         raise DubioError(f"Write --label-map as OLD=NEW, or as OLD= to leave a label out, not {quoted(unclear)}.")
     return {old: new for old, _, new in (pair.rpartition("=") for pair in label_map)}
-
-
-def _after_stopping(arguments: list[str]) -> str:
-    if arguments[:1] != ["train"]:
-        return "Stopped."
-    if process_count() > 1:
-        return "Stopped. To continue, run the same torchrun command with --resume at its end."
-    options = [word for word in arguments[1:] if word != "--resume"]
-    end = options.index("--") if "--" in options else len(options)
-    return f"Stopped. To continue:\n  {_shell('dubio', 'train', *options[:end], '--resume', *options[end:])}"
-
-
-def _shell(*words: object) -> str:
-    """The words, quoted for this platform's shell."""
-    if sys.platform == "win32":
-        return " ".join(word if re.fullmatch(r"[\w:./\\-]+", word) else f'"{word}"' for word in map(str, words))
-    return shlex.join(map(str, words))

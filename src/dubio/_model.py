@@ -1,13 +1,11 @@
-"""The public model, and the two ways to get one.
+"""The public model.
 
 Only what predicting needs is imported here. The rest takes seconds, so each method imports its own.
 """
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext, suppress
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -16,36 +14,34 @@ from dubio._arrays import Array
 from dubio._audit.issues import issue_table
 from dubio._commands.embed import embed
 from dubio._commands.predict import predict
-from dubio._console import note
 from dubio._data.cleaned import check_destination
-from dubio._data.dataset import Dataset, mapped_manifest, read_dataset, read_every_image
+from dubio._data.dataset import Dataset
 from dubio._data.paths import is_path
 from dubio._data.readers import image_folder, list_images
 from dubio._data.readers.options import ReadOptions
+from dubio._data.reading import announced, mapped_manifest, read_dataset
 from dubio._errors import ArgumentError, DubioError
 from dubio._inference.predictor import Predictor
-from dubio._processes import from_main, process_count, require_same_input
-from dubio._report.gallery import Gallery, read_gallery
+from dubio._report.gallery import Gallery
 from dubio._report.notebook import model_html, with_pictures
-from dubio._run.folder import Saved, load_run
+from dubio._run.folder import Saved
 from dubio._run.run import Run
 from dubio._run.summary import describe_run
 from dubio._settings import (
     DEFAULT_BINS,
     AnswerSettings,
-    TrainSettings,
     VoteRule,
+    column_name,
     switch,
-    train_settings,
     user_path,
     validated,
 )
 
 if TYPE_CHECKING:
-    import torch
+    pass
 
-_PathLike = str | os.PathLike[str]
-_LabelMap = Mapping[Any, Any]
+PathLike = str | os.PathLike[str]
+LabelMap = Mapping[Any, Any]
 _MOST_PREDICTORS = 16
 # This is not kept in the model, which could then no longer be pickled or copied.
 _SETTING_UP = threading.Lock()
@@ -116,7 +112,7 @@ class Model:
             raise DubioError("This run was saved before dubio audited images. Train again, or use `dubio audit`.")
         return issue_table(self._run.image_issues)
 
-    def embed(self, images: object, *, path_column: str | None = None, image_root: _PathLike | None = None) -> Array:
+    def embed(self, images: object, *, path_column: str | None = None, image_root: PathLike | None = None) -> Array:
         """Give the backbone's features, for search, clustering or a map of the data.
 
         Args:
@@ -130,7 +126,7 @@ class Model:
         Example:
             >>> features = model.embed("new/")
         """
-        names, sources = list_images(images, path_column=_column("path_column", path_column), image_root=image_root)
+        names, sources = list_images(images, path_column=column_name("path_column", path_column), image_root=image_root)
         return embed(self._run, names, sources, self._device)
 
     def predict(
@@ -142,7 +138,7 @@ class Model:
         vote: VoteRule | None = None,
         probabilities: bool = False,
         path_column: str | None = None,
-        image_root: _PathLike | None = None,
+        image_root: PathLike | None = None,
     ) -> pd.DataFrame:
         """Label images, and say of each whether its answer can be trusted. Several threads may call this at once.
 
@@ -170,10 +166,10 @@ class Model:
         self,
         images: object,
         *,
-        out: _PathLike,
+        out: PathLike,
         max_error: float | None = None,
         path_column: str | None = None,
-        image_root: _PathLike | None = None,
+        image_root: PathLike | None = None,
     ) -> None:
         """Write a page with each image's answer, its runner-up, a heat map, and the most similar training images.
 
@@ -195,7 +191,7 @@ class Model:
 
         predictor = self._predictor(AnswerSettings(max_error=max_error))
         check_replaceable(file := user_path("out", out), "explain", "--out")
-        listed = list_images(images, path_column=_column("path_column", path_column), image_root=image_root)
+        listed = list_images(images, path_column=column_name("path_column", path_column), image_root=image_root)
         explain_images(self._run, predictor, listed, file, self._device)
 
     def evaluate(
@@ -207,11 +203,11 @@ class Model:
         views: int | None = None,
         vote: VoteRule | None = None,
         bins: int = DEFAULT_BINS,
-        report: _PathLike | None = None,
+        report: PathLike | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
-        image_root: _PathLike | None = None,
-        label_map: _LabelMap | None = None,
+        image_root: PathLike | None = None,
+        label_map: LabelMap | None = None,
     ) -> dict[str, Any]:
         """Score the model on images whose labels are taken as true.
 
@@ -258,8 +254,8 @@ class Model:
         views: int | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
-        image_root: _PathLike | None = None,
-        label_map: _LabelMap | None = None,
+        image_root: PathLike | None = None,
+        label_map: LabelMap | None = None,
     ) -> None:
         """Search the view settings again, recalibrate, and update the run folder.
 
@@ -289,11 +285,11 @@ class Model:
         self,
         images: object,
         *,
-        out: _PathLike,
+        out: PathLike,
         count: int | None = None,
         max_error: float | None = None,
         path_column: str | None = None,
-        image_root: _PathLike | None = None,
+        image_root: PathLike | None = None,
     ) -> None:
         """Draw a random sample of new images, and write a page on which a person checks it for `calibrate`.
 
@@ -315,7 +311,7 @@ class Model:
         if (count := validated("count", count, int | None)) is not None and not 1 <= count <= MOST_ASKED:
             raise ArgumentError(f"--count must be between 1 and {MOST_ASKED:,}, not {count}.")
         check_replaceable(file := user_path("out", out), "review", "--out")
-        listed = list_images(images, path_column=_column("path_column", path_column), image_root=image_root)
+        listed = list_images(images, path_column=column_name("path_column", path_column), image_root=image_root)
         review_run(self._run, self._gallery, listed, file, self._device, max_error, count)
 
     def calibrate(
@@ -327,8 +323,8 @@ class Model:
         group: str | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
-        image_root: _PathLike | None = None,
-        label_map: _LabelMap | None = None,
+        image_root: PathLike | None = None,
+        label_map: LabelMap | None = None,
     ) -> None:
         """Certify the error rate on a random sample of new images with checked labels, and update the run folder.
 
@@ -363,13 +359,13 @@ class Model:
         self,
         data: object,
         *,
-        out: _PathLike,
+        out: PathLike,
         suggestions: bool = False,
-        corrections: _PathLike | pd.DataFrame | None = None,
+        corrections: PathLike | pd.DataFrame | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
-        image_root: _PathLike | None = None,
-        label_map: _LabelMap | None = None,
+        image_root: PathLike | None = None,
+        label_map: LabelMap | None = None,
     ) -> None:
         """Write the data set with the corrections that the model was trained with. `data` itself is not changed.
 
@@ -392,14 +388,14 @@ class Model:
             raise DubioError("`data` must be one folder, table or data set. Clean several in turn.")
         predictor = self._predictor(AnswerSettings()) if switch("suggestions", suggestions) else None
         check_destination(target := user_path("out", out), user_path("data", data) if is_path(data) else None)
-        columns = _column("path_column", path_column), _column("label_column", label_column)
+        columns = column_name("path_column", path_column), column_name("label_column", label_column)
         options = ReadOptions(*columns, image_root=image_folder(image_root), labels_optional=bool(self._run.named))
         manifest = mapped_manifest(data, None, options, label_map)
         clean_data(self._run, manifest, corrections, predictor, target)
 
     def export(
         self,
-        out: _PathLike,
+        out: PathLike,
         *,
         int8: bool | None = None,
         check: object = None,
@@ -433,7 +429,7 @@ class Model:
             int8=validated("int8", int8, bool | None),
         )
 
-    def save(self, out: _PathLike, *, overwrite: bool = False) -> None:
+    def save(self, out: PathLike, *, overwrite: bool = False) -> None:
         """Write a run folder, which from then on is the one that `tune` and `calibrate` update.
 
         Args:
@@ -455,10 +451,10 @@ class Model:
         options: AnswerSettings,
         probabilities: bool,
         path_column: str | None,
-        image_root: _PathLike | None,
+        image_root: PathLike | None,
     ) -> Iterator[pd.DataFrame]:
         probabilities = switch("probabilities", probabilities)
-        names, sources = list_images(images, path_column=_column("path_column", path_column), image_root=image_root)
+        names, sources = list_images(images, path_column=column_name("path_column", path_column), image_root=image_root)
         return predict(self._predictor(options), names, sources, probabilities)
 
     def _predictor(self, options: AnswerSettings) -> Predictor:
@@ -476,22 +472,22 @@ class Model:
         labels: object,
         path_column: str | None,
         label_column: str | None,
-        image_root: _PathLike | None,
-        label_map: _LabelMap | None,
+        image_root: PathLike | None,
+        label_map: LabelMap | None,
         group: str | None = None,
     ) -> Dataset:
         dataset = read_dataset(
             data,
             labels,
-            path_column=_column("path_column", path_column),
-            label_column=_column("label_column", label_column),
+            path_column=column_name("path_column", path_column),
+            label_column=column_name("label_column", label_column),
             group=validated("group", group, str | None),
             image_root=image_root,
             label_map=label_map,
             classes=self.classes,
             scale=self._run.pixel_scale,
         )
-        return _announced(dataset)
+        return announced(dataset)
 
     def _update(self, run: Run) -> None:
         from dubio._report.training import save_with_report
@@ -499,174 +495,3 @@ class Model:
         if self._saved:
             self._saved = save_with_report(run, self._gallery, self._saved.folder, self._saved)
         self._run = run
-
-
-def train(
-    data: object,
-    labels: object = None,
-    *,
-    out: _PathLike | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-    corrections: _PathLike | pd.DataFrame | None = None,
-    image_root: _PathLike | None = None,
-    label_map: _LabelMap | None = None,
-    classes: Iterable[str] | Mapping[Any, str | None] | _PathLike | None = None,
-    config: _PathLike | None = None,
-    **options: Any,
-) -> Model:
-    """Train a classifier from labels that may be wrong, judge those labels, tune the views and calibrate.
-
-    Args:
-        data: A folder, a table, a DataFrame, a Hugging Face or torchvision data set, or a list of those. With `labels`,
-            a sequence of paths, bytes, PIL images, arrays or tensors.
-        labels: A label for each image, if `data` is a sequence of images.
-        out: The folder to save the run in. By default it is not saved.
-        overwrite: Replace the run in that folder.
-        resume: Continue the training that was interrupted in that folder, if there is any.
-        corrections: A table of path and label, with labels that a person has checked.
-        image_root: The folder that holds a table's images, if they are not found by themselves.
-        label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
-        classes: For a model with a text tower: the class names, so that images need no labels, or descriptions such as
-            `{'B7': 'a photo of a cracked tile'}`. A text file may hold a NAME or NAME=DESCRIPTION on each line.
-        config: A TOML file with options. Keywords override it.
-        options: Those of `dubio train --help`, such as `model="cnn9"`, `finetune=True` or `flip=False`.
-
-    Returns:
-        The trained model.
-
-    Example:
-        >>> model = dubio.train("photos/", out="runs/shop", flip=False)
-    """
-    from dubio._commands.train import destination, train_in_memory, train_into
-    from dubio._inference.devices import choose_runtime
-
-    settings = train_settings(options, config)
-    choose_runtime(settings.device)
-    overwrite, resume = switch("overwrite", overwrite), switch("resume", resume)
-    folder = None if out is None else user_path("out", out)
-
-    def read() -> Dataset:
-        dataset = read_dataset(
-            data,
-            labels,
-            path_column=settings.path_column,
-            label_column=settings.label_column,
-            group=settings.group,
-            annotator=settings.annotator,
-            image_root=image_root,
-            label_map=label_map,
-            corrections=corrections,
-            earlier_digests=lambda: _earlier_digests(folder, corrections),
-            names=classes,
-        )
-        return _announced(dataset)
-
-    if folder is None:
-        if resume:
-            raise DubioError("`resume` needs `out`, the folder of the interrupted training.")
-        return Model(*train_in_memory(read(), settings), None, settings.device)
-    for source in data if labels is None and isinstance(data, list | tuple) else [data]:
-        _refuse_inside(folder, source)
-    with destination(folder, overwrite=overwrite, resume=resume):
-        return Model(*train_into(folder, read(), settings, overwrite=overwrite, resume=resume), settings.device)
-
-
-def audit(
-    data: object,
-    labels: object = None,
-    *,
-    out: _PathLike | None = None,
-    model: str = TrainSettings.model,
-    image_size: int | None = None,
-    device: "str | torch.device" = "auto",
-    mixed_precision: bool | None = None,
-    path_column: str | None = None,
-    label_column: str | None = None,
-    image_root: _PathLike | None = None,
-    label_map: _LabelMap | None = None,
-) -> pd.DataFrame:
-    """Find copies, leaks between splits, outliers, and blank, dark or blurry images. `train` does this too.
-
-    Args:
-        data: The images, in any form that `train` takes. They need no labels.
-        labels: A label for each image, if `data` is a sequence of images.
-        out: A folder for image_issues.csv and audit.html, on which you keep or drop each finding.
-        model: The pretrained model whose features are compared, as in `train`.
-        image_size: The side to which images are resized for it. By default its own.
-        device: auto, cpu, cuda, cuda:1, mps, or cpu-int8 for speed without a GPU.
-        mixed_precision: Compute in 16 bits, as in `train`.
-        path_column: The table's column of image paths, if it is not found by itself.
-        label_column: The table's column of labels, if it is not found by itself.
-        image_root: The folder that holds a table's images, if they are not found by themselves.
-        label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
-
-    Returns:
-        A row for each finding: path, issue, score and related.
-
-    Example:
-        >>> findings = dubio.audit("photos/", out="audit")
-    """
-    from dubio._commands.audit import audit_data, audit_destination
-    from dubio._inference.devices import choose_runtime
-
-    options = {"model": model, "image_size": image_size, "device": device, "mixed_precision": mixed_precision}
-    if (settings := train_settings(options, None)).from_scratch:
-        raise ArgumentError(f"--model {model} has not been trained, and the audit needs features. Choose another.")
-    choose_runtime(settings.device)
-    columns = _column("path_column", path_column), _column("label_column", label_column)
-    folder = None if out is None else user_path("out", out)
-    with audit_destination(folder) if folder else nullcontext():
-        dataset = read_every_image(data, labels, ReadOptions(*columns, image_root=image_folder(image_root)), label_map)
-        return issue_table(audit_data(dataset, settings, folder))
-
-
-def load(run: _PathLike, *, device: "str | torch.device" = "auto") -> Model:
-    """Open a run folder of this or any earlier release. It needs no network and none of the training images.
-
-    Args:
-        run: The folder that `train` or `Model.save` wrote.
-        device: auto keeps the precision that the run was calibrated in. Or cpu (float32), cpu-int8, cuda, cuda:1, mps,
-            or a `torch.device`.
-
-    Returns:
-        The model.
-
-    Example:
-        >>> model = dubio.load("runs/shop", device="cpu")
-    """
-    name, folder = validated("device", device, str), user_path("run", run)
-    if process_count() > 1:  # The processes meet before they read anything.
-        from dubio._inference.devices import choose_runtime
-
-        choose_runtime(name)
-    loaded, saved = load_run(folder)
-    loaded.network(name)  # A device or a network that cannot be used is refused now.
-    return Model(loaded, from_main(lambda: read_gallery(folder)), saved, name)
-
-
-def _announced(dataset: Dataset) -> Dataset:
-    require_same_input(dataset.fingerprint())
-    note(dataset.summary())
-    return dataset
-
-
-def _column(argument: str, name: object) -> str | None:
-    """A DataFrame's columns may be numbers."""
-    return str(name) if isinstance(name, int) else validated(argument, name, str | None)
-
-
-def _earlier_digests(out: Path | None, corrections: object) -> dict[str, str]:
-    """What each name held in the run that is being replaced, and in the run whose folder the corrections are in."""
-    beside = user_path("corrections", corrections).parent if isinstance(corrections, str | os.PathLike) else None
-    digests: dict[str, str] = {}
-    for folder in filter(None, (out, beside)):
-        with suppress(DubioError):
-            images = load_run(folder)[0].training_images
-            digests |= zip(images.names, images.digests, strict=True)
-    return digests
-
-
-def _refuse_inside(out: Path, data: object) -> None:
-    if isinstance(data, str | os.PathLike) and out.resolve().is_relative_to(user_path("data", data).resolve()):
-        raise DubioError(f"{out} is inside {data}, where it would be taken for a class. Choose another --out.")

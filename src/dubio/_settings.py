@@ -227,6 +227,11 @@ def switch(name: str, value: Any) -> bool:
     return bool(value) if value is None or repr(value) in _CLEAR_SWITCHES else validated(name, value, bool)
 
 
+def column_name(argument: str, name: object) -> str | None:
+    """A DataFrame's columns may be numbers."""
+    return str(name) if isinstance(name, int) else validated(argument, name, str | None)
+
+
 def user_path(name: str, value: Any, wanted: str = "a path") -> Path:
     """The value as a path with any `~` expanded, or an error that names the argument."""
     flag = "--" + name.replace("_", "-")

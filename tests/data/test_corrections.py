@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dubio._data.dataset import read_dataset
+from dubio._data.reading import read_dataset
 from dubio._errors import DubioError
 
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from dubio._data import manifest
-from dubio._data.dataset import read_dataset
+from dubio._data.reading import read_dataset
 from dubio._errors import DubioError
 
 

@@ -9,9 +9,9 @@ import tifffile
 from PIL import Image
 
 from dubio._data import images
-from dubio._data.dataset import read_dataset
 from dubio._data.depth import PixelScale
 from dubio._data.images import digests_of, open_image
+from dubio._data.reading import read_dataset
 from dubio._errors import DubioError
 
 RANDOM = np.random.default_rng(0)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from dubio._data.dataset import read_dataset
+from dubio._data.reading import read_dataset
 from dubio._errors import DubioError
 
 

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dubio._data.images import UnreadableImageError, digests_of, load_image, load_images, open_image
+from dubio._data.faults import UnreadableImageError
+from dubio._data.images import digests_of, load_image, load_images, open_image
 
 # A folder with a subfolder for each third-party collection, such as PngSuite and exif-orientation-examples.
 FORMATS = os.environ.get("DUBIO_TEST_IMAGES")

@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from dubio._data.dataset import read_dataset
 from dubio._data.images import digests_of
 from dubio._data.readers import list_images
+from dubio._data.reading import read_dataset
 from dubio._errors import DubioError
 
 

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enfo
 CAPPED = """
 import resource, sys
 from dubio import DubioError
-from dubio._data.dataset import read_dataset
+from dubio._data.reading import read_dataset
 
 with open("/proc/self/status") as status:
     in_use = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmData"))

@@ -18,9 +18,9 @@ from PIL import Image
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from dubio._data.dataset import read_dataset
 from dubio._data.images import digests_of, load_image
 from dubio._data.readers import list_images
+from dubio._data.reading import read_dataset
 from dubio._errors import DubioError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 6, 5, 3), dtype=np.uint8)
@@ -335,7 +335,7 @@ def test_a_missing_library_names_its_extra(monkeypatch, module, name, extra):
 
 PEAK = """
 import sys, tracemalloc, pyarrow
-from dubio._data.dataset import read_dataset
+from dubio._data.reading import read_dataset
 tracemalloc.start()
 data = read_dataset(sys.argv[1])
 next(data.images.take([0]).load(8, 1))

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from dubio import DubioError
-from dubio._data import dataset
-from dubio._data.dataset import read_dataset
+from dubio._data import reading
+from dubio._data.reading import read_dataset
 
 
 def written(name, *rows):
@@ -39,7 +39,7 @@ def test_what_was_left_out_on_purpose_is_not_offered(make_images):
 
 
 def test_only_a_part_of_many_is_read(make_images, monkeypatch):
-    monkeypatch.setattr(dataset, "MOST_SUGGESTED", 3)
+    monkeypatch.setattr(reading, "MOST_SUGGESTED", 3)
     make_images("d/x/a.png", "d/y/b.png", *(f"d/{index}.png" for index in range(8)))
     data = read_dataset("d")
     assert (len(data.unlabelled), data.unlabelled_count) == (3, 8)

@@ -9,7 +9,7 @@ import transformers
 
 import dubio
 from dubio._data.classes import named_classes
-from dubio._data.dataset import read_dataset
+from dubio._data.reading import read_dataset
 from dubio._models.pretrained import fetch_backbone, fetch_names
 from pictures import CLASSES, mislabel, pictures, write_captioned, write_folders
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import dubio
-from dubio._data.dataset import read_dataset
+from dubio._data.reading import read_dataset
 from pictures import mislabel, pictures, write_folders
 
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import dubio
-from dubio import _cli, _processes
+from dubio import _cli, _processes, _shell
 from dubio._inference import devices
 from dubio._inference.devices import Runtime
 from dubio._inference.torch_network import TorchNetwork
@@ -137,4 +137,4 @@ def test_redirected_output_is_utf8_in_any_code_page(backbone, monkeypatch):
 
 def test_commands_are_quoted_for_windows(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
-    assert _cli._shell("dubio", r"C:\runs\a", r"my runs\b", "R&D") == r'dubio C:\runs\a "my runs\b" "R&D"'
+    assert _shell.for_shell("dubio", r"C:\runs\a", r"my runs\b", "R&D") == r'dubio C:\runs\a "my runs\b" "R&D"'

@@ -19,7 +19,7 @@ from selenium.webdriver import Keys
 import browsers
 import dubio
 from browsers import LAPTOP, PHONE, Reader
-from dubio._data.dataset import read_dataset
+from dubio._data.reading import read_dataset
 from dubio._noise.constants import CHECK_SHIFT, CHECK_SLOPE
 from dubio._report.gallery import Card
 from dubio._report.pictures import BUDGETS, pictured

@@ -11,8 +11,8 @@ from dubio._audit.album import Album
 from dubio._audit.audit import audit_images
 from dubio._audit.graph import neighbour_graph
 from dubio._audit.outliers import find_outliers
-from dubio._data.dataset import read_every_image
 from dubio._data.readers.options import ReadOptions
+from dubio._data.reading import read_every_image
 from dubio._data.splits import joined_groups
 from pictures import scenes
 

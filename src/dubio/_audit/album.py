@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import safetensors.numpy
 
-from dubio._arrays import Array
+from dubio._arrays import Array, json_array
 from dubio._audit.graph import directions
 from dubio._audit.thumbnails import Thumbnails
 from dubio._data.dataset import LabelledImages
@@ -44,7 +44,7 @@ class Album:
         jpegs = self.thumbnails.jpegs
         return safetensors.numpy.save(
             {
-                "text": np.frombuffer(json.dumps([self.names, self.files, self.digests]).encode(), np.uint8),
+                "text": json_array([self.names, self.files, self.digests]),
                 "labels": self.labels,
                 "features": np.ascontiguousarray(self.features),
                 "sizes": self.thumbnails.sizes,

@@ -8,11 +8,7 @@ EXACT_UP_TO = 20_000  # images; about here the approximate search becomes the qu
 # Copies
 CANDIDATE = 0.6  # of the last neighbour's distance; 0.7 found 0 to 2 more copies in 100, for a fifth more work
 OUTLINE_CANDIDATE = 0.5
-LEAST_CORRELATION = {
-    16: 0.6,
-    24: 0.55,
-    48: 0.45,
-}  # by the side at which a pair is aligned
+LEAST_CORRELATION = {16: 0.6, 24: 0.55, 48: 0.45}  # by the side at which a pair is aligned
 FAINTEST_DETAIL = 1.5  # of 255; less is a sensor's or a JPEG's noise
 SAME_DETAIL, SAME_COLOUR = 0.32, 0.15  # the most that copies may mismatch
 RIVALS, RATIO = 2, 0.45  # how many distant neighbours a match must beat, and by what factor

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dubio._arrays import TINY, Array
+from dubio._arrays import TINY, Array, cast, unit
 from dubio._audit import constants
 
 _SIMILARITIES_AT_ONCE = 2**22
@@ -28,9 +28,7 @@ def neighbour_graph(features: Array, count: int) -> Graph:
 
 def directions(features: Array) -> Array:
     """Unit vectors. They are not centred, as a backbone puts much junk near the centre, which is no place to hide."""
-    vectors = features.astype(np.float32)
-    vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None] + TINY
-    return vectors
+    return unit(cast(features, "float32"))
 
 
 def nearest(queries: Array, references: Array, count: int) -> Graph:

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -15,7 +14,6 @@ from dubio._audit.graph import Graph, neighbour_graph
 from dubio._audit.matching import Matcher, candidates
 from dubio._audit.thumbnails import Thumbnails
 from dubio._cache import Cache
-from dubio._errors import DubioError
 
 
 @dataclass(frozen=True)
@@ -28,16 +26,14 @@ def find_near_duplicates(graph: Graph, thumbnails: Thumbnails, largest: int, bla
     """The result is cached by all that it depends on, as training again with corrections would find the same."""
     settings = repr([largest, *(item for item in vars(constants).items() if item[0].isupper())]).encode()
     arrays = (each.tobytes() for each in (graph.neighbours, graph.distances, thumbnails.sizes, blank))
-    key, cache = hashlib.sha256(settings), Cache("copies", version("dubio"))
+    key, cache = hashlib.sha256(settings), Cache("copies", version("dubio"), optional=True)
     for part in itertools.chain(arrays, thumbnails.jpegs):
         key.update(part)
-    with suppress(DubioError):  # The audit does not depend on the cache.
-        if stored := cache.read_bytes([key.hexdigest()])[0]:
-            sets, similarity = np.frombuffer(stored, "<f8").reshape(2, -1)
-            return NearDuplicates(sets.astype(np.int64), similarity)
+    if stored := cache.read_bytes([key.hexdigest()])[0]:
+        sets, similarity = np.frombuffer(stored, "<f8").reshape(2, -1)
+        return NearDuplicates(sets.astype(np.int64), similarity)
     found = _search(graph, thumbnails, largest, blank)
-    with suppress(DubioError):
-        cache.write_bytes({key.hexdigest(): np.array([found.sets, found.similarity], "<f8").tobytes()})
+    cache.write_bytes({key.hexdigest(): np.array([found.sets, found.similarity], "<f8").tobytes()})
     return found
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dubio._console import counted, note, progress
+from dubio._data.checking import file_digests
 from dubio._data.classes import match_named
 from dubio._data.cleaned import Cleaned, is_table, write_folders, write_table
-from dubio._data.corrections import apply_corrections, file_digest
+from dubio._data.corrections import apply_corrections
 from dubio._data.faults import describe_faults
 from dubio._data.finding import path_parts, shared_tail
-from dubio._data.images import map_ahead
 from dubio._data.labels import refuse_several
 from dubio._data.manifest import Entry, Manifest
 from dubio._data.text import class_key, tidy
@@ -66,7 +66,7 @@ def clean_data(run: Run, manifest: Manifest, corrections: object, predictor: Pre
 
 def _fill_digests(entries: list[Entry]) -> None:
     with progress("Checking images", len(entries)) as advance:
-        for entry, digest in zip(entries, map_ahead(file_digest, (e.source for e in entries), 64), strict=True):
+        for entry, digest in zip(entries, file_digests([each.source for each in entries]), strict=True):
             entry.digest = digest
             advance(1)
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from dubio._console import counted, note, progress
-from dubio._data.dataset import read_unlabelled
 from dubio._data.faults import describe_faults
 from dubio._data.images import ImageSource
 from dubio._data.manifest import Entry
+from dubio._data.reading import read_unlabelled
 from dubio._data.unlabelled import random_key
 from dubio._errors import DubioError
 from dubio._processes import require_same_input

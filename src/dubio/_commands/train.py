@@ -21,7 +21,7 @@ from dubio._run.folder import RECORD_FILE, Saved, load_run
 from dubio._run.run import Run
 from dubio._run.suggestions import suggest_labels
 from dubio._run.zero_shot import is_zero_shot, zero_shot_run
-from dubio._settings import TrainSettings
+from dubio._settings import TrainSettings, user_path
 from dubio._training.checkpoint import Checkpoint
 
 
@@ -33,6 +33,22 @@ def destination(folder: Path, *, overwrite: bool, resume: bool = False) -> Itera
     with claimed_for_saving(folder):
         from_main(lambda: _check(folder, overwrite, resume))
         yield
+
+
+def earlier_digests(out: Path | None, corrections: object) -> dict[str, str]:
+    """What each name held in the run that is being replaced, and in the run whose folder the corrections are in."""
+    beside = user_path("corrections", corrections).parent if isinstance(corrections, str | os.PathLike) else None
+    digests: dict[str, str] = {}
+    for folder in filter(None, (out, beside)):
+        with suppress(DubioError):
+            images = load_run(folder)[0].training_images
+            digests |= zip(images.names, images.digests, strict=True)
+    return digests
+
+
+def refuse_inside(out: Path, data: object) -> None:
+    if isinstance(data, str | os.PathLike) and out.resolve().is_relative_to(user_path("data", data).resolve()):
+        raise DubioError(f"{out} is inside {data}, where it would be taken for a class. Choose another --out.")
 
 
 def train_in_memory(

@@ -8,9 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from dubio._cache import Cache
+from dubio._data.faults import UnreadableImageError
 from dubio._data.glance import Glance
-from dubio._data.images import Examined, ImageSource, UnreadableImageError, examine, map_ahead
-from dubio._errors import DubioError
+from dubio._data.images import Examined, ImageSource, examine, map_ahead
 
 _AT_ONCE, _AHEAD = 256, 64
 _LARGEST_FILE = 2**26  # bytes; a larger one may be no image, which is to be refused before it is read
@@ -18,26 +18,28 @@ _LARGEST_FILE = 2**26  # bytes; a larger one may be no image, which is to be ref
 
 def examine_all(sources: Sequence[ImageSource]) -> Iterator[Examined | str]:
     """What each image holds, or why it cannot be read."""
-    cache = Cache("images", version("dubio"))
+    cache = Cache("images", version("dubio"), optional=True)
     for start in range(0, len(sources), _AT_ONCE):
         chunk, new = sources[start : start + _AT_ONCE], {}
-        digests, known = list(map_ahead(_file_digest, chunk, _AHEAD)), {}
-        with suppress(DubioError):  # Reading images does not depend on the cache.
-            if keys := [digest for digest in digests if digest]:
-                known = {key: value for key, value in zip(keys, cache.read_bytes(keys), strict=True) if value}
-        fresh = map_ahead(
-            _examine, [each for each, key in zip(chunk, digests, strict=True) if key not in known], _AHEAD
-        )
-        for digest in digests:
-            if digest in known:
-                yield _unpacked(digest, known[digest])
+        keys = list(map_ahead(_cache_key, chunk, _AHEAD))
+        wanted = list(filter(None, keys))
+        known = {key: value for key, value in zip(wanted, cache.read_bytes(wanted), strict=True) if value}
+        unknown = [source for source, key in zip(chunk, keys, strict=True) if key not in known]
+        fresh = map_ahead(_examine, unknown, _AHEAD)
+        for key in keys:
+            if key in known:
+                yield _unpacked(key, known[key])
                 continue
             yield (found := next(fresh))
             # Only plain 8-bit images are kept, and only if the file has not changed meanwhile.
-            if isinstance(found, Examined) and found.digest == digest and not (found.levels or found.left_out):
-                new[digest] = _packed(found)
-        with suppress(DubioError):
-            cache.write_bytes(new)
+            if isinstance(found, Examined) and found.digest == key and not (found.levels or found.left_out):
+                new[key] = _packed(found)
+        cache.write_bytes(new)
+
+
+def file_digests(sources: Sequence[ImageSource]) -> Iterator[str]:
+    """An image that cannot be read has the empty digest."""
+    return (found.digest if isinstance(found, Examined) else "" for found in examine_all(sources))
 
 
 def _examine(source: ImageSource) -> Examined | str:
@@ -47,8 +49,8 @@ def _examine(source: ImageSource) -> Examined | str:
         return error.reason
 
 
-def _file_digest(source: ImageSource) -> str:
-    """Empty for anything but a file that can be read."""
+def _cache_key(source: ImageSource) -> str:
+    """The digest of a file's bytes. It is empty for anything but a file that can be read."""
     with suppress(OSError, ValueError):
         if isinstance(source, Path) and source.is_file() and source.stat().st_size <= _LARGEST_FILE:
             return hashlib.sha256(source.read_bytes()).hexdigest()

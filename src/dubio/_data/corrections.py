@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from dubio._console import counted, quoted, some_of
-from dubio._data.faults import UnreadableImageError
+from dubio._data.checking import file_digests
 from dubio._data.finding import FileFinder, path_parts, shared_tail
-from dubio._data.images import ImageSource, digests_of, map_ahead
+from dubio._data.images import ImageSource
 from dubio._data.manifest import ClassFinder, Entry, Manifest
 from dubio._data.paths import existing_path, is_file
 from dubio._data.readers.table_sources import open_table
@@ -43,7 +43,8 @@ def apply_corrections(
         added += bool(label) and not tidy(entry.label)
         changed += bool(label and tidy(entry.label)) and class_key(label) != class_key(entry.label)
         entry.original, entry.label, entry.checked, entry.several = tidy(entry.label), label, True, False
-    digests = {e.name: file_digest(e.source) for e in manifest.entries if e.checked and not e.label}
+    sources = {entry.name: entry.source for entry in manifest.entries if entry.checked and not entry.label}
+    digests = dict(zip(sources, file_digests(list(sources.values())), strict=True))
     manifest.skip(DROPPED, lambda entry: entry.checked and not entry.label)
 
     dropped = sum(not label for label in labels.values())
@@ -76,7 +77,7 @@ class _Matcher:
         listed = [file for file in files if os.path.realpath(file) in self._by_file]
         if len(listed) == 1:
             return self._by_file[os.path.realpath(listed[0])]
-        digest = self._earlier().get(written) or (file_digest(files[0]) if len(files) == 1 else "")
+        digest = self._earlier().get(written) or (next(file_digests(files)) if len(files) == 1 else "")
         if found := self._by_digest.get(digest) if digest else None:
             return self._noted("content", written, found)
         if listed:
@@ -109,7 +110,7 @@ class _Matcher:
 
     @functools.cached_property
     def _by_digest(self) -> dict[object, list[int]]:
-        return self._indexed(map_ahead(file_digest, (entry.source for entry in self._entries), ahead=64))
+        return self._indexed(file_digests([entry.source for entry in self._entries]))
 
     @functools.cached_property
     def _by_last_part(self) -> dict[object, list[int]]:
@@ -154,10 +155,3 @@ def _columns(table: Table) -> tuple[int, int]:
 
 def _real_file(source: ImageSource) -> str | None:
     return os.path.realpath(source) if isinstance(source, Path) and is_file(source) else None
-
-
-def file_digest(source: ImageSource) -> str:
-    try:
-        return digests_of(source)[0]
-    except UnreadableImageError:
-        return ""

@@ -1,43 +1,24 @@
-"""DATA in any of its forms, read into one checked set of labelled images."""
+"""A checked set of labelled images."""
 
 import hashlib
 import json
-import os
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dubio._console import counted, progress, some_of
-from dubio._data.checking import examine_all
-from dubio._data.classes import match_named, named_classes, with_named
-from dubio._data.corrections import EarlierDigests, apply_corrections
-from dubio._data.depth import Levels, PixelScale, choose_scale
+from dubio._console import counted, some_of
+from dubio._data.depth import PixelScale
 from dubio._data.faults import UnreadableImageError, describe_faults
-from dubio._data.glance import SIDE, Glance, glance_at
-from dubio._data.images import ImageSource, Scaled, load_image, map_ahead, on_scale, open_image
-from dubio._data.labels import doubts_about, map_labels, refuse_several
+from dubio._data.glance import Glance
+from dubio._data.images import ImageSource, Scaled, load_image, map_ahead
 from dubio._data.manifest import (
-    LOOSE,
     Entry,
-    Manifest,
-    compare_splits,
-    match_classes,
-    training_classes,
-    unify_spellings,
 )
-from dubio._data.masks import note_on_masks
-from dubio._data.readers import image_folder, read_manifest
-from dubio._data.readers.options import ReadOptions
-from dubio._data.sample import take_unchecked
-from dubio._data.split_names import split_of
-from dubio._data.splits import find_conflicts, keep_groups_in_one_split, number_groups
-from dubio._data.text import cell_text, class_key, fold, natural_key, tidy
-from dubio._data.unlabelled import MOST_SUGGESTED, NO_LABEL, add_unlisted, random_key, take_unlabelled
-from dubio._errors import ArgumentError, DubioError
+from dubio._data.splits import number_groups
+from dubio._data.text import class_key, fold
+from dubio._errors import DubioError
 
 _CLASSES_SHOWN = 12
 
@@ -178,161 +159,6 @@ class Dataset:
         listed = some_of((f"{name} ({n:,})" for name, n in zip(self.classes, counts, strict=True)), _CLASSES_SHOWN)
         spread = f"; {counts.min():,} to {counts.max():,} images each" if len(counts) > _CLASSES_SHOWN else ""
         return f"{counted(len(self.classes), 'class')}: {listed}{spread}."
-
-
-def read_dataset(
-    data: object,
-    labels: object = None,
-    *,
-    path_column: str | None = None,
-    label_column: str | None = None,
-    group: str | None = None,
-    annotator: str | None = None,
-    image_root: str | os.PathLike[str] | None = None,
-    label_map: object = None,
-    corrections: object = None,
-    earlier_digests: EarlierDigests = dict,
-    classes: Sequence[str] | None = None,
-    scale: PixelScale | None = None,
-    names: object = None,
-) -> Dataset:
-    """Read and check any source of labelled images. To score a saved model, pass its `classes` and its `scale`.
-
-    `names` is what the user gave as --classes.
-    """
-    named = {} if names is None else named_classes(names)
-    options = ReadOptions(
-        path_column, label_column, group, annotator, image_folder(image_root), labels_optional=bool(named)
-    )
-    manifest = mapped_manifest(data, labels, options, label_map)
-    if classes is None:
-        add_unlisted(manifest)
-    if named:
-        named = match_named(manifest, named)
-    dropped = {} if corrections is None else apply_corrections(manifest, corrections, earlier_digests, named)
-    refuse_several(manifest)
-    unlabelled = take_unlabelled(manifest) if classes is None else take_unchecked(manifest, classes)
-    manifest.skip(NO_LABEL, lambda entry: not tidy(entry.label))
-    _require_images(manifest, unlabelled, named)
-    beyond = 0
-    if classes is None:
-        unify_spellings(manifest)
-        if not named:
-            training_classes(manifest)  # Refuses one class before the images are decoded.
-        beyond = max(0, len(unlabelled) - MOST_SUGGESTED)
-        unlabelled = sorted(unlabelled, key=lambda entry: random_key(entry.name))[:MOST_SUGGESTED]
-    else:
-        match_classes(manifest, classes)
-    deep = _check_images(manifest)
-    _require_images(manifest, unlabelled, named)
-    manifest.notes += note_on_masks(manifest.entries)
-    if training := classes is None:
-        classes, named = (
-            with_named(manifest, named, any_unlabelled=bool(unlabelled)) if named else (training_classes(manifest), {})
-        )
-        compare_splits(manifest, classes)
-        manifest.notes += doubts_about(Counter(entry.label for entry in manifest.entries))
-        scale = choose_scale([levels for entry, levels in deep if entry.split != "test"])
-    if deep and scale:
-        manifest.notes.append(f"In the {counted(len(deep), 'image')} with more than 8 bits, {scale}.")
-        _put_on_scale(deep, scale)
-    known = {entry.pixel_digest for entry in manifest.entries}
-    others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
-    dataset = _assemble(manifest, list(classes or ()), scale)
-    count = len(others) + beyond if training and len(others) else 0
-    return replace(dataset, unlabelled=others, unlabelled_count=count, dropped=dropped, named=named)
-
-
-def read_every_image(data: object, labels: object, options: ReadOptions, label_map: object) -> Dataset:
-    """For the audit, which needs no classes. The images without a label are among `images`, in their own splits."""
-    manifest = mapped_manifest(data, labels, replace(options, labels_optional=True), label_map)
-    loose = [Path(name) for name, reason in manifest.skipped if reason == LOOSE]
-    manifest.skipped = [(name, reason) for name, reason in manifest.skipped if reason != LOOSE]
-    manifest.entries += [Entry(file.as_posix(), file, "", split_of(file.parent.name) or "train") for file in loose]
-    manifest.skip(NO_LABEL, lambda entry: entry.left_out)
-    unify_spellings(manifest)
-    deep = _check_images(manifest)
-    if not manifest.entries:
-        faults = "\n".join(describe_faults(manifest.skipped)) or "Check the path."
-        raise DubioError(f"No images could be read from {manifest.origin}. {faults}")
-    if scale := choose_scale([levels for entry, levels in deep if entry.split != "test"]):
-        _put_on_scale(deep, scale)
-    classes = sorted({entry.label for entry in manifest.entries} - {""}, key=natural_key)
-    split = np.array([entry.split for entry in manifest.entries], dtype="U5")
-    images = LabelledImages.of(manifest.entries, classes)
-    return Dataset(classes, images, split, manifest.layout, manifest.skipped, [], manifest.notes, scale)
-
-
-def mapped_manifest(data: object, labels: object, options: ReadOptions, label_map: object) -> Manifest:
-    new_names = _checked_map(label_map)
-    manifest = read_manifest(data, labels, replace(options, mapped=frozenset(map(fold, new_names))))
-    if new_names:
-        map_labels(manifest, new_names)
-    return manifest
-
-
-def read_unlabelled(
-    entries: list[Entry], scale: PixelScale | None, skipped: list[tuple[str, str]], known: Set[str]
-) -> LabelledImages:
-    """Check images that have no label, but for those whose pixels are `known`. Faults are added to `skipped`."""
-    manifest = Manifest("", "", entries=entries, skipped=skipped)
-    deep = _check_images(manifest)
-    if scale:
-        _put_on_scale(deep, scale)
-    new = [entry for entry in manifest.entries if entry.pixel_digest not in known]
-    return LabelledImages.of(new)
-
-
-def _checked_map(label_map: object) -> dict[str, str]:
-    if label_map is not None and not isinstance(label_map, Mapping):
-        raise ArgumentError(f"--label-map must be a dict such as {{'kitten': 'cat', 'Skip': None}}, not {label_map!r}.")
-    return {cell_text(old): tidy(cell_text(new)) for old, new in (label_map or {}).items()}
-
-
-def _require_images(manifest: Manifest, unlabelled: list[Entry], named: Mapping[str, str]) -> None:
-    if not (manifest.entries or (named and unlabelled)):
-        manifest.skipped += [(entry.name, NO_LABEL) for entry in unlabelled]
-        cure = "\nTo start without labels, name the classes with --classes." if unlabelled and manifest.advice else ""
-        raise DubioError(
-            f"No images with labels could be read from {manifest.origin}. {manifest.explanation()}".strip() + cure
-        )
-
-
-def _check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:
-    """Fill in the digests, and skip what cannot be read. Returns the images with more than 8 bits."""
-    deep, partly_read = [], []
-    with progress("Checking images", len(manifest.entries)) as advance:
-        for entry, found in zip(manifest.entries, examine_all([each.source for each in manifest.entries]), strict=True):
-            if isinstance(found, str):
-                manifest.skipped.append((entry.name, found))
-            else:
-                entry.digest, entry.pixel_digest, entry.glance = found.digest, found.pixel_digest, found.glance
-                deep += [(entry, found.levels)] if found.levels else []
-                partly_read += [(entry.name, reason) for reason in found.left_out]
-            advance(1)
-    manifest.entries = [entry for entry in manifest.entries if entry.digest]
-    manifest.notes += describe_faults(partly_read)
-    return deep
-
-
-def _put_on_scale(deep: list[tuple[Entry, Levels]], scale: PixelScale) -> None:
-    """They were checked before the scale was known, and look different on it."""
-
-    def rescale(entry: Entry) -> None:
-        entry.source = on_scale(entry.source, scale)
-        entry.glance = glance_at(open_image(entry.source, SIDE))
-
-    list(map_ahead(rescale, (entry for entry, _ in deep), ahead=64))
-
-
-def _assemble(manifest: Manifest, classes: list[str], scale: PixelScale | None) -> Dataset:
-    entries = manifest.entries
-    images = LabelledImages.of(entries, classes)
-    moved = keep_groups_in_one_split(manifest, images.groups)
-    split = np.array([entry.split for entry in entries], dtype="U5")
-    conflicts = find_conflicts(entries)
-    dataset = Dataset(classes, images, split, manifest.layout, manifest.skipped, conflicts, manifest.notes, scale)
-    return replace(dataset, moved_to_train=moved)
 
 
 def _original(entry: Entry, spellings: dict[str, str]) -> str:

@@ -89,7 +89,7 @@ class Locator:
     """Finds the files of one table, and says where it found them unless that is where the paths lead."""
 
     def __init__(self, table: Path | None, image_root: Path | None) -> None:
-        self._table, self._image_root = table, image_root
+        self._table = table
         self._tree = None if image_root is None else TreeFinder([image_root])
         self.home = image_root or (Path() if table is None else table.parent)
         self.notes: list[str] = []

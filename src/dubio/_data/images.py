@@ -18,8 +18,7 @@ from PIL import Image, UnidentifiedImageError
 
 from dubio._data.decoding import Picture, array_problem, count_pixels, decode, from_array, from_image, to_rgb
 from dubio._data.depth import DeepImage, Levels, PixelScale
-from dubio._data.faults import DICOM, NO_MEMORY, OVER_THE_LIMIT
-from dubio._data.faults import UnreadableImageError as UnreadableImageError
+from dubio._data.faults import DICOM, NO_MEMORY, OVER_THE_LIMIT, UnreadableImageError
 from dubio._data.glance import Glance, glance_at
 from dubio._errors import DubioError
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+import scipy  # It loads each part on first use.
 
 from dubio._console import counted, some_of
 from dubio._data.manifest import Entry, Manifest
@@ -15,22 +16,13 @@ def number_groups(entries: list[Entry]) -> np.ndarray:
 
 
 def _components(count: int, keyings: Sequence[Sequence[object]]) -> np.ndarray:
-    """Union-find, which joins the positions that have an equal key. An empty key or 0 joins nothing."""
-    parents = list(range(count))
-
-    def root(index: int) -> int:
-        while parents[index] != index:
-            parents[index] = parents[parents[index]]
-            index = parents[index]
-        return index
-
+    """Join the positions that have an equal key. An empty key or 0 joins nothing."""
+    links = []
     for keys in keyings:
         first: dict[object, int] = {}
-        for index, key in enumerate(keys):
-            if key:
-                parents[root(index)] = root(first.setdefault(key, index))
-    numbers: dict[int, int] = {}
-    return np.array([numbers.setdefault(root(index), len(numbers)) for index in range(count)], dtype=np.int64)
+        links += [(index, first.setdefault(key, index)) for index, key in enumerate(keys) if key]
+    graph = scipy.sparse.coo_array((np.ones(len(links)), np.array(links, np.int64).reshape(-1, 2).T), (count, count))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
 
 
 def joined_groups(groups: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -71,9 +71,8 @@ class Table:
         if name is not None:
             return self.named_column(name, "--path-column")
         stored = [column if self._is_stored(i) else "" for i, column in enumerate(self.columns)]
-        if (
-            len(own_images := matching_columns(stored, PATH_HEADERS)) == 1
-        ):  # A path beside them is where they came from.
+        # A path beside stored images is only where they came from.
+        if len(own_images := matching_columns(stored, PATH_HEADERS)) == 1:
             return own_images[0]
         with_images = [i for i in range(len(self.columns)) if any(map(_is_image_or_its_name, self._first(i)))]
         by_name = matching_columns([c if i in with_images else "" for i, c in enumerate(self.columns)], PATH_HEADERS)

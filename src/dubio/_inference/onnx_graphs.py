@@ -43,6 +43,7 @@ def graph_of(
 ) -> onnx.ModelProto:
     """The batch may be any multiple of `batch_of`, or with None only the example's."""
     batch = torch.export.Dim(BATCH)
+    shapes = None if batch_of is None else [{0: batch if batch_of == 1 else batch_of * batch}] * len(examples)
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > _MOST_BYTES:
         raise DubioError(
             "The network has over 2 GB of weights, more than an ONNX file holds. Choose a smaller --model."
@@ -55,9 +56,7 @@ def graph_of(
                 input_names=list(examples),
                 output_names=list(output_names),
                 opset_version=OPSET,
-                dynamic_shapes=None
-                if batch_of is None
-                else [{0: batch if batch_of == 1 else batch_of * batch}] * len(examples),
+                dynamic_shapes=shapes,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

@@ -53,8 +53,8 @@ class Predictor:
     sets: PredictionSets
     max_error: float
     promise: str  # "certified" only where the certificate covers these views and this precision
-    scale: PixelScale | None = None
-    blank_threshold: float = 0.0
+    scale: PixelScale | None
+    blank_threshold: float
 
     @cached_property
     def _threshold(self) -> float:

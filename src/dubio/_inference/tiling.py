@@ -4,7 +4,8 @@ import numpy as np
 
 from dubio._arrays import Array, unit
 from dubio._data.dataset import LabelledImages
-from dubio._data.images import UnreadableImageError, open_image
+from dubio._data.faults import UnreadableImageError
+from dubio._data.images import open_image
 from dubio._inference.features import FeatureExtractor
 from dubio._processes import agreed
 

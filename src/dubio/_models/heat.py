@@ -54,9 +54,8 @@ def _of_last_grid(outputs: list[object], total: Tensor, batch: int) -> Tensor:
             side = math.isqrt(values.shape[1])  # Any class and register tokens come first.
             if side > 1 and gradient[:, -(side**2) :].any():
                 patches = values[:, -(side**2) :]
-                return (
-                    ((patches - patches.mean((0, 1))) * gradient.sum(1, keepdim=True)).sum(2).unflatten(1, (side, side))
-                )
+                heat = ((patches - patches.mean((0, 1))) * gradient.sum(1, keepdim=True)).sum(2)
+                return heat.unflatten(1, (side, side))
     return total.new_zeros(batch, 1, 1)
 
 

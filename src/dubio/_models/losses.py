@@ -10,8 +10,6 @@ from dubio._errors import DubioError
 from dubio._models.fitted_head import LOG_VARIANCE_BOUND
 from dubio._settings import validated
 
-# The loss has no minimum as the error goes to 0, so the log-variance needs a floor.
-
 
 class UANLLLoss(nn.Module):
     """The uncertainty-aware negative log-likelihood, ½·(exp(−s)·Σₖ(qₖ − pₖ)² + K·s).
@@ -72,4 +70,5 @@ def gaussian_nll(errors: Tensor, log_variance: Tensor, classes: int) -> Tensor:
 
 
 def bounded(log_variance: Tensor) -> Tensor:
+    """The loss has no minimum as the error goes to 0, so the log-variance needs a floor."""
     return log_variance.float().clamp(-LOG_VARIANCE_BOUND, LOG_VARIANCE_BOUND)

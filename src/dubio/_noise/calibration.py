@@ -27,10 +27,8 @@ class Calibration:
 
         `dependence` images count as one observation.
         """
-        unit, sizes = (
-            logit_unit(raw),
-            np.sqrt(np.append(len(raw), np.bincount(likelihood.argmax(1), minlength=raw.shape[1])) / 10 + 1),
-        )
+        unit, by_class = logit_unit(raw), np.bincount(likelihood.argmax(1), minlength=raw.shape[1])
+        sizes = np.sqrt(np.append(len(raw), by_class) / 10 + 1)  # They give every parameter a similar curvature.
         scaled = raw.astype(np.float64) / unit
         expected = expected_log_temperature(margins(scaled).mean())
 
@@ -42,9 +40,8 @@ class Calibration:
             penalty, pull = student_penalty(offsets, OFFSET_SCALE)
             deviation = (log_temperature - expected) / LOG_TEMPERATURE_SPREAD
             slope = deviation / LOG_TEMPERATURE_SPREAD + np.vdot(surprise, scaled) / np.exp(log_temperature)
-            return penalty + deviation**2 / 2 - np.log(evidence).sum() / dependence, np.append(
-                slope, pull - surprise.sum(0)
-            ) / sizes
+            gradient = np.append(slope, pull - surprise.sum(0)) / sizes
+            return penalty + deviation**2 / 2 - np.log(evidence).sum() / dependence, gradient
 
         # With every parameter bounded, L-BFGS-B would begin with a step as long as the gradient, and could get lost.
         bounds = [(-MAX_LOG_TEMPERATURE * sizes[0], MAX_LOG_TEMPERATURE * sizes[0]), *[(None, None)] * raw.shape[1]]

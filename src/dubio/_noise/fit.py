@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit
 
-from dubio._arrays import TINY, Array, margins
+from dubio._arrays import Array, margins
 from dubio._noise import constants
 from dubio._noise.calibration import (
     MAX_LOG_TEMPERATURE,
@@ -81,11 +81,7 @@ def held_out_fit(
         return score, noise.calibration, noise
     evidence = Evidence.trusting(labels, logits.shape[1])
     calibration = evidence.calibration(logits)
-    return (
-        float(np.log((calibration.probabilities(logits) * evidence.likelihoods[0]).sum(1) + TINY).sum()),
-        calibration,
-        None,
-    )
+    return float(evidence.log_likelihoods(calibration.probabilities(logits)).sum()), calibration, None
 
 
 def evidence_of(logits: Array, labels: Labels, *, allow_mistakes: bool, with_range: bool = True) -> Evidence:
@@ -123,14 +119,20 @@ def _telling_pairs(logits: Array, labels: Labels) -> Array:
     """
     classes, scores = logits.shape[1], log_softmax(logits, axis=1)[labels.image]
     weights = labels.weight / _dependence(logits, labels)
-    cells = logits.argmax(1)[labels.image] * classes + labels.label
-    seen = np.bincount(cells, weights, classes**2).reshape(classes, classes)
+    seen = _confusions(logits, labels, weights)
     anchors = np.zeros((classes, classes))  # for each class, the labels of the images that score highest for it
     for index, size in enumerate(np.bincount(labels.label, minlength=classes) // 2):
         highest = np.argpartition(-scores[:, index], size)[:size]
         anchors[index] = np.bincount(labels.label[highest], weights[highest], classes)
     own = anchors.diagonal()
     return np.array(np.nonzero((seen > 1.5) & (own - anchors.T > _Z * np.sqrt(own + anchors.T))))
+
+
+def _confusions(logits: Array, labels: Labels, weights: Array | None = None) -> Array:
+    """[answers, given labels]: the number of votes, or the sum of their weights."""
+    classes = logits.shape[1]
+    cells = logits.argmax(1)[labels.image] * classes + labels.label
+    return np.bincount(cells, weights, classes**2).reshape(classes, classes)
 
 
 def _dependence(logits: Array, labels: Labels) -> float:
@@ -142,8 +144,7 @@ def _noisy_start(observations: Observations, annotators: int) -> Parameters:
     labels, (true, given), classes = observations.labels, observations.pairs, observations.logits.shape[1]
     answers = observations.logits.argmax(1)
     sure = pd.Series(margins(observations.logits)).groupby(answers).rank(pct=True).to_numpy() >= 0.5
-    cells = np.bincount(answers[labels.image] * classes + labels.label, sure[labels.image], classes**2)
-    counts = cells.reshape(classes, classes)
+    counts = _confusions(observations.logits, labels, sure[labels.image])
     wrong = counts.sum(1) - counts.diagonal()
     rate = (wrong.sum() + 0.5) / (counts.sum() + 1)
     by_class = logit((wrong + 5 * rate) / (counts.sum(1) + 5)) - logit(rate)
@@ -183,12 +184,7 @@ class _Objective:
         bounds = np.full((len(units), 2), (-_BOUND, _BOUND))
         bounds[4] = -np.inf, np.inf  # Without one free parameter, L-BFGS-B's first step is as long as the gradient.
         bounds[:4, 0] = -MAX_LOG_TEMPERATURE, 0, 0, -_BOUND
-        bounds[:4, 1] = (
-            MAX_LOG_TEMPERATURE,
-            constants.MOST_HARDNESS_SLOPE,
-            constants.MOST_PLAUSIBILITY,
-            _BOUND,
-        )
+        bounds[:4, 1] = MAX_LOG_TEMPERATURE, constants.MOST_HARDNESS_SLOPE, constants.MOST_PLAUSIBILITY, _BOUND
         if self.trusting:
             bounds[1:3], bounds[3], bounds[4 + len(start.offsets) :] = 0, -_BOUND, 0
 
@@ -236,12 +232,9 @@ class _Objective:
     def _units(self, parameters: Parameters) -> Array:
         """In these units every parameter has a similar curvature, so L-BFGS needs few steps."""
         labels, logits, (true, given) = self.observations.labels, self.observations.logits, self.observations.pairs
-        classes = logits.shape[1]
-        by_class = np.bincount(labels.label, minlength=classes)
+        by_class = np.bincount(labels.label, minlength=logits.shape[1])
         by_annotator = np.bincount(labels.annotator, minlength=len(parameters.annotator_log_odds))
-        by_pair = np.bincount(logits.argmax(1)[labels.image] * classes + labels.label, minlength=classes**2)[
-            true * classes + given
-        ]
+        by_pair = _confusions(logits, labels)[true, given]
         return np.sqrt(
             np.hstack([[len(labels)] * 4, by_class, by_class, by_annotator, 2 * by_pair]) / 10 / self.dependence + 3
         )
@@ -271,10 +264,8 @@ def _check_line(scenario: Scenario, checked: Observations) -> tuple[Array, Array
     if len(wrong):
         likelihood = Likelihood(scenario.parameters, checked, scenario.blind)
         log_odds = wrong_log_odds(likelihood.prior * likelihood.of_votes, voted)
-        inputs, weight = (
-            np.column_stack([np.ones(len(wrong)), log_odds]),
-            1 / design_effect(wrong, checked.labels.groups),
-        )
+        inputs = np.column_stack([np.ones(len(wrong)), log_odds])
+        weight = 1 / design_effect(wrong, checked.labels.groups)
 
         def cost(point: Array) -> float:
             fitted = log_odds + inputs @ point

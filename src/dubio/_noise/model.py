@@ -59,6 +59,10 @@ class Evidence:
         """[images, classes]: the chance of each true class, given calibrated probabilities and the labels."""
         return normalised((probabilities + TINY**2) * self.likelihoods[scenario])
 
+    def log_likelihoods(self, probabilities: Array) -> Array:
+        """[images]: of the labels under calibrated probabilities, up to a constant for each image."""
+        return np.log((probabilities * self.likelihoods[0]).sum(1) + TINY)
+
     def debiased(self, probabilities: Array) -> Array:
         """[images, classes]: a stand-in for the one-hot true class that does not lean toward the probabilities.
 

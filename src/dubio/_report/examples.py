@@ -3,7 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from dubio._data.images import ImageSource, UnreadableImageError, load_image
+from dubio._data.faults import UnreadableImageError
+from dubio._data.images import ImageSource, load_image
 from dubio._report.gallery import Example, View
 from dubio._report.pictures import SMALL_SIDE, encoded
 from dubio._run.estimating import ViewSample

@@ -12,7 +12,8 @@ from PIL import Image
 from dubio._arrays import TINY, Array
 from dubio._audit.album import Album
 from dubio._console import progress
-from dubio._data.images import ImageSource, UnreadableImageError, on_scale, open_image
+from dubio._data.faults import UnreadableImageError
+from dubio._data.images import ImageSource, on_scale, open_image
 from dubio._report.pictures import SIDE, encoded
 from dubio._run.run import Run
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dubio._data.images import ImageSource, UnreadableImageError, map_ahead, open_image
+from dubio._data.faults import UnreadableImageError
+from dubio._data.images import ImageSource, map_ahead, open_image
 from dubio._report.gallery import Card
 
 # The bytes that each part of a page may take.

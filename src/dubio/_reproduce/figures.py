@@ -32,7 +32,7 @@ def draw_figures(profile: str, results: Results, folder: Path) -> None:
 
     for title, draw, rates in (
         ("Figure 2", _views, rates_with(lambda result: result.sweeps)),
-        ("Figure 3", _curves, rates_with(lambda result: result.history)),
+        ("Figure 3", _curves, rates_with(lambda result: not result.profile.brief)),
         ("Memorising", _memorising, rates_with(lambda result: result.agreement and result.wrong_labels)),
     ):
         if rates:

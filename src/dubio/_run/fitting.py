@@ -34,10 +34,7 @@ from dubio._run.byproducts import Byproducts
 from dubio._run.estimating import fit_estimate, labels_of
 from dubio._run.run import Annotator, LabelQuality, Run, TrainingImages
 from dubio._settings import CAPTIONED_MODEL, TrainSettings
-from dubio._training import (
-    require_enough,
-    train_classifier,
-)
+from dubio._training import require_enough, train_classifier
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.recipe import Ingredients, Task
 
@@ -96,14 +93,24 @@ def train_run(
     quality = LabelQuality(
         noise, noise.wrong_share(record.logits, labels), [Annotator(*each) for each in named if each[0]]
     )
-    fitted = agreed((ood, trained_on, quality))
-    kept = stored(training.backbone, training.extractor)
+    ood, trained_on, quality = agreed((ood, trained_on, quality))
     run = Run(
-        dataset.classes, settings, kept, training.head, *fitted, training.history, estimate, pixel_scale=dataset.scale
+        classes=dataset.classes,
+        settings=settings,
+        backbone=stored(training.backbone, training.extractor),
+        head=training.head,
+        ood=ood,
+        training_images=trained_on,
+        label_quality=quality,
+        history=training.history,
+        estimate=estimate,
+        pixel_scale=dataset.scale,
+        names=training.names,
+        named=dataset.named,
+        blank_threshold=blank_threshold(images.contrasts, images.labels),
+        image_issues=issues,
+        kept_album=None if given else Album.of(images, record.features),
     )
-    blank = blank_threshold(images.contrasts, images.labels)
-    run = replace(run, names=training.names, named=dataset.named, blank_threshold=blank)
-    run = replace(run, image_issues=issues, kept_album=None if given else Album.of(images, record.features))
     return run, Byproducts(record, image_of_row, view_sample)
 
 

@@ -11,43 +11,24 @@ from importlib.metadata import distributions, version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 
-from dubio._arrays import Array
 from dubio._audit.album import Album
-from dubio._audit.issues import IMAGE_ISSUES_FILE, ImageIssue, issue_table
+from dubio._audit.issues import IMAGE_ISSUES_FILE, issue_table
 from dubio._console import note
 from dubio._data.tables import write_csv
 from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, replacing_in
-from dubio._models.fitted_head import FittedHead, KernelMap
-from dubio._models.names import NameEvidence
-from dubio._models.readouts import Readout
-from dubio._models.stored import CAUSE, StoredBackbone
-from dubio._noise.issues import LabelIssues
-from dubio._ood import ClassSupport, CosineSimilarity, Density
+from dubio._models.stored import CAUSE
 from dubio._processes import from_main
 from dubio._run.migrations import migrate
-from dubio._run.run import ANNOTATOR_COLUMNS, Run, StoredAlbum, TrainingImages
+from dubio._run.run import ANNOTATOR_COLUMNS, Run, StoredAlbum
 from dubio._run.schema import FORMAT, SCHEMA, Record
+from dubio._run.tensors import assembled, ood_score, tensors_of
 
 RECORD_FILE, WEIGHTS_FILE, ISSUES_FILE = "model.json", "model.safetensors", "label_issues.csv"
 ANNOTATORS_FILE, ALBUM_FILE = "annotators.csv", "images.safetensors"
 _LIBRARIES = ("dubio", "torch", "timm", "transformers", "numpy", "pillow")
-# The tensors of each part, in the order of its constructor's arguments.
-_ISSUE_TENSORS = ("images.given", "images.suggested", "images.score", "images.flagged")
-_HEAD_TENSORS: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "kernel": (KernelMap, ("centre", "landmarks", "projection", "offset")),
-    "names": (NameEvidence, ("directions", "offsets", "head_weight")),
-}
-_BACKBONE, _HEAD, _INT8_GRAPH = "network.backbone.", "network.head.", "network.int8_graph"
-_OOD_TENSORS = {
-    "support": ("centre", "references", "radii", "weights", "medians", "spreads"),
-    "cosine": ("centre", "references"),
-    "density": ("centre", "axes", "means", "whiteners", "log_scales", "leftover_variance"),
-}
-_OOD_SCORES: dict[str, Any] = {"support": ClassSupport, "cosine": CosineSimilarity, "density": Density}
 
 # Gives text files that are replaced together with the run's own, by name. Only the main process calls it.
 Companions = Callable[[], dict[str, str]]
@@ -66,7 +47,7 @@ def save_run(run: Run, folder: Path, companions: Companions, replaced: Saved | N
 
 def load_run(folder: Path) -> tuple[Run, Saved]:
     content, weights = from_main(lambda: (_read_record(folder), read_file(folder, WEIGHTS_FILE)))
-    if hashlib.sha256(weights).hexdigest() != content.get("weights_sha256"):
+    if _sha256(weights) != content.get("weights_sha256"):
         raise DubioError(f"{folder / WEIGHTS_FILE} is damaged or belongs to another run. Copy the whole folder again.")
     with _reading_record(folder):
         migrate(content, tensors := safetensors.numpy.load(weights))
@@ -76,7 +57,7 @@ def load_run(folder: Path) -> tuple[Run, Saved]:
         f"Cannot build the model that {folder / RECORD_FILE} describes: {CAUSE}\nIt was written with {written_with}."
     )
     try:
-        run = _assemble(record, tensors, failure)
+        run = assembled(record, tensors, failure)
     except Exception as error:  # Each wrong shape fails in its own way.
         raise DubioError(failure.replace(CAUSE, str(error)[:300])) from error
     if checksum := record.images_sha256:
@@ -86,7 +67,7 @@ def load_run(folder: Path) -> tuple[Run, Saved]:
 
 def checksum_of(content: dict[str, Any]) -> str:
     """The checksum of a record's values, which does not depend on its indentation or line ends."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    return _sha256(json.dumps(content, sort_keys=True).encode())
 
 
 def read_file(folder: Path, name: str) -> bytes:
@@ -104,24 +85,24 @@ def read_file(folder: Path, name: str) -> bytes:
 def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None) -> Saved:
     if replaced and _read_record(folder)["weights_sha256"] != replaced.checksum:
         raise DubioError(f"{folder} now holds another run. Load it again.")
-    weights = safetensors.numpy.save(_tensors(run))  # Also on an update, as those on disk may be of an earlier format.
-    installed = {
-        name for name in _LIBRARIES if next(iter(distributions(name=name)), None)
-    }  # Certifying needs no torch.
+    weights = safetensors.numpy.save(
+        tensors_of(run)
+    )  # Also on an update, as those on disk may be of an earlier format.
+    installed = [name for name in _LIBRARIES if any(distributions(name=name))]  # Certifying needs no torch.
     album = None if replaced or not (kept := run.album()) else kept.to_bytes()
     album_checksum = _read_record(folder).get("images_sha256") if replaced else album and _sha256(album)
     record = Record(
         format=FORMAT,
         classes=run.classes,
         settings=run.settings,
-        versions={name: version(name) for name in _LIBRARIES if name in installed},
+        versions={name: version(name) for name in installed},
         weights_sha256=_sha256(weights),
         images_sha256=album_checksum or None,
         backbone=run.backbone.architecture,
         precision=run.backbone.precision,
         tiles=run.backbone.tiles,
         pixel_scale=run.pixel_scale,
-        ood_score=_ood_score(run),
+        ood_score=ood_score(run),
         ood_threshold=run.ood.threshold,
         blank_threshold=run.blank_threshold,
         label_quality=run.label_quality,
@@ -189,91 +170,3 @@ def _reading_record(folder: Path) -> Iterator[None]:
         yield
     except Exception as error:  # Each wrong type of value fails in its own way.
         raise DubioError(f"{folder / RECORD_FILE} is damaged, or not dubio's ({error!r:.200}). Restore it.") from error
-
-
-def _ood_score(run: Run) -> str:
-    return next(name for name, kind in _OOD_SCORES.items() if isinstance(run.ood, kind))
-
-
-def _tensors(run: Run) -> dict[str, Array]:
-    images, issues = run.training_images, run.training_images.issues
-    tensors = {
-        **_network_tensors(run.backbone, run.head),
-        **{f"novelty.{name}": getattr(run.ood, name) for name in _OOD_TENSORS[_ood_score(run)]},
-        **dict(zip(_ISSUE_TENSORS, (issues.given, issues.suggested, issues.score, issues.flagged), strict=True)),
-        "images.folds": images.folds,
-        "images.names": np.frombuffer(json.dumps(images.names).encode(), np.uint8),
-        "images.originals": np.frombuffer(json.dumps(images.originals).encode(), np.uint8),
-        "images.dropped": np.frombuffer(json.dumps(images.dropped).encode(), np.uint8),
-        "images.issues": np.frombuffer(json.dumps(run.image_issues).encode(), np.uint8),
-        "images.predicted": images.predicted,
-        "images.checked": images.checked,
-        "images.digests": _packed(images.digests),
-        "images.pixel_digests": _packed(images.pixel_digests),
-        "tuning.pixel_digests": _packed(sorted(run.tuned_on)),
-    }
-    return {name: np.asarray(array, order="C") for name, array in tensors.items()}
-
-
-def _network_tensors(backbone: StoredBackbone, head: FittedHead) -> dict[str, Array]:
-    tensors = {_BACKBONE + name: array for name, array in backbone.weights.items()}
-    tensors |= {f"{_HEAD}weight": head.weight, f"{_HEAD}bias": head.bias}
-    for part, (_, names) in _HEAD_TENSORS.items():
-        if (arrays := getattr(head, part)) is not None:
-            tensors |= {f"{_HEAD}{part}.{name}": getattr(arrays, name) for name in names}
-    return tensors | ({_INT8_GRAPH: np.frombuffer(backbone.int8_graph, np.uint8)} if backbone.int8_graph else {})
-
-
-def _network(record: Record, tensors: dict[str, Array], failure: str) -> tuple[StoredBackbone, FittedHead]:
-    weights = {name.removeprefix(_BACKBONE): array for name, array in tensors.items() if name.startswith(_BACKBONE)}
-    graph = tensors[_INT8_GRAPH].tobytes() if _INT8_GRAPH in tensors else None
-    parts = {
-        part: kind(*(tensors[f"{_HEAD}{part}.{name}"] for name in names))
-        for part, (kind, names) in _HEAD_TENSORS.items()
-        if f"{_HEAD}{part}.{names[0]}" in tensors
-    }
-    readout, ensemble = Readout.of(record.settings, len(record.classes)), record.backbone.copies > 1
-    head = FittedHead(tensors[f"{_HEAD}weight"], tensors[f"{_HEAD}bias"], readout, ensemble, **parts)
-    head.outputs(np.ones((1, 1, head.width), np.float32))  # This fails if its parts do not fit together.
-    return StoredBackbone(record.backbone, weights, record.precision, record.tiles, graph, failure), head
-
-
-def _assemble(record: Record, tensors: dict[str, Array], failure: str) -> Run:
-    classes, novelty = len(record.classes), record.ood_score
-    if classes != len(record.estimate.calibration.offsets):
-        raise ValueError("the number of classes has changed")
-    images = TrainingImages(
-        names=json.loads(tensors["images.names"].tobytes()),
-        digests=_unpacked(tensors["images.digests"]),
-        pixel_digests=_unpacked(tensors["images.pixel_digests"]),
-        folds=tensors["images.folds"],
-        issues=LabelIssues(*(tensors[name] for name in _ISSUE_TENSORS)),
-        predicted=tensors["images.predicted"],
-        originals=json.loads(tensors["images.originals"].tobytes()),
-        checked=tensors["images.checked"],
-        dropped=json.loads(tensors["images.dropped"].tobytes()),
-    )
-    ood = _OOD_SCORES[novelty](record.ood_threshold, *(tensors[f"novelty.{name}"] for name in _OOD_TENSORS[novelty]))
-    issues = json.loads(tensors["images.issues"].tobytes())
-    fitted = (
-        record.history,
-        record.estimate,
-        record.certificate,
-        frozenset(_unpacked(tensors["tuning.pixel_digests"])),
-        record.pixel_scale,
-        record.changes,
-        record.names,
-        record.named,
-        record.blank_threshold,
-        None if issues is None else [ImageIssue(*each) for each in issues],
-    )
-    backbone, head = _network(record, tensors, failure)
-    return Run(record.classes, record.settings, backbone, head, ood, images, record.label_quality, *fitted)
-
-
-def _packed(digests: list[str]) -> Array:
-    return np.frombuffer(bytes.fromhex("".join(digests)), np.uint8).reshape(-1, 32)
-
-
-def _unpacked(digests: Array) -> list[str]:
-    return [digest.tobytes().hex() for digest in digests]

@@ -1,12 +1,11 @@
 """Runs of earlier formats, brought up to date in memory. Each step works on plain values, and takes one format up."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dubio._arrays import Array
+from dubio._arrays import Array, json_array
 
 _Content = dict[str, Any]
 _Tensors = dict[str, Array]
@@ -33,8 +32,8 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
     del content["estimate"]["mistakes_follow_hardness"]
     rows = len(tensors["images.given"])
     tensors["images.predicted"], tensors["images.checked"] = np.full(rows, -1), np.zeros(rows, bool)
-    tensors["images.originals"] = np.frombuffer(json.dumps([""] * rows).encode(), np.uint8)
-    tensors["images.dropped"] = np.frombuffer(b"{}", np.uint8)
+    tensors["images.originals"] = json_array([""] * rows)
+    tensors["images.dropped"] = json_array({})
     content["backbone"] |= {"pooling": "first", "bgr": False}
     content["settings"]["blocks"] = content["names"] = None
     content["settings"]["tiles"] = content["precision"] = None
@@ -42,7 +41,7 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
     del content["head"]  # The tensors give its shape.
     content["novelty_score"] = {"neighbours": "cosine", "gmm": "density"}[content["settings"]["novelty"]]
     content["blank_threshold"], content["images_sha256"] = 0.0, None
-    tensors["images.issues"] = np.frombuffer(b"null", np.uint8)
+    tensors["images.issues"] = json_array(None)
     content["pixel_scale"] = None  # Each image of more than 8 bits was scaled alone.
     tensors["images.folds"] = tensors.pop("images.members")
     # An image in memory had the digest of its pixels. Those of a file, and the images of `tune`, were not recorded.

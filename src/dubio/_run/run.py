@@ -148,7 +148,7 @@ class StoredAlbum:
         return self.read()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Run:
     classes: list[str]
     settings: TrainSettings
@@ -245,17 +245,24 @@ class Run:
             note(f"The certificate is for {self.certificate.precision}, so here the promise is only estimated.")
             promise = EstimatedRisk.kind
         if self.risk.level(max_error) is None:
-            note(
-                f"No answer can be promised at --max-error {max_error:g}, so none is marked ok. "
-                + (
-                    "Label some images, or certify the run."
-                    if self.zero_shot
-                    else "Raise it, or train with more images."
-                )
+            cure = (
+                "Label some images, or certify the run." if self.zero_shot else "Raise it, or train with more images."
             )
-        network, sets = (self.classes, extractor, self.head), (self.certificate or self.estimate).sets
-        predictor = Predictor(*network, plan, self.calibration, self.ood, self.risk, sets, max_error, promise)
-        return replace(predictor, scale=self.pixel_scale, blank_threshold=self.blank_threshold)
+            note(f"No answer can be promised at --max-error {max_error:g}, so none is marked ok. {cure}")
+        return Predictor(
+            classes=self.classes,
+            extractor=extractor,
+            head=self.head,
+            plan=plan,
+            calibration=self.calibration,
+            ood=self.ood,
+            risk=self.risk,
+            sets=(self.certificate or self.estimate).sets,
+            max_error=max_error,
+            promise=promise,
+            scale=self.pixel_scale,
+            blank_threshold=self.blank_threshold,
+        )
 
     def label_issues(self) -> pd.DataFrame:
         issues, names = self.training_images.issues, np.array([*self.classes, ""], object)

@@ -98,9 +98,8 @@ def describe_names(run: Run) -> list[str]:
 def describe_scores(scores: dict[str, Any], bins: int) -> str:
     blocks = {"": scores}
     if scores["leaks"] and scores["without_leaks"]:
-        blocks[f"\nWithout the {counted(scores['leaks'], 'image')} that leaked from training:\n"] = scores[
-            "without_leaks"
-        ]
+        title = f"\nWithout the {counted(scores['leaks'], 'image')} that leaked from training:\n"
+        blocks[title] = scores["without_leaks"]
     return "\n".join(title + _score_lines(each, bins) for title, each in blocks.items())
 
 

@@ -63,12 +63,24 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
         Diagnostics([], [], nothing, nothing, nothing, []),
     )
     ood, estimate = agreed((ood, estimate))
-    listed = _listed(rows, head, extractor, dataset.dropped)
-    network = stored(backbone, extractor), head
-    run = Run(dataset.classes, settings, *network, ood, listed, None, [], estimate, pixel_scale=dataset.scale)
-    blank, album = blank_threshold(images.contrasts, images.labels), Album.of(images, features)
-    run = replace(run, blank_threshold=blank, image_issues=issues, kept_album=album)
-    return replace(run, names=NameFindings(1.0, []), named=dataset.named, tuned_on=frozenset(images.pixel_digests))
+    return Run(
+        classes=dataset.classes,
+        settings=settings,
+        backbone=stored(backbone, extractor),
+        head=head,
+        ood=ood,
+        training_images=_listed(rows, head, extractor, dataset.dropped),
+        label_quality=None,
+        history=[],
+        estimate=estimate,
+        tuned_on=frozenset(images.pixel_digests),
+        pixel_scale=dataset.scale,
+        names=NameFindings(1.0, []),
+        named=dataset.named,
+        blank_threshold=blank_threshold(images.contrasts, images.labels),
+        image_issues=issues,
+        kept_album=Album.of(images, features),
+    )
 
 
 def _unbounded_risk(confidence: Array) -> EstimatedRisk:

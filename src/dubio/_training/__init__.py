@@ -35,7 +35,7 @@ def require_enough(images: LabelledImages) -> None:
             f"There are only {counted(len(images), 'training image')}. dubio needs at least {_FEWEST_IMAGES}, "
             "and about 20 of each class to do well."
         )
-    if len(np.unique(images.groups)) < _FEWEST_GROUPS:
+    if not has_enough(images):
         raise DubioError(
             "All training images are in one group, or are copies of one image, so none can be held out. "
             "Choose another --group, or leave it out."

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import nn
 
-from dubio._arrays import TINY, Array
+from dubio._arrays import Array
 from dubio._errors import ArgumentError
 from dubio._noise.labels import design_effect
 from dubio._noise.model import Evidence
@@ -23,10 +23,7 @@ def linear_start(features: Array, outputs: Array) -> Array:
 
 def clearly_better(logits: Array, rival: Array, evidence: Evidence) -> bool:
     """A paired test of the held-out labels' log-likelihood, with each side calibrated on them."""
-    own, other = (
-        np.log((evidence.calibration(each).probabilities(each) * evidence.likelihoods[0]).sum(1) + TINY)
-        for each in (logits, rival)
-    )
+    own, other = (evidence.log_likelihoods(evidence.calibration(each).probabilities(each)) for each in (logits, rival))
     gains = own - other
     independent = len(gains) / design_effect(gains, evidence.groups)
     return independent > 1 and bool(gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(independent - 1))

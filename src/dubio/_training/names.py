@@ -38,10 +38,8 @@ def weigh_names(
     vectors: NameVectors, labelled: Sample, labels: Labels, unlabelled: Sample, *, allow_mistakes: bool
 ) -> tuple[NameEvidence, NameFindings]:
     """Either sample may be empty."""
-    features, head = (
-        np.vstack([labelled.features, unlabelled.features]),
-        np.vstack([labelled.logits, unlabelled.logits]),
-    )
+    features = np.vstack([labelled.features, unlabelled.features])
+    head = np.vstack([labelled.logits, unlabelled.logits])
     (directions, bland), count, classes = vectors.directions(features), len(labels), head.shape[1]
     units = unit(features)
     raw = units @ directions

@@ -157,9 +157,8 @@ class Trainer:
             logits = self._method.readout(batch.outputs)[..., : self._task.classes]
             recent = self._memory.get_buffer("recent")
             recent[batch.ids] = running_average(recent[batch.ids], logits.detach().softmax(-1).mean(0))
-            loss = (
-                loss + ingredients.early_learning * early_learning_penalty(recent[batch.ids], logits.softmax(-1)).mean()
-            )
+            penalty = early_learning_penalty(recent[batch.ids], logits.softmax(-1)).mean()
+            loss = loss + ingredients.early_learning * penalty
         return loss
 
     def _conclude(self, own_loss: float) -> None:
@@ -190,9 +189,8 @@ class Trainer:
         parts = list(processes.shared(batches, work))
         logits = torch.cat([self._method.readout(part) for part in parts])[:, : task.classes]
         require_finite(logits.numpy(), task.runtime.precision)
-        return self._validation_loss(torch.cat(parts), logits, labels), (
-            logits.argmax(1) == labels
-        ).double().mean().item()
+        accuracy = (logits.argmax(1) == labels).double().mean().item()
+        return self._validation_loss(torch.cat(parts), logits, labels), accuracy
 
     def _validation_loss(self, outputs: Tensor, logits: Tensor, labels: Tensor) -> float:
         """The negative log-likelihood of the held-out labels, allowing for wrong ones."""

@@ -47,10 +47,8 @@ def tune_views(
     A search fits some of the noise, so its choice must clearly beat the usual one. That is the whole image alone or,
     for a network that has learnt from crops and does no clear harm with them, the mean of all.
     """
-    search, whole = (
-        _Search(bank, calibration, credit, seed),
-        pick(credit, calibration.logits(bank.logits[:, 0]).argmax(1)),
-    )
+    search = _Search(bank, calibration, credit, seed)
+    whole = pick(credit, calibration.logits(bank.logits[:, 0]).argmax(1))
     every = Choice(bank.views - 1, "mean", median_thresholds(bank, calibration))
     averaged = search.earned(every)
     presumed = learnt_crops and not _clearly_better(whole, averaged)

@@ -27,7 +27,6 @@ class Method(nn.Module, ABC):
     """Its buffers are its state for each image, images first. They are checkpointed, and merged between processes."""
 
     networks = 1  # With two, the first half of the members are the first network's, which is the one that is kept.
-    trials = 0  # how many trainings `search` takes
 
     def __init__(self, classes: int, settings: TrainSettings) -> None:
         super().__init__()

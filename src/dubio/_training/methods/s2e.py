@@ -21,10 +21,10 @@ _SMALLEST_CURVATURE, _EDGE = 1e-5, 1e-6
 class SearchedCoTeaching(CoTeaching):
     def __init__(self, classes: int, settings: TrainSettings) -> None:
         super().__init__(classes, settings)
-        self.trials = settings.trials or _DEFAULT_TRIALS
+        self._trials = settings.trials or _DEFAULT_TRIALS
 
     def search(self, score: Callable[[Array], float]) -> Array:
-        return search_forgetting(score, self.trials, self.settings.seed)
+        return search_forgetting(score, self._trials, self.settings.seed)
 
     def forgotten_share(self) -> float:
         assert self.hyperparameters is not None
