@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
+from sklearn.datasets import load_digits
 
 from dubio._audit import constants
 from dubio._audit.album import Album
@@ -68,6 +69,11 @@ def test_products_on_white_do_not_chain():
     found = audit([*products, reencoded(products[0]).resize((90, 90))], [*range(45), 0])
     assert found <= {(45, "near_duplicate", 0)}
     assert audit(products, np.arange(45) // 3) == set()
+
+
+def test_enlarged_tiny_images_are_no_copies_of_their_look_alikes():
+    digits = load_digits().images[:400]
+    assert audit([Image.fromarray((15 * each).astype(np.uint8)).resize((64, 64)) for each in digits]) == set()
 
 
 def test_a_copy_in_a_later_split_is_a_leak_however_large():

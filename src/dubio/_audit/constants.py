@@ -14,6 +14,7 @@ SAME_DETAIL, SAME_COLOUR = 0.32, 0.15  # the most that copies may mismatch
 RIVALS, RATIO = 2, 0.45  # how many distant neighbours a match must beat, and by what factor
 LARGEST_SET = (4, 60)  # the range of the limit on a set's size
 SMALLEST_COMPARED = 24  # pixels; in smaller images a copy cannot be told from a look-alike
+LEAST_FINE_DETAIL = 0.05  # Digits enlarged from 8 pixels have 0.02, CIFAR 0.22, and photos 0.3 or more.
 
 # Outliers
 OUTLIER_RANKS = (20, 40)  # the range of the neighbour that is measured; the 20th missed most of a clump of 16 scenes

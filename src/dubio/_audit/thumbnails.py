@@ -14,6 +14,7 @@ from dubio._audit import constants
 from dubio._data.glance import SIDE, Glance
 
 _OUTLINE_SIDE, _SMALLEST_SIDE = 16, 8
+_MEASURED = 32
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,12 @@ class Thumbnails:
         """The size at which they are compared."""
         return int(np.clip(np.median(self.sizes.max(1)), _SMALLEST_SIDE, SIDE))
 
-    @property
+    @cached_property
     def comparable(self) -> bool:
-        return self.side >= constants.SMALLEST_COMPARED
+        """Whether a fair share of them have the detail that tells a copy from a look-alike. Enlarging adds none."""
+        some = map(self._square, range(0, len(self), 1 + len(self) // _MEASURED))
+        large = self.side >= constants.SMALLEST_COMPARED
+        return large and bool(np.quantile(list(map(_fine_detail, some)), 0.75) >= constants.LEAST_FINE_DETAIL)
 
     def pixels(self, positions: Iterable[int]) -> Array:
         return np.stack([np.asarray(self._square(position).resize((self.side, self.side))) for position in positions])
@@ -65,3 +69,10 @@ class Thumbnails:
 
     def _square(self, position: int) -> Image.Image:
         return Image.open(io.BytesIO(self.jpegs[position]), formats=["JPEG"])
+
+
+def _fine_detail(square: Image.Image) -> float:
+    """What its outline lacks of an image, as a share of the image's contrast."""
+    grey = square.convert("F")
+    outline = grey.resize((_OUTLINE_SIDE,) * 2, Image.Resampling.LANCZOS).resize(grey.size, Image.Resampling.LANCZOS)
+    return float((np.asarray(grey) - np.asarray(outline)).std() / (np.asarray(grey).std() + 1))
