@@ -9,7 +9,7 @@ import pytest
 
 from pictures import write_backbone
 
-CHECKSUMS = {"release_0_1.py": "e21b1999129dd7dc"}
+CHECKSUMS = {"release_0_1.py": "e21b1999129dd7dc", "release_0_2.py": "b76a6b58fd05fdc7"}
 
 
 @pytest.mark.parametrize("name", CHECKSUMS)
