@@ -165,6 +165,13 @@ def test_a_model_that_knows_nothing_does_not_blame_the_labels(classes, seed):
     assert model.accuracy()[0] == pytest.approx(1 / classes, abs=0.08)
 
 
+def test_a_weak_model_of_many_classes_does_not_condemn_the_labels():
+    logits, true = calibrated_logits(1500, 60, 1.6, seed=0)
+    model = dubio.NoiseModel(true, softmax(logits, axis=1))
+    assert model.wrong_share < 0.03
+    assert model.label_issues().flagged.mean() < 0.03
+
+
 def test_the_blind_spots_of_a_weak_model_lie_within_its_ranges():
     logits, true = calibrated_logits(4000, 10, 2, seed=0)
     logits[:320] = np.roll(logits[:320], 1, axis=0)

@@ -48,19 +48,17 @@ def fit_noise(
     rough = leaning.on(observations.take(_sample(observations.logits, constants.MOST_CELLS_TO_COMPARE)))
     clean = replace(rough, trusting=True).minimum(start.at(np.zeros_like(start.vector())))
     noisy = rough.minimum(start)
-    best, blind = clean, 0.0
+    best = clean
     if graded:
         clean = rough.minimum(replace(clean, log_odds=-_BOUND / 2))
-        error = 1 - float(Likelihood(min(noisy, clean, key=leaning.value), observations).prior.max(1).mean())
-        leaning = replace(leaning, blind=(blind := error ** constants.BLIND_POWERS[0]))
         best = leaning.minimum(min(noisy, clean, key=leaning.value))
-    scenarios = [_corrected(Scenario(best, blind), checks, 0)]
+    scenarios = [_corrected(Scenario(best), checks, 0)]
     if with_range:
         pull = constants.STRUCTURE_PULL * np.sqrt(len(observations.labels) / objective.dependence)
         close = [each for each in (noisy, best, clean) if objective.value(each) <= objective.value(best) + pull / 2]
         fewest = Scenario(best)
         if graded:
-            blind = (1 - float(Likelihood(best, observations, blind).prior.max(1).mean())) ** constants.BLIND_POWERS[1]
+            blind = (1 - float(Likelihood(best, observations).prior.max(1).mean())) ** constants.BLIND_POWER
             fewest = Scenario(replace(leaning, pull=pull, blind=blind).extreme(close[-1], -1), blind)
         most = Scenario(replace(objective, pull=-pull).extreme(close[0] if graded else noisy, 1))
         scenarios += [_corrected(fewest, checks, -1), _corrected(most, checks, 1)]
