@@ -24,6 +24,7 @@ from dubio._settings import DEFAULT_BINS, DEFAULT_MAX_ERROR, TrainSettings
 from dubio._tta.voting import Answers
 
 _CHECKS, _CORRECTED = 100, 250
+_WEAK = "resnet18.a1_in1k"
 _TABLES = {
     "Flags": {
         "wrong": ".1%",
@@ -92,11 +93,15 @@ def _rows(data: Path | None, cifar: Path | None, whole_cifar: bool, seed: int) -
             yield f"clothing {name}", label_sets.class_folders(data / "clothing", name)
         longtail = label_sets.class_folders(data / "clothing", "longtail5")
         yield "clothing longtail5 at 112 px", replace(longtail, options={"image_size": 112})
-        yield "cifar100 uniform8", label_sets.class_folders(data / "cifar100", "uniform8")
+        yield "cifar100 uniform8", (many := label_sets.class_folders(data / "cifar100", "uniform8"))
+        yield "cifar100 uniform8, resnet18 at 64 px", replace(many, options={"model": _WEAK, "image_size": 64})
         for name in ("clean", "one-vote", "votes"):
             yield f"LabelMe {name}", label_sets.class_folders(data / "labelme", name)
     for name in ("clean", "aggregate", "random2", "worst", "asymmetric40") if cifar else ():
         yield f"CIFAR {name}", label_sets.cifar(cifar, name, 5_000 if name == "clean" else 10_000, 4_000, 112, seed)
+    if cifar:
+        clean = label_sets.cifar(cifar, "clean", 5_000, 4_000, 32, seed)
+        yield "CIFAR clean, resnet18 at 32 px", replace(clean, options=clean.options | {"model": _WEAK})
     if whole_cifar and seed == 0:
         whole = label_sets.cifar(cifar, "worst", 50_000, 10_000, 224, seed)
         yield "CIFAR worst, all at 224 px", replace(whole, options=whole.options | {"device": "cpu-int8"})
