@@ -105,8 +105,7 @@ def train(
         overwrite: Replace the run in that folder.
         resume: Continue the training that was interrupted in that folder, if there is any.
         corrections: A table of path,label with labels that you have checked. An empty label drops the image.
-        classes: For a --model with a text tower: the class names, so that images need no labels. NAME=DESCRIPTION says
-            what a class looks like. Or one text file, with one of those on each line.
+        classes: With a --model that reads names: NAME or NAME=DESCRIPTION for each class, or a text file of those.
         config: A TOML file with any of the options below. The command line overrides it.
     """
     model = dubio.train(

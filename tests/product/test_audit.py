@@ -55,7 +55,7 @@ def test_training_lists_the_issues_and_keeps_each_set_in_one_fold(messy):
     trained = messy.model._run.training_images
     folds = dict(zip(trained.names, trained.folds, strict=True))
     assert all(folds[path] == folds[kept] for path, _, kept in messy.expected if kept and path in folds)
-    assert "21 images repeat 21 others: 1 exactly and 20 nearly." in messy.model.summary()
+    assert "21 images repeat 21 others, 1 exactly and 20 nearly." in messy.model.summary()
 
 
 def test_evaluate_scores_with_and_without_the_leaks(messy, cli):

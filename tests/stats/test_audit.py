@@ -109,6 +109,13 @@ def test_a_clump_of_junk_is_outlying_and_a_loose_class_is_not(labelled):
     assert (scores[12:] > 0).mean() < 0.02
 
 
+def test_a_mislabelled_image_of_a_loose_class_is_no_outlier():
+    random, true = np.random.default_rng(0), np.arange(400) % 4
+    features = 2 + random.normal(size=(4, 64))[true] + np.where(true, 0.5, 0.9)[:, None] * random.normal(size=(400, 64))
+    scores = find_outliers(neighbour_graph(features, 64), np.where(np.arange(400) < 60, (true + 1) % 4, true), 100)
+    assert (scores[:60] > 0).sum() <= 1
+
+
 def test_the_graph_is_the_literal_one_and_the_approximate_one_is_near_it(monkeypatch):
     random = np.random.default_rng(0)
     features = 5 + random.normal(size=(600, 8)) @ random.normal(size=(8, 48))

@@ -109,9 +109,10 @@ def describe_image_issues(issues: list[ImageIssue] | None, *, grouped: bool) -> 
     counts, lines = Counter(each.issue for each in issues), []
     if copies := counts["duplicate"] + counts["near_duplicate"]:
         sets = len({each.related for each in issues if each.issue in ("duplicate", "near_duplicate")})
+        ways = {"exactly": counts["duplicate"], "nearly": counts["near_duplicate"]}
+        how = " and ".join(f"{count:,} {way}" if count < copies else way for way, count in ways.items() if count)
         lines.append(
-            f"{counted(copies, 'image')} {'repeats' if copies == 1 else 'repeat'} {counted(sets, 'other')}: "
-            f"{counts['duplicate']:,} exactly and {counts['near_duplicate']:,} nearly."
+            f"{counted(copies, 'image')} {'repeats' if copies == 1 else 'repeat'} {counted(sets, 'other')}, {how}."
             + (" Each set was held out as one." if grouped else "")
         )
     if counts["leak"]:
