@@ -66,7 +66,7 @@ PROFILES: dict[ProfileName, Profile] = {
     "cpu": Profile(9_000, 1_000, 1_000, 32, 10, 32, 3, 6, 2, 1, seeds=3, complete=False),
     # With the paper's crops and dropout, so narrow a network is far from converged after as many steps.
     "cpu-long": Profile(
-        1_536, 500, 5_000, 32, 105, 32, 3, 6, 20, 1, seeds=3, complete=False, brief=True, crop_scale=0.4, dropout=0
+        4_000, 1_000, 5_000, 32, 70, 32, 3, 6, 20, 1, seeds=3, complete=False, brief=True, crop_scale=0.4, dropout=0
     ),
 }
 
