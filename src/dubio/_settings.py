@@ -170,7 +170,7 @@ class ReproduceSettings(_Validated):
     data: str | None = None
     """A folder with CIFAR-10's binary files. They are downloaded into it, or into the cache, if they are missing."""
     profile: ProfileName = "cpu"
-    """paper is the exact protocol, which needs a GPU. cpu takes minutes a cell, and cpu-long trains until CE memorises."""
+    """paper is the exact protocol, which needs a GPU. cpu takes minutes a cell. cpu-long trains until it memorises."""
     out: str = "runs/reproduce"
     """The folder for the cells, tables and figures. A cell that is there already is skipped."""
     method: tuple[RowName, ...] = ()
