@@ -93,6 +93,11 @@ def test_no_image_that_was_ever_tuned_on_can_certify(shop, run):
         dubio.load(run).calibrate(shop.test)
 
 
+def test_certifying_on_images_without_labels_points_to_the_review(cli, run):
+    write_folders("loose", pictures(5, seed=7)[0], ["new"] * 5)
+    assert "`dubio review` draws a sample" in cli("calibrate", run, "loose/new", status=2).err
+
+
 def test_a_group_certifies_as_one_image(cli, run):
     images, true = pictures(300, seed=7)
     table = pd.DataFrame({"path": write_folders("new", images, true), "label": true, "burst": np.arange(300) // 6})

@@ -59,12 +59,13 @@ def read_dataset(
 
     `names` is what the user gave as --classes.
     """
+    training = classes is None
     named = {} if names is None else named_classes(names)
     options = ReadOptions(
         path_column, label_column, group, annotator, image_folder(image_root), labels_optional=bool(named)
     )
     manifest = mapped_manifest(data, labels, options, label_map)
-    if classes is None:
+    if training:
         add_unlisted(manifest)
     if named:
         named = match_named(manifest, named)
@@ -72,7 +73,7 @@ def read_dataset(
     refuse_several(manifest)
     unlabelled = take_unlabelled(manifest) if classes is None else take_unchecked(manifest, classes)
     manifest.skip(NO_LABEL, lambda entry: not tidy(entry.label))
-    _require_images(manifest, unlabelled, named)
+    _require_images(manifest, unlabelled, named, training)
     beyond = 0
     if classes is None:
         unify_spellings(manifest)
@@ -83,9 +84,9 @@ def read_dataset(
     else:
         match_classes(manifest, classes)
     deep = _check_images(manifest)
-    _require_images(manifest, unlabelled, named)
+    _require_images(manifest, unlabelled, named, training)
     manifest.notes += note_on_masks(manifest.entries)
-    if training := classes is None:
+    if training:
         classes, named = (
             with_named(manifest, named, any_unlabelled=bool(unlabelled)) if named else (training_classes(manifest), {})
         )
@@ -155,10 +156,12 @@ def _checked_map(label_map: object) -> dict[str, str]:
     return {cell_text(old): tidy(cell_text(new)) for old, new in (label_map or {}).items()}
 
 
-def _require_images(manifest: Manifest, unlabelled: list[Entry], named: Mapping[str, str]) -> None:
+def _require_images(manifest: Manifest, unlabelled: list[Entry], named: Mapping[str, str], training: bool) -> None:
     if not (manifest.entries or (named and unlabelled)):
         manifest.skipped += [(entry.name, NO_LABEL) for entry in unlabelled]
         cure = "\nTo start without labels, name the classes with --classes." if unlabelled and manifest.advice else ""
+        if not training:
+            cure = "\nIf the images have no labels yet, `dubio review` draws a sample of them to check."
         raise DubioError(
             f"No images with labels could be read from {manifest.origin}. {manifest.explanation()}".strip() + cure
         )
