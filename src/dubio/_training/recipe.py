@@ -28,6 +28,7 @@ from dubio._settings import TrainSettings
 from dubio._training.loop import Schedule
 
 _WEIGHT_DECAY = 0.05
+_SCRATCH_BATCH, _SCRATCH_RATE = 64, 2e-3
 _FEWEST_STEPS, _MOST_DEFAULT_EPOCHS = 200, 100
 _DEFAULT_FEWEST_PER_PROCESS = 16
 _FEWEST_PER_PROCESS = 2  # BatchNorm refuses a single image
@@ -117,7 +118,7 @@ class Recipe:
 
 
 def _schedule(images: int, settings: TrainSettings) -> Schedule:
-    epochs, batch_size = (30, 64) if settings.from_scratch else (3, 32) if settings.blocks else (10, 32)
+    epochs, batch_size = (30, _SCRATCH_BATCH) if settings.from_scratch else (3, 32) if settings.blocks else (10, 32)
     batch_size = settings.batch_size or max(batch_size, _DEFAULT_FEWEST_PER_PROCESS * process_count())
     smallest_batch = _FEWEST_PER_PROCESS * process_count()
     if min(images, batch_size) < smallest_batch:
@@ -133,7 +134,9 @@ def _optimiser(networks: Sequence[Classifier], settings: TrainSettings) -> torch
     # Without BatchNorm, as in transformers, a pretrained network forgets what it knew at all but a low rate.
     batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in networks[0].modules())
     careful = 1e-4 if settings.blocks else 2e-5
-    rate = settings.learning_rate or (2e-3 if settings.from_scratch else 5e-4 if batch_norm else careful)
+    # A smaller batch has a noisier gradient, so it takes a smaller step (Goyal et al., 2017).
+    scratch = _SCRATCH_RATE * min(1, (settings.batch_size or _SCRATCH_BATCH) / _SCRATCH_BATCH)
+    rate = settings.learning_rate or (scratch if settings.from_scratch else 5e-4 if batch_norm else careful)
     parameters = [each for network in networks for each in network.backbone.parameters() if each.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": _WEIGHT_DECAY},
