@@ -113,8 +113,9 @@ class Recipe:
 
     @classmethod
     def default(cls, images: int, settings: TrainSettings, ingredients: Ingredients | None) -> Self:
-        optimiser = functools.partial(_optimiser, settings=settings)
-        return cls(_schedule(images, settings), optimiser, ingredients or Ingredients.default(settings))
+        schedule = _schedule(images, settings)
+        optimiser = functools.partial(_optimiser, settings=settings, batch_size=schedule.batch_size)
+        return cls(schedule, optimiser, ingredients or Ingredients.default(settings))
 
 
 def _schedule(images: int, settings: TrainSettings) -> Schedule:
@@ -130,12 +131,12 @@ def _schedule(images: int, settings: TrainSettings) -> Schedule:
     return Schedule(images, settings.epochs or max(epochs, for_few_images), batch_size, smallest_batch)
 
 
-def _optimiser(networks: Sequence[Classifier], settings: TrainSettings) -> torch.optim.Optimizer:
+def _optimiser(networks: Sequence[Classifier], settings: TrainSettings, batch_size: int) -> torch.optim.Optimizer:
     # Without BatchNorm, as in transformers, a pretrained network forgets what it knew at all but a low rate.
     batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in networks[0].modules())
     careful = 1e-4 if settings.blocks else 2e-5
     # A smaller batch has a noisier gradient, so it takes a smaller step (Goyal et al., 2017).
-    scratch = _SCRATCH_RATE * min(1, (settings.batch_size or _SCRATCH_BATCH) / _SCRATCH_BATCH)
+    scratch = _SCRATCH_RATE * min(1, batch_size / _SCRATCH_BATCH)
     rate = settings.learning_rate or (scratch if settings.from_scratch else 5e-4 if batch_norm else careful)
     parameters = [each for network in networks for each in network.backbone.parameters() if each.requires_grad]
     groups: list[dict[str, Any]] = [
