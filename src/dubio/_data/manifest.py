@@ -39,6 +39,7 @@ class Entry:
     split: str = "train"
     group: str = ""
     annotator: str = ""
+    vote_count: int | None = None  # How many people gave this label, if the table counts them and does not name them.
     several: bool = False  # The source gave more than one label, and `label` joins them.
     row: TableRow | None = None
     left_out: bool = False  # --label-map has taken its label away.
