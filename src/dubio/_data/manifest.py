@@ -59,6 +59,7 @@ class Manifest:
     folders: list[Path] = field(default_factory=list)  # Its relative paths start from these.
     entries: list[Entry] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
+    unread: list[Entry] = field(default_factory=list)  # Images that a reader found and left out of `entries`.
     notes: list[str] = field(default_factory=list)
     advice: str = ""  # What to try if too little is left to work with.
 
