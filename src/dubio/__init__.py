@@ -1,6 +1,8 @@
 """Train an image classifier from partly wrong labels, find those labels, and abstain when in doubt."""
 
 import importlib
+import os
+import sys
 from importlib.metadata import version as _version
 from typing import TYPE_CHECKING
 
@@ -16,6 +18,13 @@ if TYPE_CHECKING:
 
 __all__ = ["DubioError", "Model", "MultiView", "NoiseModel", "UANLLLoss", "audit", "load", "train"]
 __version__ = _version("dubio")
+
+# ONNX Runtime sends telemetry unless this variable is set when it loads. Once loaded, it has to be told directly.
+if "ORT_DISABLE_TELEMETRY" not in os.environ and (_onnxruntime := sys.modules.get("onnxruntime")):
+    _onnxruntime.disable_telemetry_events()
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# transformers would ask a web service to convert each hub model that has only `.bin` weights.
+os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 
 # Imported on first use, as torch takes seconds to load and `dubio --help` should not.
 _MODULES = {
