@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from dubio._data import table_files
 from dubio._data.tables import read_table, write_csv
+from dubio._data.text import class_of_folder, folder_for_class, is_reserved
 from dubio._errors import DubioError
 
 CLEAN = "path,label\na.jpg,café\nb.jpg,007\nc.jpg,NA\n"
@@ -106,6 +107,28 @@ def test_values_are_written_plainly():
     frame["views"] = pd.array([1234567, None, 3], dtype="Int64")
     assert written(frame) == "'=x,ok,p,views\n'=1+1,true,0.333333,1234567\n-1,false,,\n\"a;b\",true,1e-09,3\n"
     assert written(frame[:1], header=False) == "'=1+1,true,0.333333,1234567\n"
+
+
+def test_numbers_keep_their_spelling_and_other_text_with_a_sign_is_protected():
+    numbers, texts = ["-1e-05", "-.5", "-inf", "+1.50E+03", "-2.", "-0,5"], ["+44 20 7946", "@ann", "-1-1", "-infx"]
+    lines = written(pd.DataFrame({"x": numbers + texts}), header=False).replace('"', "").splitlines()
+    assert lines == numbers + ["'" + text for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("name", "folder"),
+    [
+        ("aux", "aux (class)"),
+        ("COM1", "COM1 (class)"),
+        ("nul.txt", "nul (class).txt"),
+        ("con .x", "con  (class).x"),
+        ("aux (class)", "aux (class) (class)"),
+        ("auxin", "auxin"),
+        ("cat (class)", "cat (class)"),
+    ],
+)
+def test_a_class_that_windows_reserves_has_a_folder_that_reads_back(name, folder):
+    assert (folder_for_class(name), class_of_folder(folder), is_reserved(folder)) == (folder, name, False)
 
 
 PIECES = [*"'\"=+-@,;|\t\r\n \\\0\x85\xa0é猫1", "a.jpg", "\ufeff", "\\udce9", "\\u005c"]

@@ -13,7 +13,13 @@ _WHOLE_FLOAT = re.compile(r"(-?[0-9]+)[.,]0{1,2}")
 _NUMBER = re.compile(r"[+-]?[0-9]+(?:[.,][0-9]+)?(?:e[+-][0-9]{1,2})?")
 # Leading apostrophes count too, so that a name which really starts with one is told apart from a protected cell.
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
-_PLAIN_NUMBER = re.compile(r"[+-][0-9]+(?:\.[0-9]+)?")
+# A sign may start a number or stand for an empty cell. Neither can run anything.
+_HARMLESS = re.compile(r"[+-](?:(?:[0-9]+(?:[.,][0-9]*)*|[.,][0-9]+)(?:e[+-]?[0-9]+)?%?|inf(?:inity)?)|-", re.I)
+# Windows takes these names for devices, whatever follows a dot.
+_DEVICE = r"(?:con|prn|aux|nul|conin\$|conout\$|(?:com|lpt)[0-9¹²³])"
+_RESERVED = re.compile(rf"{_DEVICE} *(?=\.|$)", re.I)
+_CLASS_MARK = " (class)"
+_MARKED = re.compile(rf"{_DEVICE} *?(?:{re.escape(_CLASS_MARK)})*(?=\.|$)", re.I)
 # A file name that is not valid UTF-8 reaches Python with lone surrogates, which no UTF-8 file can hold.
 _ESCAPE = re.compile(r"\\u(dc[89a-f][0-9a-f]|0000|005c)")
 _UNWRITABLE = re.compile(rf"[\udc80-\udcff\0]|(?={_ESCAPE.pattern})\\")
@@ -60,16 +66,27 @@ def cell_text(value: object) -> str:
     return str(value)
 
 
+def is_reserved(name: str) -> bool:
+    """Whether Windows refuses it as the name of a file or folder."""
+    return bool(_RESERVED.match(name))
+
+
+def folder_for_class(name: str) -> str:
+    """`aux (class)` for a name that Windows reserves. It is the same everywhere, so that the folders can be copied."""
+    return start[0] + _CLASS_MARK + name[start.end() :] if (start := _MARKED.match(name)) else name
+
+
+def class_of_folder(name: str) -> str:
+    """The inverse of `folder_for_class`."""
+    return start[0].removesuffix(_CLASS_MARK) + name[start.end() :] if (start := _MARKED.match(name)) else name
+
+
 def protect(text: str) -> str:
     text = _UNWRITABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
-    return "'" + text if _needs_protection(text) else text
+    return "'" + text if _FORMULA.match(text) and not _HARMLESS.fullmatch(text) else text
 
 
 def unprotect(text: str) -> str:
-    if text.startswith("'") and _needs_protection(text[1:]):
+    if text.startswith("'") and _FORMULA.match(text[1:]):
         text = text[1:]
     return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text) if "\\u" in text else text
-
-
-def _needs_protection(text: str) -> bool:
-    return bool(_FORMULA.match(text)) and not _PLAIN_NUMBER.fullmatch(text)
