@@ -1,9 +1,11 @@
 """Replacing files so that a crash leaves either all the old ones or all the new ones."""
 
 import errno
+import hashlib
 import os
+import re
 import shutil
-import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -18,6 +20,9 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 # New files are written to the first folder. Renaming it to the second commits them, and they then move up one by one.
 _PARTIAL, _INCOMING = ".partial", ".incoming"
 _LOCK = ".lock"
+# The hidden folder in which `creating_folder` works, and the one in which release 0.2.0 did, without a lock.
+_SCRATCH, _UNLOCKED_SCRATCH = re.compile(r"\.dubio-[0-9a-f]{16}\.partial"), re.compile(r"\.[a-z0-9_]{8}\.partial")
+_ABANDONED_AFTER = 3600  # seconds
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -32,25 +37,42 @@ def claimed(folder: Path, names: Iterable[str]) -> Iterator[None]:
 @contextmanager
 def _locked(folder: Path, names: Iterable[str]) -> Iterator[None]:
     new = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
-    lock = filelock.FileLock(folder / _LOCK, blocking=False)  # The system releases it if the process dies.
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout as error:
-            raise DubioError(f"Another dubio is writing to {folder}. Wait for it, or choose another folder.") from error
     try:
-        for file in filter(Path.exists, (folder / name for name in names)):
-            with writing(file):
-                os.replace(file, file)  # noqa: PTH105 - It changes nothing, but fails as replacing the file would.
-        yield
+        with ExitStack() as stack:
+            with writing(folder):
+                folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(_holding(folder / _LOCK, folder, "folder"))
+                _lock_of(folder / CHECKPOINT_FILE).unlink(missing_ok=True)  # A killed training may have left it.
+            for file in filter(Path.exists, (folder / name for name in names)):
+                with writing(file):
+                    os.replace(file, file)  # noqa: PTH105 - It changes nothing, but fails as replacing the file would.
+            yield
     finally:
-        with suppress(OSError):  # Windows refuses to delete a locked file, and deletes it on release.
-            (folder / _LOCK).unlink()
-        lock.release()
         with suppress(OSError):  # The folders that were made here stay only if they now hold something.
             for path in new:
                 path.rmdir()
+
+
+@contextmanager
+def _holding(lock_file: Path, target: Path, kind: str) -> Iterator[None]:
+    """The system releases the lock if the process dies, and the next holder then deletes its file."""
+    lock = filelock.FileLock(lock_file, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise DubioError(f"Another dubio is writing to {target}. Wait for it, or choose another {kind}.") from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows refuses to delete a locked file, and deletes it on release.
+            lock_file.unlink()
+        lock.release()
+
+
+def _lock_of(path: Path) -> Path:
+    """A hidden file beside `path`. Its name is a hash, which is never too long, and is no name of the user's."""
+    digest = hashlib.sha256(os.fsencode(os.path.normcase(path.name))).hexdigest()
+    return path.parent / f".dubio-{digest[:16]}{_LOCK}"
 
 
 @contextmanager
@@ -79,36 +101,62 @@ def current(folder: Path, name: str) -> Path:
 def is_empty(folder: Path) -> bool:
     """Whether the folder holds nothing but what unfinished work leaves."""
     leftovers = (_LOCK, _PARTIAL, CHECKPOINT_FILE, CHECKPOINT_FILE + _PARTIAL, ".DS_Store")
-    return all(child.name in leftovers for child in folder.iterdir())
+    return all(child.name in (*leftovers, _lock_of(folder / CHECKPOINT_FILE).name) for child in folder.iterdir())
 
 
 @contextmanager
 def replacing_file(file: Path, *, keep_partial: bool = False) -> Iterator[Path]:
-    """Yields the path to write, NAME.partial, which replaces `file` once it is whole."""
+    """Yields the path to write, NAME.partial, which replaces `file` once it is whole. A second writer is refused."""
     partial = file.with_name(file.name + _PARTIAL)
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
-        partial.unlink(missing_ok=True)  # It might be a link to some other file.
-        try:
-            yield partial
-            _flush_to_disk(partial)
-            partial.replace(file)
-        finally:
-            if partial.exists() and not (keep_partial and partial.stat().st_size):
-                partial.unlink()
+        with _holding(_lock_of(file), file, "file"):
+            partial.unlink(missing_ok=True)  # It might be a link to some other file.
+            try:
+                yield partial
+                _flush_to_disk(partial)
+                partial.replace(file)
+            finally:
+                if partial.exists() and not (keep_partial and partial.stat().st_size):
+                    partial.unlink()
 
 
 @contextmanager
 def creating_folder(folder: Path) -> Iterator[Path]:
     """Yields a folder to fill, which becomes `folder` once it is whole. That must be new or empty."""
+    lock_file = _lock_of(folder)
+    partial = lock_file.with_suffix(_PARTIAL)
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(_PARTIAL, ".", folder.parent) as scratch:
-            (partial := Path(scratch, "new")).mkdir()
-            yield partial
-            if folder.exists():
-                folder.rmdir()
-            partial.rename(folder)
+        _remove_abandoned(folder.parent)
+        with _holding(lock_file, folder, "folder"):
+            partial.mkdir()  # On Windows, only its owner could open a folder from `tempfile`.
+            try:
+                yield partial
+                if folder.exists():
+                    folder.rmdir()
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Delete the hidden folders that killed runs of `creating_folder` have left here."""
+    for scratch in list(parent.glob(f".*{_PARTIAL}")):
+        with suppress(DubioError, OSError):  # It is in use, or belongs to another user.
+            if _SCRATCH.fullmatch(scratch.name):
+                with _holding(scratch.with_suffix(_LOCK), scratch, "folder"):
+                    shutil.rmtree(scratch)
+            elif _is_abandoned_without_lock(scratch):
+                shutil.rmtree(scratch)
+
+
+def _is_abandoned_without_lock(scratch: Path) -> bool:
+    """Such a folder is known by its name and its one subfolder, and only its age shows that its writer is dead."""
+    if not _UNLOCKED_SCRATCH.fullmatch(scratch.name) or list(scratch.iterdir()) != [scratch / "new"]:
+        return False
+    last_change = max(path.lstat().st_mtime for path in (scratch, *scratch.rglob("*")))
+    return (scratch / "new").is_dir() and time.time() - last_change > _ABANDONED_AFTER
 
 
 @contextmanager

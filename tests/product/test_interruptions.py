@@ -4,6 +4,7 @@ import os
 import random
 import resource
 import shlex
+import shutil
 import signal
 import sqlite3
 import sys
@@ -17,6 +18,7 @@ import torch
 import dubio
 from dubio._cache import FeatureCache
 from dubio._cli import main
+from dubio._files import creating_folder
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.predictor import Predictor
 from dubio._training.checkpoint import Checkpoint
@@ -229,3 +231,39 @@ def test_stopped_predictions_keep_their_rows_and_the_earlier_file(cli, shop, mon
     partial = Path("predictions.csv.partial").read_text()
     assert earlier.startswith(partial)
     assert 1 < partial.count("\n") < 300
+
+
+def test_a_second_predict_to_one_file_is_refused(cli, shop, monkeypatch):
+    command, second = ["predict", str(shop.run), "--out", "predictions.csv"], []
+    on_call(monkeypatch, Predictor, "_rows", 1, lambda: second.append(main([*command, str(shop.photos)])))
+    assert "Another dubio is writing to" in cli(*command, shop.test).err
+    assert second == [2]
+    assert Path("predictions.csv").read_text().count("/test/") == 300
+    assert {path.name for path in Path().iterdir()} <= {"predictions.csv", "cache"}
+
+
+def hidden():
+    return {path.name for path in Path().glob(".*")}
+
+
+def test_the_next_clean_removes_what_a_killed_one_left(cli, shop):
+    command = ["clean", str(shop.run), str(shop.photos), "--out"]
+    prepare = functools.partial(on_call, pytest.MonkeyPatch(), shutil, "copyfile", 3, kill)
+    assert exit_code(in_child([*command, "killed"], prepare)) == -signal.SIGKILL
+    assert hidden()
+    with creating_folder(Path("live")) as live:
+        (live / "photo.png").touch()
+        cli(*command, "clean")
+        assert "Another dubio is writing to" in cli(*command, "live", status=2).err
+    assert (hidden(), Path("live/photo.png").exists()) == (set(), True)
+
+
+def test_a_hidden_folder_without_a_lock_goes_only_if_it_is_dubios_and_dead():
+    kept = {".live_123.partial": "new", ".my_notes.partial": "drafts", ".mine.partial": "new"}
+    for name, inner in (kept | {".dead_123.partial": "new"}).items():
+        Path(name, inner, "cat").mkdir(parents=True)
+        for path in (Path(name), *Path(name).rglob("*")):
+            os.utime(path, (0, 0))
+    Path(".live_123.partial/new/cat/1.png").touch()
+    with creating_folder(Path("out")):
+        assert hidden() & {*kept, ".dead_123.partial"} == set(kept)
