@@ -1,5 +1,7 @@
 import hashlib
+import os
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from dubio import _cache as cache
 from dubio._audit import near_duplicates
 from dubio._audit.graph import neighbour_graph
 from dubio._audit.thumbnails import Thumbnails
-from dubio._cache import FeatureCache
+from dubio._cache import Cache, FeatureCache
 from dubio._data import checking
 from dubio._data.images import examine, load_image
 from dubio._run import fitting
@@ -51,11 +53,85 @@ def test_a_damaged_file_is_made_again(filled, start):
     assert found() == [True, False, False]
 
 
-@pytest.mark.parametrize(("owner", "name"), [(cache, "PREPROCESSING_VERSION"), (PIL, "__version__")])
-def test_other_preprocessing_misses(filled, monkeypatch, owner, name):
+@pytest.mark.parametrize(("owner", "name", "later"), [(cache, "PREPROCESSING_VERSION", 99), (PIL, "__version__", "99")])
+def test_other_preprocessing_misses(filled, monkeypatch, owner, name, later):
     assert all(found())
-    monkeypatch.setattr(owner, name, "later")
+    monkeypatch.setattr(owner, name, later)
     assert not any(found())
+
+
+def mode(path):
+    return Path(path).stat().st_mode & 0o777
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes")
+def test_the_cache_is_private_and_other_things_keep_their_mode(filled, monkeypatch):
+    cache.cached_bytes(f"int8-one-{'a' * 32}.bin", lambda: b"network")
+    journals = []
+
+    def write(connection):
+        connection.execute("DELETE FROM features")
+        journals.append(mode(f"{filled}-journal"))
+
+    FeatureCache("network")._transact(write)
+    files = list(Path("cache").iterdir())
+    assert (mode("cache"), list(map(mode, files)), journals) == (0o700, [0o600] * 2, [0o600])
+
+    (mine := Path("cache/features-2024.sqlite")).touch()
+    for path in (Path("cache"), mine, *files):
+        path.chmod(0o755)
+    found()
+    assert (mode("cache"), mode(mine), list(map(mode, files))) == (0o755, 0o755, [0o600] * 2)
+    monkeypatch.delenv("DUBIO_CACHE")
+    monkeypatch.setattr(cache, "user_cache_path", lambda *_, **__: Path("cache"))
+    found()
+    assert mode("cache") == 0o700
+
+
+def test_files_of_other_versions_go(filled):
+    digest, version = "a" * 32, cache.PREPROCESSING_VERSION
+    stale = [f"images-{digest}.sqlite", f"images-{digest}.sqlite-journal", f"features-1-11.3.0-{digest}.sqlite"]
+    of_others = [f"features-{version}-1.0-{digest}.sqlite", f"copies-99-1.0-{digest}.sqlite", f"int8-one-{digest}.bin"]
+    kept = [filled.name, "images-2024.sqlite", "int8-mine.bin"]
+    for name in stale + of_others + kept:
+        Path("cache", name).touch()
+
+    def left():
+        FeatureCache("another network").read(["a"])
+        return [name for name in stale + of_others + kept if Path("cache", name).exists()]
+
+    assert left() == of_others + kept
+    for file in Path("cache").iterdir():
+        os.utime(file, (0, 0))
+    assert left() == kept
+
+
+def test_the_least_recently_used_entries_make_room(filled, monkeypatch):
+    monkeypatch.setattr(cache, "_EVICTED_AT_ONCE", 1)
+
+    def run(keys, fingerprint="now"):
+        """How many of the keys were found. The others are added."""
+        bounded, hits = Cache("images", fingerprint, max_bytes=200_000), 0
+        for key in map(str, keys):
+            if bounded.read_bytes([key])[0]:
+                hits += 1
+            else:
+                bounded.write_bytes({key: bytes(8000)})
+        return hits
+
+    run(range(2), "before")
+    assert [run(range(8)), run(range(8, 16)), run(range(8)), run(range(16, 26))] == [0, 0, 8, 0]
+    assert run(range(8)) == 8 > run(range(8, 16))
+    assert (run(range(100, 140)), run(range(100, 140)) > 15) == (0, True)
+    [file] = Path("cache").glob("images-*")
+    assert file.stat().st_size < 220_000
+
+
+def test_the_thumbnails_are_bounded(filled, monkeypatch):
+    monkeypatch.setattr(checking, "_CACHED_BYTES", 30_000)
+    monkeypatch.setattr(checking, "_AT_ONCE", 4)
+    list(checking.examine_all(write_folders("photos", *pictures(100, seed=0))))
+    assert 0 < sum(file.stat().st_size for file in Path("cache").glob("images-*")) < 50_000
 
 
 def test_a_change_to_preprocessing_raises_its_version():

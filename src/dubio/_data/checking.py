@@ -13,12 +13,13 @@ from dubio._data.glance import Glance
 from dubio._data.images import Examined, ImageSource, examine, map_ahead
 
 _AT_ONCE, _AHEAD = 256, 64
+_CACHED_BYTES = 10**9  # the thumbnails of about 250,000 photos
 _LARGEST_FILE = 2**26  # bytes; a larger one may be no image, which is to be refused before it is read
 
 
 def examine_all(sources: Sequence[ImageSource]) -> Iterator[Examined | str]:
     """What each image holds, or why it cannot be read."""
-    cache = Cache("images", version("dubio"), optional=True)
+    cache = Cache("images", version("dubio"), optional=True, max_bytes=_CACHED_BYTES)
     for start in range(0, len(sources), _AT_ONCE):
         chunk, new = sources[start : start + _AT_ONCE], {}
         keys = list(map_ahead(_cache_key, chunk, _AHEAD))
