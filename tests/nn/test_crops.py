@@ -1,11 +1,17 @@
+import hashlib
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms.v2 import RandomResizedCrop, functional
 
-from dubio._tta.crops import crop, view_boxes
+from dubio._inference.int8_network import session_of
+from dubio._inference.onnx_graphs import graph_of
+from dubio._tta.crops import boxes_from, crop, view_boxes, view_of
 from dubio._tta.random_boxes import training_boxes
+from dubio._tta.tiles import tiled
 from dubio._tta.views import Crops
 
 
@@ -62,3 +68,49 @@ def test_the_first_crops_of_a_bank_can_be_drawn_alone():
 def test_no_flip_mirrors_nothing():
     assert (view_boxes(images(9), 8, 0.4, False, 0)[..., 4] == 1).all()
     assert (training_boxes(50, 0.4, False)[:, 4] == 1).all()
+
+
+def pixels(count, size):
+    return np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)
+
+
+def test_a_view_is_the_bilinear_crop_of_its_box():
+    given = torch.from_numpy(pixels(4, 32))
+    whole = given.permute(0, 3, 1, 2) / 255
+    views = view_of(given, torch.tensor([0, 2, 2, 2]), Crops(3, 0.4, True))
+    assert torch.equal(views[0], whole[0])
+    assert torch.allclose(views[1:], crop(whole, view_boxes(whole, 3, 0.4, True, 0)[:, 1])[1:], atol=1 / 256)
+
+
+def test_boxes_follow_the_formula():
+    draws = torch.rand(500, 5, generator=torch.Generator().manual_seed(0))
+    area = 1 - 0.9 * draws[:, 0].double()
+    ratio = ((2 * draws[:, 1] - 1) * (-area.log()).clamp(max=np.log(4 / 3))).exp()
+    expected = torch.stack([area * ratio, area / ratio], 1).sqrt().float()
+    assert torch.allclose(boxes_from(draws, 0.1, True)[:, 2:4], expected, atol=1e-5)
+
+
+def test_views_with_one_cache_key_have_the_same_bits():
+    given, views, bank = pixels(40, 64), np.arange(40) % 6, Crops(16, 0.4, True)
+    assert bank.first(5).name(3) == bank.name(3)
+    assert np.array_equal(view_of(given, views, bank.first(5)), view_of(given, views, bank))
+
+
+def test_a_change_to_the_views_changes_their_cache_key():
+    """If this fails, cached features of crops are stale: change `Crops.name`, then put the new values here."""
+    crops = Crops(4, 0.4, True)
+    digest = hashlib.sha256(view_of(pixels(4, 16), np.arange(1, 5), crops).tobytes()).hexdigest()
+    assert (crops.name(2), digest[:12]) == ("crop 2/0.150000/1", "7317a3f06bd0")
+
+
+# Above 256 pixels a matrix product is summed in several blocks.
+@pytest.mark.parametrize(("size", "tiles"), [(28, 1), (300, 3)])
+def test_views_and_tiles_have_the_same_bits_in_onnx_runtime(size, tiles):
+    class View(torch.nn.Module):
+        def forward(self, images, views):
+            return tiled(view_of(images, views, Crops(7, 0.3, True)), tiles)
+
+    feed = {"images": pixels(16, size), "views": np.arange(16) % 8}
+    graph = graph_of(View(), {name: torch.from_numpy(each) for name, each in feed.items()}, ["pixels"])
+    [found] = session_of(graph.SerializeToString(), 1).run(None, feed)
+    assert np.array_equal(found, View()(**feed))

@@ -1,5 +1,6 @@
 """Detail that a backbone's input is too small for: an image is seen whole and in tiles (Shi et al., 2024)."""
 
+from itertools import product
 from typing import Any
 
 from dubio._arrays import namespace
@@ -15,9 +16,11 @@ def tiled(images: Any, tiles: int) -> Any:
     if tiles == 1:
         return images
     xp, size = namespace(images), images.shape[2] // tiles
-    whole = images.reshape(-1, 1, 3, size, tiles, size, tiles).mean((4, 6))
+    # A mean is summed in another order by each library, and an int8 network needs the same bits from all of them.
+    whole = sum(images[:, None, :, row::tiles, column::tiles] for row, column in product(range(tiles), repeat=2))
     parts = xp.moveaxis(images.reshape(-1, 3, tiles, size, tiles, size), (2, 4), (1, 2))
-    return xp.concatenate([whole, parts.reshape(-1, tiles**2, 3, size, size)], axis=1).reshape(-1, 3, size, size)
+    both = [whole / tiles**2, parts.reshape(-1, tiles**2, 3, size, size)]
+    return xp.concatenate(both, axis=1).reshape(-1, 3, size, size)
 
 
 def pooled_over_tiles(features: Any, tiles: int) -> Any:

@@ -81,9 +81,14 @@ class Crops:
         """The description that gives exactly the first `count` of these crops."""
         return type(self)(count, 1 - count * (1 - self.scale) / self.count, self.flip)
 
+    @property
+    def area_step(self) -> float:
+        """The width of a slice. It is rounded so that `first` leaves it, and with it each crop, exactly the same."""
+        return round((1 - self.scale) / self.count, 6)
+
     def name(self, view: int) -> str:
         """A view's key in the cache, which is the same in every set that holds it. View 0 is the whole image."""
-        return f"{view - 1}/{(1 - self.scale) / self.count:.6f}/{self.flip:d}" if view else "whole"
+        return f"crop {view}/{self.area_step:.6f}/{self.flip:d}" if view else "whole"
 
 
 NO_CROPS = Crops(0, 1.0, False)
