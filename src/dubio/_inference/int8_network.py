@@ -22,6 +22,8 @@ class Int8Network(Network):
     """The graph takes one image, as a scale that a batch shared would make an answer depend on the other images."""
 
     precision = "int8"
+    # Versions round differently, and 8 bits amplify that enough to change some labels.
+    runtime = f"onnxruntime {onnxruntime.__version__}"
 
     def __init__(self, graph: bytes, image_size: int) -> None:
         self.graph, self.image_size, self._threads = graph, image_size, thread_count()
@@ -31,7 +33,7 @@ class Int8Network(Network):
         return "cpu in int8"
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.graph).hexdigest()
+        return f"{hashlib.sha256(self.graph).hexdigest()}/{self.runtime}"
 
     def __call__(self, pixels: Array, views: Array, prepare: Prepare) -> Array:
         def features(session: Any, row: int) -> Array:

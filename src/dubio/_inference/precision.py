@@ -1,5 +1,6 @@
 """Choosing the precision of a backbone's features when a run is trained."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -24,7 +25,7 @@ from dubio._settings import TrainSettings
 _FEWEST_WEIGHTS = 2_000_000
 _COMPARED = 16
 # The features' error, as a share of how much the user's images differ. On clothing, 12% costs no accuracy, and 25%
-# costs a point or two. Images that are all much alike leave less room, and so get more bits.
+# costs a point or two. Very similar images leave less room, so they get a higher precision.
 _MOST_ERROR = 0.2
 
 
@@ -61,7 +62,12 @@ def in_int8(backbone: Backbone) -> Int8Network:
         note("Converting the network to int8, once.")
         return dynamic_graph(backbone).SerializeToString()
 
-    graph = from_main(lambda: cached_bytes(f"int8-one-{backbone.fingerprint()[:32]}.bin", convert))
+    def cached() -> bytes:
+        # The quantiser is part of ONNX Runtime, so the graph depends on its version.
+        key = hashlib.sha256(f"{backbone.fingerprint()}/{Int8Network.runtime}".encode()).hexdigest()
+        return cached_bytes(f"int8-one-{key[:32]}.bin", convert)
+
+    graph = from_main(cached)
     return Int8Network(graph, backbone.architecture.image_size)
 
 
