@@ -4,7 +4,10 @@ python onnx_only.py model.onnx IMAGE...
 """
 
 import json
+import os
 import sys
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Otherwise ONNX Runtime reports its use to Microsoft.
 
 import numpy as np
 import onnxruntime
@@ -13,6 +16,9 @@ from PIL import Image, ImageOps
 session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
 metadata = session.get_modelmeta().custom_metadata_map
 classes, statuses, size = (json.loads(metadata[key]) for key in ("classes", "statuses", "image_size"))
+runtime = f"onnxruntime {onnxruntime.__version__}"
+if metadata.get("runtime", runtime) != runtime:  # In int8, some answers differ between versions.
+    print(f"The certificate is for {metadata['runtime']}, so with {runtime} it is only an estimate.", file=sys.stderr)
 
 for path in sys.argv[2:]:
     image = Image.open(path)

@@ -1,6 +1,11 @@
 """Comparing an exported file with `predict`."""
 
+import sys
+import tempfile
+from pathlib import Path
+
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -25,3 +30,15 @@ def assert_same(outputs, expected):
     assert variance == pytest.approx(expected.variance.to_numpy(), rel=2e-3, nan_ok=True)
     assert [set(np.array(CLASSES)[row]) for row in candidates] == list(map(set, expected.candidates))
     assert probabilities == pytest.approx(expected.iloc[:, -3:].to_numpy(), abs=2e-3)
+
+
+def metadata_of(file):
+    return {each.key: each.value for each in onnx.load(file).metadata_props}
+
+
+def assert_nothing_private(file):
+    """The models and the images of the tests lie in the temporary folder, and the exporter's stack traces name code."""
+    content = Path(file).read_bytes()
+    folders = [tempfile.gettempdir(), sys.prefix, str(Path(__file__).parents[1]), "pytest-of", "site-packages"]
+    signs = [*map(str.encode, folders), b'.py"', b".py:", b".png", b"\x89PNG", b"JFIF", b"WEBP", b"data:image"]
+    assert [sign for sign in signs if sign in content] == []

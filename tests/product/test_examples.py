@@ -1,3 +1,5 @@
+import builtins
+import os
 import runpy
 from pathlib import Path
 
@@ -18,3 +20,18 @@ def test_the_noise_model_works_on_another_classifier():
     assert noise.wrong_share == pytest.approx((result["labels"] != true).mean(), abs=0.02)
     assert answered.mean() > 0.7
     assert (noise.calibrate(result["probabilities"]).argmax(1) != true)[answered].mean() < 0.035
+
+
+@pytest.mark.parametrize("chosen", [{}, {"ORT_DISABLE_TELEMETRY": "0"}])
+def test_telemetry_is_off_before_onnx_runtime_is_imported_unless_the_user_chose(monkeypatch, chosen):
+    def stop_at_onnxruntime(name, *rest, real=builtins.__import__):
+        if name == "onnxruntime":
+            raise ModuleNotFoundError(name)
+        return real(name, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", environment := dict(chosen))
+        patch.setattr(builtins, "__import__", stop_at_onnxruntime)
+        with pytest.raises(ModuleNotFoundError, match="onnxruntime"):
+            runpy.run_path(EXAMPLES / "onnx_only.py")
+    assert environment == (chosen or {"ORT_DISABLE_TELEMETRY": "1"})

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -16,7 +17,7 @@ from dubio._inference.predictor import STATUSES
 from dubio._onnx.steps import Steps
 from dubio._settings import AnswerSettings, VoteRule
 from dubio._tta.views import Crops, ViewPlan
-from exported_files import IMAGES, answers_of, assert_same
+from exported_files import IMAGES, answers_of, assert_nothing_private, assert_same, metadata_of
 from pictures import CLASSES, pictures
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "onnx_only.py"
@@ -57,7 +58,7 @@ def test_the_file_holds_the_whole_decision_for_any_batch(exported):
     assert_same(answers_of(file), expected)
     assert_same(answers_of(file, IMAGES[:1]), expected[:1])
     onnx.checker.check_model(file, full_check=True)
-    assert b"steps.py" not in file.read_bytes()
+    assert_nothing_private(file)
 
 
 def test_a_blank_image_in_a_known_colour_is_never_answered(exported):
@@ -101,7 +102,8 @@ def test_the_example_needs_no_torch_and_matches_predict(exported, shop):
 def test_convolutions_in_int8(cli, shop, views):
     model = dubio.load(shop.run)
     printed = cli("export", shop.run, "--out", "model.onnx", "--int8", "--views", views, "--check", shop.test).err
-    assert "On 32 images it gives predict's label for" in printed
+    assert "On 32 images" in printed
+    assert_nothing_private("model.onnx")
     graph = onnx.load("model.onnx").graph
     graph = next((node.attribute[0].g for node in graph.node if node.op_type == "Loop"), graph)
     weights = [each for each in graph.initializer if len(each.dims) == 4 and each.dims[0] > 1]
@@ -120,4 +122,15 @@ def test_a_file_that_answers_differently_is_not_written(exported, shop, monkeypa
 def test_mistakes_are_named(cli, run):
     assert "ends in .onnx" in cli("export", run, "--out", run / "model.json", status=2).err
     (run / "gallery.json").unlink()
-    assert "--check" in cli("export", run, "--out", "model.onnx", status=2).err
+    assert "as --check" in cli("export", run, "--out", "model.onnx", "--int8", status=2).err
+    Path("broken.png").write_text("no image")
+    assert "can be read" in cli("export", run, "--out", "model.onnx", "--check", "broken.png", status=2).err
+
+
+def test_a_run_without_pictures_is_checked_on_generated_images_with_crops(exported, monkeypatch, capsys):
+    model, file = exported
+    monkeypatch.setattr(_onnx, "_graph", lambda *_: onnx.load(file))
+    _onnx.export(model._run, Path("model.onnx"), AnswerSettings(max_error=0.02), None, [], int8=None)
+    cropped = re.search(r"On 32 generated images, (\d+) of them with crops, .* label for 32", capsys.readouterr().err)
+    assert int(cropped[1]) >= 8
+    assert metadata_of("model.onnx")["promise"] == "estimated"

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import pandas as pd
 import torch
 
 from dubio._arrays import Array
@@ -16,19 +15,20 @@ from dubio._data.images import ImageSource, load_images, on_scale
 from dubio._data.readers import list_images
 from dubio._errors import DubioError
 from dubio._files import replacing_file
-from dubio._inference.int8_network import Int8Network, session_of, thread_count
+from dubio._inference.int8_network import Int8Network
 from dubio._inference.onnx_graphs import backbone_graph, one_at_a_time, static_graph
 from dubio._inference.predictor import STATUSES, Predictor
 from dubio._onnx.assembly import assembled
+from dubio._onnx.check import MOST_COMPARED, Comparison, generated_images, worth_comparing
+from dubio._onnx.promise import obstacles
 from dubio._onnx.steps import Steps
 from dubio._processes import from_main
 from dubio._run.run import Run
+from dubio._selective.risk import EstimatedRisk
 from dubio._settings import INT8_DEVICE, AnswerSettings
 
-_MOST_CHECKED, _MOST_CALIBRATING, _MOST_CALIBRATING_VIEWS = 32, 96, 4
-_BATCH_SIZES = (1, 2, 7)
-# The median, over the images, of the largest difference in a probability; and the share of labels that must agree.
-_TOLERANCES = {False: (1e-3, 0.9), True: (0.1, 0.75)}
+_MOST_SAMPLED, _MOST_CALIBRATING_VIEWS = 128, 4
+_UPGRADE = "Upgrade torch and onnxscript."
 _RESIZE = "Turn the image upright, convert it to RGB, and resize all of it to {0} x {0} by Pillow's bicubic filter."
 
 
@@ -43,11 +43,24 @@ def export(
     static = int8 and run.precision != Int8Network.precision and run.backbone.module().is_convolutional()
     device = INT8_DEVICE if int8 and not static else "cpu"
     predictor = replace(run, settings=replace(run.settings, mixed_precision=False)).predictor(options, device)
-    pixels = _sample(predictor, images, thumbnails)
-    compared, spare = pixels[:_MOST_CHECKED], pixels[_MOST_CHECKED:]
+    pixels, kind_of_image = _sample(predictor, images, thumbnails, static)
     note("Converting the model.")
-    content = _graph(run, predictor, spare if len(spare) >= _MOST_CHECKED else pixels, static).SerializeToString()
-    verdict = _check(content, predictor, compared, int8)
+    spare = pixels[MOST_COMPARED:]
+    graph = _graph(run, predictor, spare if len(spare) >= MOST_COMPARED else pixels, static)
+
+    # Fixed scales change some doubtful answers, so such a file is judged on ordinary images.
+    compared = pixels[:MOST_COMPARED] if static else worth_comparing(predictor, pixels)
+    comparison = Comparison.of(graph.SerializeToString(), predictor, compared)
+    verdict = comparison.describe(kind_of_image)
+    if not comparison.is_close(int8):
+        cure = "This network does not bear 8 bits: pass --no-int8." if int8 else _UPGRADE
+        raise DubioError(f"The exported model answers differently, so it was not written. {verdict}\n{cure}")
+    lost = list(obstacles(run, predictor, static=static))
+    if run.certificate and not lost and not comparison.is_same():
+        lost = [f"The certificate covers only a file whose answers are all the same as predict's. {_UPGRADE}"]
+    promise = EstimatedRisk.kind if lost else predictor.promise
+    onnx.helper.set_model_props(graph, _metadata(predictor, promise))
+    content = graph.SerializeToString()
 
     def write() -> None:
         with replacing_file(file) as partial:
@@ -55,18 +68,26 @@ def export(
 
     from_main(write)
     views = f"{'' if predictor.plan.whole_only else 'at most '}{counted(Steps(predictor).views, 'view')}"
-    note(f"Wrote {file}: {len(content) / 1e6:,.1f} MB in {'int8' if int8 else 'float32'}, {views} an image.\n{verdict}")
+    size = f"{len(content) / 1e6:,.1f} MB in {'int8' if int8 else 'float32'}"
+    standing = f"Its error rate is {promise}{', as it cannot keep the certificate of the run' if lost else ''}."
+    note("\n".join([f"Wrote {file}: {size}, {views} an image.", verdict, standing, *lost]))
 
 
-def _sample(predictor: Predictor, images: object, thumbnails: list[ImageSource]) -> Array:
-    sources = thumbnails if images is None else list_images(images)[1]
-    chosen = np.random.default_rng(0).permutation(len(sources))[: _MOST_CHECKED + _MOST_CALIBRATING]
+def _sample(predictor: Predictor, images: object, thumbnails: list[ImageSource], static: bool) -> tuple[Array, str]:
+    """Images to check on, and what to call one. They are generated if the caller gave none and the run holds none."""
+    sources, side = thumbnails if images is None else list_images(images)[1], predictor.extractor.image_size
+    chosen = np.random.default_rng(0).permutation(len(sources))[:_MOST_SAMPLED]
     scaled = (on_scale(sources[position], predictor.scale) for position in chosen)
-    pixels = [each for each in load_images(scaled, predictor.extractor.image_size, ahead=8) if each is not None]
-    if not pixels:
-        where = "The run holds no pictures" if images is None else "None of those images can be read"
-        raise DubioError(f"{where}, and the export is checked on some. Pass a few of your images as --check.")
-    return np.stack(pixels)
+    if pixels := [each for each in load_images(scaled, side, ahead=8) if each is not None]:
+        return np.stack(pixels), "image"
+    if images is not None:
+        raise DubioError("None of the images in --check can be read. Pass others, or leave it out.")
+    if static:
+        raise DubioError(
+            "Convolutions in int8 take their scales from real images, and the run holds no pictures. "
+            f"Pass about {_MOST_SAMPLED} of your images as --check, or leave out --int8."
+        )
+    return generated_images(_MOST_SAMPLED, side), "generated image"
 
 
 def _graph(run: Run, predictor: Predictor, pixels: Array, static: bool) -> onnx.ModelProto:
@@ -82,37 +103,23 @@ def _graph(run: Run, predictor: Predictor, pixels: Array, static: bool) -> onnx.
     else:
         backbone = backbone_graph(run.backbone.module())
     graph = assembled(steps, backbone, pixels.shape[1])
-    metadata = {
-        "classes": json.dumps(predictor.classes),
-        "statuses": json.dumps(STATUSES),
-        "image_size": str(pixels.shape[1]),
-        "resize": _RESIZE.format(pixels.shape[1]),
-        "views": str(steps.views),
-        "max_error": str(predictor.max_error),
-        "promise": "estimated" if static else predictor.promise,
-    }
-    if scale := predictor.scale:
-        metadata["pixel_scale"] = json.dumps([scale.black, scale.white])
-    onnx.helper.set_model_props(graph, metadata)
     graph.producer_name, graph.producer_version, graph.doc_string = "dubio", version("dubio"), ""
     return graph
 
 
-def _check(content: bytes, predictor: Predictor, pixels: Array, int8: bool) -> str:
-    session, classes = session_of(content, thread_count()), np.array(predictor.classes, object)
-    expected = pd.concat(predictor.predict([""] * len(pixels), list(pixels), probabilities=True))
-    ends = np.cumsum(np.resize(_BATCH_SIZES, len(pixels)))
-    batches = np.split(pixels, ends[ends < len(pixels)])
-    parts = [session.run(["label", "status", "probabilities"], {"images": batch}) for batch in batches]
-    labels, statuses, probabilities = map(np.concatenate, zip(*parts, strict=True))
-    same_label, same_status = classes[labels] == expected.label, np.array(STATUSES)[statuses] == expected.status
-    gaps = np.abs(probabilities - expected.iloc[:, -len(classes) :].to_numpy()).max(1)
-    verdict = (
-        f"On {counted(len(pixels), 'image')} it gives predict's label for {same_label.sum()} and its status for "
-        f"{same_status.sum()}. Probabilities differ by {np.median(gaps):.1g} as a rule, and {gaps.max():.1g} at most."
-    )
-    gap, agreement = _TOLERANCES[int8]
-    if not (np.median(gaps) <= gap and min(same_label.mean(), same_status.mean()) >= agreement):
-        cure = "This network does not bear 8 bits: pass --no-int8." if int8 else "Upgrade torch and onnxscript."
-        raise DubioError(f"The exported model answers differently, so it was not written. {verdict}\n{cure}")
-    return verdict
+def _metadata(predictor: Predictor, promise: str) -> dict[str, str]:
+    side, network = predictor.extractor.image_size, predictor.extractor.network
+    metadata = {
+        "classes": json.dumps(predictor.classes),
+        "statuses": json.dumps(STATUSES),
+        "image_size": str(side),
+        "resize": _RESIZE.format(side),
+        "views": str(Steps(predictor).views),
+        "max_error": str(predictor.max_error),
+        "promise": promise,
+    }
+    if promise != EstimatedRisk.kind and isinstance(network, Int8Network):
+        metadata["runtime"] = network.runtime
+    if scale := predictor.scale:
+        metadata["pixel_scale"] = json.dumps([scale.black, scale.white])
+    return metadata
