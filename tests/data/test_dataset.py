@@ -47,7 +47,8 @@ def test_two_candidates_are_both_named(make_images, cell, files):
 
 def test_rows_that_cannot_be_used_are_counted(make_images):
     make_images("d/a.png", "d/b.png", "d/c.png")
-    data = read_dataset(table(f"path,label\na.png,None\nb.png,NA\nc.png, \n,x\ngone.png,x\n{'n' * 300},x\n\0,x\n"))
+    text = f"path,label\na.png,None\nb.png,NA\nc.png, \n,x\ngone.png,x\n{'n' * 300},x\n\0,x\n"
+    data = read_dataset(table(text), label_map={"NA": "NA"})
     assert data.classes == ["NA", "None"]
     assert data.skipped[:2] == [("d/labels.csv, line 5", "no path"), ("gone.png", "file not found")]
     assert (len(data.skipped), data.unlabelled.names) == (4, ["c.png"])

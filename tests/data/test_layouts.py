@@ -101,8 +101,9 @@ def test_folders_that_look_like_splits_are_classes_only_when_asked(make_images, 
     make_images(*(f"d/{folder}/cat.0.png" for folder in folders.split()))
     with pytest.raises(DubioError, match=r"look like splits.*--label-map"):
         read_dataset("d")
-    first = folders.split()[0]
-    assert read_dataset("d", label_map={first: first}).classes == sorted(folders.split())
+    names = folders.split()
+    kept = {name: name for name in names if name in (names[0], "unlabeled")}
+    assert read_dataset("d", label_map=kept).classes == sorted(names)
 
 
 def test_classes_that_only_hold_such_a_word_stay_classes(make_images):
@@ -115,34 +116,8 @@ def test_splits_that_were_unpacked_into_folders_of_their_own_names(make_images):
     assert read_dataset("d").split.tolist() == ["train", "train", "test"]
 
 
-@pytest.mark.parametrize(
-    ("labels", "named"),
-    [
-        (["spot rust", "rust spot", "healthy"], "'rust spot', 'spot rust'"),
-        (["cat|dog", "fox"], "'cat|dog'"),
-        (["1", "2", "1 2"], "'1 2'"),
-        (["['a', 'b']", "['a']"], "'['a', 'b']'"),
-        (["hot dog", "dog", "T-shirt/top", "tench, Tinca tinca"], None),
-    ],
-)
-def test_several_labels_in_one_cell_are_pointed_out(labelled, labels, named):
-    summary = labelled(labels).summary()
-    assert f"several labels for one image: {named}." in summary if named else "several" not in summary
-
-
-def test_labels_that_mean_no_answer_are_named_and_can_be_mapped(labelled):
-    labels = [*"abcdefghijklmn", "Not sure", "Skip", "-1"]
-    assert "'-1' (1), 'Not sure' (1), 'Skip' (1)" in labelled(labels).summary()
-    data = labelled(labels, label_map={"not sure": None, "Skip": "", -1: None, "a": "b", "b": "c", "typo": "a"})
-    assert (data.classes, data.images.labels[:3].tolist()) == (list("bcdefghijklmn"), [0, 1, 1])
-    assert "no answer" not in data.summary()
-    assert "No image has the label 'typo'" in data.summary()
-
-
 def test_spellings_of_a_number(labelled):
-    data = labelled(["1", "1", "1.0", "\uff11", "01", "1.1", "1.10"])
-    assert sorted(data.classes) == ["01", "1", "1.1", "1.10"]
-    assert "the same number: ('01', '1'), ('1.1', '1.10')" in data.summary()
+    assert labelled(["1", "1", "1.0", "\uff11", "2"]).classes == ["1", "2"]
     assert labelled(["1.0", "7"], classes=["1", "007"]).images.labels.tolist() == [0, 1]
     assert labelled(["1.0", "1"], classes=["1", "1.0"]).images.labels.tolist() == [1, 0]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from bs4 import UnicodeDammit
 
 from dubio._console import quoted
-from dubio._data.manifest import ClassFinder, Manifest
+from dubio._data.manifest import ClassFinder, Manifest, label_key, map_options
 from dubio._data.table_files import ENCODINGS
 from dubio._data.text import cell_text, class_key, natural_key, tidy
 from dubio._errors import ArgumentError, DubioError
@@ -30,7 +30,13 @@ def named_classes(classes: object) -> dict[str, str]:
         raise ArgumentError(f"--classes must name between 1 and {MAX_CLASSES:,} classes, and no name may be empty.")
     named: dict[str, tuple[str, str]] = {}
     for name, text in pairs:
-        if named.setdefault(class_key(name), (tidy(name), tidy(text)))[1] != tidy(text):
+        first, description = named.setdefault(class_key(name), (tidy(name), tidy(text)))
+        if label_key(first) != label_key(name):
+            raise ArgumentError(
+                f"--classes names {quoted([first, name])}, which differ only in case. Give one another name, there "
+                f"and in the labels, as with {map_options([(name, f'{tidy(name)}_2')])}."
+            )
+        if description != tidy(text):
             raise ArgumentError(f"--classes describes {quoted([name])} in two ways. Keep one.")
     return dict(named.values())
 

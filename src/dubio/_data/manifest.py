@@ -1,5 +1,7 @@
 """The manifest that every reader gives: the images and labels that DATA lists, and the classes in them."""
 
+import shlex
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +13,7 @@ from dubio._data.faults import describe_faults
 from dubio._data.glance import UNSEEN, Glance
 from dubio._data.images import ImageSource
 from dubio._data.tables import Table
-from dubio._data.text import as_number, class_key, fold, natural_key, tidy
+from dubio._data.text import as_number, class_key, natural_key, tidy
 from dubio._errors import DubioError
 from dubio._settings import MAX_CLASSES
 
@@ -62,6 +64,11 @@ class Manifest:
     unread: list[Entry] = field(default_factory=list)  # Images that a reader found and left out of `entries`.
     notes: list[str] = field(default_factory=list)
     advice: str = ""  # What to try if too little is left to work with.
+    # Each list holds names that the source gives as different classes, such as those of the folders in one folder.
+    class_lists: list[list[str]] = field(default_factory=list)
+    # Labels that may be no classes because of where they came from, by the reason.
+    suspects: dict[str, set[str]] = field(default_factory=dict)
+    label_map: dict[str, str] = field(default_factory=dict)  # The --label-map that has been applied.
 
     def skip(self, reason: str, condition: Callable[[Entry], bool]) -> None:
         self.skipped += [(entry.name, reason) for entry in self.entries if condition(entry)]
@@ -72,19 +79,39 @@ class Manifest:
         return "\n".join([self.advice, *describe_faults(self.skipped)]).strip()
 
 
+def label_key(label: str) -> str:
+    """As `class_key`, but a single letter keeps its case, because `A` and `a` are often two classes."""
+    name = tidy(label)
+    return unicodedata.normalize("NFKC", name) if len(name) == 1 and name.isalpha() else class_key(label)
+
+
+def spelling_key(manifest: Manifest) -> Callable[[str], str]:
+    """As `label_key`, but names that the source gives as different classes, such as two folders, stay different."""
+    clashing: set[str] = set()
+    for names in manifest.class_lists:
+        uses = Counter(map(label_key, set(map(tidy, names))))
+        clashing.update(key for key, count in uses.items() if count > 1)
+    return lambda label: tidy(label) if label_key(label) in clashing else label_key(label)
+
+
+def map_options(pairs: Iterable[tuple[str, str]]) -> str:
+    """The options that rename these labels, quoted for a shell."""
+    return " ".join(f"--label-map {shlex.quote(f'{tidy(old)}={tidy(new)}')}" for old, new in pairs)
+
+
 class ClassFinder:
     """Finds the known class that a label means, though a spreadsheet has turned `007` into `7`, or `2` into `2.0`."""
 
     def __init__(self, classes: Iterable[str]) -> None:
         self._by_key: defaultdict[object, dict[object, str]] = defaultdict(dict)
         for name in classes:
-            self._by_key[fold, fold(name)][fold(name)] = name
-            self._by_key[class_key, class_key(name)][class_key(name)] = name
+            self._by_key[tidy, tidy(name)][tidy(name)] = name
+            self._by_key[label_key, label_key(name)][label_key(name)] = name
             if (number := as_number(name)) is not None:
-                self._by_key[as_number, number][class_key(name)] = name
+                self._by_key[as_number, number][label_key(name)] = name
 
     def find(self, label: str) -> str | None:
-        for key in (fold, class_key, as_number):
+        for key in (tidy, label_key, as_number):
             if len(found := self._by_key.get((key, key(label)), {})) == 1:
                 return next(iter(found.values()))
         return None
@@ -94,8 +121,9 @@ def unify_spellings(manifest: Manifest) -> None:
     """Give each class one spelling: the commonest in the training labels as they came."""
     uses = Counter((entry.label, entry.split == "train" and not entry.checked) for entry in manifest.entries)
     spellings: defaultdict[str, list[str]] = defaultdict(list)
+    key = spelling_key(manifest)
     for label, _ in sorted(uses, key=lambda use: (not use[1], -uses[use], use[0])):
-        spellings[class_key(label)].append(label)
+        spellings[key(label)].append(label)
     if len(spellings) > MAX_CLASSES:
         raise DubioError(
             f"There are {len(spellings):,} classes in {manifest.origin}, over the limit of {MAX_CLASSES:,}. "
@@ -108,8 +136,23 @@ def unify_spellings(manifest: Manifest) -> None:
         manifest.notes.append(f"Spellings taken as one class: {some_of(f'({labels})' for labels in merged)}.")
 
 
+def refuse_lookalikes(manifest: Manifest, classes: Sequence[str]) -> None:
+    """Stop at a label that may or may not be the saved model's class of nearly that name, such as `a` and `A`."""
+    key, by_key = spelling_key(manifest), {class_key(name): name for name in classes}
+    known = set(map(key, classes))
+    labels = sorted({tidy(entry.label) for entry in manifest.entries}, key=natural_key)
+    if alike := {label: name for label in labels if key(label) not in known and (name := by_key.get(class_key(label)))}:
+        raise DubioError(
+            f"The model knows {quoted(dict.fromkeys(alike.values()), 30)}, and {manifest.origin} has "
+            f"{quoted(alike, 30)}, which may be other classes. If training renamed them, pass the same --label-map. "
+            f"If they are the model's classes: {map_options(alike.items())}. "
+            f"To leave them out: {map_options((label, '') for label in alike)}."
+        )
+
+
 def match_classes(manifest: Manifest, classes: Sequence[str]) -> None:
     """Respell labels as a saved model has them, and skip the images of classes that it does not know."""
+    refuse_lookalikes(manifest, classes)
     known = ClassFinder(classes)
     names = {label: known.find(label) for label in {entry.label for entry in manifest.entries}}
     if unknown := sorted((label for label, name in names.items() if name is None), key=natural_key):

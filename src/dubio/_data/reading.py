@@ -1,7 +1,6 @@
 """DATA in any of its forms, read into one checked data set."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from dubio._data.depth import Levels, PixelScale, choose_scale
 from dubio._data.faults import describe_faults
 from dubio._data.glance import SIDE, glance_at
 from dubio._data.images import map_ahead, on_scale, open_image
-from dubio._data.labels import doubts_about, map_labels, refuse_several
+from dubio._data.labels import map_labels, refuse_doubtful, refuse_several
 from dubio._data.manifest import (
     LOOSE,
     Entry,
@@ -70,6 +69,8 @@ def read_dataset(
     if named:
         named = match_named(manifest, named)
     dropped = {} if corrections is None else apply_corrections(manifest, corrections, earlier_digests, named)
+    if training:
+        refuse_doubtful(manifest, named)
     refuse_several(manifest)
     unlabelled = take_unlabelled(manifest) if classes is None else take_unchecked(manifest, classes)
     manifest.skip(NO_LABEL, lambda entry: not tidy(entry.label))
@@ -91,7 +92,6 @@ def read_dataset(
             with_named(manifest, named, any_unlabelled=bool(unlabelled)) if named else (training_classes(manifest), {})
         )
         compare_splits(manifest, classes)
-        manifest.notes += doubts_about(Counter(entry.label for entry in manifest.entries))
         scale = choose_scale([levels for entry, levels in deep if entry.split != "test"])
     if deep and scale:
         manifest.notes.append(f"In the {counted(len(deep), 'image')} with more than 8 bits, {scale}.")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dubio._console import note
 from dubio._data.images import ImageSource, has_image_suffix, looks_like_image
+from dubio._data.labels import clear_minus_one
 from dubio._data.manifest import Manifest
 from dubio._data.paths import existing_path, exists, expanded, files_under, is_folder, is_path
 from dubio._data.readers.folders import read_folder
@@ -39,12 +40,14 @@ def read_manifest(data: object, labels: object, options: ReadOptions) -> Manifes
     parts, from_tables = zip(*(_read_source(source, labels, options) for source in sources), strict=True)
     if not any(from_tables):
         options.refuse_for(parts[0].origin)
+    manifest = parts[0]
     if len(parts) > 1:
-        return join_sources(list(parts), [source.as_posix() if isinstance(source, Path) else "" for source in sources])
-    if from_tables[0] and len({entry.split for entry in parts[0].entries}) == 1:  # The caller has chosen this split.
-        for entry in parts[0].entries:
+        manifest = join_sources(list(parts), [each.as_posix() if isinstance(each, Path) else "" for each in sources])
+    elif from_tables[0] and len({entry.split for entry in manifest.entries}) == 1:  # The caller has chosen this split.
+        for entry in manifest.entries:
             entry.split = "train"
-    return parts[0]
+    clear_minus_one(manifest, options.mapped)
+    return manifest
 
 
 def list_images(

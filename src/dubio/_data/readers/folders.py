@@ -13,6 +13,10 @@ from dubio._data.split_names import SPLITS, is_plain_split, split_of, split_with
 from dubio._data.text import fold
 
 _NO_CLASS = re.compile(r"(unlabell?ed|unsup|pred(ict(ions?)?)?|infer(ence)?|extra|samples?|images?|masks?|new)[\W\d_]*")
+_PART = re.compile(
+    r"(?P<prefix>.*[ _-])?(?:images?|imgs?|photos?|data|part|batch|fold|shard|chunk|folder|set)"
+    r"(?:[ _-]*\(?\d*\)?|[ _-][a-z])"
+)
 
 
 def read_folder(root: Path, options: ReadOptions) -> Manifest:
@@ -28,9 +32,20 @@ def read_folder(root: Path, options: ReadOptions) -> Manifest:
         _skip_loose_images(manifest, files)
         if others := [f"{folder.name}/" for folder in folders if folder not in splits]:
             manifest.notes.append(f"Not read, as not a train, val or test folder: {some_of(others)}.")
-    if len({entry.label for entry in manifest.entries if entry.split == "train"}) < 2:
+    labels = {entry.label for entry in manifest.entries if entry.split == "train"}
+    if len(labels) < 2:
         manifest.advice = _advice(root, folders, list(splits))
+    elif are_parts(labels):
+        manifest.suspects["folders look like parts of a data set. If a table has the labels, pass that instead"] = (
+            labels
+        )
     return manifest
+
+
+def are_parts(names: set[str]) -> bool:
+    """Whether folders are named like `images_part_1` and `images_part_2`, and unlike `cat_images` and `dog_images`."""
+    found = [_PART.fullmatch(fold(name)) for name in names]
+    return all(found) and len({each["prefix"] for each in found if each}) == 1
 
 
 def split_folders(folders: list[Path], options: ReadOptions) -> dict[Path, str]:
@@ -88,6 +103,7 @@ def _add_class_folders(manifest: Manifest, parent: Path, split: str | None) -> N
                 manifest.skipped.append((file.as_posix(), "not an image"))
         if len(manifest.entries) == before:
             empty.append(folder.as_posix())
+    manifest.class_lists.append([folder.name for folder in folders if folder.as_posix() not in empty])
     if empty:
         manifest.notes.append(f"No images in {some_of(empty)}.")
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from dubio._console import counted, some_of
-from dubio._data.manifest import Entry, Manifest
+from dubio._data.manifest import Entry, Manifest, label_key
 from dubio._data.split_names import splits_among
 from dubio._data.text import class_key
 
@@ -16,7 +16,13 @@ def join_splits(parts: list[Manifest], origin: str) -> Manifest:
         manifest.folders += part.folders
         manifest.entries += part.entries
         manifest.skipped += part.skipped
+        manifest.unread += part.unread
+        manifest.class_lists += part.class_lists
         manifest.notes += [note for note in part.notes if note not in manifest.notes]
+        for reason, labels in part.suspects.items():
+            manifest.suspects.setdefault(reason, set()).update(labels)
+    if numbers := _numbers_beside_names(parts):
+        manifest.suspects.setdefault("are numbers, where the rest of the data has names", set()).update(numbers)
     _tell_files_apart(manifest.entries)
     return manifest
 
@@ -32,7 +38,7 @@ def join_sources(parts: list[Manifest], names: list[str]) -> Manifest:
                 for entry in part.entries:
                     entry.split = split
     for position, (part, name) in enumerate(zip(parts, names, strict=True)):
-        for entry in part.entries:
+        for entry in (*part.entries, *part.unread):
             if not isinstance(entry.source, Path):  # Every source counts its images in memory from 0.
                 entry.name = f"{name or position}/{entry.name}"
     repeats = _drop_repeats(parts)
@@ -43,12 +49,20 @@ def join_sources(parts: list[Manifest], names: list[str]) -> Manifest:
     return manifest
 
 
+def _numbers_beside_names(parts: list[Manifest]) -> set[str]:
+    """The labels of a part that has only numbers, if another has only names. They may stand for those names."""
+    labels = [set(map(class_key, {entry.label for entry in part.entries})) - {"", "-1"} for part in parts]
+    if not any(own and not any(map(str.isdecimal, own)) for own in labels):
+        return set()
+    return {label for own in labels if all(map(str.isdecimal, own)) for label in own}
+
+
 def _drop_repeats(parts: list[Manifest]) -> int:
     """A newer table often holds the older one's rows, which are no second opinion."""
     seen: set[object] = set()
     repeats = 0
     for part in parts:
-        keys = [(_file(e), class_key(e.label), e.annotator, e.split) for e in part.entries]
+        keys = [(_file(e), label_key(e.label), e.annotator, e.split) for e in part.entries]
         kept = [entry for entry, key in zip(part.entries, keys, strict=True) if not key[0] or key not in seen]
         repeats, part.entries = repeats + len(part.entries) - len(kept), kept
         seen.update(keys)

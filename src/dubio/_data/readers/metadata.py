@@ -74,11 +74,6 @@ def compare_with_tables(manifest: Manifest, root: Path, options: ReadOptions) ->
             )
         if any(folder != label for folder, label in pairs):
             manifest.notes.append(f"{file} has other labels for some images. It was not read: pass it to use those.")
-    if not has_classes(manifest):
-        manifest.notes.append(
-            f"The folders {quoted(sorted(folders), 3)} look like parts of a data set, but are taken for its classes. "
-            "If the labels are in a table, pass that instead."
-        )
 
 
 def _mostly_differ(listed: list[tuple[str, str]]) -> bool:

@@ -57,6 +57,7 @@ def read_torch_dataset(dataset: Any, *, labelled: bool = True) -> Manifest:
     names = dict(enumerate(getattr(whole, "classes", None) or []))
     if getattr(whole, "target_transform", None) is not None:  # Its numbers are then no longer those of the classes.
         names = {}
+    manifest.class_lists.append(list(map(cell_text, names.values())))
     for position, (image, value) in enumerate(pairs):
         label = _label_text(value)
         label = cell_text(names.get(int(label), label)) if label.isdecimal() and not isinstance(value, str) else label
