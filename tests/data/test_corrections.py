@@ -35,6 +35,18 @@ def test_a_file_may_be_spelled_another_way(corrected, labels_of, path):
     assert "new classes: 'fox'" in data.summary()
 
 
+def test_two_numbered_classes_beside_the_given_ones_are_not_one_hot(make_images, labels_of):
+    make_images("d/0/a.png", "d/1/b.png")
+    fixes = pd.DataFrame({"path": ["d/0/a.png", "d/1/b.png"], "given": [0, 1], "label": [1, 0]})
+    assert labels_of(read_dataset("d", corrections=fixes)) == {"d/0/a.png": "1", "d/1/b.png": "0"}
+
+
+def test_a_cell_may_be_a_list_and_a_class_may_be_called_y(corrected, labels_of):
+    fixes = pd.DataFrame({"path": ["d/cat/1.png"], "label": [["dog"]]})
+    assert labels_of(read_dataset("d", corrections=fixes))["d/cat/1.png"] == "dog"
+    assert corrected("path,X,Y\nd/cat/1.png,0,1\nd/cat/2.png,1,0\n").classes == ["dgo", "dog", "X", "Y"]
+
+
 def test_a_header_alone_corrects_nothing(corrected):
     assert corrected("path,label\n").images.checked.tolist() == [False] * 4
 
@@ -47,7 +59,7 @@ def test_an_unlabelled_image_in_memory_can_be_given_a_label():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("path,label\nd/cat/9.png,dog\n", r"line 2: 'd/cat/9\.png' matches no image"),
+        ("path,label\nd/cat/9.png,dog\n", r"line 2: 'd/cat/9\.png' matches no image.*--unlabelled"),
         ("path,label\nd/cat/1.png,dog\ncat/1.png,cat\n", "line 3: .* corrected twice"),
         ("path,given,suggested,score,flagged\nd/cat/1.png,cat,dog,0.9,true\n", "rename 'suggested'"),
         ("path,given\nd/cat/1.png,cat\n", "column called 'label'"),

@@ -1,31 +1,36 @@
 """Writing a corrected data set, as a table or as class folders."""
 
+import csv
 import io
+import json
 import os
 import re
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from PIL import Image
 
 from dubio._console import progress, quoted
+from dubio._data.consensus import consensus
 from dubio._data.faults import UnreadableImageError
 from dubio._data.images import ImageSource, Stored, open_image
 from dubio._data.manifest import Entry, TableRow
 from dubio._data.paths import is_file
 from dubio._data.readers.table_sources import TABLE_SUFFIXES
-from dubio._data.tables import is_image_cell, write_csv
-from dubio._data.text import cell_text, class_key
+from dubio._data.table_files import header_key
+from dubio._data.tables import CLEAN_LABEL, ORIGINAL, SOURCE, is_image_cell, path_text, without_added, write_csv
+from dubio._data.text import cell_text, class_key, folder_for_class, is_reserved
 from dubio._errors import DubioError
 from dubio._files import creating_folder, replacing_file, writing
 
-ORIGINAL, SOURCE = "original_label", "label_source"
 _UNFIT_FOLDER = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|\.$')
-_HEADER_BYTES = 100_000
+_HEADER_CHARACTERS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -43,13 +48,21 @@ def check_destination(out: Path, data: Path | None) -> None:
         raise DubioError(f"{out} would change {data}, which dubio only reads. Choose another --out.")
     with writing(out):
         if is_table(out) and out.exists():
-            with out.open("rb") as existing:
-                if f",{SOURCE}".encode() not in existing.readline(_HEADER_BYTES):
-                    raise DubioError(f"{out} exists, and `dubio clean` did not write it. Choose another --out.")
+            if not _was_cleaned(out):
+                raise DubioError(f"{out} exists, and `dubio clean` did not write it. Choose another --out.")
         elif out.suffix.lower() in TABLE_SUFFIXES and not is_table(out):
             raise DubioError(f"A table is written as CSV. Pass --out {out.with_suffix('.csv')}.")
         elif out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise DubioError(f"{out} exists. Give --out a new folder, or a file whose name ends in .csv.")
+
+
+def _was_cleaned(file: Path) -> bool:
+    with file.open(encoding="utf-8", errors="replace", newline="") as text:
+        try:
+            header = next(csv.reader(io.StringIO(text.read(_HEADER_CHARACTERS), newline="")), [])
+        except csv.Error:
+            return False
+    return 0 < len(without_added(header)) < len(header)
 
 
 def is_table(out: Path) -> bool:
@@ -59,7 +72,11 @@ def is_table(out: Path) -> bool:
 def write_table(rows: list[Cleaned], out: Path) -> None:
     several_splits = len({each.entry.split for each in rows}) > 1
     several_tables = len({id(each.entry.row.table) for each in rows if each.entry.row}) != 1
-    listed = {(id(row.table), row.number): each for each in rows if (row := each.entry.row)}
+    votes = defaultdict(list)
+    for vote in rows:
+        if place := vote.entry.row:
+            votes[id(place.table), place.number].append(vote)
+    listed = {key: _together(own) for key, own in votes.items()}
     firsts = {id(row.table): row for each in reversed(rows) if (row := each.entry.row)}
     # A row that lists no usable image is still the user's, and stays as it is.
     lines = [
@@ -84,20 +101,21 @@ def write_table(rows: list[Cleaned], out: Path) -> None:
 
 
 def write_folders(rows: list[Cleaned], out: Path) -> list[tuple[str, str]]:
-    """Copy each image once, into the class that most of its rows give it. Returns the images that cannot be read."""
+    """Copy each image once, into the class that its rows agree on. Returns the images that cannot be read."""
     images: defaultdict[tuple[str, str], list[Cleaned]] = defaultdict(list)
     for each in filter(lambda each: each.kept, rows):
         images[each.entry.split, each.entry.name].append(each)
-    if unfit := sorted({each.label for each in rows if each.kept and _UNFIT_FOLDER.search(each.label)}):
+    spellings: dict[str, str] = {}
+    labels = {key: _together(votes).label for key, votes in images.items()}
+    labels = {key: spellings.setdefault(class_key(label), label) for key, label in labels.items()}
+    if unfit := sorted(set(filter(_UNFIT_FOLDER.search, labels.values()))):
         raise DubioError(f"No folder can be called {quoted(unfit)}. Give --out a name that ends in .csv instead.")
     several_splits = len({split for split, _ in images}) > 1
-    spellings: dict[str, str] = {}
     taken: defaultdict[Path, set[str]] = defaultdict(set)
     faults = []
     with creating_folder(out) as root, progress("Copying images", len(images)) as advance:
         for (split, name), votes in images.items():
-            labels = Counter(spellings.setdefault(class_key(v.label), v.label) for v in votes if v.label)
-            folder = root / (split if several_splits else "") / max(labels, key=labels.__getitem__, default="")
+            folder = root / (split if several_splits else "") / folder_for_class(labels[split, name])
             folder.mkdir(parents=True, exist_ok=True)
             try:
                 _copy(votes[0].entry.source, name, folder, taken[folder])
@@ -107,15 +125,28 @@ def write_folders(rows: list[Cleaned], out: Path) -> list[tuple[str, str]]:
     return faults
 
 
+def _together(votes: list[Cleaned]) -> Cleaned:
+    """One result for the votes of a row or an image. A tie has no label."""
+    kept = [each for each in votes if each.kept]
+    if len(votes) == 1 or not kept:
+        return votes[0]
+    label = consensus([replace(each.entry, label=each.label, checked=each.source == "checked") for each in kept])
+    original = consensus([replace(each.entry, label=each.original, checked=False) for each in kept])
+    source = "given" if class_key(label) == class_key(original) else "suggested"
+    source = "checked" if any(each.source == "checked" for each in kept) else source
+    return Cleaned(kept[0].entry, label, original, source if label else "")
+
+
 def _cells(row: TableRow | None, like: TableRow | None, each: Cleaned | None, out: Path) -> dict[tuple[str, int], str]:
     """A row's cells by their column's name and its number among those of that name. `like` is a row of the table."""
     shape = row or like
     keys = list(_keys(shape.table.columns if shape else ["path", "label"]))
     paths, labels = (shape.path_column, shape.label_columns) if shape else (0, [1])
+    form = shape.table.form if shape else "names"
     values = row.cells() if row else [""] * len(keys)
     if any(map(is_image_cell, values)) or (each and not isinstance(each.entry.source, Path)):
         raise DubioError("These images are not files, so a table cannot list them. Give --out a folder instead.")
-    cells = dict(zip(keys, map(cell_text, values), strict=True))
+    cells = dict(zip(keys, map(_written, values), strict=True)) | {keys[paths]: path_text(values[paths])}
     if each is None:
         return cells
     if isinstance(file := each.entry.source, Path):
@@ -123,10 +154,28 @@ def _cells(row: TableRow | None, like: TableRow | None, each: Cleaned | None, ou
         # A path that led from the table to its image must still do so from the new place.
         if row is None or (home and home / cells[keys[paths]] == file != out.parent / cells[keys[paths]]):
             cells[keys[paths]] = _relative(file, out.parent)
-    if len(labels) == 1:
-        return cells | {keys[labels[0]]: each.label}
-    one_hot = {keys[column]: str(int(class_key(keys[column][0]) == class_key(each.label))) for column in labels}
-    return cells | one_hot | {("label", 0): each.label}
+    if form == "names" and labels:
+        # A rejected answer is no label, but it is still the user's record.
+        void = row is not None and row.number in row.table.void_rows and not each.label
+        return cells if void else cells | {keys[labels[0]]: each.label}
+    if form == "one-hot" and each.source != "given":
+        cells |= {keys[column]: str(int(class_key(keys[column][0]) == class_key(each.label))) for column in labels}
+    name = CLEAN_LABEL if any(header_key(name) == "label" for name, _ in keys) else "label"
+    return cells | {(name, 0): each.label}
+
+
+def _written(value: object) -> str:
+    """A cell as pandas or a JSON parser reads it back."""
+    if isinstance(value, float | np.floating) and not np.isnan(value):
+        return str(value)
+    if isinstance(value, list | tuple | dict | np.ndarray):
+        with suppress(RecursionError, TypeError, ValueError):  # JSON cannot hold every value of Python.
+            return json.dumps(value, ensure_ascii=False, default=_plain)
+    return cell_text(value)
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else cell_text(value)
 
 
 def _keys(columns: list[str]) -> Iterator[tuple[str, int]]:
@@ -145,6 +194,7 @@ def _relative(file: Path, folder: Path) -> str:
 
 
 def _unused(stem: str, suffix: str, taken: set[str]) -> str:
+    stem = "_" + stem if is_reserved(stem + suffix) else stem
     name, number = stem + suffix, 1
     while name.casefold() in taken:
         name = f"{stem}_{(number := number + 1)}{suffix}"

@@ -33,15 +33,19 @@ class LabelledImages:
     groups: np.ndarray  # int64, equal for images that must stay in one split or fold.
     digests: list[str]  # Of the files.
     pixel_digests: list[str]  # Equal for one image, whether it comes as a file or in memory.
-    checked: np.ndarray  # bool, true where a corrections file gave the label.
+    checked: np.ndarray  # bool, true where a correction gave the label, or the data marks it as the truth.
     originals: list[str]  # The label before any correction. It may be empty, or no longer a class.
     annotators: list[str]  # Who gave that label; empty if that is not known.
     glances: list[Glance]
+    vote_counts: np.ndarray  # int64, how many people gave that label if a table counts them, and otherwise 0.
+    tallies: np.ndarray  # int64, equal for the counts that come from one row of a table.
 
     @classmethod
     def of(cls, entries: Sequence[Entry] = (), classes: Sequence[str] = ()) -> "LabelledImages":
         numbers = {name: number for number, name in enumerate(classes)}
         spellings, annotators = {class_key(name): name for name in classes}, dict[str, str]()
+        tallies: dict[object, int] = {}
+        entries = _with_checks_spread(entries)
         return cls(
             names=[entry.name for entry in entries],
             sources=[entry.source for entry in entries],
@@ -53,6 +57,8 @@ class LabelledImages:
             originals=[_original(entry, spellings) for entry in entries],
             annotators=[annotators.setdefault(fold(entry.annotator), entry.annotator) for entry in entries],
             glances=[entry.glance for entry in entries],
+            vote_counts=np.array([entry.vote_count or 0 for entry in entries], dtype=np.int64),
+            tallies=np.array([tallies.setdefault(_tally(entry), len(tallies)) for entry in entries], dtype=np.int64),
         )
 
     def __len__(self) -> int:
@@ -91,7 +97,16 @@ class LabelledImages:
             originals=[self.originals[index] for index in chosen],
             annotators=[self.annotators[index] for index in chosen],
             glances=[self.glances[index] for index in chosen],
+            vote_counts=self.vote_counts[chosen],
+            tallies=self.tallies[chosen],
         )
+
+    def people(self) -> np.ndarray:
+        """`vote_counts`, averaged over the table rows that count one image's votes, as copies are no second opinion."""
+        first, image = self.distinct()
+        counted = self.vote_counts > 0
+        tallied = np.unique([image[counted], self.tallies[counted]], axis=1)[0]
+        return self.vote_counts / np.bincount(tallied, minlength=len(first)).clip(1)[image]
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """The first row of each distinct image, and for each row its image's position among those."""
@@ -128,10 +143,16 @@ class Dataset:
     named: dict[str, str] = field(default_factory=dict)  # The classes in --classes, with any descriptions.
     moved_to_train: list[str] = field(default_factory=list)  # The val images that overlap train.
 
+    def __post_init__(self) -> None:
+        # Counted votes are many people's, who are free to differ.
+        sets = ([index for index in indices if not self.images.vote_counts[index]] for indices in self.conflicts)
+        object.__setattr__(self, "conflicts", [each for each in sets if len(set(self.images.labels[each])) > 1])
+
     def fingerprint(self) -> str:
         """Equal for two data sets that train alike, wherever their files are."""
         images = self.images
-        columns = [column.tolist() for column in (images.labels, images.groups, images.checked, self.split)]
+        arrays = images.labels, images.groups, images.checked, self.split, images.vote_counts, images.tallies
+        columns = [column.tolist() for column in arrays]
         return hashlib.sha256(
             json.dumps(
                 [self.classes, self.named, images.digests, images.originals, images.annotators, *columns]
@@ -139,11 +160,12 @@ class Dataset:
         ).hexdigest()
 
     def summary(self) -> str:
-        sizes = {split: int(np.sum(self.split == split)) for split in ("train", "val", "test")}
-        files, rows = len(set(self.images.names)), len(self.images)
+        votes = self.images.vote_counts.clip(1)
+        sizes = {split: int(votes[self.split == split].sum()) for split in ("train", "val", "test")}
+        files, rows = len(set(self.images.names)), int(votes.sum())
         found = f"Found {counted(files, 'image')}{f' with {rows:,} labels' if rows > files else ''} in {self.layout}"
         found = found if rows else "Found no labels"
-        if sizes["train"] < len(self.images):
+        if sizes["train"] < rows:
             found += ": " + ", ".join(f"{size:,} {split}" for split, size in sizes.items() if size)
         lines = [found + ".", self._describe_classes(), *describe_faults(self.skipped)]
         if self.unlabelled_count:
@@ -155,11 +177,31 @@ class Dataset:
         return "\n".join(lines + self.notes)
 
     def _describe_classes(self) -> str:
-        counts = np.bincount(self.images.labels, minlength=len(self.classes))
+        counts = np.bincount(self.images.labels, self.images.vote_counts.clip(1), len(self.classes)).astype(np.int64)
         listed = some_of((f"{name} ({n:,})" for name, n in zip(self.classes, counts, strict=True)), _CLASSES_SHOWN)
-        spread = f"; {counts.min():,} to {counts.max():,} images each" if len(counts) > _CLASSES_SHOWN else ""
+        unit = "labels" if counts.sum() > len(set(self.images.names)) else "images"
+        spread = f"; {counts.min():,} to {counts.max():,} {unit} each" if len(counts) > _CLASSES_SHOWN else ""
         return f"{counted(len(self.classes), 'class')}: {listed}{spread}."
 
 
+def _with_checks_spread(entries: Sequence[Entry]) -> list[Entry]:
+    """A check in the data settles the image's other rows, as a correction does. They keep their votes."""
+    checks = {(entry.name, entry.pixel_digest): entry.label for entry in entries if entry.checked and entry.label}
+    return [
+        replace(entry, label=label, original=entry.label, checked=True)
+        if not entry.checked and (label := checks.get((entry.name, entry.pixel_digest)))
+        else entry
+        for entry in entries
+    ]
+
+
+def _tally(entry: Entry) -> object:
+    if entry.vote_count is None:
+        return None
+    return (id(entry.row.table), entry.row.number) if entry.row else entry.name
+
+
 def _original(entry: Entry, spellings: dict[str, str]) -> str:
-    return entry.label if entry.original is None else spellings.get(class_key(entry.original), entry.original)
+    if entry.original is None:
+        return "" if entry.checked else entry.label  # A check that came with the data is no vote.
+    return spellings.get(class_key(entry.original), entry.original)

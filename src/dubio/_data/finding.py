@@ -1,6 +1,8 @@
 """Finding the file that a written path means."""
 
+import posixpath
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath, PurePosixPath
@@ -17,12 +19,33 @@ from dubio._errors import DubioError
 _SAMPLE_CELLS = 200
 # Label Studio serves a file from its own storage, or from a copy whose name has a random prefix.
 _LOCAL_FILE = re.compile(r"/data/local-files/?\?d=([^&]+)")
-_UPLOAD = re.compile(r"/data/upload/(?:\d+/)?((?:[0-9a-f-]{8,36}-)?([^/]+))$")
+_UPLOAD = re.compile(r"(?:/data/upload/(?:\d+/)?|(?:^|=)upload/\d+/(?=[0-9a-f]{8}-))((?:[0-9a-f]{8}-)?([^/]+))$")
 _ADDRESS = re.compile(r"[a-z][a-z0-9]+://([^?#]+)")
 
 
 class _Finder(Protocol):
     def candidates(self, written: str) -> list[Path]: ...
+
+
+class Uploads:
+    """Finds the files that an upload to Label Studio may be a copy of, by their names."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._files = files
+        self._by_name: defaultdict[tuple[bool, str], list[Path]] | None = None
+
+    def candidates(self, written: str) -> list[Path]:
+        if not (upload := _UPLOAD.search(written.strip().replace("\\", "/"))):
+            return []
+        if self._by_name is None:
+            self._by_name = defaultdict(list)
+            for file in self._files:
+                for name in {_as_uploaded(file.name), _as_uploaded(unicodedata.normalize("NFC", file.name))}:
+                    self._by_name[True, name].append(file)
+                    self._by_name[False, fold(name)].append(file)
+        names = [_as_uploaded(unquote(name)) for name in upload.groups()]
+        keys = [key for name in names for key in ((True, name), (False, fold(name)))]
+        return _different(next((self._by_name[key] for key in keys if key in self._by_name), []))
 
 
 class FileFinder:
@@ -31,15 +54,16 @@ class FileFinder:
     def __init__(self, bases: Iterable[Path]) -> None:
         self.bases = list({base.resolve(): base for base in bases}.values())
         self._listings: dict[Path, dict[str, list[Path]]] = {}
+        self._uploads = Uploads(file for base in self.bases for file in list_if_allowed(base)[1])
 
     def candidates(self, written: str) -> list[Path]:
         """The different files that match exactly or, failing that, as Windows or macOS would match them."""
         found = [path for base in self.bases if is_file(path := base / written)]
-        for spelling in [] if found or "\0" in written else _spellings(written):
-            portable = expanded(spelling)
-            found = found or [path for base in self.bases if is_file(path := base / portable)]
+        if not found and "\0" not in written:
+            portable = expanded(spelled(written))
+            found = [path for base in self.bases if is_file(path := base / portable)]
             found = found or [path for base in self.bases for path in self._loose_matches(base, portable.parts)]
-        return _different(found)
+        return _different(found) or self._uploads.candidates(written)
 
     def _loose_matches(self, base: Path, parts: Sequence[str]) -> list[Path]:
         if not parts:
@@ -68,21 +92,20 @@ class TreeFinder:
             for file in files_under(root, strict=False)
         }
         self._by_name = _by_name(self._parents)
-        # Label Studio replaces the spaces in the name of an upload.
-        self._as_uploaded = {name.replace(" ", "_"): files for name, files in self._by_name.items() if " " in name}
+        self._uploads = Uploads(self._parents)
 
     def candidates(self, written: str) -> list[Path]:
-        found = [] if PurePath(written).anchor else self._direct.candidates(written)
-        for spelling in [] if found else _spellings(written):
-            *parents, name = path_parts(spelling) or [""]
-            named = self._by_name.get(name) or self._as_uploaded.get(name, [])
-            # `cat/1.jpg` is never `dog/1.jpg`: one of the two paths must be the end of the other.
-            shared = {file: shared_tail(parents, self._parents[file]) for file in named}
-            fitting = [file for file in named if shared[file] == min(len(parents), len(self._parents[file]))]
-            longest = max((shared[file] for file in fitting), default=0)
-            if found := [file for file in fitting if shared[file] == longest]:
-                break
-        return _different(found or self._direct.candidates(written))
+        if is_upload(written):  # The folders that its original was in are not known.
+            return self._uploads.candidates(written) or self._direct.candidates(written)
+        if found := [] if PurePath(written).anchor else self._direct.candidates(written):
+            return found
+        *parents, name = path_parts(spelled(written)) or [""]
+        named = self._by_name.get(name, [])
+        # `cat/1.jpg` is never `dog/1.jpg`: one of the two paths must be the end of the other.
+        shared = {file: shared_tail(parents, self._parents[file]) for file in named}
+        fitting = [file for file in named if shared[file] == min(len(parents), len(self._parents[file]))]
+        longest = max((shared[file] for file in fitting), default=0)
+        return _different([file for file in fitting if shared[file] == longest] or self._direct.candidates(written))
 
 
 class Locator:
@@ -93,6 +116,7 @@ class Locator:
         self._tree = None if image_root is None else TreeFinder([image_root])
         self.home = image_root or (Path() if table is None else table.parent)
         self.notes: list[str] = []
+        self._taken = TakenFiles()
 
     def find(self, written: Sequence[str], split: str | None = None) -> list[Path]:
         """The file for each cell. A cell that matches no file gives a path that does not exist."""
@@ -100,18 +124,42 @@ class Locator:
         searched = self._tree is not None
         if not searched and self._table is not None and written and not any(found):
             found, searched = _find_all(written, _beside(self._table, written, split)), True
+        for text, file in zip(written, found, strict=True):
+            if file and (searched or is_upload(text)):
+                self._taken.add(text, file)
         if searched and any(found):
-            self._explain({text: file for text, file in zip(written, found, strict=True) if file})
+            folders = dict.fromkeys(f"{file.parent.as_posix()}/" for file in found if file)
+            self.notes.append(f"The images of {self._table or 'the table'} were found in {some_of(folders, 3)}.")
         return [path or self.home / text for path, text in zip(found, written, strict=True)]
 
-    def _explain(self, files: dict[str, Path]) -> None:
-        folders = dict.fromkeys(f"{file.parent.as_posix()}/" for file in files.values())
-        self.notes.append(f"The images of {self._table or 'the table'} were found in {some_of(folders, 3)}.")
-        texts: defaultdict[Path, dict[tuple[str, ...], str]] = defaultdict(dict)
-        for text, file in files.items():
-            texts[file][path_parts(text)] = text
-        if shared := [f"({quoted(each.values(), 2)})" for each in texts.values() if len(each) > 1]:
-            self.notes.append(f"Different paths were taken for one file: {some_of(shared, 3)}. Check --image-root.")
+
+class TakenFiles:
+    """Refuses two paths that a search has led to one file, unless they can be spellings of each other."""
+
+    def __init__(self, cure: str | None = None) -> None:
+        self._texts: defaultdict[Path, dict[str, None]] = defaultdict(dict)
+        self._cure = cure
+
+    def add(self, text: str, file: Path) -> None:
+        for other in () if text in self._texts[file] else self._texts[file]:
+            if _are_different(text, other):
+                raise DubioError(
+                    f"{quoted([other])} and {quoted([text])} are different paths, but both fit only "
+                    f"{one_line(str(file))}. {self._cure or _cure(text)} If they are one image, give both one path."
+                )
+        self._texts[file][text] = None
+
+
+def is_upload(written: str) -> bool:
+    return bool(_UPLOAD.search(written.strip().replace("\\", "/")))
+
+
+def spelled(written: str) -> str:
+    """The path in a cell, which may be from Windows or a web address."""
+    text = written.strip().replace("\\", "/")
+    if local := _LOCAL_FILE.search(text):
+        return unquote(local[1]).replace("\\", "/").lstrip("/")
+    return unquote(address[1]) if (address := _ADDRESS.match(text)) else text
 
 
 def path_parts(path: str | PurePath) -> tuple[str, ...]:
@@ -142,21 +190,34 @@ def _find_all(written: Sequence[str], finder: _Finder) -> list[Path | None]:
     for text in written:
         if len(found := finder.candidates(text)) > 1:
             first, second = (one_line(str(file.absolute())) for file in found[:2])
-            in_one_folder = found[0].parent == found[1].parent
-            cure = "Write its extension too." if in_one_folder else "Pass the right folder as --image-root."
+            in_one_folder = found[0].parent == found[1].parent and not is_upload(text)
+            cure = "Write its extension too." if in_one_folder else _cure(text)
             raise DubioError(f"{quoted([text])} could be {first} or {second}. {cure}")
         files.append(found[0] if found else None)
     return files
 
 
-def _spellings(written: str) -> list[str]:
-    """The paths that a cell may stand for, with the most exact first."""
-    text = written.strip().replace("\\", "/")
-    if local := _LOCAL_FILE.search(text):
-        return [unquote(local[1]).replace("\\", "/").lstrip("/")]
-    if upload := _UPLOAD.search(text):
-        return [text, *map(unquote, upload.groups())]
-    return [unquote(address[1])] if (address := _ADDRESS.match(text)) else [text]
+def _cure(written: str) -> str:
+    folder = "Label Studio's own folder media/upload" if is_upload(written) else "the right folder"
+    return f"Pass {folder} as --image-root."
+
+
+def _are_different(first: str, second: str) -> bool:
+    """Whether neither is the end of the other. Two uploads are told apart by their prefixes."""
+    if is_upload(first) or is_upload(second):
+        return is_upload(first) == is_upload(second) and _upload_name(first) != _upload_name(second)
+    paths = (path_parts(posixpath.normpath(spelled(text))) for text in (first, second))
+    one, other = ([part for part in parts[:-1] if part not in ("..", "~", "/")] for parts in paths)
+    return shared_tail(one, other) < min(len(one), len(other))
+
+
+def _upload_name(written: str) -> str:
+    return fold(unquote(path_parts(written)[-1]))
+
+
+def _as_uploaded(name: str) -> str:
+    """What Django's `get_valid_filename` leaves of a name."""
+    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))
 
 
 def _by_name(paths: Iterable[Path]) -> dict[str, list[Path]]:

@@ -4,15 +4,17 @@ import csv
 import io
 import itertools
 import re
+import shlex
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from bs4 import UnicodeDammit
 
+from dubio._console import one_line
 from dubio._data.images import IMAGE_SUFFIXES, has_image_suffix
 from dubio._data.text import cell_text, fold, unprotect
 from dubio._errors import DubioError
@@ -47,6 +49,9 @@ _IMAGE_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 _PATH_AND_LABEL = re.compile(rf'\s*"?(.+(?:{_IMAGE_SUFFIX}))"? +([^\s,;|].*?)\s*', re.IGNORECASE)
 _PATH_KEYS = set().union(*PATH_HEADERS)
 _LABEL_KEYS = set().union(*LABEL_HEADERS)
+# How a table holds its labels: as names in one column, or in a column for each class or each rater.
+Form = Literal["names", "one-hot", "counts", "raters"]
+_WIDE_FORMS: tuple[Form, ...] = ("one-hot", "counts", "raters")
 
 
 class Row(NamedTuple):
@@ -185,6 +190,22 @@ def _read_sheets(path: Path, data: bytes) -> dict[str, list[Row]]:
             if sheet.sheet_state == "visible" and (filled := list(_filled_rows(path, rows))):
                 sheets[sheet.title] = filled
     return sheets
+
+
+def parse_form(option: str) -> tuple[Form, list[str]]:
+    """The form and the columns in a value of --label-column, such as `counts:cat,dog`. They are a row of CSV."""
+    start, colon, rest = option.partition(":")
+    for form in _WIDE_FORMS:
+        if colon and start == form:
+            with suppress(csv.Error):
+                return form, [name for name in next(csv.reader([rest], skipinitialspace=True)) if name.strip()]
+    return "names", [option]
+
+
+def form_option(form: Form, names: Sequence[str]) -> str:
+    """The option that names these columns, ready for a shell."""
+    cells = ['"' + name.replace('"', '""') + '"' if re.search('[,"]', name) else name for name in names]
+    return "--label-column " + one_line(shlex.quote(names[0] if form == "names" else f"{form}:{','.join(cells)}"))
 
 
 def header_key(name: str) -> str:

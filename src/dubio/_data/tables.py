@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
@@ -18,14 +18,19 @@ from dubio._data.table_files import (
     LABEL_HEADERS,
     PATH_HEADERS,
     WORKBOOK_SUFFIXES,
+    Form,
     Row,
+    check_counts,
     find_header,
     matching_columns,
+    parse_form,
     read_rows,
 )
 from dubio._data.text import cell_text, fold, protect
 from dubio._errors import DubioError
 
+# `dubio clean` ends a table with the first two. It uses the third for the labels if `label` has another use.
+ORIGINAL, SOURCE, CLEAN_LABEL = "original_label", "label_source", "clean_label"
 _NEEDS_QUOTES = re.compile(r'[,;|"\t\r\n]|^[\s\ufeff]')
 
 
@@ -44,10 +49,21 @@ class Table:
     labels_in: str | None = None
     annotators_in: str | None = None
     split: str = "train"
+    paths_in: str | None = None
+    # A labelling tool's export says these.
+    answers: tuple[str, ...] | None = None  # The columns that may hold people's answers.
+    imported: frozenset[str] = frozenset()  # The columns that surely hold no answers.
+    void_rows: frozenset[int] = frozenset()  # Their answers are missing or were rejected.
+    checked_rows: frozenset[int] = frozenset()  # Their answers are marked as the truth.
+    form: Form = "names"  # It is known once the labels have been read.
 
     @property
     def has_own_images(self) -> bool:
         return any(map(self._is_stored, range(len(self.columns))))
+
+    @property
+    def is_cleaned(self) -> bool:
+        return without_added(self.columns) != self.columns
 
     def values(self, column: int) -> list[object]:
         return [row[column] if column < len(row) else "" for row in self.rows]
@@ -68,30 +84,46 @@ class Table:
         return found[0]
 
     def path_column(self, name: str | None = None, cure: str = "Name it with --path-column.") -> int:
-        if name is not None:
+        if (name := self.paths_in if name is None else name) is not None:
             return self.named_column(name, "--path-column")
         stored = [column if self._is_stored(i) else "" for i, column in enumerate(self.columns)]
         # A path beside stored images is only where they came from.
         if len(own_images := matching_columns(stored, PATH_HEADERS)) == 1:
             return own_images[0]
-        with_images = [i for i in range(len(self.columns)) if any(map(_is_image_or_its_name, self._first(i)))]
+        with_images = self.image_columns()
         by_name = matching_columns([c if i in with_images else "" for i, c in enumerate(self.columns)], PATH_HEADERS)
         by_name_alone = matching_columns(self.columns, PATH_HEADERS)
         called_path = matching_columns(self.columns, PATH_HEADERS[:1])
         only = [0] if len(self.columns) == 1 else []
         return self._one_of(called_path or by_name or with_images or by_name_alone or only, "image paths", cure)
 
+    def image_columns(self) -> list[int]:
+        return [i for i in range(len(self.columns)) if any(map(_is_image_or_its_name, self._first(i)))]
+
     def label_column(self, name: str | None, taken: Sequence[int]) -> int:
         if name is not None:
             return self.named_column(name, "--label-column")
-        return self._one_of(self.label_columns(taken), "labels", "Name it with --label-column.")
+        found = self.label_columns(taken)
+        if self.answers is not None and not found:
+            raise DubioError(
+                f"No column of {self.name} holds people's answers. {self.columns_found()} Export answered tasks as "
+                "JSON or, to use a column that was imported with the images, name it with --label-column."
+            )
+        return self._one_of(found, "labels", "Name it with --label-column.")
 
     def label_columns(self, taken: Sequence[int]) -> list[int]:
         """The columns that fit best, of those that have no other use."""
-        free = [column if i not in taken else "" for i, column in enumerate(self.columns)]
+        free = [column if i not in taken else "" for i, column in enumerate(without_added(self.columns))]
         others = [i for i, column in enumerate(free) if column.strip()]
         known = [i for i in others if free[i] == self.labels_in]
+        if self.answers is not None:
+            return known or [i for i in others if free[i] in self.answers]
         return known or matching_columns(free, LABEL_HEADERS) or (others if len(others) == 1 else [])
+
+    def not_relabelled(self, rows: Iterable[int]) -> frozenset[int]:
+        """Those of the rows to which `dubio clean` has given no label."""
+        sources = self.texts(len(self.columns) - 1) if self.is_cleaned else None
+        return frozenset(row for row in rows if not (sources and sources[row]))
 
     def columns_found(self) -> str:
         return f"Its columns are {quoted(filter(None, self.columns), 20)}."
@@ -109,6 +141,13 @@ class Table:
         if len(set(names)) == 1:
             raise DubioError(f"{self.name} has {len(found)} columns called '{names[0]}'. Rename all but one.")
         raise DubioError(f"Cannot tell which column of {self.name} holds the {content}. {self.columns_found()} {cure}")
+
+
+def without_added(columns: list[str]) -> list[str]:
+    """The columns before the two that `dubio clean` adds each time, which are numbered if their names are taken."""
+    while re.fullmatch(rf"{ORIGINAL}(_[0-9]+)?\0{SOURCE}(_[0-9]+)?", "\0".join(columns[-2:])):
+        columns = columns[:-2]
+    return columns
 
 
 def is_image_cell(value: object) -> bool:
@@ -133,8 +172,15 @@ def read_table(source: Path | pd.DataFrame, named: Sequence[str | None] = (), *,
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source)
     else:
-        table = _from_file(source, [str(name) for name in named if name is not None])
+        table = _from_file(source, [each for name in named if name is not None for each in parse_form(str(name))[1]])
     return table if may_be_empty else with_rows(table)
+
+
+def table_of_records(path: Path, records: Sequence[Mapping[str, object]], numbers: Sequence[int]) -> Table:
+    columns = list(dict.fromkeys(key for record in records for key in record))
+    check_counts(path, len(records), len(records) * len(columns))
+    rows = [[record.get(column) for column in columns] for record in records]
+    return Table(str(path), path, columns, rows, numbers, unit="item")
 
 
 def with_rows(table: Table) -> Table:

@@ -7,6 +7,8 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
+from dubio._errors import DubioError
+
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f\u2060"))
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _WHOLE_FLOAT = re.compile(r"(-?[0-9]+)[.,]0{1,2}")
@@ -63,7 +65,10 @@ def cell_text(value: object) -> str:
     if isinstance(value, float | np.floating):
         # One missing value turns a column of whole numbers into floats.
         return "" if np.isnan(value) else str(int(value) if value.is_integer() else value)
-    return str(value)
+    try:
+        return str(value)
+    except RecursionError as error:
+        raise DubioError("A cell of the table holds data that is nested too deeply. Remove it.") from error
 
 
 def is_reserved(name: str) -> bool:

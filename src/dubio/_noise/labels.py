@@ -19,6 +19,8 @@ class Labels:
     annotator: Array  # [votes]; numbers from 0
     checked: Array  # [images]; the true class, or UNCHECKED
     groups: Array  # [images]; equal for images that are not independent of each other
+    # [votes]; how many unnamed people gave the vote, where they were only counted, and otherwise 0
+    people: Array | None = None
 
     @classmethod
     def single(cls, label: Array) -> Self:
@@ -31,11 +33,13 @@ class Labels:
 
     @cached_property
     def weight(self) -> Array:
-        """[votes]. One annotator has one say on an image, however many rows or copies repeat it."""
-        _, pair, rows = np.unique(
-            self.image * (self.annotator.max(initial=0) + 1) + self.annotator, return_inverse=True, return_counts=True
-        )
-        return 1 / rows[pair]
+        """[votes]. One annotator has one say on an image, however many rows or copies repeat it.
+
+        A count weighs as that many independent votes.
+        """
+        people = np.zeros(len(self.image)) if self.people is None else self.people
+        _, pair = np.unique(self.image * (self.annotator.max(initial=0) + 1) + self.annotator, return_inverse=True)
+        return np.where(people > 0, people, 1 / np.bincount(pair, people == 0).clip(1)[pair])
 
     @cached_property
     def _by_image(self) -> sparse.csr_array:
@@ -44,8 +48,9 @@ class Labels:
 
     @cached_property
     def one_each(self) -> bool:
-        """Whether vote i is the only one on image i, as it mostly is."""
-        return np.array_equal(self.image, np.arange(len(self)))
+        """Whether vote i is the only one on image i, and one person's, as it mostly is."""
+        single = self.people is None or bool((self.weight == 1).all())
+        return single and np.array_equal(self.image, np.arange(len(self)))
 
     def for_votes(self, of_images: Array) -> Array:
         return of_images if self.one_each else of_images[self.image]
@@ -73,7 +78,8 @@ class Labels:
         place[images] = np.arange(len(place[images]))
         kept = place[self.image] >= 0
         votes = place[self.image[kept]], self.label[kept], self.annotator[kept]
-        return type(self)(*votes, self.checked[images], self.groups[images])
+        people = None if self.people is None else self.people[kept]
+        return type(self)(*votes, self.checked[images], self.groups[images], people)
 
 
 def design_effect(values: Array, groups: Array) -> float:

@@ -115,6 +115,8 @@ def cell_dataset(cell: Cell, profile: Profile, cifar: Cifar) -> tuple[Dataset, A
         originals=[CLASSES[label] for label in labels[chosen]],
         annotators=[""] * len(chosen),
         glances=[UNSEEN] * len(chosen),
+        vote_counts=np.zeros(len(chosen), np.int64),
+        tallies=np.zeros(len(chosen), np.int64),
     )
     split = np.where(np.arange(len(chosen)) < profile.training, "train", "val")
     return Dataset(CLASSES, images, split, "CIFAR-10", [], [], []), cifar.labels[chosen]

@@ -45,7 +45,8 @@ def labels_of(rows: LabelledImages, classes: list[str]) -> tuple[Labels, list[st
     names, annotator = np.unique(np.array(rows.annotators, object)[voting], return_inverse=True)
     checked = np.full(len(first), UNCHECKED)
     checked[image[rows.checked]] = rows.labels[rows.checked]
-    return Labels(image[voting], original[voting], annotator, checked, rows.groups[first]), names.tolist()
+    people = rows.people()[voting] if rows.vote_counts.any() else None
+    return Labels(image[voting], original[voting], annotator, checked, rows.groups[first], people), names.tolist()
 
 
 def fit_estimate(

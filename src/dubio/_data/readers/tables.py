@@ -1,43 +1,54 @@
 """Reading a table of paths, or of images, and their labels."""
 
-import itertools
+import os
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from dubio._console import quoted
 from dubio._data.finding import Locator
-from dubio._data.images import IMAGE_SUFFIXES, ImageSource, Stored
-from dubio._data.labels import labels_in
+from dubio._data.images import ImageSource, Stored
 from dubio._data.manifest import Entry, Manifest, TableRow
+from dubio._data.readers.label_columns import LabelColumns, find_label_columns, named_label_columns, whole_number
+from dubio._data.readers.mturk import with_mturk_columns
 from dubio._data.readers.options import ReadOptions
 from dubio._data.readers.sequences import in_memory_image
+from dubio._data.readers.votes import votes_by_row
 from dubio._data.split_names import SPLITS, split_of
 from dubio._data.table_files import LABEL_HEADERS, header_key, matching_columns
 from dubio._data.tables import Table, is_image_cell, path_text
-from dubio._data.text import as_number, fold, tidy
+from dubio._data.text import cell_text, fold, tidy
 from dubio._errors import DubioError
 
 _SPLIT_HEADERS = {"split", "splits", "set", "subset", "dataset", "partition", "usage", "phase", "datasplit"}
 # A yes in such a column, as fastai has, means the first split, and a no the second.
 _SPLIT_FLAGS = {"train": ("train", "test"), "val": ("val", "train"), "test": ("test", "train")}
-_ANSWERS = {"true": True, "yes": True, "false": False, "no": False, "": False}
-_MOST_STRAY = 0.02
 _MOST_SPLIT_NAMES = 20
+_NO_FILE = Path(os.devnull, "no path")  # Nothing can lie inside a device.
 
 
 def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
+    table = with_mturk_columns(table)
     named = {"--group": options.group, "--annotator": options.annotator or table.annotators_in}
     taken = {option: table.named_column(name, option) for option, name in named.items() if name is not None}
     groups, annotators = (table.texts(taken[option]) if option in taken else [""] * len(table.rows) for option in named)
     paths = table.path_column(options.path_column)
     used = [*taken.values(), paths]
-    split_column, splits = _splits(table, options.label_column, used)
-    labels, label_columns, holder = _labels(table, options, paths, [*used, *split_column])
+    given = None if options.label_column is None else named_label_columns(table, options.label_column)
+    split_column, splits = _splits(table, given, used)
+    listed = [row for row, value in enumerate(table.values(paths)) if is_image_cell(value) or path_text(value).strip()]
+    found = given or find_label_columns(table, [*used, *split_column], listed, optional=options.labels_optional)
+    if paths in found.columns:
+        raise DubioError(f"'{table.columns[paths]}' cannot hold both paths and labels. {table.columns_found()}")
+    if options.annotator is not None and found.form in ("counts", "raters"):
+        raise DubioError(f"{table.name} has {found.describe(table)}, so no row is one person's. Leave out --annotator.")
+    table, votes = replace(table, form=found.form), votes_by_row(table, found, annotators, set(listed))
 
     locator = Locator(table.file, options.image_root)
     images = _images(table, paths, locator, splits if split_column else None)
     held = "paths" if not any(map(is_image_cell, table.values(paths))) else "images"
-    layout = f"a table with {held} in '{table.columns[paths]}' and labels in {holder}"
+    layout = f"a table with {held} in '{table.columns[paths]}' and labels in {found.describe(table)}"
     manifest = Manifest(table.name, layout, [locator.home], notes=[*table.notes, *locator.notes])
     manifest.advice = f"It was read as {layout} (see --path-column and --label-column)."
     if held == "paths":
@@ -46,23 +57,26 @@ def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
         manifest.notes.append(f"The column '{table.columns[split_column[0]]}' is the split.")
     if table.annotators_in and options.annotator is None:
         manifest.notes.append(f"The column '{table.annotators_in}' says who gave each label.")
-    for row, (image, own) in enumerate(zip(images, labels, strict=True)):
-        label = "|".join(own)
-        if "\n" in label and any(suffix in label.lower() for suffix in IMAGE_SUFFIXES):
-            raise DubioError(f'{table.where(row)}: the label runs on over the next rows. Close or remove its ".')
+    for row, (image, own) in enumerate(zip(images, votes, strict=True)):
+        name, source = image or (table.where(row), _NO_FILE)
+        place = TableRow(table, row, paths, found.columns)
+        entries = [vote.entry(name, source, splits[row], fold(groups[row])) for vote in own]
+        for entry in entries:
+            entry.row = place
         if image is None:
-            manifest.skipped.append((table.where(row), "no path"))
+            manifest.skipped.append((name, "no path"))
+            manifest.unread += entries if any(cell_text(cell).strip() for cell in place.cells()) else []
         elif splits[row] not in SPLITS:
-            manifest.skipped.append((image[0], f"the split {quoted([splits[row]])} is not train, val or test"))
+            manifest.skipped.append((name, f"the split {quoted([splits[row]])} is not train, val or test"))
+            manifest.unread += entries
         else:
-            entry = Entry(*image, label, splits[row], fold(groups[row]), tidy(annotators[row]), several=len(own) > 1)
-            entry.row = TableRow(table, row, paths, label_columns)
-            manifest.entries.append(entry)
+            manifest.entries += entries
     return manifest
 
 
 def list_table_images(table: Table, options: ReadOptions) -> Manifest:
     """The same images as `read_table_rows` gives, from a table that needs no labels."""
+    table = with_mturk_columns(table)
     paths, locator = table.path_column(options.path_column), Locator(table.file, options.image_root)
     split_column, splits = _splits(table, None, [paths])
     images = _images(table, paths, locator, splits if split_column else None)
@@ -91,12 +105,11 @@ def _images(
     return images
 
 
-def _splits(table: Table, label_column: str | None, used: Sequence[int]) -> tuple[list[int], list[str]]:
+def _splits(table: Table, given: LabelColumns | None, used: Sequence[int]) -> tuple[list[int], list[str]]:
     """The column that holds the split, if one does, and each row's split. An unknown one is left as it is written."""
-    labels = matching_columns(table.columns, LABEL_HEADERS)
-    if label_column is not None:
-        labels = [table.named_column(label_column, "--label-column")]
-    free = [i for i, name in enumerate(table.columns) if i not in (*used, *labels) and name != table.labels_in]
+    labels = given.columns if given else matching_columns(table.columns, LABEL_HEADERS)
+    known = (table.labels_in, *(table.answers if table.answers and len(table.answers) == 1 else ()))
+    free = [i for i, name in enumerate(table.columns) if i not in (*used, *labels) and name not in known]
     for column in sorted(free, key=lambda i: header_key(table.columns[i]) not in _SPLIT_HEADERS):
         if meanings := _as_splits(header_key(table.columns[column]), table, column):
             return [column], [meanings[text] or table.split for text in table.texts(column)]
@@ -109,8 +122,8 @@ def _as_splits(header: str, table: Table, column: int) -> dict[str, str] | None:
     if len(texts := set(table.texts(column))) > _MOST_SPLIT_NAMES:
         return None
     flagged = split_of(header.removeprefix("is").removesuffix("image")) if header.startswith("is") else None
-    if flagged and None not in map(_yes_or_no, texts):
-        return {text: _SPLIT_FLAGS[flagged][not _yes_or_no(text)] for text in texts}
+    if flagged and set(map(whole_number, texts)) <= {0, 1}:
+        return {text: _SPLIT_FLAGS[flagged][not whole_number(text)] for text in texts}
     meanings = {text: split_of(text) or tidy(text) for text in texts}
     values = set(filter(None, meanings.values()))
     known = values.intersection(SPLITS)
@@ -118,42 +131,3 @@ def _as_splits(header: str, table: Table, column: int) -> dict[str, str] | None:
         return meanings if "train" in known or len(known) > 1 or (known and known == values) else None
     # `train` may be a vehicle and `valid` a status, so without such a header it takes train and one more split.
     return meanings if "train" in known and len(values - known) <= len(known) > 1 else None
-
-
-def _labels(table: Table, options: ReadOptions, paths: int, used: list[int]) -> tuple[list[list[str]], list[int], str]:
-    """Each row's labels, their columns, and words for those."""
-    name = options.label_column
-    if name is None and not table.label_columns(used) and len(one_hot := _one_hot(table, paths, used)) > 1:
-        rows, headers = zip(*one_hot.values(), strict=True), [tidy(table.columns[column]) for column in one_hot]
-        labels = [list(dict.fromkeys(itertools.compress(headers, row))) for row in rows]
-        return labels, list(one_hot), f"the one-hot columns {quoted(headers)}"
-    try:
-        column = table.label_column(name, used)
-    except DubioError:
-        if options.labels_optional and name is None and not table.label_columns(used):
-            return [[] for _ in table.rows], [], "no column"
-        raise
-    if column == paths:
-        raise DubioError(f"'{table.columns[paths]}' cannot hold both paths and labels. {table.columns_found()}")
-    return list(map(labels_in, table.values(column))), [column], f"'{table.columns[column]}'"
-
-
-def _one_hot(table: Table, paths: int, used: list[int]) -> dict[int, list[bool]]:
-    """The columns of 0 and 1. A stray cell must not make its class vanish."""
-    found, strays = {}, []
-    listed = [is_image_cell(value) or bool(path_text(value).strip()) for value in table.values(paths)]
-    for column, header in enumerate(table.columns):
-        if column not in used and header.strip() and any(texts := table.texts(column)):
-            marks = {text: _yes_or_no(text) for text in set(texts)}
-            odd = [row for row, text in enumerate(texts) if marks[text] is None and listed[row]]
-            if len(odd) <= 1 + _MOST_STRAY * len(texts) and 2 * len(odd) < len(texts):
-                found[column] = [bool(marks[text]) for text in texts]
-                strays += [f"{table.where(row)}: {quoted([texts[row]])} in '{header}'" for row in odd[:1]]
-    if len(found) > 1 and strays:
-        raise DubioError(f"{strays[0]} is neither 0 nor 1. Mend it, or name the column of labels with --label-column.")
-    return found
-
-
-def _yes_or_no(text: str) -> bool | None:
-    number = as_number(text)
-    return _ANSWERS.get(fold(text)) if number is None else bool(number) if number in (0, 1) else None
