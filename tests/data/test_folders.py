@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from dubio._data.readers import read_manifest
+from dubio._data.readers.options import ReadOptions
 from dubio._data.reading import read_dataset
 from dubio._errors import DubioError
 
@@ -97,3 +99,12 @@ def test_a_column_option_needs_a_table(make_images):
     make_images("d/cat/1.png", "d/dog/1.png")
     with pytest.raises(DubioError, match="--group names a column"):
         read_dataset("d", group="sender")
+
+
+def test_every_image_that_is_not_read_is_recorded(make_images):
+    left = ["d/loose.png", "d/extra/x/1.png", "d/train/1.png", "d/train/train/1.png", "m/2.png", "m/more/3.png"]
+    make_images(*left, "d/train/train/a/1.png", "d/train/train/b/1.png", "d/test/a/1.png", "m/1.png")
+    Path("d/latest").symlink_to("test")
+    Path("m/metadata.csv").write_text("file_name,label\n1.png,a\n")
+    unread = read_manifest(["d", "m"], None, ReadOptions()).unread
+    assert sorted((entry.name, entry.label) for entry in unread) == [(name, "") for name in sorted(left)]

@@ -41,7 +41,7 @@ def clear_minus_one(manifest: Manifest, mapped: Collection[str]) -> None:
     others = set(keys.values()) - {""} - set(_no_answers(list(keys.values()))) - {"none"}
     if "-1" not in keys.values() or "-1" in map(class_key, mapped):
         return
-    if all(map(str.isdecimal, others)) and 0 in map(as_number, others):
+    if all(map(str.isdecimal, others)) and any(as_number(key) == 0 for key in others):
         cleared = [entry for entry in manifest.entries if keys[entry.label] == "-1"]
         for entry in cleared:
             entry.label = ""

@@ -15,11 +15,12 @@ _FILLER = r"(?:[\W\d_]|set|data|split|images?|imgs?|photos?|files|jpe?g|png|publ
 _WORD = "|".join(sorted(_WORDS, key=len, reverse=True))
 _NAME = re.compile(rf"{_FILLER}({_WORD}){_FILLER}")
 _WITHIN = re.compile(rf"(?<![a-z])({_WORD})(?![a-z])")
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+(?:-[0-9a-f]+)?$")
 
 
 def split_of(name: str) -> str | None:
-    """The split of a name such as `Training_set`, `test1` or `val_images`."""
-    found = _NAME.fullmatch(class_key(name))
+    """The split of a name such as `Training_set`, `test1`, `val_images` or `test-00000-of-00002`."""
+    found = _NAME.fullmatch(_SHARD_NUMBER.sub("", class_key(name)))
     return _WORDS[found[1]] if found else None
 
 

@@ -1,14 +1,17 @@
 """Choosing the reader for a source. Readers list images, and decode none."""
 
 import os
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from dubio._console import note
+from dubio._console import note, quoted
 from dubio._data.images import ImageSource, has_image_suffix, looks_like_image
 from dubio._data.labels import clear_minus_one
 from dubio._data.manifest import Manifest
 from dubio._data.paths import existing_path, exists, expanded, files_under, is_folder, is_path
-from dubio._data.readers.folders import read_folder
+from dubio._data.readers.arrow import ArrowTable
+from dubio._data.readers.folders import add_unread, read_folder
 from dubio._data.readers.joining import join_sources, join_splits
 from dubio._data.readers.metadata import compare_with_tables, has_classes, metadata_tables, split_by_folder
 from dubio._data.readers.options import ReadOptions
@@ -24,6 +27,7 @@ from dubio._data.readers.sequences import (
 )
 from dubio._data.readers.table_sources import TABLE_SUFFIXES, is_table_in_memory, open_tables
 from dubio._data.readers.tables import list_table_images, read_table_rows
+from dubio._data.split_names import SPLITS
 from dubio._data.tables import Table, with_rows
 from dubio._errors import DubioError
 from dubio._settings import user_path
@@ -105,29 +109,54 @@ def _read_source(source: object, labels: object, options: ReadOptions) -> tuple[
     if not isinstance(source, Path):
         return read_sequence(source, labels, labels_optional=options.labels_optional), False
     manifest = read_folder(source, options)
-    if (options.columns or not has_classes(manifest)) and (tables := metadata_tables(source, options)):
+    tables = metadata_tables(source, options) if options.columns or not has_classes(manifest) else []
+    if tables:
         manifest = _read_tables(tables, source, options)
         split_by_folder(manifest, source, options)
         manifest.notes.append(f"The labels are those in {', '.join(table.name for table in tables)}.")
-        return manifest, True
-    compare_with_tables(manifest, source, options)
-    return manifest, False
+    add_unread(manifest, source, options)
+    if not tables:
+        compare_with_tables(manifest, source, options)
+    return manifest, bool(tables)
 
 
 def _read_tables(tables: list[Table], source: object, options: ReadOptions) -> Manifest:
     """A test split may be empty or come without labels, which must not keep the others from being read."""
-    first, *rest = sorted(tables, key=lambda table: table.split != "train")
+    first, *rest = sorted(tables, key=lambda table: (table.split != "train", table.split not in SPLITS))
+    if first.split not in SPLITS:
+        raise DubioError(
+            f"None of the splits {quoted(table.split for table in tables)} is train, val or test. "
+            "Pass the files, or the data set, of one of them."
+        )
     parts = [read_table_rows(with_rows(first), options)]
     for table in rest:
-        if table.rows and set(table.columns) >= set(first.columns):
+        if table.split not in SPLITS:
+            reason = f"the split {quoted([table.split])} is not train, val or test"
+            parts.append(_left_out(table, options, reason))
+        elif table.rows and set(table.columns) >= set(first.columns):
             parts.append(read_table_rows(table, options))
-            continue
-        try:
-            parts.append(read_table_rows(with_rows(table), options))
-        except DubioError as error:
-            parts[0].notes.append(f"Left out {table.name}. {error}")
+        else:
+            try:
+                parts.append(read_table_rows(with_rows(table), options))
+            except DubioError as error:
+                parts[0].notes.append(f"Left out {table.name}. {error}")
+                parts.append(_left_out(table, options, "no label"))
     origin = str(source) if isinstance(source, Path) else "the data set" if rest else first.name
-    return join_splits(parts, origin)
+    manifest = join_splits(parts, origin)
+    manifest.class_lists += [names for table in tables if isinstance(table, ArrowTable) for names in table.class_lists]
+    return manifest
+
+
+def _left_out(table: Table, options: ReadOptions, reason: str) -> Manifest:
+    """A manifest that only records the table's images, with their labels if it has any."""
+    for read in (read_table_rows, list_table_images):
+        with suppress(DubioError):
+            part = read(replace(with_rows(table), split="train"), options)
+            unread = [replace(entry, split=table.split) for entry in (*part.entries, *part.unread)]
+            skipped = [(name, reason) for name in dict.fromkeys(entry.name for entry in unread)]
+            return Manifest(table.name, part.layout, skipped=skipped, unread=unread)
+    unlisted = [f"Cannot tell which images {table.name} lists, so they are left out."] if table.rows else []
+    return Manifest(table.name, "a table", notes=unlisted)
 
 
 def _list_source(source: object, options: ReadOptions) -> _Images:

@@ -3,7 +3,6 @@
 import importlib
 import itertools
 import json
-import re
 import sys
 import tempfile
 import threading
@@ -11,19 +10,26 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-from dubio._data.images import PlainSource, Stored
-from dubio._data.split_names import split_of, split_within
+from dubio._console import quoted
+from dubio._data.images import PlainSource, Stored, has_image_suffix
+from dubio._data.readers.shards import Shards, choose_shards
+from dubio._data.split_names import split_of, splits_among
 from dubio._data.table_files import check_counts
 from dubio._data.tables import Table
 from dubio._errors import DubioError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _ROWS_AT_ONCE, _BUFFER_BYTES = 16, 2**20
-_SHARD_NUMBER = re.compile(r"[-_]\d+(?:-of-\d+)?(?:-[0-9a-f]+)?$")
+
+
+@dataclass(frozen=True)
+class ArrowTable(Table):
+    class_lists: list[list[str]] = field(default_factory=list)  # the names of each `ClassLabel`
 
 
 def is_hugging_face(value: object) -> bool:
@@ -51,80 +57,145 @@ def read_hugging_face(data: Any, name: str = "the data set") -> list[Table]:
 
 
 def read_parquet(files: Sequence[Path], root: Path) -> list[Table]:
-    """A table for each split, which is the name of a file without its shard's number, or that of its folder."""
+    """A table for each split of the files under `root`. A file that is in no split is one by itself."""
     _library("pyarrow.parquet", "parquet", f"{files[0]} is a Parquet file")
-    shards = defaultdict(list)
-    for file in files:
-        stem, folder = _SHARD_NUMBER.sub("", file.stem), file.parent
-        if not split_within(stem)[0] and split_of(folder.name) and folder != root:
-            stem, folder = folder.name, folder.parent
-        shards[folder, stem if split_within(stem)[0] else "train"].append(file)
-    if len(folders := {folder for folder, _ in shards}) > 1 and len({split for _, split in shards}) < len(shards):
-        first, second, *_ = sorted(folders)
-        raise DubioError(f"{root} holds more than one data set, as in {first} and {second}. Pass one of those.")
-    return _as_splits({split: _from_parquet(own) for (_, split), own in shards.items()})
+    shards = Shards({"train": list(files)}, {})
+    if len(files) > 1:
+        _library("datasets", "parquet", f"{root} holds a data set in Parquet files")
+        shards = choose_shards(root, files)
+    splits = defaultdict(list)
+    for split, own in shards.splits.items():
+        for file in own:
+            splits[_partitions(file, root).get("split") or split].append(file)
+    chosen = [file for own in splits.values() for file in own]
+    names = _shared_names(chosen, shards.features)
+    tables = {split: _from_parquet(own, root, names) for split, own in splits.items()}
+    if shards.config is not None:
+        text = f"Of the data sets in {root / 'README.md'}, {quoted([shards.config])} is the default and was read."
+        next(iter(tables.values())).notes.append(text)
+        return _as_splits(tables)
+    others = {file.relative_to(root).as_posix(): file for file in sorted(set(files) - set(chosen))}
+    stray = [_named_after(name, name, _from_parquet([file], root, names)) for name, file in others.items()]
+    return _as_splits(tables) + [table for table in stray if _lists_images(table)]
+
+
+def _lists_images(table: Table) -> bool:
+    cells = (cell for row in table.rows[:1] for cell in row)
+    return table.has_own_images or any(isinstance(cell, str) and has_image_suffix(cell) for cell in cells)
 
 
 def _as_splits(tables: dict[str, Table]) -> list[Table]:
+    """`train_extra` is no training split beside `train`, but `cats_train` is one beside `cats_test`."""
     if len(tables) == 1:
         return list(tables.values())
-    return [_named_after(split, table) for split, table in tables.items()]
+    plain = list(map(split_of, tables))
+    splits = plain if "train" in plain else splits_among(list(tables))
+    return [_named_after(name, split or name, tables[name]) for name, split in zip(tables, splits, strict=True)]
 
 
-def _named_after(split: str, table: Table) -> Table:
+def _named_after(name: str, split: str, table: Table) -> Table:
     """Each split counts its images from 0, and may use the others' file names again."""
     rows = [
-        [replace(cell, name=f"{split}/{cell.name}") if isinstance(cell, Stored) else cell for cell in row]
+        [replace(cell, name=f"{name}/{cell.name}") if isinstance(cell, Stored) else cell for cell in row]
         for row in table.rows
     ]
-    return replace(table, rows=rows, split=split_within(split)[0] or split)
+    return replace(table, rows=rows, split=split)
 
 
 def _from_dataset(dataset: Any, name: str) -> Table:
     if not hasattr(dataset, "__len__"):
         raise DubioError("A streamed data set can be read only in order. Load it without `streaming=True`.")
     arrow, columns = dataset.with_format("arrow"), {}
-    for field in dataset.features.arrow_schema:
-        column = arrow.select_columns([field.name])
-        if not _holds_images(field.type):
-            columns[field.name] = column[:].column(0).to_pylist()
+    names = _class_names(dataset.features.to_dict())
+    for each in dataset.features.arrow_schema:
+        column = arrow.select_columns([each.name])
+        if not _holds_images(each.type):
+            columns[each.name] = _classes_of(column[:].column(0).to_pylist(), names.get(each.name))
             continue
         # The bytes are mapped from disk, and are not touched here.
         batches = (batch.column(0) for batch in column.iter(1000))
         cells = [cell for batch in batches for cell in zip(_paths(batch), _has_bytes(batch), strict=True)]
         stored = _stored(_fetcher(column), [path for path, _ in cells])
-        columns[field.name] = [each if has else path for each, (path, has) in zip(stored, cells, strict=True)]
-    return _table(name, None, columns, dataset.features.to_dict())
+        columns[each.name] = [image if has else path for image, (path, has) in zip(stored, cells, strict=True)]
+    return _table(name, None, columns, {column: [own] for column, own in names.items()})
 
 
 def _fetcher(column: Any) -> Callable[[int], PlainSource]:
     return lambda row: _content(column[row].column(0)[0].as_py(), Path())
 
 
-def _from_parquet(files: list[Path]) -> Table:
+def _from_parquet(files: list[Path], root: Path, shared: dict[str, list[list[str]]]) -> Table:
+    """Each file's numbers go by its own class names. One that has none takes those that the others share."""
     import pyarrow.parquet
 
     columns: dict[str, list[Any]] = defaultdict(list)
+    embedded, rows = set(), 0
     for file in files:
         with _explained(file), pyarrow.parquet.ParquetFile(file) as parquet:
             schema, count = parquet.schema_arrow, parquet.metadata.num_rows
-            check_counts(file, count, count * len(schema))
-            if columns and list(columns) != schema.names:
-                raise DubioError(f"{file} and {files[0]} have different columns. Pass the files of one data set.")
-            embedded = [field.name for field in schema if _holds_images(field.type) and _embeds(parquet, field.name)]
-            for field in schema:
-                if not _holds_images(field.type):
-                    columns[field.name] += parquet.read([field.name]).column(0).to_pylist()
-                elif "path" in _fields(field.type):
-                    columns[field.name] += _paths(parquet.read([f"{field.name}.path"]).column(0))
-                else:
-                    columns[field.name] += [None] * count
-    for name in embedded:
-        columns[name] = _stored(_ParquetImages(files, name).fetch, columns[name])
-    with _explained(files[-1]):
-        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+            check_counts(file, rows := rows + count, rows * len(schema))
+            names = _names_in(schema)
+            own = {each.name: _cells(parquet, each) for each in schema}
+            embedded |= {each.name for each in schema if _holds_images(each.type) and _embeds(parquet, each.name)}
+        for column, text in _partitions(file, root).items():
+            is_index = column in shared and text is not None and text.removeprefix("-").isdecimal()
+            own.setdefault(column, [int(text or 0) if is_index else text] * count)
+        if columns and columns.keys() != own.keys():
+            raise DubioError(f"{file} and {files[0]} have different columns. Pass the files of one data set.")
+        for column, cells in own.items():
+            columns[column] += _classes_of(cells, names.get(column) or _borrowed(cells, shared.get(column, []), file))
+    for column in embedded:
+        columns[column] = _stored(_ParquetImages(files, column).fetch, columns[column])
     name = f"{files[0]}{f' and {len(files) - 1:,} more' if len(files) > 1 else ''}"
-    return _table(name, files[0], columns, features)
+    # A partitioned folder is one table, so its paths start beside it.
+    return _table(name, root if _partitions(files[0], root) else files[0], columns, shared)
+
+
+def _cells(parquet: Any, column: Any) -> list[Any]:
+    """Of a column of images, only their paths are read."""
+    if not _holds_images(column.type):
+        return parquet.read([column.name]).column(0).to_pylist()
+    if "path" in _fields(column.type):
+        return _paths(parquet.read([f"{column.name}.path"]).column(0))
+    return [None] * parquet.metadata.num_rows
+
+
+def _partitions(file: Path, root: Path) -> dict[str, str | None]:
+    """The columns that folders such as `label=cat/` stand for. They are read as text, so that `007` stays."""
+    if not (folders := [part for part in file.relative_to(root).parts[:-1] if "=" in part]):
+        return {}
+    import pyarrow.dataset
+
+    keys = list(dict.fromkeys(unquote(folder.partition("=")[0]) for folder in folders))
+    with _explained(file):
+        hive = pyarrow.dataset.HivePartitioning(pyarrow.schema([(key, pyarrow.string()) for key in keys]))
+        return dict.fromkeys(keys) | pyarrow.dataset.get_partition_keys(hive.parse("/".join(["", *folders, ""])))
+
+
+def _shared_names(files: list[Path], described: dict[str, Any]) -> dict[str, list[list[str]]]:
+    """The different lists of class names that each column has in the files or, failing that, in README.md."""
+    import pyarrow.parquet
+
+    found: defaultdict[str, list[list[str]]] = defaultdict(list)
+    for file in files:
+        with _explained(file):
+            for column, names in _names_in(pyarrow.parquet.read_schema(file)).items():
+                found[column] += [] if names in found[column] else [names]
+    return {column: [names] for column, names in _class_names(described).items()} | found
+
+
+def _names_in(schema: Any) -> dict[str, list[str]]:
+    return _class_names(json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features"))
+
+
+def _borrowed(cells: list[Any], lists: list[list[str]], file: Path) -> list[str] | None:
+    numbers = [cell for cell in cells if isinstance(cell, int | float) and cell >= 0] if lists else []
+    if numbers and (len(lists) > 1 or max(numbers) >= len(lists[0])):
+        raise DubioError(
+            f"{file} has numbers for its classes, and the other files do not tell which names those stand for. "
+            "Pass the Parquet files themselves, and name each number with --label-map NUMBER=NAME."
+        )
+    return lists[0] if len(lists) == 1 else None
 
 
 def _embeds(parquet: Any, name: str) -> bool:
@@ -196,26 +267,35 @@ def _stored(fetch: Callable[[int], PlainSource], paths: list[str | None]) -> lis
     return [Stored(fetch, row, path if path and distinct else str(row)) for row, path in enumerate(paths)]
 
 
-def _table(name: str, file: Path | None, columns: dict[str, list[Any]], features: dict[str, Any]) -> Table:
-    classes = {column: names for column in columns if (names := _class_names(features.get(column)))}
-    for column, names in classes.items():
-        columns[column] = [_class_of(value, names) for value in columns[column]]
+def _table(name: str, file: Path | None, columns: dict[str, list[Any]], names: dict[str, list[list[str]]]) -> Table:
+    classes = [column for column in columns if column in names]
     rows = list(zip(*columns.values(), strict=True))
-    only = next(iter(classes)) if len(classes) == 1 and "label" not in columns else None
-    return Table(name, file, list(columns), rows, range(len(rows)), unit="row", labels_in=only)
+    only = classes[0] if len(classes) == 1 and "label" not in columns else None
+    lists = [own for column in classes for own in names[column]]
+    return ArrowTable(name, file, list(columns), rows, range(len(rows)), unit="row", labels_in=only, class_lists=lists)
 
 
-def _class_names(feature: Any) -> list[str] | None:
-    """The names of a `ClassLabel`, or of a list of them."""
-    feature = feature[0] if isinstance(feature, list) else feature
-    return feature.get("feature", feature).get("names") if isinstance(feature, dict) and "_type" in feature else None
+def _class_names(features: dict[str, Any] | None) -> dict[str, list[str]]:
+    """The names of each column that is a `ClassLabel`, or a list of them."""
+    found = {}
+    for column, feature in (features or {}).items():
+        feature = feature[0] if isinstance(feature, list) else feature
+        if isinstance(feature, dict) and "_type" in feature and (names := feature.get("feature", feature).get("names")):
+            found[column] = names
+    return found
+
+
+def _classes_of(cells: list[Any], names: list[str] | None) -> list[Any]:
+    return [_class_of(cell, names) for cell in cells] if names else cells
 
 
 def _class_of(value: Any, names: list[str]) -> Any:
     if isinstance(value, list):
-        return [_class_of(each, names) for each in value]
+        return _classes_of(value, names)
+    if not isinstance(value, int | float):
+        return value
     # Test splits whose labels are secret have -1.
-    return names[value] if isinstance(value, int) and 0 <= value < len(names) else None
+    return names[int(value)] if 0 <= value < len(names) else None
 
 
 def _holds_images(kind: Any) -> bool:

@@ -42,6 +42,30 @@ def read_folder(root: Path, options: ReadOptions) -> Manifest:
     return manifest
 
 
+def add_unread(manifest: Manifest, root: Path, options: ReadOptions) -> None:
+    """Record every image under the folder that the manifest does not list, whichever reader has made it."""
+    listed = {entry.source for entry in (*manifest.entries, *manifest.unread) if isinstance(entry.source, Path)}
+    if not (
+        others := [file for file in files_under(root, strict=False) if file not in listed and looks_like_image(file)]
+    ):
+        return
+    known = set(map(_identity, listed))  # A link, or a table's own spelling, is another path to a listed file.
+    splits = split_folders(list_folder(root)[0], options)
+    for file in others:
+        if _identity(file) not in known:
+            top = root / file.relative_to(root).parts[0]
+            split = splits.get(top, top.name) if splits and top != file else "train"
+            manifest.unread.append(Entry(file.as_posix(), file, "", split))
+
+
+def _identity(file: Path) -> object:
+    try:
+        status = file.stat()
+    except (OSError, ValueError):
+        return file
+    return (status.st_dev, status.st_ino) if status.st_ino else file
+
+
 def are_parts(names: set[str]) -> bool:
     """Whether folders are named like `images_part_1` and `images_part_2`, and unlike `cat_images` and `dog_images`."""
     found = [_PART.fullmatch(fold(name)) for name in names]
