@@ -38,6 +38,9 @@ def votes(source, **options):
     ("header", "rows", "expected"),
     [
         ("X,Y,Z", "1,0,0 0,1,0 0,0,1", "X Y Z"),
+        ("thumb,index,ring", "1,0,0 0,1,0 0,0,1", "thumb index ring"),
+        ("X,Y,Z", "1.000e+00,0,0 0,0.000e+00,1.0", "X Z"),
+        ("label,seen", "0,1 0,1", "0 0"),
         ("N,Y", "1,0 0,1", "N Y"),
         ("X,Y,Z", "0,1,0 0,1,0", "Y Y"),
         ("box,label,age", "1,0,30 0,1,41 True,False,52", "box label box"),
@@ -50,6 +53,7 @@ def votes(source, **options):
         ("X,Y,Z", "3,0,0 1,2,0 0,0,3", "X*3 X*1+Y*2 Z*3"),
         ("a,b,c,d", "8,0,1,0 0,8,0,1 7,2,0,0 1,9,0,0 10,0,0,0", "a*8+c*1 b*8+d*1 a*7+b*2 a*1+b*9 a*10"),
         ("rater1,rater2", "a,a b,a ,b ,", "a@rater1+a@rater2 b@rater1+a@rater2 b@rater2 -"),
+        ("rater1,rater2,rater3", "a,a, b,b,", "a@rater1+a@rater2 b@rater1+b@rater2"),
         ("r1,r2", "1,1 0,0 0,0 1,1 0,1", "1@r1+1@r2 0@r1+0@r2 0@r1+0@r2 1@r1+1@r2 0@r1+1@r2"),
         ("label_0,label_1,label_2", "1,0,0 0,1,0 0,0,1", "label_0 label_1 label_2"),
     ],

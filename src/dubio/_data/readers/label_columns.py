@@ -10,12 +10,13 @@ import numpy as np
 from dubio._console import one_line, quoted
 from dubio._data.table_files import Form, form_option, header_key, parse_form
 from dubio._data.tables import CLEAN_LABEL, Table, is_image_cell, without_added
-from dubio._data.text import class_key, fold, tidy
+from dubio._data.text import as_number, class_key, fold, tidy
 from dubio._errors import DubioError
 
 _ANSWERS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
-_WHOLE = re.compile(r"0*([0-9]{1,9})(?:[.,]0{4,})?")
-_NO_CLASS = {"id", "imageid", "imgid", "index", "idx", "unnamed:0"}
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")  # The comma may be a decimal one.
+_MOST_VOTES = 10**9
+_ROW_NUMBERS = {"id", "imageid", "imgid", "index", "idx", "unnamed:0"}
 _PERSON = r"rater|annotator|labell?er|worker|reader|expert|judge|reviewer|coder|observer|grader|voter"
 _RATER = re.compile(rf"(?:label[ _.-]?)?(?:{_PERSON})(?:[ _.#-]*(?:\d+|[a-z])(?:[ _.-]label)?|[ _.:-]+[^\W_]+)")
 _NUMBERED_ANSWER = re.compile(r"(?:r|label|vote|rating|annotation|answer)[ _.#-]*\d+")
@@ -23,7 +24,7 @@ _MOST_STRAY = 0.02
 _NEARLY_ALL = 0.8
 # Kappa up to this is "slight" agreement (Landis and Koch, 1977), which unrelated columns reach by chance.
 _LEAST_KAPPA = 0.2
-_FEWEST_ROWS = 5
+_FEWEST_ROWS, _FIRST_ROWS = 5, 100
 _MEANINGS: dict[Form, str] = {
     "counts": "count each class's votes",
     "one-hot": "mark each image's class",
@@ -64,11 +65,7 @@ def find_label_columns(table: Table, used: Sequence[int], listed: Sequence[int],
     if written and table.answers is None:
         return LabelColumns("names", [own.index(written[0])])
     if listed and table.answers is None and table.labels_in is None:
-        free = [
-            column
-            for column, name in enumerate(own)
-            if column not in used and name.strip() and header_key(name) not in _NO_CLASS
-        ]
+        free = [i for i, name in enumerate(own) if i not in used and name.strip() and not _is_row_number(table, i)]
         wide = _WideTable(table, free, listed)
         if found := wide.around(named) if named else wide.reading(optional=optional):
             return found
@@ -77,8 +74,10 @@ def find_label_columns(table: Table, used: Sequence[int], listed: Sequence[int],
 
 def whole_number(text: str) -> int | None:
     """A count, or a mark such as `yes`. An empty cell is 0."""
-    key = class_key(text)
-    return int(whole[1]) if (whole := _WHOLE.fullmatch(key)) else _ANSWERS.get(key)
+    if (number := as_number(text)) is None:
+        return _ANSWERS.get(fold(text))
+    is_whole = 0 <= number <= _MOST_VOTES and number == int(number) and not _THOUSANDS.fullmatch(text.strip())
+    return int(number) if is_whole else None
 
 
 class _WideTable:
@@ -96,17 +95,20 @@ class _WideTable:
         letters = [column for column in numbers if len(header_key(self._table.columns[column])) == 1]
         in_alphabet = named[0] in letters and len(letters) > 2
         others = _totals(each for column, each in counts.items() if column not in named)
-        if len(counts) == len(named) or (others.any() and np.ptp(others) == 0 and len(counts) > len(named) + 1):
+        own = _totals(numbers[column] for column in named)
+        if own.any() and others.any() and np.ptp(others) == 0 and len(counts) > len(named) + 1:
             return None  # Without it the other columns add up, so it is their summary.
         if _are_counts(counts) and counts.keys() > set(named):
             if in_alphabet or np.ptp(_totals(counts.values())) == 0:
                 return LabelColumns("counts", list(counts))
             raise self._ambiguity({"counts": list(counts)}, named)
         if marks.keys() > set(named):
-            totals, own = _totals(marks.values()), _totals(marks[column] for column in named)
+            totals = _totals(marks.values())
             apart = {column: v for column, v in marks.items() if column in named or (v.any() and not (own * v).any())}
-            if (totals == 1).all() and (len(apart) > 1 or in_alphabet):
+            if (totals == 1).all() and (sum(each.any() for each in marks.values()) > 1 or in_alphabet):
                 return LabelColumns("one-hot", list(marks))
+            if not own.any() and not in_alphabet:
+                return None
             if len(apart) > 1 and (_totals(apart.values()) == 1).all():
                 raise self._ambiguity({"one-hot": list(apart)}, named)
             nearly = (totals > own).any() and (totals == 1).mean() >= _NEARLY_ALL
@@ -123,6 +125,7 @@ class _WideTable:
         totals, only_marks = _totals(marks.values()), marks.keys() >= counts.keys()
         for pattern, least in ((_RATER, -1.0), (_NUMBERED_ANSWER, _LEAST_KAPPA)):
             raters = [column for column in self._free if pattern.fullmatch(fold(self._table.columns[column]))]
+            raters = [column for column in raters if any(self._keys(column))]
             if len(raters) < 2 or (marks.keys() >= set(raters) and (totals == 1).all()):
                 continue
             if self._sharing_labels(raters) == raters and self._kappa(raters) > least:
@@ -163,6 +166,8 @@ class _WideTable:
         found = {}
         for column in columns:
             uses = Counter(texts := self._texts(column))
+            if all(whole_number(text) is None for text in texts[:_FIRST_ROWS]):  # It saves parsing a million names.
+                continue
             values = {text: whole_number(text) for text in uses}
             strays = sum(count for text, count in uses.items() if values[text] is None)
             if any(values[text] is not None for text in uses if text.strip()) and _are_few(strays, len(texts)):
@@ -199,6 +204,14 @@ class _WideTable:
             lines.append(f"If several {_MEANINGS[form]}, pass {form_option(form, [table.columns[i] for i in columns])}")
         single = form_option("names", [table.columns[named[0]]]) if named else "--label-column and its name."
         return DubioError("\n".join([*lines, f"If one column holds the labels, pass {single}"]))
+
+
+def _is_row_number(table: Table, column: int) -> bool:
+    """The header alone does not tell, as a finger may be `index` and a document `ID`."""
+    if header_key(table.columns[column]) not in _ROW_NUMBERS:
+        return False
+    values = set(table.texts(column))
+    return 2 * len(values) > len(table.rows) and any(whole_number(value) not in (0, 1) for value in values)
 
 
 def _are_few(strays: int, rows: int) -> bool:

@@ -127,7 +127,7 @@ def _flat_answers(table: Table, void: frozenset[int], filled: set[str]) -> Seque
     # In JSON-MIN an answer overwrites imported data of its name, so that column is filled in every task.
     possible = free if table.unit == "item" else [name for name in free if name not in filled]
     possible = possible or (free if table.is_cleaned else [])
-    return [name for name in possible if name in _TEMPLATE_QUESTIONS] or possible
+    return [name for name in possible if header_key(name) in _TEMPLATE_QUESTIONS] or possible
 
 
 def _free_columns(table: Table) -> list[str]:
