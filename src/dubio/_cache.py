@@ -17,7 +17,7 @@ from dubio._arrays import Array
 from dubio._errors import DubioError
 
 # Raise this with any change to decoding, glances, resizing, cropping or pooling. A test pins their results to it.
-PREPROCESSING_VERSION = 2
+PREPROCESSING_VERSION = 3
 _TABLE = "CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, value BLOB, checksum BLOB)"
 _INSERT = "INSERT OR REPLACE INTO features VALUES (?, ?, ?)"
 # The times of use have their own table, as changing a row of the first would write its whole value again.

@@ -95,6 +95,102 @@ def test_a_tiff_in_any_layout(values, planes, compression):
     np.testing.assert_array_equal(pixels(Path("a.tif")), RGB)
 
 
+def assert_holds(path, values):
+    """The pixel digest is of the values themselves, before they are cut to 8 bits."""
+    assert digests_of(Path(path))[1] == digests_of(values)[1]
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib", "zstd"])
+@pytest.mark.parametrize("kind", ["int8", "int16", "uint16", "int32", "uint32", "float32"])
+def test_a_grey_tiff_of_any_type_keeps_its_values(kind, compression, order):
+    values = RANDOM.integers(0, 2**32, (12, 10)).astype(kind)
+    tifffile.imwrite("a.tif", values, compression=compression, byteorder=order)
+    assert_holds("a.tif", values)
+
+
+@pytest.mark.parametrize("values", [RGB, RGB[..., 0], DEEP[..., 0] + 1, RGB[..., 0] / np.float32(7) - 9])
+def test_a_tiff_in_lerc(values):
+    tifffile.imwrite("a.tif", values, compression="lerc")
+    assert_holds("a.tif", values)
+
+
+def packed_tiff(values, bits, **options):
+    """tifffile cannot write every depth, so the packed rows are written as bytes, and the tags are then corrected."""
+    digits = values.reshape(len(values), -1, 1) >> np.arange(bits)[::-1] & 1
+    rows = np.packbits(digits.reshape(len(values), -1), axis=1).tobytes()
+    tifffile.imwrite("a.tif", iter([rows]), shape=values.shape, dtype="uint16", compression="zlib", **options)
+    with tifffile.TiffFile("a.tif", mode="r+") as file:
+        tags = file.pages[0].tags
+        tags["BitsPerSample"].overwrite([bits] * tags["SamplesPerPixel"].value)
+        tags["Compression"].overwrite(1)
+    return Path("a.tif")
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+def test_a_tiff_of_any_depth_in_grey_inverted_grey_and_colour(bits):
+    white = 2**bits - 1
+    values, order = RANDOM.integers(0, white, (12, 10, 3), dtype=np.uint16), {"byteorder": ">"}
+    assert_holds(packed_tiff(values, bits, photometric="rgb", **order), values)
+    assert_holds(packed_tiff(values[..., 0], bits, **order), values[..., 0])
+    assert_holds(packed_tiff(white - values[..., 0], bits, photometric="miniswhite", **order), values[..., 0])
+    opaque = np.dstack([values, np.full((12, 10), white)])
+    found = pixels(packed_tiff(opaque, bits, photometric="rgb", extrasamples=["unassalpha"], **order))
+    np.testing.assert_array_equal(found, pixels(packed_tiff(values, bits, photometric="rgb", **order)))
+
+
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (RGB[..., 0] > 99, {"photometric": "miniswhite"}),
+        (RGB[..., 0], {"photometric": "miniswhite"}),
+        (RGB[..., 0], {"photometric": "palette", "colormap": RANDOM.integers(0, 2**16, (3, 256), dtype=np.uint16)}),
+        (RGB[..., [0, 1, 2, 0]], {"photometric": "separated"}),
+    ],
+)
+def test_an_8_bit_tiff_looks_the_same_through_both_libraries(values, options):
+    tifffile.imwrite("plain.tif", values, **options)
+    tifffile.imwrite("other.tif", values, compression="zstd", **options)
+    for name in ("plain.tif", "other.tif"):
+        np.testing.assert_array_equal(pixels(Path(name)), Image.open("plain.tif").convert("RGB"))
+
+
+def test_a_tiff_in_12_bit_jpeg():
+    orange = np.full((16, 16, 3), [4000, 2000, 160], np.uint16)
+    tifffile.imwrite("a.tif", orange, compression="jpeg", photometric="rgb")
+    assert np.abs(pixels(Path("a.tif")) - [249, 125, 10]).max() <= 2
+
+
+def test_deep_cmyk_in_planes():
+    inks = RGB[..., [0, 1, 2, 0]]
+    tifffile.imwrite("a.tif", inks, photometric="separated")
+    tifffile.imwrite("b.tif", np.moveaxis(inks * np.uint16(257), -1, 0), photometric="separated", planarconfig=2)
+    np.testing.assert_array_equal(pixels(Path("b.tif")), pixels(Path("a.tif")))
+
+
+FINE = RANDOM.integers(51_000, 52_000, (12, 10, 3), dtype=np.uint16)
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        (b"P6 10 12 65535\n" + FINE.astype(">u2").tobytes(), FINE),
+        (b"P3\n# a remark\n10 12\n65535\n" + " ".join(map(str, FINE.ravel())).encode(), FINE),
+        (b"P6 10 12 13107\n" + (FINE // 5).astype(">u2").tobytes(), FINE // 5 * 5),
+        (imagecodecs.png_encode(FINE), FINE),
+        (imagecodecs.jpeg2k_encode(FINE, codecformat="jp2"), FINE),
+        (imagecodecs.jpeg2k_encode(FINE >> 4, codecformat="j2k", bitspersample=12), FINE >> 4 << 4),
+        (imagecodecs.jpeg2k_encode(RGB, codecformat="jp2"), RGB),
+    ],
+    ids=["ppm", "text ppm", "ppm with a lower white", "png", "jp2", "12-bit j2k", "8-bit jp2"],
+)
+def test_colour_files_keep_all_their_bits(content, values):
+    Path("a").write_bytes(content)
+    assert_holds("a", values)
+    with pytest.raises(DubioError, match="cut off"):
+        digests_of(content[:-100])
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_a_deep_tiff_is_turned_as_an_ordinary_one_is(orientation):
     for name, values in {"a.tif": RGB, "b.tif": DEEP}.items():

@@ -1,19 +1,24 @@
-import base64
 import hashlib
 import io
 import os
 import struct
 import subprocess
 import sys
+import threading
+import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
+from dubio._data import decoding, images
+from dubio._data.budget import Budget
 from dubio._data.faults import UnreadableImageError
-from dubio._data.images import digests_of, load_image, load_images, open_image
+from dubio._data.images import digests_of, load_image, load_images, looks_like_image, open_image, try_images
 
 # A folder with a subfolder for each third-party collection, such as PngSuite and exif-orientation-examples.
 FORMATS = os.environ.get("DUBIO_TEST_IMAGES")
@@ -90,18 +95,17 @@ def test_formats_are_told_by_content_and_keep_their_colour(name, kind, mode):
     assert np.abs(pixels(path) - [200, 30, 60]).max() <= 4
 
 
-def test_heic():
-    """The file is one plain colour. It is spelt out, as dubio's HEIC library has no encoder."""
-    content = (
-        "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAXxtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAAACJpbG9j"
-        "AAAAAERAAAEAAQAAAAABoAABAAAAAAAAADMAAAAjaWluZgAAAAAAAQAAABVpbmZlAgAAAAABAABodmMxAAAAAA5waXRtAAAAAAABAAAA/Glw"
-        "cnAAAADcaXBjbwAAAHVodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH//wNwAAADAJAAAAMAAAMAHroCQGEAAQApQgEBA3AA"
-        "AAMAkAAAAwAAAwAeoCCBBZbqrprm4CGgwIAAAAyAAAADAIRiAAEABkQBwXPBiQAAABNjb2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABA"
-        "AAAAQAAAAChjbGFwAAAAEAAAAAEAAAAQAAAAAf///9AAAAAC////0AAAAAIAAAAQcGl4aQAAAAADCAgIAAAAGGlwbWEAAAAAAAAAAQABBYEC"
-        "AwWEAAAAO21kYXQAAAAvKAGvEyFkY0D4EPdn/+jJt/qXU/7T7HpzshHQwNIggJtASJNdUAsWEICHdqVW3Pg="
-    )
-    Path("a.heic").write_bytes(base64.b64decode(content))
-    assert np.abs(pixels(Path("a.heic")) - [200, 30, 60]).max() <= 4
+def test_heic_is_read_with_its_extra_and_names_that_otherwise(monkeypatch):
+    pillow_heif.from_pillow(Image.new("RGB", (64, 64), (200, 30, 60))).save("photo")
+    assert np.abs(pixels(Path("photo")) - [200, 30, 60]).max() <= 4
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    uncached = decoding.reads_heic.__wrapped__
+    for module in (decoding, images):
+        monkeypatch.setattr(module, "reads_heic", uncached)
+    with pytest.raises(UnreadableImageError, match=r"`heic` extra\. Install it with `pip install pillow-heif`"):
+        pixels(Path("photo"))
+    assert looks_like_image(Path("photo"))
+    np.testing.assert_array_equal(pixels(saved(NOISE, "a.png")), NOISE)
 
 
 @pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
@@ -191,6 +195,38 @@ def test_a_jpeg_over_the_limit_is_refused_from_its_header():
         open_image(path, 8)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("size", [(170_000_000, 1), (1, 100_001)])
+def test_a_side_over_the_limit_is_refused_from_its_header(size):
+    with pytest.raises(UnreadableImageError, match="over the limit of 100,000 pixels on a side"):
+        load_image(raw_png(*size, 8, 0, []).read_bytes(), 8)
+
+
+def test_a_resize_that_runs_out_of_memory_leaves_the_image_unreadable(monkeypatch):
+    monkeypatch.setattr(Image.Image, "resize", lambda *_: bytes(2**60))
+    [loaded] = try_images([NOISE], 8, 1)
+    assert (loaded.pixels, loaded.faults) == (None, ["too large for the free memory"])
+
+
+@pytest.mark.parametrize(("total", "together"), [(1, 1), (2 * 24 * 40, 2)])
+def test_all_threads_share_one_budget_of_pixels(monkeypatch, total, together):
+    path = saved(NOISE, "a.png")
+    sources, inside, crowds = [path, path.read_bytes(), NOISE, Image.fromarray(NOISE)], [], []
+    partners = threading.Barrier(together)
+
+    def shrink(_):
+        inside.append(1)
+        partners.wait(60)
+        crowds.append(len(inside))
+        time.sleep(0.05)  # This gives the other threads time to come in, if nothing stops them.
+        inside.pop()
+
+    monkeypatch.setattr(images, "_PIXELS_AT_ONCE", Budget(total))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda source: images.with_image(source, 8, shrink), sources))
+    assert max(crowds) == together
+
+
 def test_the_callers_image_is_left_alone():
     image = Image.open(saved(NOISE, "a.jpg", dpi=(300, 300)))
     open_image(image, 1).thumbnail((2, 2))
@@ -211,8 +247,8 @@ def test_a_large_turned_jpeg_has_the_pixel_digest_of_its_pil_image():
 
 def test_images_keep_their_order_and_mark_unreadable_images():
     sources = [np.full((2, 2), shade, dtype=np.uint8) for shade in range(4)]
-    images = load_images([*sources[:1], Path("gone.jpg"), *sources[1:]], 4, 2)
-    assert [None if image is None else image.max() for image in images] == [0, None, 1, 2, 3]
+    loaded = load_images([*sources[:1], Path("gone.jpg"), *sources[1:]], 4, 2)
+    assert [None if image is None else image.max() for image in loaded] == [0, None, 1, 2, 3]
 
 
 def test_images_are_read_a_bounded_distance_ahead():
@@ -233,11 +269,11 @@ def test_importing_changes_nothing_in_pillow():
 
 @pytest.mark.skipif(not FORMATS, reason="DUBIO_TEST_IMAGES names no folder of third-party image files")
 def test_real_files_of_many_formats():
-    images = {p.name: load_image(p, 32).astype(int) for p in Path(FORMATS).glob("*/*") if "LICENSE" not in p.name}
-    assert images
-    for name, image in images.items():
+    loaded = {p.name: load_image(p, 32).astype(int) for p in Path(FORMATS).glob("*/*") if "LICENSE" not in p.name}
+    assert loaded
+    for name, image in loaded.items():
         assert 5 < image.mean() < 250, name
     for prefix, reference in (("Landscape", "Landscape_1.jpg"), ("hopper.", "hopper.png")):
-        for name in (name for name in images if name.startswith(prefix)):
-            assert np.abs(images[name].mean(2) - images[reference].mean(2)).mean() < 8, name
-    assert all(image[0, 0].tolist() == GREY for name, image in images.items() if name.startswith("tb"))
+        for name in (name for name in loaded if name.startswith(prefix)):
+            assert np.abs(loaded[name].mean(2) - loaded[reference].mean(2)).mean() < 8, name
+    assert all(image[0, 0].tolist() == GREY for name, image in loaded.items() if name.startswith("tb"))

@@ -72,3 +72,24 @@ def test_input_past_a_limit_is_refused_and_a_phone_photo_is_read():
     assert finished.returncode == 0, finished.stderr
     for line, phrases in zip(finished.stdout.splitlines(), expected.values(), strict=True):
         assert all(phrase in line for phrase in phrases), line
+
+
+UPLOADS = """
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from dubio._data.images import try_images
+
+def peak_after(uploads):
+    with ThreadPoolExecutor(uploads) as pool:
+        found = pool.map(lambda content: next(try_images([content], 224, 1)), [Path("big.png").read_bytes()] * uploads)
+        assert all(each.pixels is not None for each in found)
+    return next(line.split()[1] for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
+
+print(peak_after(1), peak_after(4))
+"""
+
+
+def test_large_uploads_at_once_take_the_memory_of_one():
+    Image.new("1", (8000, 8000)).save("big.png")
+    one, four = map(int, subprocess.check_output([sys.executable, "-c", UPLOADS], text=True).split())
+    assert four < 1.7 * one

@@ -141,7 +141,7 @@ def test_a_change_to_preprocessing_raises_its_version():
     Image.fromarray((ramp[..., 0] % 4000).astype(np.uint16)).save("deep.png")
     pixels = np.stack([load_image(Path(name), 16) for name in ("clear.png", "deep.png")])
     images = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
-    assert (cache.PREPROCESSING_VERSION, hashlib.sha256(pixels).hexdigest()[:12]) == (2, "6040ab0468a3")
+    assert (cache.PREPROCESSING_VERSION, hashlib.sha256(pixels).hexdigest()[:12]) == (3, "6040ab0468a3")
     assert crop(images, view_boxes(images, 2, 0.4, True, 0)[:, 1]).sum().item() == pytest.approx(797.954, abs=0.01)
 
 

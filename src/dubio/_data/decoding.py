@@ -2,21 +2,20 @@
 
 import functools
 import io
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile, JpegImagePlugin
 
+from dubio._data.deep_colour import deep_colour
 from dubio._data.depth import DeepImage, PixelScale, to_8_bits
 from dubio._data.tiff import first_page
 
 # An upright image with the values that it came with.
 Picture: TypeAlias = Image.Image | DeepImage
 # Listed, because Pillow would otherwise hand a PostScript file named `.jpg` to Ghostscript.
-_FORMATS_BESIDES_JPEG = ("PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
+_FORMATS_BESIDES_JPEG = ("PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
 _JPEG_SIGNATURE = b"\xff\xd8\xff"
-# Pillow keeps only the high bytes of a PNG with these pixels.
-_DEEP_COLOUR = ("RGB;16B", "RGBA;16B", "LA;16B")
 # For each EXIF orientation: Pillow's turn, and whether it swaps the axes and then reverses the rows and the columns.
 _TURNS = {
     2: (Image.Transpose.FLIP_LEFT_RIGHT, False, 1, -1),
@@ -31,12 +30,28 @@ _TURNS = {
 BACKGROUND = (128, 128, 128)
 
 
-def count_pixels(file: BinaryIO) -> tuple[int, str | None]:
-    """How many pixels the header claims, and the format."""
+class Extent(NamedTuple):
+    """What a header claims."""
+
+    format: str | None
+    longest_side: int
+    pixels: int
+    decoded_pixels: int  # There are fewer for a JPEG that is decoded at a fraction of its size.
+
+
+def measure(file: BinaryIO, at_least: int) -> Extent:
     if page := first_page(file):
-        return page.pixels, "TIFF"
+        return Extent("TIFF", max(page.size), page.pixels, page.pixels)
     header = _read_header(file)
-    return header.width * header.height, header.format
+    whole = extent_of(header)
+    # The decoder holds all coefficients of a progressive JPEG, however small the result is.
+    if header.format == "JPEG" and not header.info.get("progressive"):
+        header.draft(None, (at_least, at_least))
+    return whole._replace(decoded_pixels=header.width * header.height)
+
+
+def extent_of(image: Image.Image) -> Extent:
+    return Extent(image.format, max(image.size), image.width * image.height, image.width * image.height)
 
 
 def decode(file: BinaryIO, at_least: int) -> tuple[Picture, list[str]]:
@@ -44,17 +59,15 @@ def decode(file: BinaryIO, at_least: int) -> tuple[Picture, list[str]]:
     page = first_page(file)
     left_out = page.left_out if page else []
     if page and not page.suits_pillow:
-        return from_array(_upright_array(page.bands(), page.orientation), from_file=True), left_out
+        bands = _upright_array(page.bands(), page.orientation)
+        return _cmyk_image(bands, page.icc_profile) if page.is_cmyk else from_array(bands, from_file=True), left_out
     header = _read_header(file)
     if header.format == "JPEG":
         header.draft(None, (at_least, at_least))
+    if (values := deep_colour(header, file)) is not None:
+        return from_array(_upright_array(values, _orientation(header)), from_file=True), left_out
     raw_mode = str(header.tile[0].args) if header.format == "PNG" and header.tile else ""
     header.load()
-    if raw_mode in _DEEP_COLOUR:
-        from imagecodecs import png_decode
-
-        file.seek(0)
-        return from_array(_upright_array(png_decode(file.read()), _orientation(header)), from_file=True), left_out
     _rescale_transparency_key(header, raw_mode)
     return from_image(header), left_out
 
@@ -99,6 +112,12 @@ def array_problem(array: np.ndarray) -> str | None:
     return None
 
 
+def _cmyk_image(inks: np.ndarray, profile: bytes | None) -> Image.Image:
+    image = Image.frombytes("CMYK", (inks.shape[1], inks.shape[0]), inks.tobytes())
+    image.info["icc_profile"] = profile
+    return image
+
+
 def _opacity(alpha: np.ndarray, from_file: bool) -> np.ndarray:
     """Alpha spans its type's full range, even where the colours use only a part of it."""
     return (alpha >> 8).astype(np.uint8) if from_file and alpha.dtype == np.uint16 else to_8_bits(alpha)
@@ -110,15 +129,18 @@ def _read_header(file: BinaryIO) -> ImageFile.ImageFile:
     file.seek(0)
     if is_jpeg:  # Not through `Image.open`, whose size limit can only be raised for the whole process.
         return JpegImagePlugin.JpegImageFile(file)
-    _register_heif()
-    return Image.open(file, formats=_FORMATS_BESIDES_JPEG)
+    return Image.open(file, formats=_FORMATS_BESIDES_JPEG + ("HEIF",) * reads_heic())
 
 
 @functools.cache
-def _register_heif() -> None:
-    import pi_heif
-
-    pi_heif.register_heif_opener()
+def reads_heic() -> bool:
+    """The decoder is an extra, as its wheels are under the GPL."""
+    try:
+        import pillow_heif
+    except ImportError:
+        return False
+    pillow_heif.register_heif_opener()
+    return True
 
 
 def _orientation(image: Image.Image) -> int:
@@ -149,7 +171,8 @@ def _from_profiled_cmyk(image: Image.Image) -> Image.Image:
 
 
 def _on_background(image: Image.Image) -> Image.Image:
-    figure = image.convert("LA" if image.mode == "La" else "RGBA").convert("RGBA")
+    figure = image.convert("LA") if image.mode == "La" else image
+    figure = figure if figure.mode == "RGBA" else figure.convert("RGBA")  # Converting would copy it.
     ground = Image.new("RGB", image.size, BACKGROUND)
     ground.paste(figure, mask=figure)
     return ground

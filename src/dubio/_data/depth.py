@@ -17,6 +17,7 @@ _DIM_16_BIT = 2**14
 _STRAY_PIXELS, _STRAY_IMAGES = 0.001, 0.01
 _FEWEST_WITH_STRAYS = 10
 _MOST_SAMPLED = 250_000
+_SCALED_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -102,12 +103,16 @@ def to_8_bits(values: np.ndarray, *, from_file: bool = False) -> np.ndarray:
 
 
 def _scaled(values: np.ndarray, black: float, white: float) -> np.ndarray:
-    scaled = values.astype(np.result_type(values.dtype, np.float32))
-    with np.errstate(over="ignore"):  # The largest float often stands for missing data, and is clipped below.
-        scaled -= black
-        scaled /= white - black
-        scaled *= 255
-    return np.nan_to_num(scaled.clip(0, 255, out=scaled), copy=False).round(out=scaled).astype(np.uint8)
+    """It works in strips, as a large image in floats would take several times its own memory."""
+    pixels = np.empty(values.shape, np.uint8)
+    for top in range(0, len(values), _SCALED_ROWS):
+        strip = values[top : top + _SCALED_ROWS].astype(np.result_type(values.dtype, np.float32))
+        with np.errstate(over="ignore"):  # The largest float often stands for missing data, and is clipped below.
+            strip -= black
+            strip /= white - black
+            strip *= 255
+        pixels[top : top + _SCALED_ROWS] = np.nan_to_num(strip.clip(0, 255, out=strip), copy=False).round(out=strip)
+    return pixels
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

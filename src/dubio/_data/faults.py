@@ -8,12 +8,14 @@ from dubio._data.tiff import FURTHER_BANDS, LATER_PAGES
 from dubio._errors import DubioError
 
 DICOM = "DICOM is not read"
+NO_HEIC = "HEIC needs dubio's `heic` extra"
 OVER_THE_LIMIT = "over the limit of"
 NO_MEMORY = "too large for the free memory"
 _SHRINK = "Save a smaller copy, as with `vipsthumbnail IN --size 2000 -o OUT.png`, or cut it into tiles."
 # Each cure is listed under the first words of its reason.
 _CURES = {
     DICOM: "Convert the files to 16-bit PNG, as with DCMTK's `dcmj2pnm +on2 IN OUT.png`.",
+    NO_HEIC: "Install it with `pip install pillow-heif`, and run this again.",
     OVER_THE_LIMIT: _SHRINK,
     NO_MEMORY: _SHRINK,
     LATER_PAGES: "If the pages are channels, save up to three of them as one RGB image.",

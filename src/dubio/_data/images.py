@@ -4,7 +4,9 @@ import hashlib
 import io
 import itertools
 import os
+import re
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,9 +18,21 @@ from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from dubio._data.decoding import Picture, array_problem, count_pixels, decode, from_array, from_image, to_rgb
+from dubio._data.budget import Budget, return_free_memory
+from dubio._data.decoding import (
+    Extent,
+    Picture,
+    array_problem,
+    decode,
+    extent_of,
+    from_array,
+    from_image,
+    measure,
+    reads_heic,
+    to_rgb,
+)
 from dubio._data.depth import DeepImage, Levels, PixelScale
-from dubio._data.faults import DICOM, NO_MEMORY, OVER_THE_LIMIT, UnreadableImageError
+from dubio._data.faults import DICOM, NO_HEIC, NO_MEMORY, OVER_THE_LIMIT, UnreadableImageError
 from dubio._data.glance import Glance, glance_at
 from dubio._errors import DubioError
 
@@ -26,6 +40,11 @@ from dubio._errors import DubioError
 MAX_PIXELS = 175_000_000
 # Phones take 200-megapixel JPEGs, and those can be decoded at an eighth of their size.
 MAX_JPEG_PIXELS = 250_000_000
+# Resizing takes memory in proportion to the longest side, however few pixels there are.
+MAX_SIDE = 100_000
+# All threads together hold this many pixels at full size, or one larger image. It is eight ordinary phone photos.
+_PIXELS_AT_ONCE = Budget(100_000_000)
+_MANY_PIXELS = 16_000_000
 # A digest is of all pixels, but for JPEGs of over 144 megapixels, which are halved to bound the memory.
 _DIGESTED_SIDE, _DIGESTED_ROWS = 6000, 256
 
@@ -34,11 +53,11 @@ IMAGE_SUFFIXES = (
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"),
 )
 _DICOM_SUFFIXES, _DICOM_PREAMBLE, _DICOM_SIGNATURE = (".dcm", ".dicom"), 128, b"DICM"
+_HEIC_SIGNATURE = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)", re.DOTALL)
 # A caller's PIL image may not be loaded yet, and may be in the list twice.
 _CALLERS_IMAGE_LOCK = threading.Lock()
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-# Each thread may hold one full-size photograph, so this also bounds memory.
 _MAX_THREADS = 8
 
 PlainSource: TypeAlias = Path | bytes | Image.Image | np.ndarray
@@ -87,12 +106,17 @@ def open_image(source: ImageSource, at_least: int, digest: str = "") -> Image.Im
 
     With a `digest`, a file must still hold the bytes from which that was taken.
     """
-    return _open(source, at_least, digest)[0]
+    return with_image(source, at_least, lambda image: image, digest)
+
+
+def with_image(source: ImageSource, at_least: int, shrink: Callable[[Image.Image], Result], digest: str = "") -> Result:
+    """What `shrink` makes of the result of `open_image`. Threads use this, as it bounds their memory until then."""
+    return _open(source, at_least, shrink, digest)[0]
 
 
 def load_image(source: ImageSource, size: int, digest: str = "") -> np.ndarray:
     """The whole image squeezed to uint8 `[size, size, 3]`, so that nothing at its ends is lost."""
-    return _squeezed(open_image(source, size, digest), size)
+    return with_image(source, size, lambda image: _squeezed(image, size), digest)
 
 
 def try_images(sources: Iterable[ImageSource], size: int, ahead: int) -> Iterator[Loaded]:
@@ -100,10 +124,9 @@ def try_images(sources: Iterable[ImageSource], size: int, ahead: int) -> Iterato
 
     def attempt(source: ImageSource) -> Loaded:
         try:
-            image, left_out, digest = _open(source, size, "")
+            return Loaded(*_open(source, size, lambda image: _squeezed(image, size), ""))
         except UnreadableImageError as error:
             return Loaded(None, [error.reason])
-        return Loaded(_squeezed(image, size), left_out, digest)
 
     return map_ahead(attempt, sources, ahead)
 
@@ -114,8 +137,7 @@ def load_images(sources: Iterable[ImageSource], size: int, ahead: int) -> Iterat
 
 
 def examine(source: ImageSource) -> Examined:
-    with _explained(source):
-        picture, content, left_out = _read(source, _DIGESTED_SIDE)
+    def work(picture: Picture, content: bytes, left_out: list[str]) -> Examined:
         levels = picture.levels() if isinstance(picture, DeepImage) else None
         image = to_rgb(picture)
         tops = range(0, image.height, _DIGESTED_ROWS)
@@ -128,6 +150,8 @@ def examine(source: ImageSource) -> Examined:
         digest = hashlib.sha256(content).hexdigest() if content else of_pixels
         return Examined(digest, of_values, levels, left_out, glance_at(image))
 
+    return _read(source, _DIGESTED_SIDE, work)
+
 
 def digests_of(source: ImageSource) -> tuple[str, str]:
     return examine(source)[:2]
@@ -138,51 +162,65 @@ def has_image_suffix(name: str) -> bool:
 
 
 def looks_like_image(path: Path) -> bool:
-    """Judged by the name or, as downloads often lack an extension, by the header. DICOM counts, to be named later."""
+    """Judged by the name or, as downloads often lack an extension, by the header. It need not be readable."""
     if has_image_suffix(path.name):
         return True
     try:
         with _explained(path), _open_file(path) as file:
-            _count_pixels(file, path)
+            _measure(file, 1, path)
     except UnreadableImageError as error:
-        return error.reason == DICOM or error.reason.startswith(OVER_THE_LIMIT)
+        return error.reason in (DICOM, NO_HEIC) or error.reason.startswith(OVER_THE_LIMIT)
     return True
 
 
-def _open(source: ImageSource, at_least: int, digest: str) -> tuple[Image.Image, list[str], str]:
-    with _explained(source):
-        picture, content, left_out = _read(source, at_least)
+def _open(
+    source: ImageSource, at_least: int, shrink: Callable[[Image.Image], Result], digest: str
+) -> tuple[Result, list[str], str]:
+    def work(picture: Picture, content: bytes, left_out: list[str]) -> tuple[Result, list[str], str]:
         found = hashlib.sha256(content).hexdigest() if content else ""
         if digest and found and found != digest:
             raise UnreadableImageError(_name(source), "changed since it was checked")
         scale = source.scale if isinstance(source, Scaled) and isinstance(picture, DeepImage) else None
-        return to_rgb(picture, scale), left_out, "" if scale else found
+        return shrink(to_rgb(picture, scale)), left_out, "" if scale else found
+
+    return _read(source, at_least, work)
 
 
-def _read(source: ImageSource, at_least: int) -> tuple[Picture, bytes, list[str]]:
-    """The image, the very bytes that were decoded if it has any, and what was left out."""
-    source = source.source if isinstance(source, Scaled) else source
-    source = source.fetch(source.row) if isinstance(source, Stored) else source
-    if isinstance(source, np.ndarray):
-        if problem := array_problem(source):
-            raise UnreadableImageError(_name(source), problem)
-        return from_array(source), b"", []
-    if isinstance(source, Image.Image):
-        _check_size(source.width * source.height, source.format, source)
-        with _CALLERS_IMAGE_LOCK:
-            source.load()
-            picture = from_image(source)
-            return picture.copy() if picture is source else picture, b"", []
-    if isinstance(source, bytes):
-        content = source
-    else:
-        with _open_file(source) as file:
-            _check_size(*_count_pixels(file, source), source)  # Before a huge file of some other kind is read.
-            file.seek(0)
-            content = file.read()
-    if not content:
-        raise UnreadableImageError(_name(source), "empty file")
-    _check_size(*_count_pixels(stream := io.BytesIO(content), source), source)
+def _read(source: ImageSource, at_least: int, work: Callable[[Picture, bytes, list[str]], Result]) -> Result:
+    """Do the work within the budget. It gets the image, the bytes that were decoded, and what was left out."""
+    with _explained(source):
+        source = source.source if isinstance(source, Scaled) else source
+        source = source.fetch(source.row) if isinstance(source, Stored) else source
+        if isinstance(source, np.ndarray):
+            if problem := array_problem(source):
+                raise UnreadableImageError(_name(source), problem)
+            pixels = source.shape[0] * source.shape[1]
+            with _room_for(Extent(None, max(source.shape), pixels, pixels), source):
+                return work(from_array(source), b"", [])
+        if isinstance(source, Image.Image):
+            with _room_for(extent_of(source), source):
+                return work(_copy_of(source), b"", [])
+        if source == b"":
+            raise UnreadableImageError(_name(source), "empty file")
+        with (
+            io.BytesIO(source) if isinstance(source, bytes) else _open_file(source) as file,
+            _room_for(_measure(file, at_least, source), source),
+        ):
+            return work(*_decoded(file, at_least, source))
+
+
+def _copy_of(image: Image.Image) -> Picture:
+    with _CALLERS_IMAGE_LOCK:
+        image.load()
+        picture = from_image(image)
+        return picture.copy() if picture is image else picture
+
+
+def _decoded(file: BinaryIO, at_least: int, source: ImageSource) -> tuple[Picture, bytes, list[str]]:
+    file.seek(0)
+    stream = io.BytesIO(content := file.read())
+    if isinstance(source, Path):  # It may have been written again while it waited for its turn.
+        _check_size(_measure(stream, at_least, source), source)
     picture, left_out = decode(stream, at_least)
     return picture, content, left_out
 
@@ -206,21 +244,40 @@ def _open_file(path: Path) -> io.BufferedReader:
     return path.open("rb")
 
 
-def _count_pixels(file: BinaryIO, source: ImageSource) -> tuple[int, str | None]:
+def _measure(file: BinaryIO, at_least: int, source: ImageSource) -> Extent:
     try:
-        return count_pixels(file)
+        return measure(file, at_least)
     except UnidentifiedImageError as error:
-        file.seek(_DICOM_PREAMBLE)
-        if file.read(len(_DICOM_SIGNATURE)) == _DICOM_SIGNATURE or _name(source).lower().endswith(_DICOM_SUFFIXES):
+        file.seek(0)
+        start = file.read(_DICOM_PREAMBLE + len(_DICOM_SIGNATURE))
+        if start[_DICOM_PREAMBLE:] == _DICOM_SIGNATURE or _name(source).lower().endswith(_DICOM_SUFFIXES):
             raise UnreadableImageError(_name(source), DICOM) from error
+        if _HEIC_SIGNATURE.match(start) and not reads_heic():
+            raise UnreadableImageError(_name(source), NO_HEIC) from error
         raise
 
 
-def _check_size(pixels: int, kind: str | None, source: ImageSource) -> None:
-    limit = MAX_JPEG_PIXELS if kind == "JPEG" else MAX_PIXELS
-    if pixels > limit:
+@contextmanager
+def _room_for(extent: Extent, source: ImageSource) -> Iterator[None]:
+    _check_size(extent, source)
+    with _PIXELS_AT_ONCE.holding(extent.decoded_pixels):
+        try:
+            yield
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # They hold the pixels of a file that is cut off.
+            raise
+        finally:
+            if extent.decoded_pixels > _MANY_PIXELS:
+                return_free_memory()
+
+
+def _check_size(extent: Extent, source: ImageSource) -> None:
+    limit = MAX_JPEG_PIXELS if extent.format == "JPEG" else MAX_PIXELS
+    if extent.pixels > limit:
         raise UnreadableImageError(_name(source), _over(limit))
-    if not pixels:
+    if extent.longest_side > MAX_SIDE:
+        raise UnreadableImageError(_name(source), f"{_over(MAX_SIDE)} on a side")
+    if not extent.pixels:
         raise UnreadableImageError(_name(source), "no pixels")
 
 
