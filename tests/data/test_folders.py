@@ -6,6 +6,7 @@ import pytest
 from dubio._data.readers import read_manifest
 from dubio._data.readers.options import ReadOptions
 from dubio._data.reading import read_dataset
+from dubio._data.text import folder_for_class
 from dubio._errors import DubioError
 
 
@@ -108,3 +109,8 @@ def test_every_image_that_is_not_read_is_recorded(make_images):
     Path("m/metadata.csv").write_text("file_name,label\n1.png,a\n")
     unread = read_manifest(["d", "m"], None, ReadOptions()).unread
     assert sorted((entry.name, entry.label) for entry in unread) == [(name, "") for name in sorted(left)]
+
+
+def test_a_folder_for_a_name_that_windows_reserves_is_that_class(make_images):
+    make_images(f"d/{folder_for_class('aux')}/1.png", "d/cat/1.png")
+    assert read_dataset("d").classes == ["aux", "cat"]

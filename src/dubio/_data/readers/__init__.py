@@ -13,8 +13,9 @@ from dubio._data.paths import existing_path, exists, expanded, files_under, is_f
 from dubio._data.readers.arrow import ArrowTable
 from dubio._data.readers.folders import add_unread, read_folder
 from dubio._data.readers.joining import join_sources, join_splits
-from dubio._data.readers.metadata import compare_with_tables, has_classes, metadata_tables, split_by_folder
+from dubio._data.readers.metadata import has_classes, metadata_tables, split_by_folder
 from dubio._data.readers.options import ReadOptions
+from dubio._data.readers.other_labels import compare_with_files
 from dubio._data.readers.sequences import (
     as_list,
     in_memory_image,
@@ -116,7 +117,7 @@ def _read_source(source: object, labels: object, options: ReadOptions) -> tuple[
         manifest.notes.append(f"The labels are those in {', '.join(table.name for table in tables)}.")
     add_unread(manifest, source, options)
     if not tables:
-        compare_with_tables(manifest, source, options)
+        compare_with_files(manifest, source, options)
     return manifest, bool(tables)
 
 

@@ -10,7 +10,7 @@ from dubio._data.paths import files_under, list_folder
 from dubio._data.readers.options import ReadOptions
 from dubio._data.readers.table_sources import TABLE_SUFFIXES
 from dubio._data.split_names import SPLITS, is_plain_split, split_of, split_within, splits_among
-from dubio._data.text import fold
+from dubio._data.text import class_of_folder, fold
 
 _NO_CLASS = re.compile(r"(unlabell?ed|unsup|pred(ict(ions?)?)?|infer(ence)?|extra|samples?|images?|masks?|new)[\W\d_]*")
 _PART = re.compile(
@@ -64,6 +64,10 @@ def _identity(file: Path) -> object:
     except (OSError, ValueError):
         return file
     return (status.st_dev, status.st_ino) if status.st_ino else file
+
+
+def is_part(name: str) -> bool:
+    return bool(_PART.fullmatch(fold(name)))
 
 
 def are_parts(names: set[str]) -> bool:
@@ -122,12 +126,12 @@ def _add_class_folders(manifest: Manifest, parent: Path, split: str | None) -> N
         for file in files_under(folder):
             if looks_like_image(file):
                 own = split or inner.get(file.parts[len(folder.parts)]) or "train"
-                manifest.entries.append(Entry(file.as_posix(), file, folder.name, own))
+                manifest.entries.append(Entry(file.as_posix(), file, class_of_folder(folder.name), own))
             else:
                 manifest.skipped.append((file.as_posix(), "not an image"))
         if len(manifest.entries) == before:
             empty.append(folder.as_posix())
-    manifest.class_lists.append([folder.name for folder in folders if folder.as_posix() not in empty])
+    manifest.class_lists.append([class_of_folder(each.name) for each in folders if each.as_posix() not in empty])
     if empty:
         manifest.notes.append(f"No images in {some_of(empty)}.")
 
