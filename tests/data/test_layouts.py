@@ -70,10 +70,11 @@ def test_bare_names_in_two_folders_offer_the_image_root(make_images):
 
 def test_the_image_root_never_takes_another_folders_file(make_images):
     make_images("d/dog/1.png", "d/dog/2.png", "d/3.png")
-    rows = "cat/1.png,a\n2.png,a\n/old/x/3.png,b\n/old/y/3.png,b\n"
+    rows = "cat/1.png,a\n2.png,a\n/old/x/3.png,b\n"
     data = read_dataset(table("t.csv", "path,label\n" + rows), image_root="d")
     assert data.skipped == [("cat/1.png", "file not found")]
-    assert "taken for one file: ('/old/x/3.png', '/old/y/3.png')" in data.summary()
+    with pytest.raises(DubioError, match="different paths"):
+        read_dataset(table("t.csv", f"path,label\n{rows}/old/y/3.png,b\n"), image_root="d")
 
 
 @pytest.mark.parametrize(("parts", "header"), [(["images_part_1", "images_part_2"], "dx"), (["may", "june"], "label")])
