@@ -101,6 +101,7 @@ FAMILIES = {
         class_and_patches,
     ),
     "clip": ("CLIPModel", {"vision_config": VIT, "text_config": TEXT}, "CLIP", CROPPED, pooler),
+    "metaclip_2": ("MetaClip2Model", {"vision_config": VIT, "text_config": TEXT}, "CLIP", CROPPED, pooler),
     "siglip": ("SiglipModel", {"vision_config": VIT, "text_config": TEXT}, "Siglip", SQUARE, pooler),
     "swin": (
         "SwinModel",

@@ -18,7 +18,7 @@ NEW, NEW_TRUE = pictures(150, seed=1)
 QUICK = {"tune": False, "flip": False}
 
 
-@pytest.mark.parametrize("kind", ["Siglip", "CLIP"])
+@pytest.mark.parametrize("kind", ["Siglip", "CLIP", "MetaClip2"])
 def test_the_vectors_give_the_models_own_logits(kind, captioned, tmp_path):
     folder = captioned if kind == "Siglip" else write_captioned(tmp_path, kind)
     images, texts = (

@@ -31,11 +31,9 @@ def transformers_config(values: dict[str, Any]) -> Any:
 
 def load_network(config: Any, source: str | dict[str, Tensor]) -> tuple[Any, list[str]]:
     """The network from a folder, a hub id or `portable_weights`, and the names of the weights that were missing."""
-    import transformers
-
     name, weights = (source, None) if isinstance(source, str) else (None, source)
     with _quiet():
-        network, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+        network, report = _network_class(type(config)).from_pretrained(
             name, config=config, state_dict=weights, dtype=torch.float32, use_kernels=False, output_loading_info=True
         )
     return network, sorted(report["missing_keys"])
@@ -107,6 +105,15 @@ def pooled_features(outputs: Any, pooling: Pooling, leading: int) -> Tensor:
     if pooling == "mean":
         return hidden.mean(1)
     return torch.cat([hidden[:, 0], hidden[:, 1 if pooling == "first" else leading :].mean(1)], 1)
+
+
+def _network_class(config_class: type) -> Any:
+    """The mapping lacks some image towers, such as MetaCLIP 2's. Their classes are named after their configs."""
+    import transformers
+
+    if config_class not in transformers.MODEL_MAPPING and config_class.__name__.endswith("VisionConfig"):
+        return getattr(transformers, config_class.__name__.removesuffix("Config") + "Model")
+    return transformers.MODEL_MAPPING[config_class]
 
 
 def _self_contained(value: Any) -> Any:
