@@ -7,32 +7,30 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from dubio._arrays import Array
-from dubio._console import counted
 from dubio._errors import DubioError
 from dubio._noise.fit import fit_noise
+from dubio._noise.inputs import headers_of, logits_of, read_inputs, read_probabilities
 from dubio._noise.issues import find_label_issues
-from dubio._noise.labels import UNCHECKED, Labels
+from dubio._noise.labels import UNCHECKED
 from dubio._noise.model import Interval
 from dubio._selective.estimation import estimate_errors
 from dubio._selective.risk import EstimatedRisk, PredictionSets
-from dubio._settings import DEFAULT_MAX_ERROR, MAX_CLASSES, validated
+from dubio._settings import DEFAULT_MAX_ERROR, validated
 from dubio._tta.voting import Answers
-
-# Trees and neighbours give exact zeros, which say "unlikely" and not "impossible".
-_SMALLEST_PROBABILITY = 1e-6
 
 
 class NoiseModel:
     """A model of how labels went wrong, fitted on any classifier's probabilities. It needs no torch.
 
     Args:
-        labels: Class numbers from 0, [images]. For several votes, [images, annotators] with -1 or NaN for no vote.
-        probabilities: [images, classes]. They must be out of sample, as from `cross_val_predict`. If they
-            are all 0 or 1, nothing tells a wrong label from a wrong answer, so none is flagged and the ranges are wide.
+        labels: [images], or one-hot [images, classes]. A class is a column number of `probabilities`, or one of its
+            headers. For several votes, [images, annotators] with -1, NaN or `pd.NA` for no vote.
+        probabilities: [images, classes], as an array or a DataFrame. They must be out of sample, as from
+            `cross_val_predict`. If they are all 0 or 1, nothing tells a wrong label from a wrong answer, so none is
+            flagged and the ranges are wide.
         checked: Each image's true class where a person has checked it, and otherwise -1 or NaN.
             Leave `labels` as they were given.
         groups: A name or number for each image. Images that share one are not independent, such as frames of one burst.
-        seed: It has no effect, as the fit draws nothing at random.
 
     Example:
         >>> noise = dubio.NoiseModel(labels, probabilities)
@@ -45,12 +43,12 @@ class NoiseModel:
         *,
         checked: ArrayLike | None = None,
         groups: ArrayLike | None = None,
-        seed: int = 0,
     ) -> None:
-        validated("seed", seed, int)
-        self._logits = logits = _logits(probabilities)
-        self._labels = votes = _labels(labels, checked, groups, *logits.shape)
-        self._noise = fit_noise(logits, votes, graded=not np.isin(probabilities, (0, 1)).all())
+        inputs = read_inputs(labels, probabilities, checked, groups)
+        self._classes, self._headers = inputs.classes, inputs.headers
+        self._logits = logits = logits_of(inputs.probabilities)
+        self._labels = votes = inputs.labels
+        self._noise = fit_noise(logits, votes, graded=not np.isin(inputs.probabilities, (0, 1)).all())
         self._evidence = self._noise.evidence(logits, votes)
         self._calibration = self._evidence.calibration(logits)
         self._wrong_share = self._noise.wrong_share(logits, votes)
@@ -97,8 +95,8 @@ class NoiseModel:
         known = labels.checked[labels.image]
         issues = find_label_issues(posterior, labels, labels.image, np.where(known == UNCHECKED, labels.label, known))
         columns = {
-            "given": issues.given,
-            "suggested": issues.suggested,
+            "given": self._classes[issues.given],
+            "suggested": self._classes[issues.suggested],
             "score": issues.score,
             "flagged": issues.flagged,
         }
@@ -111,15 +109,18 @@ class NoiseModel:
             probabilities: [images, classes], from the same classifier, for any images.
 
         Returns:
-            An array of the same shape.
+            An array with the same rows and columns.
 
         Example:
             >>> confidence = noise.calibrate(probabilities).max(axis=1)
         """
-        logits, classes = _logits(probabilities), self._logits.shape[1]
+        logits, classes = logits_of(read_probabilities(probabilities)), self._logits.shape[1]
         if logits.shape[1] != classes:
             raise DubioError(f"Expected probabilities for {classes} classes, not {logits.shape[1]}.")
-        return self._calibration.probabilities(logits)
+        headers, order = headers_of(probabilities), np.arange(classes)
+        if headers and set(headers) == set(self._headers):
+            order = pd.Index(headers).get_indexer(pd.Index(self._headers))
+        return self._calibration.probabilities(logits[:, order])[:, np.argsort(order)]
 
     def accuracy(self) -> tuple[float, float, float]:
         """Estimate how often the calibrated answer is the true class.
@@ -152,67 +153,3 @@ class NoiseModel:
         probabilities = self._calibration.probabilities(self._logits)
         answers = Answers(probabilities.argmax(1), probabilities)
         return estimate_errors(self._logits, self._evidence, answers)
-
-
-def _array(name: str, values: ArrayLike) -> Array:
-    try:
-        return np.asarray(values)
-    except (ValueError, TypeError, RuntimeError) as error:  # Its rows differ in length, or it is a tensor in use.
-        raise DubioError(f"`{name}` must be an array of numbers: {error}") from error
-
-
-def _logits(probabilities: ArrayLike) -> Array:
-    values = _array("probabilities", probabilities)
-    if (
-        values.dtype.kind not in "fiub"
-        or values.ndim != 2
-        or not len(values)
-        or not 2 <= values.shape[1] <= MAX_CLASSES
-    ):
-        raise DubioError(
-            f"Expected `probabilities` [images, classes] for 2 to {MAX_CLASSES:,} classes, "
-            f"not {values.dtype} of shape {list(values.shape)}."
-        )
-    values = values.astype(np.float64)
-    if len(rows := np.flatnonzero(~np.isfinite(values).all(1))):
-        raise DubioError(
-            f"`probabilities` holds NaN or infinity in {counted(len(rows), 'row')}, first in row {rows[0]}. "
-            "Leave those images out, or find out why the classifier gave no answer for them."
-        )
-    if not ((values >= 0).all() and np.allclose(values.sum(1), 1, atol=0.05)):
-        raise DubioError(
-            "Each row of `probabilities` must be non-negative and sum to 1. For logits, apply softmax first."
-        )
-    return np.log(np.maximum(values, _SMALLEST_PROBABILITY))
-
-
-def _labels(
-    labels: ArrayLike, checked: ArrayLike | None, groups: ArrayLike | None, images: int, classes: int
-) -> Labels:
-    given = _array("labels", labels)
-    votes = _class_numbers("labels", given, images, classes, gaps=given.ndim == 2).reshape(images, -1)
-    image, annotator = np.nonzero(votes != UNCHECKED)
-    known = (
-        np.full(images, UNCHECKED)
-        if checked is None
-        else _class_numbers("checked", _array("checked", checked).ravel(), images, classes, gaps=True)
-    )
-    names = pd.Series(np.arange(images) if groups is None else np.ravel(np.asarray(groups, object)))
-    if len(names) != images or not len(image):
-        raise DubioError(f"Expected some labels, and as many groups as the {images:,} rows of probabilities.")
-    numbers = pd.factorize(names)[0]
-    return Labels(
-        image, votes[image, annotator], annotator, known, np.where(numbers < 0, images + np.arange(images), numbers)
-    )
-
-
-def _class_numbers(name: str, values: Array, images: int, classes: int, *, gaps: bool) -> Array:
-    if values.shape[:1] != (images,) or values.ndim > 2:
-        raise DubioError(f"Expected {images:,} `{name}`, one for each row of probabilities, not {list(values.shape)}.")
-    if values.dtype.kind == "f" and gaps:
-        values = np.nan_to_num(values, nan=UNCHECKED)
-    if values.dtype.kind not in "fiub" or not np.isin(values, np.arange(-gaps, classes)).all():
-        raise DubioError(
-            f"`{name}` must be column numbers of the probabilities, 0 to {classes - 1}. Encode them first."
-        )
-    return values.astype(np.int64)

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import simulation
 from scipy.optimize import approx_fprime
@@ -10,6 +11,7 @@ import dubio
 from dubio._noise import fit
 from dubio._noise.calibration import Calibration
 from dubio._noise.fit import evidence_of, fit_noise
+from dubio._noise.inputs import read_inputs
 from dubio._noise.issues import flag_threshold
 from dubio._noise.labels import Labels, design_effect
 from dubio._noise.likelihood import Likelihood, Observations, Parameters
@@ -313,10 +315,95 @@ def test_a_slice_of_the_simulation(name):
         ([0, 1], [[np.nan, 1], [0, 1]], "holds NaN"),
         ([0, 1], [0.2, 0.9], r"\[images, classes\]"),
         ([0], [[1.0, 0], [0, 1]], "Expected 2 `labels`"),
-        (["cat", "dog"], [[1.0, 0], [0, 1]], "Encode them"),
+        (["cat", "dog"], [[1.0, 0], [0, 1]], r"pd\.DataFrame\(probabilities, columns="),
         ([1, 2], [[1.0, 0], [0, 1]], "0 to 1"),
+        ([-1, 1], [[1.0, 0], [0, 1]], "holds '-1'"),
+        (["cat", "cow"], pd.DataFrame({"cat": [1.0, 0], "dog": [0, 1.0]}), "its headers, 'cat'"),
+        ([[1, 1, 0], [0, 0, 1]], [[1.0, 0, 0], [0, 0, 1]], "several classes"),
+        ([[1, 0], [0, 1]], [[1.0, 0, 0], [0, 0, 1]], "one-hot with 2 columns"),
+        (pd.Series([[0], [0, 1]]), [[1.0, 0], [0, 1]], "must hold one class"),
+        (pd.Series([0, 1], list("ab")), pd.DataFrame(np.eye(2), list("ba")), r"probabilities\.loc\[labels\.index\]"),
     ],
 )
 def test_bad_arrays_are_explained(labels, probabilities, message):
     with pytest.raises(dubio.DubioError, match=message):
         dubio.NoiseModel(labels, probabilities)
+
+
+TRUE = np.arange(150) % 3
+CHANCES = np.random.default_rng(0).dirichlet([0.3] * 3, 150) / 4 + 3 / 4 * np.eye(3)[TRUE]
+NAMES, TURNED = np.array(["cat", "dog", "eel"]), [2, 0, 1]
+NAMED = pd.DataFrame(CHANCES, columns=NAMES).iloc[:, TURNED]
+
+
+@pytest.mark.parametrize(
+    ("labels", "probabilities"),
+    [
+        (np.eye(3)[TRUE], CHANCES),
+        (np.eye(3, dtype=bool)[TRUE], pd.DataFrame(CHANCES, columns=NAMES).astype("Float64")),
+        (np.eye(2, dtype=int)[TRUE % 2], np.eye(2)[TRUE % 2]),
+        (pd.get_dummies(NAMES[TRUE]), NAMED),
+        (pd.get_dummies(TRUE).iloc[:, TURNED], CHANCES),
+        (pd.Series(TRUE, dtype="Int64"), CHANCES),
+        (pd.Categorical(NAMES[TRUE]), NAMED),
+        (TRUE, pd.DataFrame(CHANCES).iloc[:, TURNED]),
+        (TRUE, pd.DataFrame(CHANCES).iloc[:, TURNED].rename(columns=str)),
+        (TRUE + 1, pd.DataFrame(CHANCES, columns=[1, 2, 3])),
+        (TRUE, pd.DataFrame(CHANCES, columns=NAMES)),
+    ],
+)
+def test_right_labels_in_any_form_name_the_likeliest_column(labels, probabilities):
+    inputs = read_inputs(labels, probabilities, None, None)
+    assert inputs.labels.label.tolist() == inputs.probabilities.argmax(1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("names", "kind", "probabilities"), [(np.arange(3), "Int64", CHANCES), (NAMES, "string", NAMED)]
+)
+def test_missing_votes_and_checks_in_pandas_types(names, kind, probabilities):
+    votes = pd.DataFrame({"ann": names[TRUE], "bob": names[TRUE]}, dtype=kind)
+    votes.loc[10:, "bob"] = pd.NA
+    inputs = read_inputs(votes, probabilities, votes.bob, None)
+    assert inputs.classes[inputs.labels.label].tolist() == names[TRUE[inputs.labels.image]].tolist()
+    assert (len(inputs.labels.label), (inputs.labels.checked >= 0).sum()) == (160, 10)
+
+
+@pytest.mark.parametrize("empty", [0, np.nan])
+def test_an_empty_one_hot_row_is_no_label(empty):
+    one_hot = np.eye(2)[TRUE % 2]
+    labels = np.where(np.arange(150)[:, None] < 10, empty, one_hot)
+    found = read_inputs(labels, pd.DataFrame(one_hot, columns=NAMES[:2]), TRUE % 2, None).labels
+    assert (found.label.tolist(), found.checked.tolist()) == (list(TRUE[10:] % 2), list(TRUE % 2))
+
+
+def test_results_use_the_names_and_the_column_order_that_came():
+    given = np.where(np.arange(150) < 15, (TRUE + 1) % 3, TRUE)
+    model = dubio.NoiseModel(NAMES[given], NAMED)
+    flagged = model.label_issues().query("flagged").sort_index()
+    assert (flagged.given.tolist(), flagged.suggested.tolist()) == (list(NAMES[given[:15]]), list(NAMES[TRUE[:15]]))
+    np.testing.assert_allclose(model.calibrate(NAMED[NAMES])[:, TURNED], model.calibrate(NAMED))
+
+
+@pytest.mark.parametrize("order", [TURNED, [1, 0, 2]])
+def test_columns_in_another_order_are_refused_until_they_are_named(order):
+    for probabilities in (CHANCES[:, order], pd.DataFrame(CHANCES[:, order], columns=NAMES[order])):
+        with pytest.raises(dubio.DubioError, match="another order than the labels"):
+            dubio.NoiseModel(TRUE, probabilities)
+    assert not dubio.NoiseModel(TRUE, pd.DataFrame(CHANCES[:, order], columns=order)).label_issues().flagged.any()
+
+
+@pytest.mark.parametrize("classes", [2, 10, 200])
+def test_a_useless_classifier_is_not_taken_for_another_order(classes):
+    random = np.random.default_rng(0)
+    for shares in random.dirichlet(np.ones(classes), 10):
+        labels = random.choice(classes, 1000, p=shares)
+        for probabilities in (random.dirichlet(np.ones(classes), 1000), np.eye(classes)[[0] * 1000]):
+            assert read_inputs(labels, probabilities, None, None).labels.label.tolist() == labels.tolist()
+
+
+def test_counts_of_votes_are_refused_with_a_line_that_converts_them():
+    counts = 2 * np.eye(3, dtype=int)[TRUE]
+    with pytest.raises(dubio.DubioError, match="count of votes") as caught:
+        dubio.NoiseModel(counts, CHANCES)
+    votes = eval(str(caught.value).split("`")[-2], {"pd": pd, "np": np, "labels": counts})
+    assert read_inputs(votes, CHANCES, None, None).labels.label.tolist() == TRUE.repeat(2).tolist()
