@@ -91,6 +91,7 @@ def train(
     overwrite: _Switch = False,
     resume: _Switch = False,
     corrections: Path | None = None,
+    unlabelled: Path | None = None,
     image_root: _ImageRoot = None,
     label_map: _LabelMap = (),
     classes: Annotated[tuple[str, ...], Parameter(consume_multiple=True, show_default=False)] = (),
@@ -105,6 +106,7 @@ def train(
         overwrite: Replace the run in that folder.
         resume: Continue the training that was interrupted in that folder, if there is any.
         corrections: A table of path,label with labels that you have checked. An empty label drops the image.
+        unlabelled: A folder of images to suggest labels for. Those that the data lists keep their labels.
         classes: With a --model that reads names: NAME or NAME=DESCRIPTION for each class, or a text file of those.
         config: A TOML file with any of the options below. The command line overrides it.
     """
@@ -114,19 +116,20 @@ def train(
         overwrite=overwrite,
         resume=resume,
         corrections=corrections,
+        unlabelled=unlabelled,
         image_root=image_root,
         label_map=_as_dict(label_map),
         classes=classes[0] if len(classes) == 1 and _names_a_file(classes[0]) else classes or None,
         config=config,
         **settings.typed,
     )
-    run = for_shell(out)
+    run, more_images = for_shell(out), f" --unlabelled {for_shell(unlabelled)}" if unlabelled else ""
     result(f"""
 {model.summary()}
 
 Next
   Review the labels: open {out / "report.html"}, then train again with --corrections FILE --overwrite
-  Write clean data:  dubio clean {run} {for_shell(data)} --out clean.csv
+  Write clean data:  dubio clean {run} {for_shell(data)}{more_images} --out clean.csv
   Label new images:  dubio predict {run} IMAGES --out predictions.csv
   Score a test set:  dubio evaluate {run} DATA
   Certify:           dubio review {run} NEW_IMAGES --out sample.html, then dubio calibrate""")
@@ -355,6 +358,7 @@ def clean(
     out: Path,
     suggestions: _Switch = False,
     corrections: Path | None = None,
+    unlabelled: Path | None = None,
     columns: Annotated[TableColumns, _FLAT] = TableColumns(),
     image_root: _ImageRoot = None,
     label_map: _LabelMap = (),
@@ -366,12 +370,14 @@ def clean(
         out: A .csv file, which gets all your columns and the original label, or a new folder for class folders.
         suggestions: Also apply the suggestions that nobody has checked.
         corrections: A table of path,label with further checked labels, besides those that the run was trained with.
+        unlabelled: The folder that training was given as --unlabelled. Its images join once they have a label.
     """
     dubio.load(run, device=device).clean(
         data,
         out=out,
         suggestions=suggestions,
         corrections=corrections,
+        unlabelled=unlabelled,
         **asdict(columns),
         image_root=image_root,
         label_map=_as_dict(label_map),
@@ -431,7 +437,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _one_or_all(images: tuple[Path, ...]) -> Path | tuple[Path, ...]:
-    """One path that is missing is a slip, and no unreadable image."""
+    """A single missing path raises an error. Among several, it gets an `unreadable` row."""
     return images[0] if len(images) == 1 else images
 
 

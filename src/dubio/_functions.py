@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from dubio._audit.issues import issue_table
 from dubio._data.dataset import Dataset
+from dubio._data.destinations import refuse_inside
+from dubio._data.paths import is_path
 from dubio._data.readers import image_folder
 from dubio._data.readers.options import ReadOptions
 from dubio._data.reading import announced, read_dataset, read_every_image
+from dubio._data.unlabelled import unlabelled_folder
 from dubio._errors import ArgumentError, DubioError
 from dubio._model import LabelMap, Model, PathLike
 from dubio._processes import from_main, process_count
@@ -37,6 +41,7 @@ def train(
     overwrite: bool = False,
     resume: bool = False,
     corrections: PathLike | pd.DataFrame | None = None,
+    unlabelled: PathLike | None = None,
     image_root: PathLike | None = None,
     label_map: LabelMap | None = None,
     classes: Iterable[str] | Mapping[Any, str | None] | PathLike | None = None,
@@ -53,6 +58,7 @@ def train(
         overwrite: Replace the run in that folder.
         resume: Continue the training that was interrupted in that folder, if there is any.
         corrections: A table of path and label, with labels that a person has checked.
+        unlabelled: A folder of images to suggest labels for. Those that `data` lists keep their labels.
         image_root: The folder that holds a table's images, if they are not found by themselves.
         label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
         classes: For a model with a text tower: the class names, so that images need no labels, or descriptions such as
@@ -66,7 +72,7 @@ def train(
     Example:
         >>> model = dubio.train("photos/", out="runs/shop", flip=False)
     """
-    from dubio._commands.train import destination, earlier_digests, refuse_inside, train_in_memory, train_into
+    from dubio._commands.train import destination, earlier_digests, train_in_memory, train_into
     from dubio._inference.devices import choose_runtime
 
     settings = train_settings(options, config)
@@ -87,6 +93,8 @@ def train(
             corrections=corrections,
             earlier_digests=lambda: earlier_digests(folder, corrections),
             names=classes,
+            unlabelled_in=unlabelled_folder(unlabelled),
+            out=folder,
         )
         return announced(dataset)
 
@@ -94,8 +102,7 @@ def train(
         if resume:
             raise DubioError("`resume` needs `out`, the folder of the interrupted training.")
         return Model(*train_in_memory(read(), settings), None, settings.device)
-    for source in data if labels is None and isinstance(data, list | tuple) else [data]:
-        refuse_inside(folder, source)
+    _refuse_inside_any(folder, [*_sources(data, labels), unlabelled])
     with destination(folder, overwrite=overwrite, resume=resume):
         return Model(*train_into(folder, read(), settings, overwrite=overwrite, resume=resume), settings.device)
 
@@ -111,6 +118,7 @@ def audit(
     mixed_precision: bool | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
+    annotator: str | None = None,
     image_root: PathLike | None = None,
     label_map: LabelMap | None = None,
 ) -> pd.DataFrame:
@@ -126,6 +134,7 @@ def audit(
         mixed_precision: Compute in 16 bits, as in `train`.
         path_column: The table's column of image paths, if it is not found by itself.
         label_column: The table's column of labels, if it is not found by itself.
+        annotator: The table's column that says who gave each label.
         image_root: The folder that holds a table's images, if they are not found by themselves.
         label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
 
@@ -144,8 +153,11 @@ def audit(
     choose_runtime(settings.device)
     columns = column_name("path_column", path_column), column_name("label_column", label_column)
     folder = None if out is None else user_path("out", out)
+    reading = ReadOptions(*columns, annotator=column_name("annotator", annotator), image_root=image_folder(image_root))
+    if folder:
+        _refuse_inside_any(folder, _sources(data, labels))
     with audit_destination(folder) if folder else nullcontext():
-        dataset = read_every_image(data, labels, ReadOptions(*columns, image_root=image_folder(image_root)), label_map)
+        dataset = read_every_image(data, labels, reading, label_map, folder)
         return issue_table(audit_data(dataset, settings, folder))
 
 
@@ -171,3 +183,12 @@ def load(run: PathLike, *, device: "str | torch.device" = "auto") -> Model:
     loaded, saved = load_run(folder)
     loaded.network(name)  # A device or a network that cannot be used is refused now.
     return Model(loaded, from_main(lambda: read_gallery(folder)), saved, name)
+
+
+def _sources(data: object, labels: object) -> list[object]:
+    return list(data) if labels is None and isinstance(data, list | tuple) else [data]
+
+
+def _refuse_inside_any(out: Path, sources: list[object]) -> None:
+    for source in filter(is_path, sources):
+        refuse_inside(out, user_path("data", source))

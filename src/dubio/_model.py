@@ -3,10 +3,12 @@
 Only what predicting needs is imported here. The rest takes seconds, so each method imports its own.
 """
 
+import functools
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -15,17 +17,23 @@ from dubio._audit.issues import issue_table
 from dubio._commands.embed import embed
 from dubio._commands.predict import predict
 from dubio._data.cleaned import check_destination
-from dubio._data.dataset import Dataset
+from dubio._data.consensus import name_annotators
+from dubio._data.draws import Draw, find_drawn_files
+from dubio._data.manifest import Manifest
 from dubio._data.paths import is_path
 from dubio._data.readers import image_folder, list_images
 from dubio._data.readers.options import ReadOptions
-from dubio._data.reading import announced, mapped_manifest, read_dataset
+from dubio._data.reading import mapped_manifest
+from dubio._data.sample import SavedModel, read_to_certify, read_to_score, read_to_tune
+from dubio._data.unlabelled import unlabelled_folder
 from dubio._errors import ArgumentError, DubioError
 from dubio._inference.predictor import Predictor
 from dubio._report.gallery import Gallery
 from dubio._report.notebook import model_html, with_pictures
 from dubio._run.folder import Saved
 from dubio._run.run import Run
+from dubio._run.samples import read_draws, with_draw, write_draws
+from dubio._run.shipping import for_shipping
 from dubio._run.summary import describe_run
 from dubio._settings import (
     DEFAULT_BINS,
@@ -36,9 +44,6 @@ from dubio._settings import (
     user_path,
     validated,
 )
-
-if TYPE_CHECKING:
-    pass
 
 PathLike = str | os.PathLike[str]
 LabelMap = Mapping[Any, Any]
@@ -57,6 +62,7 @@ class Model:
     def __init__(self, _run: Run, _gallery: Gallery, _saved: Saved | None, _device: str) -> None:
         self._run, self._gallery, self._saved, self._device = _run, _gallery, _saved, _device
         self._predictors: dict[AnswerSettings, tuple[Run, Predictor]] = {}
+        self._own_draws: list[Draw] = []
 
     def __repr__(self) -> str:
         return f"<dubio.Model {self._run.settings.model!r}, {len(self.classes)} classes>"
@@ -206,6 +212,7 @@ class Model:
         report: PathLike | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        annotator: str | None = None,
         image_root: PathLike | None = None,
         label_map: LabelMap | None = None,
     ) -> dict[str, Any]:
@@ -221,11 +228,12 @@ class Model:
             report: An HTML file to write, with the plots and the mistakes.
             path_column: The table's column of image paths, if it is not found by itself.
             label_column: The table's column of labels, if it is not found by itself.
+            annotator: The table's column that says who gave each label. By default the one that training used.
             image_root: The folder that holds a table's images, if they are not found by themselves.
             label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
 
         Returns:
-            The scores by name, such as `accuracy`, `ece`, `answered` and `error_when_answered`.
+            The scores by name, such as `accuracy`, `ece`, `answered`, `error_when_answered` and `refuted`.
 
         Example:
             >>> accuracy = model.evaluate("checked/")["accuracy"]
@@ -240,8 +248,8 @@ class Model:
         )
         if file := None if report is None else user_path("report", report):
             check_replaceable(file, "evaluate", "--report")
-        dataset = self._read(data, labels, path_column, label_column, image_root, label_map)
-        evaluation = Evaluation.of(self._run, predictor, dataset)
+        manifest = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
+        evaluation = Evaluation.of(self._run, predictor, read_to_score(manifest, self._for_reading()))
         if file:
             write_evaluation_report(evaluation, self._gallery, bins, file, self._device)
         return evaluation.scores(bins)
@@ -254,6 +262,7 @@ class Model:
         views: int | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        annotator: str | None = None,
         image_root: PathLike | None = None,
         label_map: LabelMap | None = None,
     ) -> None:
@@ -267,6 +276,7 @@ class Model:
             views: The most views to try for an image. By default 5 with a frozen backbone, and otherwise 17.
             path_column: The table's column of image paths, if it is not found by itself.
             label_column: The table's column of labels, if it is not found by itself.
+            annotator: The table's column that says who gave each label. By default the one that training used.
             image_root: The folder that holds a table's images, if they are not found by themselves.
             label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
 
@@ -278,7 +288,8 @@ class Model:
 
         views = validated("views", views, int | None)
         with claimed_for_updating(self._saved):
-            dataset = self._read(data, labels, path_column, label_column, image_root, label_map)
+            manifest = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
+            dataset = read_to_tune(manifest, self._for_reading())
             self._update(tune_run(self._run, dataset, self._device, views))
 
     def review(
@@ -312,7 +323,10 @@ class Model:
             raise ArgumentError(f"--count must be between 1 and {MOST_ASKED:,}, not {count}.")
         check_replaceable(file := user_path("out", out), "review", "--out")
         listed = list_images(images, path_column=column_name("path_column", path_column), image_root=image_root)
-        review_run(self._run, self._gallery, listed, file, self._device, max_error, count)
+        earlier = self._draws()
+        draw = review_run(self._run, listed, file, self._device, max_error, count)
+        self._own_draws = with_draw(earlier, draw)
+        self._record_draws()
 
     def calibrate(
         self,
@@ -323,13 +337,15 @@ class Model:
         group: str | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        annotator: str | None = None,
         image_root: PathLike | None = None,
         label_map: LabelMap | None = None,
     ) -> None:
         """Certify the error rate on a random sample of new images with checked labels, and update the run folder.
 
-        Images that took part in training or tuning are left out. If the rest do not certify `max_error`, the run is
-        unchanged and the error says what they do certify. You may add images and try again as often as you like.
+        Images that took part in training or tuning are left out. Every other image counts, and an answer that no label
+        confirms counts as wrong. If they do not certify `max_error`, the run is unchanged and the error says what they
+        do certify. You may add images and try again as often as you like.
 
         Args:
             data: The images with their labels, in any form that `train` takes.
@@ -338,8 +354,9 @@ class Model:
             group: A column, such as patient or product, whose images count as one observation.
             path_column: The table's column of image paths, if it is not found by itself.
             label_column: The table's column of labels, if it is not found by itself.
+            annotator: The table's column that says who gave each label. By default the one that training used.
             image_root: The folder that holds a table's images, if they are not found by themselves.
-            label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
+            label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None confirms no answer.
 
         Example:
             >>> model.calibrate("checked/", max_error=0.1)
@@ -352,8 +369,11 @@ class Model:
 
         max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
         with claimed_for_updating(self._saved):
-            dataset = self._read(data, labels, path_column, label_column, image_root, label_map, group)
-            self._update(calibrate_run(self._run, dataset, self._device, max_error))
+            manifest = self._list(
+                data, labels, path_column, label_column, annotator, image_root, label_map, group, with_unread=True
+            )
+            sample = read_to_certify(manifest, self._for_reading())
+            self._update(calibrate_run(self._run, sample, self._device, max_error))
 
     def clean(
         self,
@@ -362,8 +382,10 @@ class Model:
         out: PathLike,
         suggestions: bool = False,
         corrections: PathLike | pd.DataFrame | None = None,
+        unlabelled: PathLike | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        annotator: str | None = None,
         image_root: PathLike | None = None,
         label_map: LabelMap | None = None,
     ) -> None:
@@ -374,8 +396,10 @@ class Model:
             out: A .csv file, which gets all your columns and the original label, or a new folder for class folders.
             suggestions: Also apply the suggestions that nobody has checked.
             corrections: A table of path and label, with further labels that a person has checked.
+            unlabelled: The folder that training was given as `unlabelled`. Its images join once they have a label.
             path_column: The table's column of image paths, if it is not found by itself.
             label_column: The table's column of labels, if it is not found by itself.
+            annotator: The table's column that says who gave each label. By default the one that training used.
             image_root: The folder that holds a table's images, if they are not found by themselves.
             label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None leaves the images out.
 
@@ -388,10 +412,10 @@ class Model:
             raise DubioError("`data` must be one folder, table or data set. Clean several in turn.")
         predictor = self._predictor(AnswerSettings()) if switch("suggestions", suggestions) else None
         check_destination(target := user_path("out", out), user_path("data", data) if is_path(data) else None)
-        columns = column_name("path_column", path_column), column_name("label_column", label_column)
-        options = ReadOptions(*columns, image_root=image_folder(image_root), labels_optional=bool(self._run.named))
-        manifest = mapped_manifest(data, None, options, label_map)
-        clean_data(self._run, manifest, corrections, predictor, target)
+        manifest = self._list(
+            data, None, path_column, label_column, annotator, image_root, label_map, optional=bool(self._run.named)
+        )
+        clean_data(self._run, manifest, corrections, unlabelled_folder(unlabelled), predictor, target)
 
     def export(
         self,
@@ -429,21 +453,29 @@ class Model:
             int8=validated("int8", int8, bool | None),
         )
 
-    def save(self, out: PathLike, *, overwrite: bool = False) -> None:
+    def save(self, out: PathLike, *, overwrite: bool = False, images: bool = False) -> None:
         """Write a run folder, which from then on is the one that `tune` and `calibrate` update.
+
+        It holds no picture and no path, so that it can be sent to others. A run that is saved into its own folder
+        stays whole.
 
         Args:
             out: The folder to write.
             overwrite: Replace the run in that folder.
+            images: Keep the training images' paths and thumbnails too, which reviewing the labels needs.
 
         Example:
-            >>> model.save("runs/copy")
+            >>> model.save("runs/shipped")
         """
         from dubio._commands.train import destination
         from dubio._report.training import save_with_report
 
-        with destination(folder := user_path("out", out), overwrite=switch("overwrite", overwrite)):
-            self._saved = save_with_report(self._run, self._gallery, folder)
+        folder, saved = user_path("out", out), self._saved
+        in_place = saved is not None and not saved.shipped and saved.folder.resolve() == folder.resolve()
+        shipped, self._own_draws = not (switch("images", images) or in_place), self._draws()
+        with destination(folder, overwrite=switch("overwrite", overwrite)):
+            self._saved = replace(save_with_report(*self._to_save(self._run, shipped), folder), shipped=shipped)
+            self._record_draws()
 
     def _predictions(
         self,
@@ -466,32 +498,54 @@ class Model:
                 self._predictors[options] = self._run, self._run.predictor(options, self._device)
             return self._predictors[options][1]
 
-    def _read(
+    def _list(
         self,
         data: object,
         labels: object,
         path_column: str | None,
         label_column: str | None,
+        annotator: str | None,
         image_root: PathLike | None,
         label_map: LabelMap | None,
         group: str | None = None,
-    ) -> Dataset:
-        dataset = read_dataset(
-            data,
-            labels,
+        *,
+        with_unread: bool = False,
+        optional: bool = False,
+    ) -> Manifest:
+        """With `optional`, the images need no labels."""
+        options = ReadOptions(
             path_column=column_name("path_column", path_column),
             label_column=column_name("label_column", label_column),
             group=validated("group", group, str | None),
-            image_root=image_root,
-            label_map=label_map,
-            classes=self.classes,
-            scale=self._run.pixel_scale,
+            annotator=column_name("annotator", annotator),
+            image_root=image_folder(image_root),
+            labels_optional=optional,
         )
-        return announced(dataset)
+        manifest = mapped_manifest(data, labels, options, label_map, with_unread=with_unread)
+        if image_root is None:
+            find_drawn_files(manifest.entries, self._draws())
+        if annotator is None and self._run.settings.annotator:
+            name_annotators(manifest.entries, self._run.settings.annotator)
+        return manifest
+
+    def _for_reading(self) -> SavedModel:
+        return SavedModel(self.classes, self._run.pixel_scale, self._draws())
+
+    def _draws(self) -> list[Draw]:
+        """Those in the run folder, and those that this object drew, which the folder may not have been able to take."""
+        return functools.reduce(with_draw, self._own_draws, read_draws(self._saved.folder) if self._saved else [])
+
+    def _record_draws(self) -> None:
+        if self._saved:
+            write_draws(self._saved.folder, self._own_draws, with_paths=not self._saved.shipped)
+
+    def _to_save(self, run: Run, shipped: bool) -> tuple[Run, Gallery]:
+        return (for_shipping(run), Gallery()) if shipped else (run, self._gallery)
 
     def _update(self, run: Run) -> None:
         from dubio._report.training import save_with_report
 
-        if self._saved:
-            self._saved = save_with_report(run, self._gallery, self._saved.folder, self._saved)
+        if saved := self._saved:
+            updated = save_with_report(*self._to_save(run, saved.shipped), saved.folder, saved)
+            self._saved = replace(updated, shipped=saved.shipped)
         self._run = run

@@ -72,7 +72,9 @@ class TableColumns(_Validated):
     path_column: str | None = None
     """The table's column of image paths, if it is not found by itself."""
     label_column: str | None = None
-    """The table's column of labels, if it is not found by itself."""
+    """The table's column of labels, if it is not found by itself. Votes: raters:ann,bob or counts:cat,dog."""
+    annotator: str | None = None
+    """A column that says who gave each label. The rows of one image are then those people's votes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,8 +131,6 @@ class TrainSettings(TableColumns):
     """The share of wrong answers to accept. Stored as the default for predictions."""
     group: str | None = None
     """A column, such as patient or product, whose images must not be split between training and validation."""
-    annotator: str | None = None
-    """A column that says who gave each label. The rows of one image are then those people's votes."""
 
     @property
     def from_scratch(self) -> bool:

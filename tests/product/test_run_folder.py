@@ -31,7 +31,7 @@ def other(backbone):
 
 
 @pytest.mark.parametrize("saved_again", [False, True])
-@pytest.mark.parametrize("version", [*range(1, FORMAT + 1), "1-transformers-5.0", "2-int8"])
+@pytest.mark.parametrize("version", [*range(1, FORMAT + 1), "1-transformers-5.0", "2-int8", "3-int8"])
 def test_a_run_of_every_format_opens_whole(version, saved_again):
     folder = FIXTURES / f"format-{version}"
     expected = json.loads((folder / "expected.json").read_text())
@@ -41,7 +41,7 @@ def test_a_run_of_every_format_opens_whole(version, saved_again):
         model = dubio.load("again")
     predictions = model.predict(np.array(expected["images"], np.uint8), probabilities=True)
     columns = pd.DataFrame(expected["predictions"])
-    pd.testing.assert_frame_equal(predictions[list(columns)], columns, atol=0.03 if version == "2-int8" else 2e-3)
+    pd.testing.assert_frame_equal(predictions[list(columns)], columns, atol=0.03 if "int8" in str(version) else 2e-3)
     issues = pd.read_csv(folder / "run" / "label_issues.csv", dtype={"path": str})
     pd.testing.assert_frame_equal(model.label_issues()[list(issues)], issues, rtol=1e-4)
     assert "certified" in model.summary()

@@ -1,82 +1,121 @@
 """`dubio calibrate`: certify the error rate of a run on a random sample with checked labels."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.stats import beta
 
 from dubio._arrays import Array
 from dubio._console import counted, note
-from dubio._data.dataset import Dataset, LabelledImages
+from dubio._data.dataset import LabelledImages
+from dubio._data.sample import Sample
 from dubio._errors import DubioError
 from dubio._inference.held_out import HeldOut
+from dubio._inference.predictor import Predictor
+from dubio._noise.truth import NO_LABEL
 from dubio._run.auditing import groups_with_copies, leaks_among
 from dubio._run.run import Certificate, Measured, Run
 from dubio._selective.certification import (
-    NO_LABEL,
+    asking_threshold,
     certify,
     checks_needed,
     conformal_sets,
     measured_accuracy,
+    refutes,
 )
-from dubio._selective.risk import CertifiedRisk, lowest_rate
+from dubio._selective.risk import CertifiedRisk, lowest_rate, starts, sums_above
 from dubio._tta.voting import Answers
 
 _EVEN_CHANCE, _GOOD_CHANCE = 0.5, 0.8
 _FAR_OFF = 0.02  # how far the mean confidence may lie outside the accuracy's interval without a note
 
 
-def calibrate_run(run: Run, dataset: Dataset, device: str, max_error: float) -> Run:
-    checked = _new_images(run, dataset.images, device)
-    if checked is None:
-        raise DubioError(
-            "Certifying takes new images, which had no part in training or tuning. There are 0. "
-            "`dubio review` draws a sample from a folder of them. The run is unchanged."
-        )
-    # Nothing that decides an answer may depend on the sample, or a second try would test another model.
-    estimated = replace(run, certificate=None)
-    parts = [checked, *filter(None, [_new_images(run, dataset.unlabelled, device)])]
-    judged = [estimated.answer(sample) for sample in parts]
-    answers = Answers(
-        np.concatenate([each.labels for each, _ in judged]), np.concatenate([each.probabilities for each, _ in judged])
-    )
-    familiar = np.concatenate([each for _, each in judged])
-    labels = np.concatenate([each.images.labels for each in parts])
+@dataclass(frozen=True)
+class _Outcome:
+    """The model's answers to a sample, beside its labels."""
 
-    risk = certify(run.estimate.risk, answers, familiar, labels)
+    answers: Answers
+    familiar: Array
+    labels: Array
+    absent: int
+
+    def answered(self, threshold: float) -> Array:
+        return self.familiar & (self.answers.confidence >= threshold)
+
+    @property
+    def checked(self) -> Array:
+        return self.labels != NO_LABEL
+
+    @property
+    def wrong(self) -> Array:
+        return self.checked & (self.answers.labels != self.labels)
+
+    def unconfirmed(self, threshold: float) -> int:
+        return self.absent + int(np.sum(self.answered(threshold) & ~self.checked))
+
+    def coverage(self, thresholds: Array) -> Array:
+        return sums_above(self.answers.confidence, thresholds, self.familiar) / len(self.labels)
+
+
+def calibrate_run(run: Run, sample: Sample, device: str, max_error: float) -> Run:
+    predictor = run.predictor_to_certify(device)
+    new = _new_images(run, predictor, sample.images)
+    if new is None or (new.images.labels == NO_LABEL).all():
+        raise DubioError(
+            "Certifying takes new images with checked labels, which had no part in training or tuning. There are 0. "
+            "`dubio review` draws a sample from a folder of new images. The run is unchanged."
+        )
+    _, answers, familiar = predictor.judge(new)
+    outcome = _Outcome(answers, familiar, labels := new.images.labels, sample.absent)
+    risk = certify(run.estimate.risk, answers, familiar, labels, sample.absent)
     if risk.level(max_error) is None:
-        raise DubioError(f"{_shortfall(risk, max_error)} The run is unchanged.")
-    answered = familiar & (answers.confidence >= risk.threshold(max_error))
-    measured = _measured(answers, answered, labels)
-    # The prediction sets are about every image, so only a sample that is checked in full can fit them.
-    sets = run.estimate.sets if NO_LABEL in labels else conformal_sets(answers, labels)
-    precision = checked.extractor.network.precision
-    certificate = Certificate(run.estimate.calibration, risk, sets, precision, measured)
+        raise DubioError(f"{_shortfall(run, outcome, risk, max_error)} The run is unchanged.")
+
+    # The prediction sets are about every image of the model's classes, so only a sample that is checked in full can
+    # fit them.
+    sets, known = run.estimate.sets, labels >= 0
+    if outcome.checked.all() and not sample.absent and known.any():
+        sets = conformal_sets(Answers(answers.labels[known], answers.probabilities[known]), labels[known])
+    network, measured = predictor.extractor.network, _measured(outcome, risk, max_error)
+    certificate = Certificate(run.estimate.calibration, risk, sets, network.precision, measured, network.runtime)
     return replace(run, settings=replace(run.settings, max_error=max_error), certificate=certificate)
 
 
-def _measured(answers: Answers, answered: Array, labels: Array) -> Measured:
-    accuracy, confidence = measured_accuracy(answers, labels), answers.confidence.mean()
+def _measured(outcome: _Outcome, risk: CertifiedRisk, max_error: float) -> Measured:
+    answers, threshold = outcome.answers, risk.threshold(max_error)
+    accuracy, confidence = measured_accuracy(answers, outcome.labels, outcome.absent), answers.confidence.mean()
     if accuracy and not accuracy.low - _FAR_OFF <= confidence <= accuracy.high + _FAR_OFF:
         note(
             f"The confidence averages {confidence:.0%} here, but {accuracy.estimate:.0%} are right. The certificate "
             "holds all the same. To mend the confidence, run `dubio tune` on other checked images, and certify again."
         )
-    counts = (
-        np.bincount(answers.labels[chosen], minlength=answers.probabilities.shape[1]).tolist()
-        for chosen in (answered, answered & (answers.labels != labels))
+    checked, wrong = (
+        np.bincount(answers.labels[outcome.answered(threshold) & chosen], minlength=answers.probabilities.shape[1])
+        for chosen in (outcome.checked, outcome.wrong)
     )
-    return Measured(accuracy, *counts)
+    coverage = outcome.coverage(risk.thresholds).tolist()
+    return Measured(accuracy, checked.tolist(), wrong.tolist(), outcome.unconfirmed(threshold), coverage)
 
 
-def _shortfall(risk: CertifiedRisk, max_error: float) -> str:
+def _shortfall(run: Run, outcome: _Outcome, risk: CertifiedRisk, max_error: float) -> str:
     lines = [f"--max-error {max_error:g} is not certified by {counted(risk.images, 'checked image')}."]
+    threshold = asking_threshold(run.estimate.risk, max_error)
+    if failure := _failure(run, outcome, threshold, max_error):
+        lines.append(failure)
+    if unconfirmed := outcome.unconfirmed(threshold):
+        lines.append(f"Up to {counted(unconfirmed, 'answer')} that nobody confirmed counted as wrong.")
     if (lowest := lowest_rate(risk)) is not None:
         lines.append(
             f"The sample certifies --max-error {lowest:g} now, answering about "
-            f"{risk.coverage[risk.level(lowest)]:.0%} of images. Pass that to use it."
+            f"{outcome.coverage(risk.thresholds)[risk.level(lowest)]:.0%} of images. Pass that to use it."
         )
     likely, safe = (checks_needed(risk, max_error, chance) for chance in (_EVEN_CHANCE, _GOOD_CHANCE))
-    if likely is None:
+    # The forecast leans on the estimate, so where that has failed, the sample's own surest answers must support it.
+    tested = starts(risk, max_error) > 0
+    supported = (beta.median(risk.wrong + 1, risk.counts - risk.wrong + 1)[tested] < max_error).any()
+    if failure and (likely is None or not supported):
+        lines.append("More images will not help: check their labels, or train on images like these.")
+    elif likely is None:
         lines.append("Even the surest answers are wrong too often on it: check their labels, or raise --max-error.")
     else:
         unlucky = "far more" if safe is None else f"{safe:,}"
@@ -87,7 +126,21 @@ def _shortfall(risk: CertifiedRisk, max_error: float) -> str:
     return "\n".join(lines)
 
 
-def _new_images(run: Run, images: LabelledImages, device: str) -> HeldOut | None:
+def _failure(run: Run, outcome: _Outcome, threshold: float, max_error: float) -> str:
+    """The measured errors, if they are clearly more than is accepted or than the estimate allows."""
+    sure = outcome.answered(threshold) & outcome.checked
+    wrong, checked = int(outcome.wrong.sum()), int(outcome.checked.sum())
+    wrong_though_sure = int(outcome.wrong[sure].sum())
+    if not (
+        refutes(wrong_though_sure, int(sure.sum()), max_error)
+        or refutes(wrong, checked, max(max_error, 1 - run.estimate.accuracy.low))
+    ):
+        return ""
+    surest = f", and so are {wrong_though_sure:,} of the {sure.sum():,} that it is sure of" if sure.any() else ""
+    return f"The model fails on these images: {wrong / checked:.0%} of its {checked:,} answers are wrong{surest}."
+
+
+def _new_images(run: Run, predictor: Predictor, images: LabelledImages) -> HeldOut | None:
     """The bound counts each image as a fresh draw, so none may have chosen anything about the run."""
     trained = run.training_images.includes(images)
     tuned = run.was_tuned_on(images) & ~trained
@@ -96,14 +149,14 @@ def _new_images(run: Run, images: LabelledImages, device: str) -> HeldOut | None
             note(f"Left out {counted(int(used.sum()), 'image')} that took part in {step}.")
     if (trained | tuned).all():
         return None
-    sample = run.held_out(images.take(~trained & ~tuned), device)
+    if run.album() is None:
+        note("This run keeps no thumbnails of its training images, so only exact copies of them are left out.")
+    sample = predictor.look_at(images.take(~trained & ~tuned))
     if (leaked := leaks_among(run, sample.images, sample.features[:, 0])).any():
         note(f"Left out {counted(int(leaked.sum()), 'near-duplicate')} of training images.")
     new = sample.take(~leaked)
-    groups = groups_with_copies(new.images, new.features[:, 0])
-    # One image of each group, as the others are no new draws. Its digest picks it at random, and the same on each try.
-    shuffled = np.argsort(new.images.pixel_digests, kind="stable")
-    kept = shuffled[np.unique(groups[shuffled], return_index=True)[1]]
+    # The first image of each group stands for it, as the others are no new draws. No label has a say in the order.
+    kept = np.unique(groups_with_copies(new.images, new.features[:, 0]), return_index=True)[1]
     if len(kept) < len(new):
         note(f"Left out {counted(len(new) - len(kept), 'image')}, as copies and groups count once.")
     return new.take(np.sort(kept)) if len(kept) else None

@@ -10,12 +10,14 @@ from dubio._data.checking import file_digests
 from dubio._data.classes import match_named
 from dubio._data.cleaned import Cleaned, is_table, write_folders, write_table
 from dubio._data.corrections import apply_corrections
+from dubio._data.destinations import refuse_among_images
 from dubio._data.faults import describe_faults
 from dubio._data.finding import path_parts, shared_tail
 from dubio._data.labels import refuse_several
 from dubio._data.manifest import Entry, Manifest
+from dubio._data.own_files import list_suggested
 from dubio._data.text import class_key, tidy
-from dubio._data.unlabelled import add_unlisted
+from dubio._data.unlabelled import add_unlabelled
 from dubio._errors import DubioError
 from dubio._inference.predictor import Predictor
 from dubio._processes import from_main
@@ -35,10 +37,14 @@ class _Known:
     suggested: str = ""
 
 
-def clean_data(run: Run, manifest: Manifest, corrections: object, predictor: Predictor | None, out: Path) -> None:
+def clean_data(
+    run: Run, manifest: Manifest, corrections: object, unlabelled: Path | None, predictor: Predictor | None, out: Path
+) -> None:
     """With a `predictor`, suggestions that nobody has checked are applied too."""
     known, listed = _known(run), len(manifest.entries)
-    add_unlisted(manifest)
+    add_unlabelled(manifest, unlabelled)
+    if not is_table(out):
+        refuse_among_images(out, manifest.entries)
     named = match_named(manifest, run.named) if run.named else {}
     _fill_digests(entries := list(manifest.entries))
     if known and not any(entry.digest in known for entry in entries):
@@ -49,7 +55,7 @@ def clean_data(run: Run, manifest: Manifest, corrections: object, predictor: Pre
             manifest, corrections, lambda: {e.name: key for key, each in known.items() for e in each}, named
         )
         note("\n".join(manifest.notes))
-    # A photo that lies beside this table may be labelled in another of the run's sources, and belongs there.
+    # A photo in the folder of unlabelled ones may be labelled in another of the run's sources, and belongs there.
     elsewhere = set(itertools.compress(run.training_images.digests, run.training_images.originals))
     entries[listed:] = [entry for entry in entries[listed:] if entry.digest not in elsewhere]
 
@@ -59,6 +65,8 @@ def clean_data(run: Run, manifest: Manifest, corrections: object, predictor: Pre
     if any(entry.row for entry in entries):  # A photo that a table does not list joins it only once it has a label.
         rows = rows[:listed] + [each for each in rows[listed:] if each.label]
     faults = from_main(lambda: write_table(rows, out) if is_table(out) else write_folders(rows, out))
+    if not is_table(out):
+        from_main(lambda: list_suggested(out, [each.entry.digest for each in rows if each.source == "suggested"]))
     note("\n".join([*describe_faults(faults or []), _describe(rows, out)]))
     if not predictor and (waiting := sum(each.source == "suggested" for each in suggested)):
         note(f"{counted(waiting, 'unchecked label')} may still be wrong. --suggestions replaces those too.")

@@ -1,20 +1,21 @@
 """`dubio review`: draw a random sample of new images, for a person to check and `dubio calibrate` to read."""
 
 import itertools
+import os
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from dubio._console import counted, note, progress
+from dubio._data.draws import Draw, DrawnImage
 from dubio._data.faults import describe_faults
 from dubio._data.images import ImageSource
 from dubio._data.manifest import Entry
 from dubio._data.reading import read_unlabelled
 from dubio._data.unlabelled import random_key
 from dubio._errors import DubioError
+from dubio._inference.predictor import Predictor
 from dubio._processes import require_same_input
 from dubio._report.cards import guess_cards
-from dubio._report.gallery import Gallery
 from dubio._report.sample import Drawn, write_sample_page
 from dubio._run.auditing import leaks_among
 from dubio._run.run import Run
@@ -27,14 +28,13 @@ _AT_ONCE = 64
 
 def review_run(
     run: Run,
-    gallery: Gallery,
     images: tuple[list[str], list[ImageSource]],
     file: Path,
     device: str,
     max_error: float,
     count: int | None,
-) -> None:
-    run, entries = replace(run, certificate=None), _in_random_order(*images)
+) -> Draw:
+    predictor, entries = run.predictor_to_certify(device), _in_random_order(*images)
     expected = checks_expected(run.estimate.risk, max_error)
     # New images are often harder than held-out ones, and nobody has to check every card.
     count = count or min(max(3 * (expected or _MOST_BY_DEFAULT), _FEWEST_BY_DEFAULT), _MOST_BY_DEFAULT)
@@ -42,7 +42,7 @@ def review_run(
     skipped: list[tuple[str, str]] = []
     asked = 0
     with progress("Drawing the sample", min(count, len(entries))) as advance:
-        for drawn in _draw(run, entries, asking_threshold(run.estimate.risk, max_error), device, skipped):
+        for drawn in _draw(run, predictor, entries, asking_threshold(run.estimate.risk, max_error), skipped):
             sample.append(drawn)
             advance(drawn.asked)
             if (asked := asked + drawn.asked) == count:
@@ -56,29 +56,41 @@ def review_run(
             f"The model would answer none of these {len(sample):,} images at --max-error {max_error:g}. Raise that, "
             "or train on images that are more like them."
         )
-    shown = write_sample_page(run, gallery, sample, file, max_error, expected)
+    shown = write_sample_page(run, sample, file, max_error, expected)
     note(f"Drew {len(sample):,} of {counted(len(entries), 'image')}, and asks about {shown:,} that could be answered.")
     if expected is None or expected > shown:
         takes = "seems out of this model's reach" if expected is None else f"may take {expected:,} checks"
         note(f"Certifying --max-error {max_error:g} {takes}. `dubio calibrate` will say what these certify.")
     note(f"Wrote {file}.")
+    return [each.image for each in sample]
 
 
 def _in_random_order(names: list[str], sources: list[ImageSource]) -> list[Entry]:
     """The order is the same each time, so a larger --count continues the sample and never draws a luckier one."""
     require_same_input(names)
-    files = [source.absolute() for source in sources if isinstance(source, Path)]
+    files = [source for source in sources if isinstance(source, Path)]
     if len(files) < len(sources):
         raise DubioError("The sample's table names its images by their paths. Save them as files, and pass those.")
-    files.sort(key=lambda file: random_key("/".join(file.parts[-2:])))
-    return [Entry(file.as_posix(), file, "") for file in files]
+    entries = [Entry(name, file.absolute(), "") for name, file in zip(_relative_names(files), files, strict=True)]
+    return sorted(entries, key=lambda entry: random_key("/".join(Path(str(entry.source)).parts[-2:])))
+
+
+def _relative_names(files: list[Path]) -> list[str]:
+    """The page may be sent to someone else, so its paths start at the working folder or at the images' own."""
+    if not any(file.anchor or ".." in file.parts for file in files):
+        return [file.as_posix() for file in files]
+    paths = [Path(os.path.abspath(file)).parts for file in files]  # noqa: PTH100 (`resolve` would follow links)
+    levels = zip(*(parts[:-1] for parts in paths), strict=False)
+    shared = len(list(itertools.takewhile(lambda folders: len(set(folders)) == 1, levels)))
+    return ["/".join(parts[shared:]) for parts in paths]
 
 
 def _draw(
-    run: Run, entries: list[Entry], threshold: float, device: str, skipped: list[tuple[str, str]]
+    run: Run, predictor: Predictor, entries: list[Entry], threshold: float, skipped: list[tuple[str, str]]
 ) -> Iterator[Drawn]:
     """Images are read a few at a time, as the sample may be a small part of them."""
     seen: set[str] = set()
+    files = {entry.name: Path(str(entry.source)).as_posix() for entry in entries}
     for start in range(0, len(entries), _AT_ONCE):
         images = read_unlabelled(entries[start : start + _AT_ONCE], run.pixel_scale, skipped, seen)
         images = images.take(images.distinct()[0])
@@ -87,10 +99,11 @@ def _draw(
         skipped += [(name, "took part in training or tuning") for name in itertools.compress(images.names, used)]
         if used.all():
             continue
-        sample = run.held_out(images.take(~used), device)
+        sample = predictor.look_at(images.take(~used))
         leaked = leaks_among(run, sample.images, sample.features[:, 0])
         skipped += [(name, "a near-duplicate of a training image") for name in sample.images.take(leaked).names]
         if len(sample := sample.take(~leaked)):
-            images, (answers, familiar) = sample.images, run.answer(sample)
+            images, (_, answers, familiar) = sample.images, predictor.judge(sample)
             asked = (familiar & (answers.confidence >= threshold)).tolist()
-            yield from map(Drawn, guess_cards(images.names, run.classes, answers), images.sources, asked)
+            recorded = map(DrawnImage, images.names, map(files.__getitem__, images.names), images.pixel_digests)
+            yield from map(Drawn, recorded, guess_cards(images.names, run.classes, answers), images.sources, asked)

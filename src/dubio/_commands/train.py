@@ -46,11 +46,6 @@ def earlier_digests(out: Path | None, corrections: object) -> dict[str, str]:
     return digests
 
 
-def refuse_inside(out: Path, data: object) -> None:
-    if isinstance(data, str | os.PathLike) and out.resolve().is_relative_to(user_path("data", data).resolve()):
-        raise DubioError(f"{out} is inside {data}, where it would be taken for a class. Choose another --out.")
-
-
 def train_in_memory(
     dataset: Dataset, settings: TrainSettings, checkpoint: Checkpoint | None = None
 ) -> tuple[Run, Gallery]:

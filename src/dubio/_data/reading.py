@@ -13,6 +13,7 @@ from dubio._data.classes import match_named, named_classes, with_named
 from dubio._data.corrections import EarlierDigests, apply_corrections
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.depth import Levels, PixelScale, choose_scale
+from dubio._data.destinations import refuse_among_images
 from dubio._data.faults import describe_faults
 from dubio._data.glance import SIDE, glance_at
 from dubio._data.images import map_ahead, on_scale, open_image
@@ -29,11 +30,10 @@ from dubio._data.manifest import (
 from dubio._data.masks import note_on_masks
 from dubio._data.readers import image_folder, read_manifest
 from dubio._data.readers.options import ReadOptions
-from dubio._data.sample import take_unchecked
 from dubio._data.split_names import split_of
 from dubio._data.splits import find_conflicts, keep_groups_in_one_split
 from dubio._data.text import cell_text, fold, natural_key, tidy
-from dubio._data.unlabelled import MOST_SUGGESTED, NO_LABEL, add_unlisted, random_key, take_unlabelled
+from dubio._data.unlabelled import MOST_SUGGESTED, NO_LABEL, add_unlabelled, random_key, take_unlabelled
 from dubio._errors import ArgumentError, DubioError
 from dubio._processes import require_same_input
 
@@ -53,10 +53,12 @@ def read_dataset(
     classes: Sequence[str] | None = None,
     scale: PixelScale | None = None,
     names: object = None,
+    unlabelled_in: Path | None = None,
+    out: Path | None = None,
 ) -> Dataset:
     """Read and check any source of labelled images. To score a saved model, pass its `classes` and its `scale`.
 
-    `names` is what the user gave as --classes.
+    `names` is what the user gave as --classes. `out` is where the run will go, which must not be among the images.
     """
     training = classes is None
     named = {} if names is None else named_classes(names)
@@ -65,14 +67,16 @@ def read_dataset(
     )
     manifest = mapped_manifest(data, labels, options, label_map)
     if training:
-        add_unlisted(manifest)
+        add_unlabelled(manifest, unlabelled_in)
+    if out:
+        refuse_among_images(out, manifest.entries)
     if named:
         named = match_named(manifest, named)
     dropped = {} if corrections is None else apply_corrections(manifest, corrections, earlier_digests, named)
     if training:
         refuse_doubtful(manifest, named)
     refuse_several(manifest)
-    unlabelled = take_unlabelled(manifest) if classes is None else take_unchecked(manifest, classes)
+    unlabelled = take_unlabelled(manifest) if training else []
     manifest.skip(NO_LABEL, lambda entry: not tidy(entry.label))
     _require_images(manifest, unlabelled, named, training)
     beyond = 0
@@ -84,7 +88,7 @@ def read_dataset(
         unlabelled = sorted(unlabelled, key=lambda entry: random_key(entry.name))[:MOST_SUGGESTED]
     else:
         match_classes(manifest, classes)
-    deep = _check_images(manifest)
+    deep = check_images(manifest)
     _require_images(manifest, unlabelled, named, training)
     manifest.notes += note_on_masks(manifest.entries)
     if training:
@@ -94,38 +98,46 @@ def read_dataset(
         compare_splits(manifest, classes)
         scale = choose_scale([levels for entry, levels in deep if entry.split != "test"])
     if deep and scale:
-        manifest.notes.append(f"In the {counted(len(deep), 'image')} with more than 8 bits, {scale}.")
-        _put_on_scale(deep, scale)
+        put_on_scale(manifest, deep, scale)
     known = {entry.pixel_digest for entry in manifest.entries}
     others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
-    dataset = _assemble(manifest, list(classes or ()), scale)
+    dataset = assemble(manifest, list(classes or ()), scale)
     count = len(others) + beyond if training and len(others) else 0
     return replace(dataset, unlabelled=others, unlabelled_count=count, dropped=dropped, named=named)
 
 
-def read_every_image(data: object, labels: object, options: ReadOptions, label_map: object) -> Dataset:
+def read_every_image(
+    data: object, labels: object, options: ReadOptions, label_map: object, out: Path | None = None
+) -> Dataset:
     """For the audit, which needs no classes. The images without a label are among `images`, in their own splits."""
     manifest = mapped_manifest(data, labels, replace(options, labels_optional=True), label_map)
+    if out:
+        refuse_among_images(out, manifest.entries)
     loose = [Path(name) for name, reason in manifest.skipped if reason == LOOSE]
     manifest.skipped = [(name, reason) for name, reason in manifest.skipped if reason != LOOSE]
     manifest.entries += [Entry(file.as_posix(), file, "", split_of(file.parent.name) or "train") for file in loose]
     manifest.skip(NO_LABEL, lambda entry: entry.left_out)
     unify_spellings(manifest)
-    deep = _check_images(manifest)
+    deep = check_images(manifest)
     if not manifest.entries:
         faults = "\n".join(describe_faults(manifest.skipped)) or "Check the path."
         raise DubioError(f"No images could be read from {manifest.origin}. {faults}")
     if scale := choose_scale([levels for entry, levels in deep if entry.split != "test"]):
-        _put_on_scale(deep, scale)
+        put_on_scale(manifest, deep, scale)
     classes = sorted({entry.label for entry in manifest.entries} - {""}, key=natural_key)
     split = np.array([entry.split for entry in manifest.entries], dtype="U5")
     images = LabelledImages.of(manifest.entries, classes)
     return Dataset(classes, images, split, manifest.layout, manifest.skipped, [], manifest.notes, scale)
 
 
-def mapped_manifest(data: object, labels: object, options: ReadOptions, label_map: object) -> Manifest:
+def mapped_manifest(
+    data: object, labels: object, options: ReadOptions, label_map: object, *, with_unread: bool = False
+) -> Manifest:
+    """`with_unread` adds the images that the readers left out, such as those outside the class folders."""
     new_names = _checked_map(label_map)
     manifest = read_manifest(data, labels, replace(options, mapped=frozenset(map(fold, new_names))))
+    if with_unread:
+        manifest.entries += [replace(entry, split="train") for entry in manifest.unread]
     if new_names:
         map_labels(manifest, new_names)
     return manifest
@@ -136,9 +148,9 @@ def read_unlabelled(
 ) -> LabelledImages:
     """Check images that have no label, but for those whose pixels are `known`. Faults are added to `skipped`."""
     manifest = Manifest("", "", entries=entries, skipped=skipped)
-    deep = _check_images(manifest)
+    deep = check_images(manifest)
     if scale:
-        _put_on_scale(deep, scale)
+        put_on_scale(manifest, deep, scale)
     new = [entry for entry in manifest.entries if entry.pixel_digest not in known]
     return LabelledImages.of(new)
 
@@ -167,7 +179,7 @@ def _require_images(manifest: Manifest, unlabelled: list[Entry], named: Mapping[
         )
 
 
-def _check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:
+def check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:
     """Fill in the digests, and skip what cannot be read. Returns the images with more than 8 bits."""
     deep, partly_read = [], []
     with progress("Checking images", len(manifest.entries)) as advance:
@@ -184,7 +196,7 @@ def _check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:
     return deep
 
 
-def _put_on_scale(deep: list[tuple[Entry, Levels]], scale: PixelScale) -> None:
+def put_on_scale(manifest: Manifest, deep: list[tuple[Entry, Levels]], scale: PixelScale) -> None:
     """They were checked before the scale was known, and look different on it."""
 
     def rescale(entry: Entry) -> None:
@@ -192,9 +204,11 @@ def _put_on_scale(deep: list[tuple[Entry, Levels]], scale: PixelScale) -> None:
         entry.glance = glance_at(open_image(entry.source, SIDE))
 
     list(map_ahead(rescale, (entry for entry, _ in deep), ahead=64))
+    if deep:
+        manifest.notes.append(f"In the {counted(len(deep), 'image')} with more than 8 bits, {scale}.")
 
 
-def _assemble(manifest: Manifest, classes: list[str], scale: PixelScale | None) -> Dataset:
+def assemble(manifest: Manifest, classes: list[str], scale: PixelScale | None) -> Dataset:
     entries = manifest.entries
     images = LabelledImages.of(entries, classes)
     moved = keep_groups_in_one_split(manifest, images.groups)

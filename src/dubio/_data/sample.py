@@ -1,48 +1,133 @@
-"""The table of a random sample, which the page of `dubio review` saves and `dubio calibrate` reads."""
+"""Labelled images that a saved model is judged on: each image once, and none left out in the model's favour."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from dubio._console import counted, quoted, some_of
-from dubio._data.manifest import ClassFinder, Entry, Manifest
-from dubio._data.table_files import header_key, matching_columns
-from dubio._data.text import as_number, cell_text, tidy
+import numpy as np
+
+from dubio._console import counted, note, some_of
+from dubio._data.consensus import consensus
+from dubio._data.dataset import Dataset, LabelledImages
+from dubio._data.depth import PixelScale
+from dubio._data.draws import Draw, in_order_of_drawing
+from dubio._data.labels import refuse_several
+from dubio._data.manifest import Entry, Manifest, match_classes
+from dubio._data.own_files import refuse_as_truth
+from dubio._data.reading import announced, assemble, check_images, put_on_scale
+from dubio._data.text import tidy
 from dubio._errors import DubioError
-
-# Each image's place in the draw, from 1. An image that nobody was asked about has a row too, with no label.
-POSITION = "sample_position"
+from dubio._noise.truth import NO_LABEL, OTHER_CLASS
 
 
-def take_unchecked(manifest: Manifest, classes: Sequence[str]) -> list[Entry]:
-    """Remove a sample's images that have none of the `classes`, and return them. They still count as drawn."""
-    drawn, known = _drawn(manifest), ClassFinder(classes)
-    unchecked = [entry for entry in drawn if not tidy(entry.label) or known.find(entry.label) is None]
-    if len(unchecked) in (0, len(drawn)):  # A sample without any known label is refused later, with the reason.
-        return []
-    taken = set(map(id, unchecked))
-    manifest.entries = [entry for entry in manifest.entries if id(entry) not in taken]
-    if unknown := sorted({tidy(entry.label) for entry in unchecked} - {""}):
-        manifest.notes.append(f"The model does not know {quoted(unknown)}, so its answers to those images are wrong.")
-    manifest.notes.append(
-        f"The sample also holds {counted(len(unchecked), 'image')} without a class, such as those that nobody was "
-        "asked about. A certificate allows for them. Other scores leave them out, and so look too good."
-    )
-    return unchecked
+@dataclass(frozen=True)
+class SavedModel:
+    """What reading needs to know of the model."""
+
+    classes: list[str]
+    scale: PixelScale | None
+    draws: Sequence[Draw] = ()
 
 
-def _drawn(manifest: Manifest) -> list[Entry]:
-    """The entries of any sample's table, which must have no gap."""
-    positions: defaultdict[str, set[object]] = defaultdict(set)
-    tables, drawn = {id(entry.row.table): entry.row.table for entry in manifest.entries if entry.row}, []
-    columns = {key: matching_columns(table.columns, [{header_key(POSITION)}]) for key, table in tables.items()}
-    for entry in manifest.entries:
-        if (row := entry.row) and (found := columns[id(row.table)]):
-            positions[row.table.name].add(as_number(cell_text(row.cells()[found[0]])))
-            drawn.append(entry)
-    for table, present in positions.items():
-        if missing := [str(position) for position in range(1, len(present) + 1) if position not in present]:
-            raise DubioError(
-                f"{table} lacks the row with {POSITION} {some_of(missing)}, so it is no random sample. "
-                "Keep every row, also those without a label, or save it from the page again."
-            )
-    return drawn
+@dataclass(frozen=True)
+class Sample:
+    dataset: Dataset  # a row for each label that is one of the model's classes
+    images: LabelledImages  # a row for each image, whose label is its votes' consensus, NO_LABEL or OTHER_CLASS
+    absent: int = 0  # the images that belong to the sample and cannot be looked at
+
+
+def read_to_certify(manifest: Manifest, model: SavedModel) -> Sample:
+    """Every image counts, with or without a label. They are in the order in which they were drawn."""
+    entries = _examined(manifest, list(manifest.entries), model)
+    refuse_as_truth(entries, checked=True)
+    entries = in_order_of_drawing(entries, model.draws, manifest.origin)
+    absent = list(dict.fromkeys(entry.name for entry in entries if not entry.pixel_digest))
+    counted_anyway = {entry.name for entry in entries if entry.pixel_digest}
+    manifest.skipped = [(name, reason) for name, reason in manifest.skipped if name not in counted_anyway]
+    dataset = _known_rows(manifest, entries, model)
+    images = _one_row_each(entries, model.classes)
+    if unchecked := int(np.sum(images.labels == NO_LABEL)):
+        note(f"No label is confirmed for {counted(unchecked, 'image')}. Any answer to those counts as wrong.")
+    if other := int(np.sum(images.labels == OTHER_CLASS)):
+        note(f"The model lacks the class of {counted(other, 'image')}. Any answer to those is wrong.")
+    if absent:
+        note(
+            f"The sample has {counted(len(absent), 'image')} missing, changed or unreadable, and each counts as a "
+            f"wrong answer: {some_of(absent, 3)}. Restore them. Take out only a file that could never be read."
+        )
+    return Sample(dataset, images, len(absent))
+
+
+def read_to_score(manifest: Manifest, model: SavedModel) -> Sample:
+    """The labelled images of the last split that there is: test, or else val."""
+    entries, unlabelled = _labelled(manifest, model)
+    dataset = _known_rows(manifest, entries, model)
+    split = next(name for name in ("test", "val", "train") if name in dataset.split)
+    if any(entry.split != split for entry in entries):
+        note(f"Scoring the {split} images only.")
+    refuse_as_truth(scored := [entry for entry in entries if entry.split == split], checked=False)
+    images = _one_row_each(scored, model.classes)
+    if not (images.labels >= 0).any():
+        raise DubioError(f"No image in {manifest.origin} has a majority for one of the model's classes. Add votes.")
+    if left_out := sum(entry.split == split for entry in unlabelled) + int(np.sum(images.labels == NO_LABEL)):
+        note(
+            f"The scores leave out {counted(left_out, 'image')} without a label or with tied votes. If those are the "
+            "hard ones, the scores look too good."
+        )
+    return Sample(dataset, images.take(images.labels != NO_LABEL))
+
+
+def read_to_tune(manifest: Manifest, model: SavedModel) -> Dataset:
+    """The labels may be wrong, so every vote keeps its row."""
+    entries = _labelled(manifest, model)[0]
+    refuse_as_truth(entries, checked=False)
+    return _known_rows(manifest, entries, model)
+
+
+def _labelled(manifest: Manifest, model: SavedModel) -> tuple[list[Entry], list[Entry]]:
+    """The examined entries that have a label, and one entry for each image that has none."""
+    labelled = [entry for entry in manifest.entries if tidy(entry.label)]
+    names = {entry.name for entry in labelled}
+    unlabelled = {entry.name: entry for entry in manifest.entries if entry.name not in names}
+    manifest.skipped += [(name, "no label") for name in unlabelled]
+    return _examined(manifest, labelled, model), list(unlabelled.values())
+
+
+def _examined(manifest: Manifest, entries: list[Entry], model: SavedModel) -> list[Entry]:
+    """The entries with their digests, which stay empty where an image cannot be read."""
+    refuse_several(manifest)
+    _require_labels(manifest, [entry for entry in entries if tidy(entry.label)])
+    manifest.entries = list(entries)
+    deep = check_images(manifest)
+    if deep and model.scale:
+        put_on_scale(manifest, deep, model.scale)
+    return entries
+
+
+def _known_rows(manifest: Manifest, entries: list[Entry], model: SavedModel) -> Dataset:
+    """Spell the labels as the model does, and say what was found."""
+    manifest.entries = [entry for entry in entries if entry.pixel_digest and tidy(entry.label)]
+    _require_labels(manifest, manifest.entries)
+    skipped = list(manifest.skipped)
+    match_classes(manifest, model.classes)
+    manifest.skipped = skipped
+    return announced(assemble(manifest, model.classes, model.scale))
+
+
+def _require_labels(manifest: Manifest, labelled: list[Entry]) -> None:
+    if not labelled:
+        raise DubioError(
+            f"No images with labels could be read from {manifest.origin}. {manifest.explanation()}".strip()
+            + "\nIf the images have no labels yet, `dubio review` draws a sample of them to check."
+        )
+
+
+def _one_row_each(entries: list[Entry], classes: list[str]) -> LabelledImages:
+    rows: defaultdict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if entry.pixel_digest:
+            rows[entry.pixel_digest].append(entry)
+    numbers = {name: number for number, name in enumerate(classes)} | {"": NO_LABEL}
+    labels = np.array([numbers.get(consensus(votes), OTHER_CLASS) for votes in rows.values()], np.int64)
+    every = LabelledImages.of([entry for votes in rows.values() for entry in votes])
+    return replace(every.take(every.distinct()[0]), labels=labels)

@@ -10,6 +10,7 @@ import numpy as np
 from dubio._arrays import Array
 from dubio._cache import FeatureCache
 from dubio._console import progress
+from dubio._data.blank import contrast
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
 from dubio._models.fitted_head import FittedHead
@@ -32,6 +33,7 @@ class Network(ABC):
     image_size: int
     batch_size: int
     precision: str
+    runtime: str | None = None  # The library and its version, if another version may give other answers.
 
     @abstractmethod
     def describe(self) -> str: ...
@@ -62,6 +64,19 @@ class FeatureExtractor:
                 features = np.empty((len(images), 1, part.shape[1]), np.float32)
             features[positions, 0] = part
         return features
+
+    def contrasts(self, images: LabelledImages) -> Array:
+        """Each image's contrast, in the pixels that the network is given."""
+
+        def of_chunk(chunk: LabelledImages, _: Array) -> Array:
+            def compute(rows: list[int]) -> Array:
+                loaded = chunk.take(rows).load(self.image_size, 2 * self.batch_size)
+                return np.array([[contrast(pixels)] for pixels in loaded], np.float32)
+
+            keys = [f"{key}/contrast" for key in chunk.cache_keys]
+            return self._cached_or_computed(keys, [0] * len(chunk), NO_CROPS, compute)[:, 0]
+
+        return np.concatenate([part for _, part in self.in_chunks(images, of_chunk, "Looking for blank images")])
 
     def of_views(self, pixels: list[Array], views: list[int], crops: Crops, digests: list[str]) -> Array:
         """Features [batch, width] of one view of each image, where view 0 is the whole image."""

@@ -12,18 +12,21 @@ import pandas as pd
 
 from dubio._arrays import Array, cast, namespace
 from dubio._data.blank import contrast
+from dubio._data.dataset import LabelledImages
 from dubio._data.depth import PixelScale
 from dubio._data.images import ImageSource, on_scale, try_images
 from dubio._data.tables import text_column
 from dubio._inference.features import FeatureExtractor
+from dubio._inference.held_out import HeldOut
 from dubio._models.fitted_head import FittedHead
 from dubio._noise.calibration import Calibration
 from dubio._ood import OodDetector
+from dubio._out_of_fold import NO_FOLD
 from dubio._processes import require_same_input, shared
 from dubio._selective.risk import LABEL_ONLY, PredictionSets, RiskBound
 from dubio._tta.adaptive import PendingImage
-from dubio._tta.views import ViewOutputs, ViewPlan
-from dubio._tta.voting import Answers, vote
+from dubio._tta.views import DrawnViews, ViewOutputs, ViewPlan
+from dubio._tta.voting import Answers, answer, vote
 
 # The name of each image that was not read, or not all of it, and the reason.
 Faults = list[tuple[str, str]]
@@ -39,6 +42,14 @@ class Decision(NamedTuple):
     variance: Array
     candidates: Array  # [images, classes]
     probabilities: Array  # [images, classes]
+
+
+class Judged(NamedTuple):
+    """What `predict` would say of some images that have been checked."""
+
+    views: DrawnViews
+    answers: Answers
+    familiar: Array
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,14 @@ class Predictor:
         unsure = cast(answers.confidence < self._threshold, "int64")
         return namespace(unsure).where(unfamiliar, STATUSES.index("unfamiliar"), unsure)
 
+    def look_at(self, images: LabelledImages) -> HeldOut:
+        """The images' features, to be answered by the whole model as new images are."""
+        return HeldOut(self.head, self.extractor, images, np.full(len(images), NO_FOLD), self.extractor.of(images))
+
+    def judge(self, seen: HeldOut) -> Judged:
+        views, unfamiliar = seen.draw(self.plan), self._unfamiliar(seen.features, self.extractor.contrasts(seen.images))
+        return Judged(views, answer(views, self.plan, self.calibration), ~unfamiliar)
+
     def predict(
         self, names: list[str], sources: list[ImageSource], *, probabilities: bool, faults: Faults | None = None
     ) -> Iterator[pd.DataFrame]:
@@ -77,7 +96,7 @@ class Predictor:
         extractor, views = self.extractor, 1 + self.plan.crops.count if self.plan.margin is None else 1
         size = math.ceil(extractor.chunk_size / views)
         require_same_input(names)
-        blank = np.zeros(len(names), bool)
+        contrasts = np.zeros(len(names), np.float32)
 
         def pending(positions: list[int]) -> Iterator[PendingImage]:
             own = (on_scale(sources[position], self.scale) for position in positions)
@@ -85,22 +104,28 @@ class Predictor:
             for position, (pixels, reasons, digest) in zip(positions, loaded, strict=True):
                 if faults is not None:
                     faults.extend((names[position], reason) for reason in reasons)
-                blank[position] = pixels is not None and contrast(pixels) < self.blank_threshold
+                contrasts[position] = 0 if pixels is None else contrast(pixels)
                 yield PendingImage(pixels, digest)
 
         def work(chunks: Sequence[range]) -> Iterator[pd.DataFrame]:
             images = extractor.draw_views(pending(list(itertools.chain(*chunks))), self.plan, self.head)
             for chunk in chunks:
                 answered, part = list(itertools.islice(images, len(chunk))), slice(chunk.start, chunk.stop)
-                yield self._rows(names[part], answered, blank[part], probabilities)
+                yield self._rows(names[part], answered, contrasts[part], probabilities)
 
         return shared([range(len(names))[start : start + size] for start in range(0, len(names), size)], work)
 
-    def _rows(self, names: list[str], images: list[PendingImage], blank: Array, probabilities: bool) -> pd.DataFrame:
+    def _unfamiliar(self, features: Array, contrasts: Array) -> Array:
+        of_features = self.ood.unfamiliar(features.reshape(len(contrasts), self.head.width))
+        return of_features | (contrasts < self.blank_threshold)
+
+    def _rows(
+        self, names: list[str], images: list[PendingImage], contrasts: Array, probabilities: bool
+    ) -> pd.DataFrame:
         """The columns are made whole in NumPy, as each step in pandas would cost a service a millisecond."""
         readable = [position for position, image in enumerate(images) if image.views]
         features = np.array([images[position].features for position in readable], np.float32)
-        unfamiliar = self.ood.unfamiliar(features.reshape(len(readable), self.head.width)) | blank[readable]
+        unfamiliar = self._unfamiliar(features, contrasts[readable])
         views = ViewOutputs.padded([np.array(images[position].views) for position in readable], len(self.classes))
         decision = self.decide(views, unfamiliar)
 

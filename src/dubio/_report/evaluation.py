@@ -29,7 +29,7 @@ _MOST_EXPLAINED = 40  # about 2.5 MB
 
 
 def write_evaluation_report(evaluation: Evaluation, trained: Gallery, bins: int, file: Path, device: str) -> None:
-    scored, drawn = evaluation.scored, evaluation.drawn
+    scored, drawn = evaluation.known.seen, evaluation.known.drawn
     if evaluation.predictor.plan.whole_only:  # The report plots what crops would have done.
         drawn = scored.draw(widest_plan(scored.whole, evaluation.run.settings))
 
@@ -43,27 +43,28 @@ def write_evaluation_report(evaluation: Evaluation, trained: Gallery, bins: int,
 
 def _reasons(evaluation: Evaluation, device: str) -> list[Why | None]:
     """For the first cards of the mistakes. An installation that only answers has no torch to draw heat maps with."""
-    answers, wrong = evaluation.answers, _wrong(evaluation)[:_MOST_EXPLAINED]
+    answers, wrong = evaluation.known.answers, _wrong(evaluation)[:_MOST_EXPLAINED]
     if not (len(wrong) and find_spec("torch")):
         return []
-    images = evaluation.scored.images.take(wrong)
+    images = evaluation.known.seen.images.take(wrong)
     return reasons(evaluation.run, images.sources, answers.labels[wrong], images.labels, device)
 
 
 def _wrong(evaluation: Evaluation) -> Array:
-    wrong = np.flatnonzero(~evaluation.right)
-    return wrong[np.argsort(-evaluation.answers.confidence[wrong], kind="stable")]
+    wrong = np.flatnonzero(~evaluation.known.right)
+    return wrong[np.argsort(-evaluation.known.answers.confidence[wrong], kind="stable")]
 
 
 def _page(evaluation: Evaluation, trained: Gallery, scores: dict[str, Any], with_crops: DrawnViews) -> Page:
-    run, predictor, answers, images = evaluation.run, evaluation.predictor, evaluation.answers, evaluation.scored.images
+    run, predictor = evaluation.run, evaluation.predictor
+    answers, images = evaluation.known.answers, evaluation.known.seen.images
     truth = np.eye(len(run.classes), dtype=np.float32)[images.labels]
     by_views = accuracy_by_views(with_crops, run.calibration, truth)
-    diagnostics = diagnose(evaluation.drawn, answers, truth, truth, by_views)
+    diagnostics = diagnose(evaluation.known.drawn, answers, truth, truth, by_views)
     gallery = replace(
         files_gallery(evaluation.dataset),
         cards=_mistakes(evaluation),
-        examples=view_examples(run, predictor.plan, ViewSample(images, predictor.plan.crops, evaluation.drawn)),
+        examples=view_examples(run, predictor.plan, ViewSample(images, predictor.plan.crops, evaluation.known.drawn)),
     )
     accuracy = [
         f"On {counted(len(images), 'image')}, taking their labels as true.",
@@ -82,7 +83,7 @@ def _page(evaluation: Evaluation, trained: Gallery, scores: dict[str, Any], with
         max_error=predictor.max_error,
         classes=run.classes,
         given=images.labels,
-        mix_ups=np.column_stack([images.labels, answers.labels])[~evaluation.right],
+        mix_ups=np.column_stack([images.labels, answers.labels])[~evaluation.known.right],
         diagnostics=diagnostics,
         charts=list(diagnostic_charts(diagnostics, "Measured on these images.")),
         views=f"The answers took {scores['mean_views']:.2f} views an image on average."
@@ -94,11 +95,11 @@ def _page(evaluation: Evaluation, trained: Gallery, scores: dict[str, Any], with
 
 def _mistakes(evaluation: Evaluation) -> list[Card]:
     """The most confident come first. Those for whose pictures there is no room are still named."""
-    answers, images, classes = evaluation.answers, evaluation.scored.images, evaluation.run.classes
+    answers, images, classes = evaluation.known.answers, evaluation.known.seen.images, evaluation.run.classes
     confidence, wrong, cards = answers.confidence, _wrong(evaluation), []
     for row in wrong:
         given, answer = images.labels[row], answers.labels[row]
-        mark = "unfamiliar" if evaluation.status[row] == "unfamiliar" else ""
+        mark = "unfamiliar" if evaluation.known.status[row] == "unfamiliar" else ""
         other = runner_up(answers.probabilities[row], classes, given, answer)
         cards.append(Card(images.names[row], classes[given], classes[answer], float(confidence[row]), mark, "", other))
     shown = pictured(cards, images.take(wrong).sources, BUDGETS["cards"])
@@ -106,25 +107,30 @@ def _mistakes(evaluation: Evaluation) -> list[Card]:
 
 
 def _at_rate(evaluation: Evaluation, max_error: float) -> AtRate:
-    threshold, wrong = evaluation.run.risk.threshold(max_error), ~evaluation.right
-    answered = (evaluation.answers.confidence >= threshold) & (evaluation.status != "unfamiliar")
+    threshold, wrong = evaluation.run.risk.threshold(max_error), ~evaluation.of_all(lambda part: part.right)
+    answered = evaluation.answered(threshold)
     lines, chosen = ["It answers none of these images."], None
     if answered.any():
         chosen = float(answered.mean()), float(wrong[answered].mean())
         lines = [f"It answers {counted(int(answered.sum()), 'image')}, and {chosen[1]:.1%} of those answers are wrong."]
     lines.append(f"The promise, at most {summary.percent(max_error)}, was {evaluation.predictor.promise}.")
+    if evaluation.refuted(threshold, max_error):
+        lines.append(summary.REFUTED)
     marked = (
         f"{np.sum(wrong & ~answered):,} of them are marked unsure or unfamiliar, and {np.sum(wrong & answered):,} ok."
     )
+    others = (
+        [f"That includes {len(evaluation.others.seen):,} of classes that the model lacks."] if evaluation.others else []
+    )
     return AtRate(
-        Headline(f"{wrong.sum():,}", "measured", [marked]),
+        Headline(f"{wrong.sum():,}", "measured", [marked, *others]),
         Headline(f"{answered.mean():.0%}", "measured", lines),
         _error_chart(evaluation, wrong, max_error, chosen),
     )
 
 
 def _error_chart(evaluation: Evaluation, wrong: Array, max_error: float, chosen: tuple[float, float] | None) -> Chart:
-    confidence, familiar = evaluation.answers.confidence, evaluation.status != "unfamiliar"
+    confidence, familiar = evaluation.of_all(lambda part: part.answers.confidence), evaluation.answered(0)
     counts, errors = (sums_above(confidence, levels(confidence), each) for each in (familiar, familiar & wrong))
     line = zip(counts / len(confidence), errors / np.maximum(counts, 1), strict=True)
     return error_chart({"Measured": line}, "Measured on these images.", max_error, chosen)

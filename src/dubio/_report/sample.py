@@ -2,38 +2,47 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dubio._data.draws import POSITION, DrawnImage
 from dubio._data.images import ImageSource
-from dubio._data.sample import POSITION
 from dubio._data.tables import csv_cell
 from dubio._report.decks import Deck, script_data
-from dubio._report.gallery import Card, Gallery
+from dubio._report.gallery import Card
 from dubio._report.page import render, write_page
 from dubio._report.pictures import BUDGETS, SMALL_SIDE, pictured
 from dubio._run import summary
 from dubio._run.run import Run
+from dubio._run.shipping import with_model_name
+
+_DIGEST_DIGITS = 20
 
 
 @dataclass(frozen=True)
 class Drawn:
+    image: DrawnImage
     card: Card
     source: ImageSource
     asked: bool
 
 
-def write_sample_page(
-    run: Run, gallery: Gallery, sample: list[Drawn], file: Path, max_error: float, expected: int | None
-) -> int:
-    """Returns the number of cards."""
-    asked, budget = [each for each in sample if each.asked], BUDGETS["cards"] + BUDGETS["unlabelled"]
+def write_sample_page(run: Run, sample: list[Drawn], file: Path, max_error: float, expected: int | None) -> int:
+    """Returns the number of cards. The page may be sent to someone else, so it has no training photo or full path."""
+    asked, budget = [each for each in sample if each.asked], sum(BUDGETS.values())
     cards = pictured([each.card for each in asked], [each.source for each in asked], budget, SMALL_SIDE)
-    # A label is true of its file whichever model guessed, so pages with the same classes share their choices.
+    cards = [replace(card, file="") for card in cards]
+    # A label is true of its image whichever model guessed, so pages with the same classes share their choices.
     key = "sample-" + hashlib.sha256(json.dumps(run.classes).encode()).hexdigest()
     # The cards do not say how sure the model is, which would invite accepting without a look.
-    data = script_data(key, run.classes, [Deck("sample", [cards])], gallery.typical)
-    data["sample"] = {"column": POSITION, "drawn": [[csv_cell(each.card.path), each.asked] for each in sample]}
+    data = script_data(key, run.classes, [Deck("sample", [cards])], {})
+    # The browser keeps a choice under the image's content, as the same name may stand for another image later.
+    contents = [each.image.pixel_digest[:_DIGEST_DIGITS] for each in asked]
+    for card, content in zip(data["decks"].get("sample", []), contents, strict=False):
+        card["cell"] = content
+    drawn = [[csv_cell(each.card.path), each.asked] for each in sample]
+    data["sample"] = {"column": POSITION, "drawn": drawn, "asked": contents}
     facts = {"drawn": len(sample), "asked": len(asked), "rate": summary.percent(max_error), "expected": expected}
-    write_page(file, lambda: render("sample.html", "review", data, subtitle=summary.describe_model(run), **facts))
+    subtitle = summary.describe_model(with_model_name(run))
+    write_page(file, lambda: render("sample.html", "review", data, subtitle=subtitle, **facts))
     return len(cards)

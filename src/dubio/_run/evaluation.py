@@ -1,5 +1,6 @@
 """Scores on images whose labels are taken as true."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,86 +8,117 @@ import numpy as np
 
 from dubio._arrays import Array, pick
 from dubio._console import counted, note, some_of
-from dubio._data.dataset import Dataset
+from dubio._data.dataset import Dataset, LabelledImages
+from dubio._data.sample import Sample
 from dubio._inference.held_out import HeldOut
 from dubio._inference.predictor import STATUSES, Predictor
-from dubio._out_of_fold import NO_FOLD
+from dubio._noise.truth import OTHER_CLASS
 from dubio._run.auditing import leaks_among
 from dubio._run.run import Run
+from dubio._selective.certification import refutes
 from dubio._selective.metrics import brier_score, expected_calibration_error, negative_log_likelihood
 from dubio._tta.views import DrawnViews
-from dubio._tta.voting import Answers, answer
+from dubio._tta.voting import Answers
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    run: Run
-    predictor: Predictor
-    dataset: Dataset
-    scored: HeldOut
+class Scored:
+    """The answers to some images."""
+
+    seen: HeldOut
     drawn: DrawnViews
     answers: Answers
     status: Array
     leaked: Array  # true for an image that took part in training or tuning, and for its near-duplicates
 
     @classmethod
-    def of(cls, run: Run, predictor: Predictor, dataset: Dataset) -> Self:
-        split = next(name for name in ("test", "val", "train") if name in dataset.split)
-        images = dataset.images.take(dataset.split == split)
-        if len(images) < len(dataset.images):
-            note(f"Scoring the {split} images only.")
-        extractor = predictor.extractor
-        scored = HeldOut(run.head, extractor, images, np.full(len(images), NO_FOLD), extractor.of(images))
-        drawn, blank = scored.draw(predictor.plan), images.contrasts < run.blank_threshold
-        answers = answer(drawn, predictor.plan, predictor.calibration)
-        status = predictor.status(answers, blank | run.ood.unfamiliar(scored.features[:, 0]))
-        leaked = leaks_among(run, images, scored.features[:, 0])
-        evaluation = cls(run, predictor, dataset, scored, drawn, answers, np.array(STATUSES)[status], leaked)
+    def of(cls, run: Run, predictor: Predictor, images: LabelledImages) -> Self:
+        drawn, answers, familiar = predictor.judge(seen := predictor.look_at(images))
+        status = np.array(STATUSES)[predictor.status(answers, ~familiar)]
+        return cls(seen, drawn, answers, status, leaks_among(run, images, seen.features[:, 0]))
+
+    @property
+    def right(self) -> Array:
+        return self.answers.labels == self.seen.images.labels
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Accuracy is about the model's own classes. The promise is about every image, so it counts the others too."""
+
+    run: Run
+    predictor: Predictor
+    dataset: Dataset
+    known: Scored
+    others: Scored | None  # the images of classes that the model lacks
+
+    @classmethod
+    def of(cls, run: Run, predictor: Predictor, sample: Sample) -> Self:
+        other = sample.images.labels == OTHER_CLASS
+        known = Scored.of(run, predictor, sample.images.take(~other))
+        others = Scored.of(run, predictor, sample.images.take(other)) if other.any() else None
+        evaluation = cls(run, predictor, sample.dataset, known, others)
         for warning in evaluation.warnings():
             note(warning)
         return evaluation
 
-    @property
-    def right(self) -> Array:
-        return self.answers.labels == self.scored.images.labels
+    def of_all(self, values: Callable[[Scored], Array]) -> Array:
+        return np.concatenate([values(part) for part in (self.known, self.others) if part])
 
     def warnings(self) -> list[str]:
-        images, lines = self.scored.images, []
+        images, leaked, lines = self.known.seen.images, self.known.leaked, []
         used = self.run.training_images.includes(images) | self.run.was_tuned_on(images)
         if used.any():
             lines.append(
                 f"{used.sum():,} of these {len(images):,} images took part in training or tuning, so the figures are "
                 "too kind."
             )
-        if near := images.take(self.leaked & ~used).names:
+        if near := images.take(leaked & ~used).names:
             lines.append(f"Training had near-duplicates of {counted(len(near), 'image')} here: {some_of(near, 3)}.")
-        if self.leaked.any() and not self.leaked.all():
-            lines.append(f"Without the leaks, the accuracy is {self.right[~self.leaked].mean():.1%}.")
+        if leaked.any() and not leaked.all():
+            lines.append(f"Without the leaks, the accuracy is {self.known.right[~leaked].mean():.1%}.")
+        if self.others:
+            lines.append(
+                f"The model lacks the class of {counted(len(self.others.seen), 'image')}. Its answers to those count "
+                "as wrong answers, and the accuracy leaves them out."
+            )
         return lines
 
     def scores(self, bins: int) -> dict[str, Any]:
-        without = None if self.leaked.all() else self._scores(~self.leaked, bins)
-        return self._scores(np.ones_like(self.leaked), bins) | {
-            "leaks": int(self.leaked.sum()),
-            "without_leaks": without,
-        }
+        without = None if self.known.leaked.all() else self._scores(bins, with_leaks=False)
+        leaks = int(self.of_all(lambda part: part.leaked).sum())
+        return self._scores(bins, with_leaks=True) | {"leaks": leaks, "without_leaks": without}
 
-    def _scores(self, chosen: Array, bins: int) -> dict[str, Any]:
-        predictor, labels, status = self.predictor, self.scored.images.labels[chosen], self.status[chosen]
-        answers = Answers(self.answers.labels[chosen], self.answers.probabilities[chosen])
-        right, answered = self.right[chosen], status == "ok"
+    def refuted(self, threshold: float, max_error: float) -> bool:
+        """Whether the new images show clearly that more than `max_error` of the answers at `threshold` are wrong."""
+        answered = self.answered(threshold) & ~self.of_all(lambda part: part.leaked)
+        wrong = answered & ~self.of_all(lambda part: part.right)
+        return refutes(int(wrong.sum()), int(answered.sum()), max_error)
+
+    def answered(self, threshold: float) -> Array:
+        return self.of_all(lambda part: (part.status != "unfamiliar") & (part.answers.confidence >= threshold))
+
+    def _scores(self, bins: int, *, with_leaks: bool) -> dict[str, Any]:
+        known, predictor = self.known, self.predictor
+        chosen, counts = ~known.leaked | with_leaks, ~self.of_all(lambda part: part.leaked) | with_leaks
+        labels, right = known.seen.images.labels[chosen], known.right[chosen]
+        answers = Answers(known.answers.labels[chosen], known.answers.probabilities[chosen])
+        status = self.of_all(lambda part: part.status)[counts]
+        right_when_answered = self.of_all(lambda part: part.right)[counts][status == "ok"]
         candidates = predictor.sets.of(answers, predictor.max_error)
         return {
             "images": len(labels),
+            "other_class_images": len(status) - len(labels),
             "accuracy": float(right.mean()),
             "ece": expected_calibration_error(answers.confidence, right, bins),
             "nll": negative_log_likelihood(answers.probabilities, labels),
             "brier": brier_score(answers.probabilities, labels),
-            "answered": float(answered.mean()),
-            "error_when_answered": float(1 - right[answered].mean()) if answered.any() else None,
-            "mean_views": float(self.drawn.views()[chosen].mean()),
+            "answered": float(np.mean(status == "ok")),
+            "error_when_answered": float(1 - right_when_answered.mean()) if len(right_when_answered) else None,
+            "mean_views": float(known.drawn.views()[chosen].mean()),
             "max_error": predictor.max_error,
             "promise": predictor.promise,
+            "refuted": self.refuted(predictor.risk.threshold(predictor.max_error), predictor.max_error),
             "unfamiliar": float(np.mean(status == "unfamiliar")),
             "candidate_coverage": float(pick(candidates, labels).mean()),
             "mean_candidates": float(candidates.sum(1).mean()),

@@ -38,6 +38,7 @@ Companions = Callable[[], dict[str, str]]
 class Saved:
     folder: Path
     checksum: str  # of the weights file; it ties the record to its weights
+    shipped: bool = False  # Whether `Model.save` left the pictures and paths out, which an update must then do too.
 
 
 def save_run(run: Run, folder: Path, companions: Companions, replaced: Saved | None = None) -> Saved:

@@ -49,4 +49,11 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
     tensors["tuning.pixel_digests"] = tensors["images.digests"][:0]
 
 
-_STEPS: dict[int, Callable[[_Content, _Tensors], None]] = {1: _from_format_1}
+def _from_format_2(content: _Content, _: _Tensors) -> None:
+    if certificate := content["certificate"]:
+        certificate["runtime"] = None
+        if measured := certificate["measured"]:
+            measured["unconfirmed"] = measured["coverage"] = None
+
+
+_STEPS: dict[int, Callable[[_Content, _Tensors], None]] = {1: _from_format_1, 2: _from_format_2}

@@ -18,6 +18,7 @@ from dubio._errors import DubioError
 from dubio._inference.answering import answering_network
 from dubio._inference.features import FeatureExtractor, Network
 from dubio._inference.held_out import HeldOut
+from dubio._inference.int8_network import Int8Network
 from dubio._inference.predictor import Predictor
 from dubio._models.fitted_head import FittedHead
 from dubio._models.names import NameFindings
@@ -31,7 +32,7 @@ from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets, RiskBound
 from dubio._settings import AnswerSettings, TrainSettings
 from dubio._tta.views import ViewPlan
-from dubio._tta.voting import Answers, answer, needs_variance
+from dubio._tta.voting import needs_variance
 
 ANNOTATOR_COLUMNS = ["annotator", "images", "accuracy"]
 
@@ -54,8 +55,11 @@ class Measured:
     """What a checked sample shows besides the bound."""
 
     accuracy: Interval | None  # None if too many of the drawn images were not checked
-    answers: list[int]  # for each class, at the error rate that was certified
+    answers: list[int]  # the checked answers at the error rate that was certified, by the class that was answered
     wrong: list[int]
+    # The last two are None in a certificate of format 2, whose `answers` and `wrong` include the unconfirmed ones.
+    unconfirmed: int | None  # the answers that nobody checked, which the bound counts as wrong
+    coverage: list[float] | None  # the share of the sample that is answered at each of the risk's thresholds
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class Certificate:
     sets: PredictionSets
     precision: str  # as `Runtime` names it
     measured: Measured | None  # None in a certificate of format 1
+    runtime: str | None  # as `Network` names it; formats 1 and 2 did not record it
 
 
 @dataclass(frozen=True)
@@ -191,8 +196,10 @@ class Run:
         return self.certificate.precision if self.certificate else self.backbone.precision
 
     def answered(self, max_error: float) -> float:
-        level = self.risk.level(max_error)
-        return 0.0 if level is None else float(self.risk.coverage[level])
+        """The share of images that get an answer: as a certificate's sample measured it, or else as estimated."""
+        level, measured = self.risk.level(max_error), self.certificate and self.certificate.measured
+        coverage = measured.coverage if measured and measured.coverage else self.risk.coverage
+        return 0.0 if level is None else float(coverage[level])
 
     def standing(self) -> Standing:
         max_error, wrong = self.settings.max_error, float(self.training_images.issues.score.sum())
@@ -216,12 +223,6 @@ class Run:
         folds = self.training_images.folds_of(images)
         return HeldOut(self.head, extractor, images, folds, extractor.of(images))
 
-    def answer(self, sample: HeldOut) -> tuple[Answers, Array]:
-        """The answers by the run's own views and vote, and whether each image is familiar."""
-        plan = self.estimate.views
-        unfamiliar = self.ood.unfamiliar(sample.features[:, 0]) | (sample.images.contrasts < self.blank_threshold)
-        return answer(sample.draw(plan), plan, self.calibration), ~unfamiliar
-
     def predictor(self, options: AnswerSettings, device: str, *, cached: bool = False) -> Predictor:
         """The run's way of answering, with a caller's options laid over it. It notes what those cost."""
         tuned, max_error = self.estimate.views, options.max_error or self.settings.max_error
@@ -244,11 +245,32 @@ class Run:
         elif self.certificate and self.certificate.precision != extractor.network.precision:
             note(f"The certificate is for {self.certificate.precision}, so here the promise is only estimated.")
             promise = EstimatedRisk.kind
+        elif self.certificate and self.certificate.runtime not in (None, extractor.network.runtime):
+            note(
+                f"The certificate is for {self.certificate.runtime}, and {extractor.network.runtime} may answer "
+                "differently in int8, so here the promise is only estimated. Install that version, or run "
+                "`dubio calibrate` again on the same sample."
+            )
+            promise = EstimatedRisk.kind
         if self.risk.level(max_error) is None:
             cure = (
                 "Label some images, or certify the run." if self.zero_shot else "Raise it, or train with more images."
             )
             note(f"No answer can be promised at --max-error {max_error:g}, so none is marked ok. {cure}")
+        return self._predictor(extractor, plan, max_error, promise)
+
+    def predictor_to_certify(self, device: str) -> Predictor:
+        """Nothing in it depends on an earlier certificate's sample, or a second try would test another model.
+
+        `auto` takes float32 in place of 16 bits, as every device and an exported file can then keep the certificate.
+        """
+        precision = self.precision if self.precision == Int8Network.precision else "float32"
+        network = answering_network(self.backbone, device, precision, self.settings.mixed_precision)
+        extractor = FeatureExtractor(network, self.backbone.tiles, cached=self.settings.frozen)
+        estimated = replace(self, certificate=None)
+        return estimated._predictor(extractor, self.estimate.views, self.settings.max_error, EstimatedRisk.kind)
+
+    def _predictor(self, extractor: FeatureExtractor, plan: ViewPlan, max_error: float, promise: str) -> Predictor:
         return Predictor(
             classes=self.classes,
             extractor=extractor,

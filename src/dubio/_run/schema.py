@@ -27,7 +27,7 @@ from dubio._tta.views import Crops, ViewPlan
 
 _T = TypeVar("_T")
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,8 @@ SCHEMA = Schema(
         LabelQuality: "noise wrong_share annotators",
         Diagnostics: "raw calibrated images answers right views",
         Estimate: "views view_gain calibration risk sets accuracy diagnostics",
-        Measured: "accuracy answers wrong",
-        Certificate: "calibration risk sets precision measured",
+        Measured: "accuracy answers wrong unconfirmed coverage",
+        Certificate: "calibration risk sets precision measured runtime",
         Standing: "wrong_labels accuracy answered max_error certified",
         Changes: "before fixed confirmed added removed undone",
         Lookalike: "labelled fits share",

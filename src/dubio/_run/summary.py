@@ -29,6 +29,10 @@ VOTE_RULES = {
     "confidence-hard": "a vote among the surest views",
     "certainty-hard": "a vote among the surest views",
 }
+REFUTED = (
+    "These images refute the promise: far more answers are wrong than chance explains. If their labels are right and "
+    "they are like the images that the model will get, train on such images and certify again."
+)
 _CHECK_MORE = "Checking about 100 labels, also some that are not flagged, narrows that range."
 
 
@@ -100,7 +104,8 @@ def describe_scores(scores: dict[str, Any], bins: int) -> str:
     if scores["leaks"] and scores["without_leaks"]:
         title = f"\nWithout the {counted(scores['leaks'], 'image')} that leaked from training:\n"
         blocks[title] = scores["without_leaks"]
-    return "\n".join(title + _score_lines(each, bins) for title, each in blocks.items())
+    lines = [title + _score_lines(each, bins) for title, each in blocks.items()]
+    return "\n".join([*lines, f"\n{REFUTED}"] if scores["refuted"] else lines)
 
 
 def describe_image_issues(issues: list[ImageIssue] | None, *, grouped: bool) -> list[str]:
@@ -124,16 +129,17 @@ def describe_image_issues(issues: list[ImageIssue] | None, *, grouped: bool) -> 
 
 
 def _score_lines(scores: dict[str, Any], bins: int) -> str:
-    error = scores["error_when_answered"]
+    error, others = scores["error_when_answered"], scores["other_class_images"]
     rows = {
-        "Images": f"{scores['images']:,}",
+        "Images": f"{scores['images']:,}" + (f", and {others:,} of classes that the model lacks" if others else ""),
         "Accuracy": f"{scores['accuracy']:.1%}",
         f"ECE ({bins} bins)": f"{scores['ece']:.3f}",
         "NLL": f"{scores['nll']:.3f}",
         "Brier score": f"{scores['brier']:.3f}",
         "Answered": f"{scores['answered']:.1%}",
         "Wrong when answered": ("none answered" if error is None else f"{error:.1%}")
-        + f" (promised: at most {percent(scores['max_error'])}, {scores['promise']})",
+        + f" (promised: at most {percent(scores['max_error'])}, {scores['promise']}"
+        + (", and refuted here)" if scores["refuted"] else ")"),
         "Unfamiliar": f"{scores['unfamiliar']:.1%}",
         "Candidates": f"{scores['mean_candidates']:.2f} on average; they hold the label for "
         f"{scores['candidate_coverage']:.1%}",
@@ -222,14 +228,15 @@ def describe_answers(run: Run, max_error: float) -> list[str]:
             "certified": f"certified on {counted(risk.images, 'checked image')}, with 95% confidence",
         }
         lines = [
-            f"It answers about {risk.coverage[level]:.0%} of images, and at most {percent(max_error)} of those "
+            f"It answers about {run.answered(max_error):.0%} of images, and at most {percent(max_error)} of those "
             "answers are wrong.",
             f"This promise is {basis[risk.kind]}.",
         ]
+        # Both shares are of the held-out images, as the sample's may be harder.
         if (estimated := replace(run, certificate=None).answered(max_error)) > risk.coverage[level] + _WORTH_CHECKING:
             lines.append(f"By the estimate it could answer {estimated:.0%}. A larger sample may certify more.")
         if run.certificate and run.certificate.measured and max_error == run.settings.max_error:
-            lines.append(_describe_class_errors(run.classes, run.certificate.measured))
+            lines += _describe_class_errors(run.classes, run.certificate.measured)
     if run.ood.threshold is None:
         lines.append("There are too few images to tell which new ones are unfamiliar.")
     return lines
@@ -275,14 +282,20 @@ def describe_changes(run: Run) -> list[str]:
     return lines
 
 
-def _describe_class_errors(classes: list[str], measured: Measured) -> str:
+def _describe_class_errors(classes: list[str], measured: Measured) -> list[str]:
     rows = zip(classes, measured.wrong, measured.answers, strict=True)
     worst = sorted((row for row in rows if row[1]), key=lambda row: -row[1] / row[2])
-    if not worst:
-        return f"None of the {sum(measured.answers):,} checked answers was wrong."
-    listed = some_of((f"'{name}' {wrong:,} of {answers:,}" for name, wrong, answers in worst), _CLASSES_SHOWN)
-    others = sum(measured.answers) - sum(row[2] for row in worst)
-    return f"Wrong among each class's checked answers: {listed}" + (f"; the others 0 of {others:,}." if others else ".")
+    lines = [f"None of the {sum(measured.answers):,} checked answers was wrong."]
+    if worst:
+        listed = some_of((f"'{name}' {wrong:,} of {answers:,}" for name, wrong, answers in worst), _CLASSES_SHOWN)
+        others = sum(measured.answers) - sum(row[2] for row in worst)
+        kind = "Wrong or unconfirmed answers" if measured.unconfirmed is None else "Checked answers that were wrong"
+        lines = [f"{kind}, by the class answered: {listed}" + (f"; the others 0 of {others:,}." if others else ".")]
+    if measured.unconfirmed:
+        lines.append(
+            f"The promise also counts as wrong {counted(measured.unconfirmed, 'answer')} that nobody confirmed."
+        )
+    return lines
 
 
 def percent(share: float) -> str:

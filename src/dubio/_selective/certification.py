@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
-from scipy.stats import beta
+from scipy.stats import beta, binom
 
 from dubio._arrays import Array, pick
 from dubio._noise.model import Interval
+from dubio._noise.truth import NO_LABEL
 from dubio._selective.risk import (
     DELTA,
     LABEL_ONLY,
@@ -16,36 +17,47 @@ from dubio._selective.risk import (
     hedged_errors,
     starts,
     sums_above,
+    upper_bound,
 )
 from dubio._selective.sequential import anytime_bound, log_e_value
 from dubio._tta.voting import Answers
 
-NO_LABEL = -1
+_CLEAR = 0.01  # the chance that a promise which holds is called refuted
 _MORE_ANSWERS = np.unique(np.geomspace(1, 200_000, 400).round())
 _MOST_UNLABELLED = 0.05  # of a sample whose accuracy is still worth stating
 
 
-def certify(pilot: RiskBound, answers: Answers, familiar: Array, labels: Array) -> CertifiedRisk:
+def certify(pilot: RiskBound, answers: Answers, familiar: Array, labels: Array, absent: int = 0) -> CertifiedRisk:
     """Count the answers and the errors at each of the `pilot`'s thresholds, which must not depend on this sample.
 
     Unfamiliar images are never answered, as in deployment. An answer to an image with `NO_LABEL` counts as wrong, so
-    the bound holds whichever images were left unchecked.
+    the bound holds whichever images were left unchecked. An `absent` image was drawn and cannot be looked at. It may
+    have had the surest wrong answer, so it counts as one at every threshold.
     """
-    counts = sums_above(answers.confidence, pilot.thresholds, familiar)
-    wrong = sums_above(answers.confidence, pilot.thresholds, familiar & (answers.labels != labels))
+    counts = absent + sums_above(answers.confidence, pilot.thresholds, familiar)
+    wrong = absent + sums_above(answers.confidence, pilot.thresholds, familiar & (answers.labels != labels))
     bounds, checked = anytime_bound(wrong, counts, DELTA), int(np.sum(labels != NO_LABEL))
     return CertifiedRisk(checked, pilot.thresholds, pilot.coverage, pilot.errors, bounds, counts, wrong)
 
 
 def conformal_sets(answers: Answers, labels: Array) -> PredictionSets:
-    """Split conformal prediction: the r-th lowest score of n misses a new image with chance at most r/(n + 1)."""
+    """Split conformal prediction, which holds for all but DELTA of samples as the promise does (Vovk, 2012).
+
+    The share of images that the r-th lowest score of n misses follows Beta(r, n - r + 1). This is its upper quantile.
+    """
     cutoffs = np.append(np.sort(pick(answers.probabilities, labels)[answers.labels != labels]), LABEL_ONLY)
-    return PredictionSets(cutoffs, np.arange(1, len(cutoffs) + 1) / (len(labels) + 1))
+    return PredictionSets(cutoffs, upper_bound(np.arange(len(cutoffs)), np.array(len(labels))))
 
 
-def measured_accuracy(answers: Answers, labels: Array) -> Interval | None:
+def refutes(wrong: int, answers: int, max_error: float) -> bool:
+    """Whether so many wrong answers are clear evidence of an error rate above `max_error`."""
+    return bool(binom.sf(wrong - 1, answers, max_error) < _CLEAR)
+
+
+def measured_accuracy(answers: Answers, labels: Array, absent: int = 0) -> Interval | None:
     """Clopper and Pearson's interval. Its ends take the images without a label as all wrong, and as all right."""
-    count, right, unknown = len(labels), int(np.sum(answers.labels == labels)), int(np.sum(labels == NO_LABEL))
+    count, right = len(labels) + absent, int(np.sum(answers.labels == labels))
+    unknown = int(np.sum(labels == NO_LABEL)) + absent
     if unknown > _MOST_UNLABELLED * count:
         return None
     most = right + unknown

@@ -1,4 +1,5 @@
 // A person's choices. Each maps an image's path to its label, both as CSV cells. The empty label drops the image.
+// In a sample, a digest of the image stands in for its path.
 const DROP = "";
 
 class Choices {

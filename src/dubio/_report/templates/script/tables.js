@@ -5,17 +5,24 @@ function correctionsTable() {
 
 // It ends before the first card without a choice, as leaving out hard images would make the sample too kind.
 function sampleTable() {
-  const { column, drawn } = data.sample;
-  const gap = drawn.findIndex(([image, asked]) => asked && choices.get(image) === undefined);
-  const rows = drawn.slice(0, gap < 0 ? drawn.length : gap);
-  return [["path", "label", column], ...rows.map(([image, asked], index) => [image, asked ? choices.get(image) : "", index + 1])];
+  const { column, drawn, asked } = data.sample, labels = asked.map((image) => choices.get(image)).values();
+  const rows = drawn.map(([path, wasAsked], index) => [path, wasAsked ? labels.next().value : "", index + 1]);
+  const gap = rows.findIndex(([, label]) => label === undefined);
+  return [["path", "label", column], ...rows.slice(0, gap < 0 ? rows.length : gap)];
+}
+
+// The images whose choices a table holds.
+function imagesIn(table) {
+  const rows = table.slice(1);
+  if (!data.sample) return rows.map(([image]) => image);
+  return data.sample.asked.slice(0, rows.filter((_, index) => data.sample.drawn[index][1]).length);
 }
 
 const currentTable = data.sample ? sampleTable : correctionsTable;
 
 function saveTable() {
   choices.load();
-  const table = currentTable(), images = new Set(table.slice(1).map(([image]) => image));
+  const table = currentTable(), images = new Set(imagesIn(table));
   // The byte order mark tells a spreadsheet that this is UTF-8.
   const file = new Blob(["\ufeff", ...table.map((row) => `${row.join(",")}\n`)], { type: "text/csv" });
   make("a", { href: URL.createObjectURL(file), download: byId("save").dataset.file }).click();

@@ -1,0 +1,35 @@
+"""A run as it is sent to other people: it answers as before, and holds no picture and no path."""
+
+import re
+from dataclasses import replace
+from pathlib import PureWindowsPath
+
+from dubio._run.run import Run
+
+_PUBLIC_NAME = re.compile(r"\w[\w.:@-]+(/[\w.@-]+)?")  # as in timm and on the Hugging Face hub
+
+
+def for_shipping(run: Run) -> Run:
+    """Each image's path becomes a number. Its digests stay, so that a training image can never certify the run."""
+    images, numbers = run.training_images, dict[str, int]()
+
+    def unnamed(name: str) -> str:
+        # An image that was passed in memory already goes by its row's number.
+        return name if name.isdecimal() or not name else f"image-{numbers.setdefault(name, len(numbers) + 1)}"
+
+    images = replace(
+        images,
+        names=list(map(unnamed, images.names)),
+        dropped={unnamed(name): digest for name, digest in images.dropped.items()},
+    )
+    issues = run.image_issues and [
+        each._replace(path=unnamed(each.path), related=unnamed(each.related)) for each in run.image_issues
+    ]
+    return replace(with_model_name(run), training_images=images, image_issues=issues, kept_album=None)
+
+
+def with_model_name(run: Run) -> Run:
+    """The run with the name of a local backbone's folder in place of its path."""
+    model = run.settings.model
+    name = model if _PUBLIC_NAME.fullmatch(model) else f"…/{PureWindowsPath(model).name}"
+    return replace(run, settings=replace(run.settings, model=name))
