@@ -83,7 +83,7 @@ def test_calibrate_review_and_tune_leave_leaks_out_and_count_a_burst_once(messy,
 
 
 def test_the_album_is_saved_along_and_may_be_deleted(messy, capsys):
-    dubio.load(messy.run).save("copy")
+    dubio.load(messy.run).save("copy", images=True)
     assert Path("copy/images.safetensors").read_bytes() == (messy.run / "images.safetensors").read_bytes()
     for spoil, fault in [(lambda file: file.write_bytes(b"other"), "damaged"), (Path.unlink, "missing")]:
         spoil(Path("copy/images.safetensors"))

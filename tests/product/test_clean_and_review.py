@@ -28,7 +28,7 @@ def reviewed(tmp_path_factory, backbone):
     fixes = {paths[0]: "blue", paths[1]: "green", paths[2]: "red", "img/copy.png": "", paths[92]: "red"}
     corrections = pd.DataFrame({"path": list(fixes), "label": list(fixes.values())})
     options = {"model": backbone, "tune": False, "corrections": corrections, "max_error": 0.3}
-    dubio.train(folder / "stock.csv", out=folder / "run", **options)
+    dubio.train(folder / "stock.csv", out=folder / "run", unlabelled=folder / "img", **options)
     truth = dict(zip(paths, true, strict=True))
     return SimpleNamespace(folder=folder, run=folder / "run", table=folder / "stock.csv", truth=truth)
 
@@ -45,7 +45,7 @@ def labels_by_content(data):
 def test_a_clean_table_keeps_every_column_and_only_checked_changes(cli, reviewed):
     shutil.copytree(reviewed.folder, "moved")
     Path("moved/run/gallery.json").unlink()
-    printed = cli("clean", "moved/run", "moved/stock.csv", "--out", "moved/clean.csv").err
+    printed = cli("clean", "moved/run", "moved/stock.csv", "--unlabelled", "moved/img", "--out", "moved/clean.csv").err
     assert "3 changed by a person, 1 without a label, 1 left out" in printed
     assert "--suggestions" in printed
     expected = read(reviewed.table).query("id != 'copy'").reset_index(drop=True)
@@ -60,7 +60,8 @@ def test_every_form_of_it_reads_back_alike(cli, reviewed):
     images = dubio.load(reviewed.run)._run.training_images
     trained = sorted(zip(images.digests, np.array(["blue", "green", "red"])[images.issues.given], strict=True))
     for data, out in ((reviewed.table, "far/away.csv"), (reviewed.table, "folders"), ("folders", "again.csv")):
-        cli("clean", reviewed.run, data, "--out", out)
+        unlabelled = ["--unlabelled", reviewed.folder / "img"] * (data == reviewed.table)
+        cli("clean", reviewed.run, data, *unlabelled, "--out", out)
         assert labels_by_content(out) == trained
     assert [file.name for file in Path("folders").glob("*.png")] == ["90.png"]
     cli("clean", reviewed.run, "far/away.csv", "--out", "again.csv")
@@ -72,7 +73,9 @@ def test_suggestions_and_further_corrections_are_applied_on_request(reviewed):
         dubio.load(reviewed.run),
         pd.DataFrame({"path": ["img/0.png", "img/5.png"], "label": ["green", ""]}),
     )
-    model.clean(reviewed.table, out="clean.csv", suggestions=True, corrections=further)
+    model.clean(
+        reviewed.table, out="clean.csv", suggestions=True, corrections=further, unlabelled=reviewed.folder / "img"
+    )
     rows = read("clean.csv").query("file != ''")
     rows = rows.set_index("img/" + rows.file.str.rpartition("/")[2])
     assert rows.loc["img/0.png", ["Class", "original_label", "label_source"]].tolist() == ["green", "red", "checked"]
@@ -115,9 +118,9 @@ def test_folders_take_no_unfit_name_and_lose_no_namesake(reviewed):
     assert sorted(file.name for file in Path("out/red").iterdir()) == ["same.png", "same_2.png"]
 
 
-def test_a_sample_asks_only_about_new_images_that_could_be_answered(cli, shop):
+def test_a_sample_asks_only_about_new_images_that_could_be_answered(cli, shop, run):
     def drawn(*options):
-        printed = cli("review", shop.run, "new", "--out", "sample.html", *options)
+        printed = cli("review", run, "new", "--out", "sample.html", *options)
         data = re.search(r'<script id="data".*?>(.*?)</script>', Path("sample.html").read_text())[1]
         return json.loads(data)["sample"]["drawn"], printed.err
 

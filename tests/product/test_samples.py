@@ -205,7 +205,9 @@ def test_a_gap_is_noticed_without_the_runs_record(shop, drawn):
     model = dubio.load(shutil.copytree(shop.run, "run"))
     assert counted(model, drawn.table, image_root=drawn.photos)[:, -1].tolist() == [24, 6]
     with pytest.raises(dubio.DubioError, match="lacks the row with sample_position 2,"):
-        model.calibrate(drawn.table.drop(1), image_root=drawn.photos)
+        model.calibrate(
+            drawn.table.drop(1).rename(columns=lambda name: name.replace("_", " ").title()), image_root=drawn.photos
+        )
 
 
 def test_ones_own_table_with_the_same_names_keeps_its_own_files(drawn):

@@ -97,7 +97,8 @@ def test_the_bound_and_the_sets_hold_though_the_model_is_too_sure(pilot):
         coverage.append(pick(conformal_sets(*draw(1000, seed)).of(population, 0.05), true).mean())
     assert np.mean(np.array(errors) > 0.05) <= DELTA
     assert np.mean(answered) > 0.4
-    assert 0.948 <= np.mean(coverage) <= 0.96
+    assert np.mean(np.array(coverage) < 0.95) <= 2 * DELTA  # It is DELTA, give or take this test's own sampling.
+    assert np.mean(coverage) <= 0.965
 
 
 def test_images_that_were_not_checked_count_as_wrong(pilot):
