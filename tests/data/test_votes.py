@@ -15,6 +15,8 @@ from dubio._data.readers.tables import read_table_rows
 from dubio._data.reading import read_dataset
 from dubio._data.tables import read_table
 from dubio._errors import DubioError
+from dubio._noise.fit import fit_noise
+from dubio._noise.labels import UNCHECKED, Labels
 from dubio._run.estimating import labels_of
 
 
@@ -130,6 +132,18 @@ def test_counts_weigh_as_that_many_peoples_votes(make_images):
     doubled = counts.assign(dog=2 * counts.dog)
     other = read_dataset(doubled, label_column="counts:cat,kitten,dog", label_map={"kitten": "cat"})
     assert data.fingerprint() != other.fingerprint()
+
+
+def test_counts_give_the_estimates_of_the_same_votes_in_rows():
+    random, true = np.random.default_rng(0), np.arange(90) % 3
+    logits = random.normal(size=(90, 3)) + 3 * np.eye(3)[true]
+    counts = random.multinomial(9, 0.7 * np.eye(3)[true] + 0.1)
+    (image, label), images = counts.nonzero(), (np.full(90, UNCHECKED), np.arange(90))
+    people = counts[image, label]
+    counted = Labels(image, label, 0 * image, *images, people)
+    named = Labels(image.repeat(people), label.repeat(people), np.tile(np.arange(9), 90), *images)
+    first, second = (fit_noise(logits, each).wrong_share(logits, each).estimate for each in (counted, named))
+    assert first == pytest.approx(second, abs=0.005)
 
 
 @pytest.mark.parametrize(

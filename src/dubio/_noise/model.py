@@ -120,8 +120,8 @@ class LabelNoise:
             right = self.posterior(logits, labels, index)[labels.image, labels.label].clip(TINY, 1 - TINY)
             chances = expit(unseen - logit(right)) * unchecked
             # The range is that of these very labels, so it also allows for how each one's chance turned out.
-            spread = 2 * np.sqrt(chances @ (1 - chances)) + 1
-            shares.append((chances.sum() + np.array([0, -spread, spread])) / len(chances))
+            spread = 2 * np.sqrt(labels.weight @ (chances * (1 - chances))) + 1
+            shares.append((labels.weight @ chances + np.array([0, -spread, spread])) / labels.weight.sum())
         every = np.clip(shares, 0, 1)
         return Interval(float(every[0, 0]), float(every[:, 1].min()), float(every[:, 2].max()))
 
