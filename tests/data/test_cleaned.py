@@ -98,3 +98,4 @@ def test_names_that_windows_reserves_are_not_written(make_images):
     write_folders(rows, Path("out"))
     files = sorted(file.as_posix() for file in Path("out").glob("*/*"))
     assert files == ["out/aux (class)/_con.x.png", "out/nul (class).txt/b.png"]
+    assert [entry.label for entry in entries("out")] == ["aux", "nul.txt"]

@@ -47,6 +47,14 @@ def test_a_cell_may_be_a_list_and_a_class_may_be_called_y(corrected, labels_of):
     assert corrected("path,X,Y\nd/cat/1.png,0,1\nd/cat/2.png,1,0\n").classes == ["dgo", "dog", "X", "Y"]
 
 
+def test_a_photo_that_the_data_does_not_list_is_labelled_with_its_folder_named(make_images, labels_of):
+    make_images("d/cat/1.png", "d/dog/1.png", "new/1.png")
+    fixes = pd.DataFrame({"path": ["new/1.png"], "label": ["dog"]})
+    with pytest.raises(DubioError, match="--unlabelled"):
+        read_dataset("d", corrections=fixes)
+    assert labels_of(read_dataset("d", corrections=fixes, unlabelled_in=Path("new")))["new/1.png"] == "dog"
+
+
 def test_a_header_alone_corrects_nothing(corrected):
     assert corrected("path,label\n").images.checked.tolist() == [False] * 4
 
@@ -59,9 +67,12 @@ def test_an_unlabelled_image_in_memory_can_be_given_a_label():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("path,label\nd/cat/9.png,dog\n", r"line 2: 'd/cat/9\.png' matches no image.*--unlabelled"),
+        ("path,label\nd/cat/9.png,dog\n", r"line 2: 'd/cat/9\.png' matches no image"),
         ("path,label\nd/cat/1.png,dog\ncat/1.png,cat\n", "line 3: .* corrected twice"),
         ("path,given,suggested,score,flagged\nd/cat/1.png,cat,dog,0.9,true\n", "rename 'suggested'"),
+        ("path,label,original_label,label_source\nd/cat/1.png,cat,cat,given\n", "is from `dubio clean`"),
+        ("path,label,confidence,status\nd/cat/1.png,cat,0.9,ok\n", "the model's own answers"),
+        ("path,label,sample_position\nd/cat/1.png,,1\n", "is a sample"),
         ("path,given\nd/cat/1.png,cat\n", "column called 'label'"),
     ],
 )

@@ -16,6 +16,7 @@ from dubio._data.consensus import consensus
 from dubio._data.finding import FileFinder, TakenFiles, Uploads, is_upload, path_parts, shared_tail, spelled
 from dubio._data.images import ImageSource
 from dubio._data.manifest import ClassFinder, Entry, Manifest
+from dubio._data.own_files import refuse_as_corrections
 from dubio._data.paths import existing_path, is_file
 from dubio._data.readers.label_columns import LabelColumns, find_label_columns
 from dubio._data.readers.mturk import with_mturk_columns
@@ -39,6 +40,7 @@ def apply_corrections(
     in_memory = isinstance(corrections, pd.DataFrame)
     source = corrections if in_memory else user_path("corrections", corrections, "a path or a DataFrame")
     table = open_table(existing_path(source) if isinstance(source, Path) else source)  # type: ignore[arg-type]
+    refuse_as_corrections(table)
     known = ClassFinder({entry.label for entry in manifest.entries if entry.label}.union(named))
     bases = [Path(), *manifest.folders, *([table.file.parent] if table.file else [])]
     matcher = _Matcher(manifest.entries, FileFinder(bases), earlier)
