@@ -89,11 +89,17 @@ def test_one_different_answer_costs_the_certificate(certified, unconverted, caps
 
 @pytest.mark.usefixtures("unconverted")
 @pytest.mark.parametrize(
-    ("certified_in", "options"),
-    [("int8", ["--no-int8"]), ("float32", ["--int8"]), ("bfloat16", []), ("bfloat16", ["--int8"])],
+    ("certified_in", "runtime", "options"),
+    [
+        ("int8", Int8Network.runtime, ["--no-int8"]),
+        ("int8", "onnxruntime 1.0.0", []),
+        ("float32", None, ["--int8"]),
+        ("bfloat16", None, []),
+        ("bfloat16", None, ["--int8"]),
+    ],
 )
-def test_the_command_that_is_named_restores_the_certificate(certified, cli, certified_in, options):
-    saved_with(certified[0], precision=certified_in)
+def test_the_command_that_is_named_restores_the_certificate(certified, cli, certified_in, runtime, options):
+    saved_with(certified[0], precision=certified_in, runtime=runtime)
     promise, printed = export(cli, *options)
     assert promise == "estimated"
     follow_the_command_in(printed, cli)

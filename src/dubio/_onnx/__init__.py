@@ -59,7 +59,7 @@ def export(
     if run.certificate and not lost and not comparison.is_same():
         lost = [f"The certificate covers only a file whose answers are all the same as predict's. {_UPGRADE}"]
     promise = EstimatedRisk.kind if lost else predictor.promise
-    onnx.helper.set_model_props(graph, _metadata(predictor, promise))
+    onnx.helper.set_model_props(graph, _metadata(run, predictor, promise))
     content = graph.SerializeToString()
 
     def write() -> None:
@@ -107,8 +107,8 @@ def _graph(run: Run, predictor: Predictor, pixels: Array, static: bool) -> onnx.
     return graph
 
 
-def _metadata(predictor: Predictor, promise: str) -> dict[str, str]:
-    side, network = predictor.extractor.image_size, predictor.extractor.network
+def _metadata(run: Run, predictor: Predictor, promise: str) -> dict[str, str]:
+    side = predictor.extractor.image_size
     metadata = {
         "classes": json.dumps(predictor.classes),
         "statuses": json.dumps(STATUSES),
@@ -118,8 +118,8 @@ def _metadata(predictor: Predictor, promise: str) -> dict[str, str]:
         "max_error": str(predictor.max_error),
         "promise": promise,
     }
-    if promise != EstimatedRisk.kind and isinstance(network, Int8Network):
-        metadata["runtime"] = network.runtime
+    if promise != EstimatedRisk.kind and run.certificate and run.certificate.runtime:
+        metadata["runtime"] = run.certificate.runtime
     if scale := predictor.scale:
         metadata["pixel_scale"] = json.dumps([scale.black, scale.white])
     return metadata

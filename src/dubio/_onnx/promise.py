@@ -22,6 +22,8 @@ def obstacles(run: Run, predictor: Predictor, *, static: bool) -> Iterator[str]:
         yield "No certificate covers convolutions in int8, as their answers differ from predict's. Leave out --int8."
     if certified != exported:
         yield f"The certificate is for {certified}. {_cure_for_precision(run, certified, exported)}"
+    elif run.certificate.runtime not in (None, predictor.extractor.network.runtime):
+        yield f"The certificate is for {run.certificate.runtime}. Install that version, or {_CERTIFY.format('')}."
 
 
 def _cure_for_precision(run: Run, certified: str, exported: str) -> str:
