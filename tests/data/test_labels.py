@@ -68,7 +68,7 @@ def test_minus_one_beside_numbers_from_zero_is_no_label(make_images):
         ["+", "-", "1", "2"],
         ["ka", "ki", "na", "ni"],
         ["hot dog", "dog", "T-Shirt/top", "tench, Tinca tinca", "maillot", "maillot, tank suit"],
-        ["salt", "pepper", "salt & pepper"],
+        ["salt", "pepper", "salt & pepper", "fish &amp; chips"],
         ["baseball", "bat", "baseball bat"],
     ],
 )

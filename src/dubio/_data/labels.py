@@ -1,6 +1,7 @@
 """Labels that are not what they seem: renaming them, and asking about those that may be no class."""
 
 import ast
+import html
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -135,7 +136,8 @@ def _question(manifest: Manifest, doubts: list[_Doubt], counts: Counter[str]) ->
         lines += [f"  {answer}: {map_options(pairs[:_MOST_LISTED])}" for answer, pairs in answers.items()]
     lines.append("--label-map OLD=NEW renames a label, or merges it with another.")
     doubtful = {label_key(label) for doubt in doubts for label in doubt.labels}
-    if checked := {tidy(e.label) for e in manifest.entries if e.checked and label_key(e.label) in doubtful}:
+    corrected = {tidy(entry.label) for entry in manifest.entries if entry.original is not None}
+    if checked := {label for label in corrected if label_key(label) in doubtful}:
         lines.append(
             f"It does not change --corrections, so rename or empty {quoted(sorted(checked), 20)} in that file."
         )
@@ -200,7 +202,7 @@ def _combinations(classes: list[str]) -> list[str]:
     found = [
         name
         for name, own in parts.items()
-        if len(own) > 1 and (own <= known or uses[own] > 1 or re.search("[|;]", name) or _parsed(name))
+        if len(own) > 1 and (own <= known or uses[own] > 1 or re.search("[|;]", html.unescape(name)) or _parsed(name))
     ]
     clear = [name for name in found if re.search(r"[|;,+/]|^[\d\s]+$", name)]
     return found if len(found) >= max(2, len(classes) / 10) else clear
@@ -209,7 +211,7 @@ def _combinations(classes: list[str]) -> list[str]:
 def _parts(name: str) -> frozenset[str]:
     if isinstance(listed := _parsed(name), list):
         return frozenset(fold(cell_text(part)) for part in listed)
-    parts = re.split(r"[|;,+&/]", name)
+    parts = re.split(r"[|;,+&/]", html.unescape(name))
     return frozenset(fold(part) for part in (parts if len(parts) > 1 else name.split()) if tidy(part))
 
 

@@ -115,9 +115,10 @@ def _read_source(source: object, labels: object, options: ReadOptions) -> tuple[
         manifest = _read_tables(tables, source, options)
         split_by_folder(manifest, source, options)
         manifest.notes.append(f"The labels are those in {', '.join(table.name for table in tables)}.")
-    add_unread(manifest, source, options)
+    files = list(files_under(source, strict=False))
+    add_unread(manifest, source, files, options)
     if not tables:
-        compare_with_files(manifest, source, options)
+        compare_with_files(manifest, source, files, options)
     return manifest, bool(tables)
 
 

@@ -42,12 +42,10 @@ def read_folder(root: Path, options: ReadOptions) -> Manifest:
     return manifest
 
 
-def add_unread(manifest: Manifest, root: Path, options: ReadOptions) -> None:
-    """Record every image under the folder that the manifest does not list, whichever reader has made it."""
+def add_unread(manifest: Manifest, root: Path, files: list[Path], options: ReadOptions) -> None:
+    """Record every image among the folder's `files` that the manifest does not list, whichever reader has made it."""
     listed = {entry.source for entry in (*manifest.entries, *manifest.unread) if isinstance(entry.source, Path)}
-    if not (
-        others := [file for file in files_under(root, strict=False) if file not in listed and looks_like_image(file)]
-    ):
+    if not (others := [file for file in files if file not in listed and looks_like_image(file)]):
         return
     known = set(map(_identity, listed))  # A link, or a table's own spelling, is another path to a listed file.
     splits = split_folders(list_folder(root)[0], options)

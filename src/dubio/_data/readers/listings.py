@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dubio._data.images import IMAGE_SUFFIXES, Stored, has_image_suffix
 from dubio._data.readers.arrow import PARQUET_SUFFIXES, read_parquet
@@ -164,7 +164,7 @@ def _as_nested_json(file: Path, root: Path) -> Table | None:
     return table_of_records(file, records, range(len(records)))
 
 
-def _from_coco(content: object) -> list[dict[str, object]]:
+def _from_coco(content: Any) -> list[dict[str, object]]:
     match content:
         case {"images": list(images), "annotations": list(annotations)}:
             with suppress(KeyError, TypeError):

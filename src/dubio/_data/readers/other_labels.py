@@ -10,7 +10,7 @@ from pathlib import Path
 from dubio._console import one_line, quoted, some_of
 from dubio._data.finding import TreeFinder
 from dubio._data.manifest import Manifest, map_options
-from dubio._data.paths import files_under, is_file
+from dubio._data.paths import is_file
 from dubio._data.readers.folders import are_parts
 from dubio._data.readers.listings import LISTING_SUFFIXES, FolderFinder, Listing, read_listing
 from dubio._data.readers.options import ReadOptions
@@ -33,11 +33,12 @@ _MOST_DISAGREEMENT = 1 / 3
 _LEAST_ASSOCIATION = 0.6
 
 
-def compare_with_files(manifest: Manifest, root: Path, options: ReadOptions) -> None:
+def compare_with_files(manifest: Manifest, root: Path, files: list[Path], options: ReadOptions) -> None:
     """Stop if a file's labels do not follow the folders. Name it if they do, but for some images."""
     images = {entry.source: entry.label for entry in manifest.entries if entry.split == "train"}
     classes = sorted(set(images.values()), key=natural_key)
-    if len(classes) < 2 or options.mapped.intersection(map(fold, classes)):
+    candidates = [file for file in files if file.suffix.lower() in LISTING_SUFFIXES]
+    if len(classes) < 2 or not candidates or options.mapped.intersection(map(fold, classes)):
         return
     finder = functools.cache(lambda: TreeFinder([root]))
 
@@ -50,7 +51,7 @@ def compare_with_files(manifest: Manifest, root: Path, options: ReadOptions) -> 
         return found.pop() if len(found) == 1 else ""
 
     least = min(_ENOUGH_ROWS, len(images) / 2)
-    listings = [each for each in _listings(manifest, root, folder_of) if each.rows >= least]
+    listings = [each for each in _listings(manifest, root, candidates, folder_of) if each.rows >= least]
     in_parts = are_parts(set(classes))
     confirming = [] if in_parts else [(each, labels) for each in listings for labels in _naming_the_folders(each)]
     for listing in listings:
@@ -65,19 +66,17 @@ def compare_with_files(manifest: Manifest, root: Path, options: ReadOptions) -> 
                     raise _refusal(listing, name, root, classes)
     labelled = [*confirming, *((each, each.labels) for each in listings if each.labels)]
     differing = (each for each, labels in labelled if any(folder != label for folder, label in _pairs(each, labels)))
-    for files in dict.fromkeys(some_of(map(str, each.files), 3) for each in differing):
-        manifest.notes.append(f"{files} has other labels for some images. It was not read: pass it to use those.")
+    for names in dict.fromkeys(some_of(map(str, each.files), 3) for each in differing):
+        manifest.notes.append(f"{names} has other labels for some images. It was not read: pass it to use those.")
 
 
-def _listings(manifest: Manifest, root: Path, folder_of: FolderFinder) -> list[Listing]:
+def _listings(manifest: Manifest, root: Path, files: list[Path], folder_of: FolderFinder) -> list[Listing]:
     """Tables of one layout in the subfolders are one listing, as each may cover only its own folder."""
     listed = (entry.source for entry in (*manifest.entries, *manifest.unread))
     stems = {each.stem for each in listed if isinstance(each, Path)}
     has_splits = any(entry.split != "train" for entry in (*manifest.entries, *manifest.unread))
     found: dict[object, Listing] = {}
-    for file in files_under(root, strict=False):
-        if file.suffix.lower() not in LISTING_SUFFIXES:
-            continue
+    for file in files:
         # A file with one image's name holds its boxes or its caption.
         if file.suffix.lower() in (".txt", ".json", ".xml") and stems & {file.stem, Path(file.stem).stem}:
             continue
