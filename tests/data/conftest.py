@@ -5,6 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dubio._data.readers.options import ReadOptions
+from dubio._data.reading import mapped_manifest
+from dubio._data.sample import SavedModel, read_to_tune
+
 
 @pytest.fixture
 def make_images():
@@ -24,3 +28,13 @@ def make_images():
 def labels_of():
     """A data set as `{name: class}`."""
     return lambda data: {name: data.classes[i] for name, i in zip(data.images.names, data.images.labels, strict=True)}
+
+
+@pytest.fixture
+def read_for_model():
+    """Reads data as a saved model with these classes does."""
+
+    def read(data, labels=None, *, classes, scale=None, label_map=None):
+        return read_to_tune(mapped_manifest(data, labels, ReadOptions(), label_map), SavedModel(classes, scale))
+
+    return read

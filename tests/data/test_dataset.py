@@ -124,12 +124,12 @@ def test_many_classes_are_summarised_and_too_many_refused(monkeypatch):
         read_dataset(shades(200), range(200))
 
 
-def test_labels_are_matched_to_a_saved_models_classes():
-    data = read_dataset(shades(2), ["DOG ", "cow"], classes=["dog", "cat"])
+def test_labels_are_matched_to_a_saved_models_classes(read_for_model):
+    data = read_for_model(shades(2), ["DOG ", "cow"], classes=["dog", "cat"])
     assert (data.classes, data.images.labels.tolist()) == (["dog", "cat"], [0])
     assert data.skipped == [("1", "class unknown to the model")]
     with pytest.raises(DubioError, match=r"'cow'.*'dog', 'cat'"):
-        read_dataset(shades(1), ["cow"], classes=["dog", "cat"])
+        read_for_model(shades(1), ["cow"], classes=["dog", "cat"])
 
 
 def test_take_by_position_or_mask():

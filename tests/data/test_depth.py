@@ -68,12 +68,12 @@ def test_dead_pixels_borders_and_a_blank_frame_do_not_flatten_the_scale():
     assert 50_000 < scale.black < 51_200 < 51_800 < scale.white < 53_000
 
 
-def test_classes_that_differ_in_brightness_still_do():
+def test_classes_that_differ_in_brightness_still_do(read_for_model):
     frames = RANDOM.normal(np.array([1800, 7300] * 3)[:, None, None], 50, (6, 8, 8)).astype(np.uint16)
     data = read(as_files(frames))
     means = [pixels(source).mean() for source in data.images.sources]
     assert max(means[::2]) < 20 < 235 < min(means[1::2])
-    alone = read_dataset(frames[:1], ["0"], classes=data.classes, scale=data.scale).images
+    alone = read_for_model(frames[:1], ["0"], classes=data.classes, scale=data.scale).images
     np.testing.assert_array_equal(pixels(alone.sources[0]), pixels(data.images.sources[0]))
     assert alone.pixel_digests == data.images.pixel_digests[:1]
     assert read([frames[0], frames[2]]).images.cache_keys[0] != read(frames).images.cache_keys[0]

@@ -124,16 +124,16 @@ def test_each_label_is_mapped_once_in_all_its_spellings():
 
 
 @pytest.mark.parametrize(("upper", "lower"), [("A", "a"), ("Cat", "cat")])
-def test_folders_that_differ_only_in_case_are_never_merged_unasked(cased_folders, upper, lower):
+def test_folders_that_differ_only_in_case_are_never_merged_unasked(cased_folders, upper, lower, read_for_model):
     cased_folders(upper, lower, "z")
     _, (merge, apart) = answers(lambda: read_dataset("d", label_map={upper: upper, lower: lower}))
     assert labels_of(read_dataset("d", label_map=merge)) == [upper, upper, "z"]
     classes = labels_of(read_dataset("d", label_map=apart))
     assert classes == [upper, f"{lower}_2", "z"]
-    assert labels_of(read_dataset("d", label_map=apart, classes=classes)) == classes
+    assert labels_of(read_for_model("d", label_map=apart, classes=classes)) == classes
     with pytest.raises(DubioError, match=f"--label-map {lower}={upper}"):
-        read_dataset("d", classes=classes)
-    assert labels_of(read_dataset("d", label_map=merge, classes=[upper, "z"])) == [upper, upper, "z"]
+        read_for_model("d", classes=classes)
+    assert labels_of(read_for_model("d", label_map=merge, classes=[upper, "z"])) == [upper, upper, "z"]
     assert read_every_image("d", None, ReadOptions(), None).classes == [upper, lower, "z"]
 
 

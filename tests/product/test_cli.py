@@ -114,7 +114,7 @@ def test_names_stay_text(cli, backbone):
     images, labels = pictures(9, seed=0)
     names = {"blue": "=SUM(A1)", "green": "[bold]\x1b[2J", "red": "a|b"}
     write_folders("photos", images, [names[label] for label in labels])
-    captured = cli("train", "photos", "--out", "run", "--model", backbone)
+    captured = cli("train", "photos", "--out", "run", "--model", backbone, "--label-map", "a|b=a|b")
     assert "\x1b" not in captured.out + captured.err
     assert r"[bold]\x1b[2J" in captured.out
     predictions = pd.read_csv(io.StringIO(cli("predict", "run", "photos").out))
