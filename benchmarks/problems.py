@@ -9,7 +9,8 @@ import torch
 from label_sets import LabelSet
 
 from dubio._arrays import Array
-from dubio._data.reading import read_dataset
+from dubio._data.readers.options import ReadOptions
+from dubio._data.reading import read_every_image
 from dubio._data.splits import assign_folds
 from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
@@ -85,7 +86,7 @@ def _stored_features(paths: list[str], settings: TrainSettings, store: Path) -> 
         extractor = FeatureExtractor(
             network_on(fetch_backbone(settings.model, settings.image_size), runtime), cached=True
         )
-        images = read_dataset(missing, ["any"] * len(missing), classes=["any"]).images
+        images = read_every_image(missing, None, ReadOptions(), None).images
         stored |= zip(missing, extractor.of(images)[:, 0], strict=True)
         file.parent.mkdir(parents=True, exist_ok=True)
         np.savez(file, list(stored), list(stored.values()))

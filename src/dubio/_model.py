@@ -432,7 +432,7 @@ class Model:
         Args:
             out: The file to write, whose name ends in .onnx.
             int8: Use 8-bit integers, for a smaller and faster file. By default if the run was calibrated in them.
-            check: The images to compare on, in any form that `predict` takes. By default the report's thumbnails.
+            check: The images to compare on, in any form that `predict` takes. By default thumbnails, or generated images.
             max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
             views: Draw exactly this many views of every image. By default as tuning chose.
             vote: How views are combined. By default as tuning chose.
@@ -519,6 +519,7 @@ class Model:
             group=validated("group", group, str | None),
             annotator=column_name("annotator", annotator),
             image_root=image_folder(image_root),
+            mapped=frozenset({"-1"}.intersection(self.classes)),  # Otherwise it would be read as no label.
             labels_optional=optional,
         )
         manifest = mapped_manifest(data, labels, options, label_map, with_unread=with_unread)

@@ -72,7 +72,7 @@ class TableColumns(_Validated):
     path_column: str | None = None
     """The table's column of image paths, if it is not found by itself."""
     label_column: str | None = None
-    """The table's column of labels, if it is not found by itself. Votes: raters:ann,bob or counts:cat,dog."""
+    """The table's column of labels, if it is not found by itself. Several: counts:a,b or raters:a,b or one-hot:a,b."""
     annotator: str | None = None
     """A column that says who gave each label. The rows of one image are then those people's votes."""
 

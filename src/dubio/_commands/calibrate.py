@@ -11,6 +11,7 @@ from dubio._data.dataset import LabelledImages
 from dubio._data.sample import Sample
 from dubio._errors import DubioError
 from dubio._inference.held_out import HeldOut
+from dubio._inference.int8_network import Int8Network
 from dubio._inference.predictor import Predictor
 from dubio._noise.truth import NO_LABEL
 from dubio._run.auditing import groups_with_copies, leaks_among
@@ -78,6 +79,8 @@ def calibrate_run(run: Run, sample: Sample, device: str, max_error: float) -> Ru
         sets = conformal_sets(Answers(answers.labels[known], answers.probabilities[known]), labels[known])
     network, measured = predictor.extractor.network, _measured(outcome, risk, max_error)
     certificate = Certificate(run.estimate.calibration, risk, sets, network.precision, measured, network.runtime)
+    if isinstance(network, Int8Network) and run.backbone.int8_graph is None:  # Converting again might give another.
+        run = replace(run, backbone=replace(run.backbone, int8_graph=network.graph))
     return replace(run, settings=replace(run.settings, max_error=max_error), certificate=certificate)
 
 

@@ -14,7 +14,7 @@ from dubio._data.destinations import refuse_among_images
 from dubio._data.faults import describe_faults
 from dubio._data.finding import path_parts, shared_tail
 from dubio._data.labels import refuse_several
-from dubio._data.manifest import Entry, Manifest
+from dubio._data.manifest import Entry, Manifest, refuse_lookalikes
 from dubio._data.own_files import list_suggested
 from dubio._data.text import class_key, tidy
 from dubio._data.unlabelled import add_unlabelled
@@ -42,6 +42,7 @@ def clean_data(
 ) -> None:
     """With a `predictor`, suggestions that nobody has checked are applied too."""
     known, listed = _known(run), len(manifest.entries)
+    refuse_lookalikes(manifest, run.classes)
     add_unlabelled(manifest, unlabelled)
     if not is_table(out):
         refuse_among_images(out, manifest.entries)
@@ -93,7 +94,13 @@ def _known(run: Run) -> dict[str, list[_Known]]:
 
 def _cleaned(entry: Entry, copies: list[_Known], suggestions: bool) -> Cleaned:
     if entry.checked:
-        return Cleaned(entry, entry.label, entry.original or "", "checked", kept=bool(entry.label))
+        return Cleaned(
+            entry,
+            entry.label,
+            entry.label if entry.original is None else entry.original,
+            "checked",
+            kept=bool(entry.label),
+        )
     # Files that cannot be read all have the empty digest, so there the name alone decides.
     copies = [each for each in copies if entry.digest or each.name == entry.name]
     # Copies of an image may have been decided differently, and their paths tell which one this is.

@@ -136,7 +136,7 @@ class Dataset:
     conflicts: list[list[int]]  # Positions of identical images whose labels differ.
     notes: list[str]
     scale: PixelScale | None = None  # This is of the images with more than 8 bits. Without it, each has its own.
-    # In training, a random part of the images that have no label. In scoring, those of a sample that were not checked.
+    # A random part of the images that have no label.
     unlabelled: LabelledImages = field(default_factory=LabelledImages.of)
     unlabelled_count: int = 0  # Of all the training images that have no label.
     dropped: dict[str, str] = field(default_factory=dict)  # The digest of each image that the corrections drop.

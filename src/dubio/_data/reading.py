@@ -1,7 +1,8 @@
 """DATA in any of its forms, read into one checked data set."""
 
 import os
-from collections.abc import Mapping, Sequence, Set
+from collections import defaultdict
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,14 +17,13 @@ from dubio._data.depth import Levels, PixelScale, choose_scale
 from dubio._data.destinations import refuse_among_images
 from dubio._data.faults import describe_faults
 from dubio._data.glance import SIDE, glance_at
-from dubio._data.images import map_ahead, on_scale, open_image
+from dubio._data.images import map_ahead, on_scale, with_image
 from dubio._data.labels import map_labels, refuse_doubtful, refuse_several
 from dubio._data.manifest import (
     LOOSE,
     Entry,
     Manifest,
     compare_splits,
-    match_classes,
     training_classes,
     unify_spellings,
 )
@@ -50,59 +50,48 @@ def read_dataset(
     label_map: object = None,
     corrections: object = None,
     earlier_digests: EarlierDigests = dict,
-    classes: Sequence[str] | None = None,
-    scale: PixelScale | None = None,
     names: object = None,
     unlabelled_in: Path | None = None,
     out: Path | None = None,
 ) -> Dataset:
-    """Read and check any source of labelled images. To score a saved model, pass its `classes` and its `scale`.
+    """Read and check any source of labelled images, to train on.
 
     `names` is what the user gave as --classes. `out` is where the run will go, which must not be among the images.
     """
-    training = classes is None
     named = {} if names is None else named_classes(names)
     options = ReadOptions(
         path_column, label_column, group, annotator, image_folder(image_root), labels_optional=bool(named)
     )
     manifest = mapped_manifest(data, labels, options, label_map)
-    if training:
-        add_unlabelled(manifest, unlabelled_in)
+    add_unlabelled(manifest, unlabelled_in)
     if out:
         refuse_among_images(out, manifest.entries)
     if named:
         named = match_named(manifest, named)
     dropped = {} if corrections is None else apply_corrections(manifest, corrections, earlier_digests, named)
-    if training:
-        refuse_doubtful(manifest, named)
+    refuse_doubtful(manifest, named)
     refuse_several(manifest)
-    unlabelled = take_unlabelled(manifest) if training else []
+    unlabelled = take_unlabelled(manifest)
     manifest.skip(NO_LABEL, lambda entry: not tidy(entry.label))
-    _require_images(manifest, unlabelled, named, training)
-    beyond = 0
-    if classes is None:
-        unify_spellings(manifest)
-        if not named:
-            training_classes(manifest)  # Refuses one class before the images are decoded.
-        beyond = max(0, len(unlabelled) - MOST_SUGGESTED)
-        unlabelled = sorted(unlabelled, key=lambda entry: random_key(entry.name))[:MOST_SUGGESTED]
-    else:
-        match_classes(manifest, classes)
+    _require_images(manifest, unlabelled, named)
+    unify_spellings(manifest)
+    if not named:
+        training_classes(manifest)  # Refuses one class before the images are decoded.
+    beyond = max(0, len(unlabelled) - MOST_SUGGESTED)
+    unlabelled = sorted(unlabelled, key=lambda entry: random_key(entry.name))[:MOST_SUGGESTED]
     deep = check_images(manifest)
-    _require_images(manifest, unlabelled, named, training)
+    _require_images(manifest, unlabelled, named)
     manifest.notes += note_on_masks(manifest.entries)
-    if training:
-        classes, named = (
-            with_named(manifest, named, any_unlabelled=bool(unlabelled)) if named else (training_classes(manifest), {})
-        )
-        compare_splits(manifest, classes)
-        scale = choose_scale([levels for entry, levels in deep if entry.split != "test"])
-    if deep and scale:
+    classes, named = (
+        with_named(manifest, named, any_unlabelled=bool(unlabelled)) if named else (training_classes(manifest), {})
+    )
+    compare_splits(manifest, classes)
+    if scale := choose_scale([levels for entry, levels in deep if entry.split != "test"]):
         put_on_scale(manifest, deep, scale)
     known = {entry.pixel_digest for entry in manifest.entries}
     others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
-    dataset = assemble(manifest, list(classes or ()), scale)
-    count = len(others) + beyond if training and len(others) else 0
+    count = len(others) + beyond if len(others) else 0
+    dataset = assemble(manifest, classes, scale)
     return replace(dataset, unlabelled=others, unlabelled_count=count, dropped=dropped, named=named)
 
 
@@ -135,7 +124,7 @@ def mapped_manifest(
 ) -> Manifest:
     """`with_unread` adds the images that the readers left out, such as those outside the class folders."""
     new_names = _checked_map(label_map)
-    manifest = read_manifest(data, labels, replace(options, mapped=frozenset(map(fold, new_names))))
+    manifest = read_manifest(data, labels, replace(options, mapped=options.mapped.union(map(fold, new_names))))
     if with_unread:
         manifest.entries += [replace(entry, split="train") for entry in manifest.unread]
     if new_names:
@@ -168,12 +157,10 @@ def _checked_map(label_map: object) -> dict[str, str]:
     return {cell_text(old): tidy(cell_text(new)) for old, new in (label_map or {}).items()}
 
 
-def _require_images(manifest: Manifest, unlabelled: list[Entry], named: Mapping[str, str], training: bool) -> None:
+def _require_images(manifest: Manifest, unlabelled: list[Entry], named: Mapping[str, str]) -> None:
     if not (manifest.entries or (named and unlabelled)):
         manifest.skipped += [(entry.name, NO_LABEL) for entry in unlabelled]
         cure = "\nTo start without labels, name the classes with --classes." if unlabelled and manifest.advice else ""
-        if not training:
-            cure = "\nIf the images have no labels yet, `dubio review` draws a sample of them to check."
         raise DubioError(
             f"No images with labels could be read from {manifest.origin}. {manifest.explanation()}".strip() + cure
         )
@@ -181,15 +168,20 @@ def _require_images(manifest: Manifest, unlabelled: list[Entry], named: Mapping[
 
 def check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:
     """Fill in the digests, and skip what cannot be read. Returns the images with more than 8 bits."""
+    rows: defaultdict[object, list[Entry]] = defaultdict(list)
+    for entry in manifest.entries:  # An image with several votes is decoded once.
+        rows[entry.source if isinstance(entry.source, Path) else id(entry.source)].append(entry)
     deep, partly_read = [], []
-    with progress("Checking images", len(manifest.entries)) as advance:
-        for entry, found in zip(manifest.entries, examine_all([each.source for each in manifest.entries]), strict=True):
+    with progress("Checking images", len(rows)) as advance:
+        for own, found in zip(rows.values(), examine_all([own[0].source for own in rows.values()]), strict=True):
+            names = dict.fromkeys(entry.name for entry in own)
             if isinstance(found, str):
-                manifest.skipped.append((entry.name, found))
+                manifest.skipped += [(name, found) for name in names]
             else:
-                entry.digest, entry.pixel_digest, entry.glance = found.digest, found.pixel_digest, found.glance
-                deep += [(entry, found.levels)] if found.levels else []
-                partly_read += [(entry.name, reason) for reason in found.left_out]
+                for entry in own:
+                    entry.digest, entry.pixel_digest, entry.glance = found.digest, found.pixel_digest, found.glance
+                deep += [(entry, found.levels) for entry in own] if found.levels else []
+                partly_read += [(name, reason) for name in names for reason in found.left_out]
             advance(1)
     manifest.entries = [entry for entry in manifest.entries if entry.digest]
     manifest.notes += describe_faults(partly_read)
@@ -201,7 +193,7 @@ def put_on_scale(manifest: Manifest, deep: list[tuple[Entry, Levels]], scale: Pi
 
     def rescale(entry: Entry) -> None:
         entry.source = on_scale(entry.source, scale)
-        entry.glance = glance_at(open_image(entry.source, SIDE))
+        entry.glance = with_image(entry.source, SIDE, glance_at)
 
     list(map_ahead(rescale, (entry for entry, _ in deep), ahead=64))
     if deep:

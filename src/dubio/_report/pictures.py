@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from dubio._data.faults import UnreadableImageError
-from dubio._data.images import ImageSource, map_ahead, open_image
+from dubio._data.images import ImageSource, map_ahead, with_image
 from dubio._report.gallery import Card
 
 # The bytes that each part of a page may take.
@@ -45,7 +45,7 @@ def within(cards: Iterable[Card], budget: int) -> list[Card]:
 
 def picture_of(source: ImageSource, side: int) -> str:
     try:
-        return encoded(open_image(source, side), side)
+        return with_image(source, side, lambda image: encoded(image, side))
     except UnreadableImageError:  # Moved during training, which is no reason to lose the run.
         return ""
 
