@@ -15,11 +15,11 @@ from cells import SEEDS, Cells
 from problems import Problem, Verdict, f1
 
 from dubio._arrays import Array
+from dubio._head.names import Sample, weigh_names
 from dubio._models.pretrained import fetch_backbone, fetch_names
 from dubio._models.text_tower import NameVectors
 from dubio._noise.labels import Labels
 from dubio._settings import CAPTIONED_MODEL, TrainSettings
-from dubio._training.names import Sample, weigh_names
 
 # The larger two run in fewer bits, so that a CPU can afford the benchmark.
 _PRECISIONS = {

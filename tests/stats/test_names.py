@@ -4,11 +4,11 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 from scipy.stats import norm, t
 
+from dubio._head.names import Sample, fit_weights, weigh_names
 from dubio._models.text_tower import NameVectors
 from dubio._noise.constants import OFFSET_SCALE
 from dubio._noise.labels import Labels
 from dubio._noise.synthetic import symmetric_noise
-from dubio._training.names import Sample, fit_weights, weigh_names
 
 CLASSES = 4
 

@@ -1,5 +1,6 @@
 """Groups of images that belong together, and splits and folds that never divide one."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -56,6 +57,26 @@ def find_conflicts(entries: list[Entry]) -> list[list[int]]:
     for index, entry in enumerate(entries):
         copies[entry.pixel_digest, entry.annotator].append(index)
     return [indices for indices in copies.values() if len({entries[index].label for index in indices}) > 1]
+
+
+def content_keys(digests: Sequence[str] | np.ndarray, seed: int) -> np.ndarray:
+    """A random number for each image, which depends only on its pixel digest and the seed."""
+    hashes = b"".join(hashlib.blake2b(f"{seed} {digest}".encode(), digest_size=8).digest() for digest in digests)
+    return np.frombuffer(hashes, "<u8")
+
+
+def content_folds(digests: Sequence[str] | np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """A fold number for each image, which follows from the lowest content key in its group.
+
+    Neither labels nor other groups play a part, so the folds are only about equal in size, and some may be empty.
+    """
+    names, group = np.unique(groups, return_inverse=True)
+    lowest = np.full(len(names), np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(lowest, group, content_keys(digests, seed))
+    fold = (lowest % folds).astype(np.int64)
+    if len(np.unique(fold)) == 1:  # Holding that fold out would leave nothing to learn from.
+        fold = np.argsort(np.argsort(lowest)) % folds
+    return fold[group]
 
 
 def assign_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from dubio._arrays import Array
 from dubio._data.splits import assign_folds
+from dubio._head.names import Sample, weigh_names
 from dubio._inference.features import FeatureExtractor
 from dubio._models.fitted_head import FittedHead
 from dubio._models.text_tower import NameVectors
@@ -14,7 +15,6 @@ from dubio._out_of_fold import NO_FOLD, OutOfFold
 from dubio._processes import from_main
 from dubio._settings import TrainSettings
 from dubio._training.methods import method_for
-from dubio._training.names import Sample, weigh_names
 from dubio._training.probe import FOLDS, train_probe
 from dubio._training.recipe import Task, Training
 
