@@ -5,6 +5,7 @@ Training sees no true label but those of the images that the reviewer has been s
 
 import json
 import logging
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -146,6 +147,7 @@ def _certified(model: dubio.Model, test: pd.DataFrame) -> Record:
         model.review(truth.index.tolist(), out=(page := Path(scratch, "sample.html")), count=len(truth))
         embedded = re.search(r'<script id="data".*?>(.*?)</script>', page.read_text("utf-8"))[1]
     drawn = pd.DataFrame(json.loads(embedded)["sample"]["drawn"], columns=["path", "asked"])
+    drawn["path"] = f"{Path(os.path.commonpath(truth.index.tolist())).as_posix()}/" + drawn.path
     drawn = drawn.assign(label=drawn.path.map(truth).where(drawn.asked, ""), **{POSITION: drawn.index + 1})
     for checks in range(_CHECKS_PER_TRY, drawn.asked.sum() + 1, _CHECKS_PER_TRY):
         sample = drawn[drawn.asked.cumsum() <= checks].drop(columns="asked")

@@ -399,7 +399,7 @@ def export(
     Args:
         out: The file to write, such as model.onnx.
         int8: Use 8-bit integers, for a smaller and faster file. By default if the run was calibrated in them.
-        check: Images on which the file must match `dubio predict`. By default the report's thumbnails, or generated images.
+        check: Images on which the file must match `dubio predict`. By default thumbnails, or generated images.
     """
     dubio.load(run).export(out, int8=int8, check=check, **asdict(answers))
 

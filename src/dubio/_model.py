@@ -432,7 +432,7 @@ class Model:
         Args:
             out: The file to write, whose name ends in .onnx.
             int8: Use 8-bit integers, for a smaller and faster file. By default if the run was calibrated in them.
-            check: The images to compare on, in any form that `predict` takes. By default thumbnails, or generated images.
+            check: Images to compare on, in any form that `predict` takes. By default thumbnails or generated ones.
             max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
             views: Draw exactly this many views of every image. By default as tuning chose.
             vote: How views are combined. By default as tuning chose.
