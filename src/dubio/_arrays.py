@@ -1,8 +1,9 @@
-"""The array type, and small operations on NumPy arrays that work on torch tensors too.
+"""The array type, and small operations on NumPy arrays that work on traced arrays and torch tensors too.
 
 Everything between pixels and an answer, but the backbone, is written once with these. `predict` runs that code on
-NumPy arrays, and `export` traces the same code on tensors. Torch takes NumPy's `axis` and `keepdims`, so `namespace`
-covers most operations, and the functions here cover those that the two spell differently.
+NumPy arrays, and `export` runs it on the traced arrays of `_onnx/tracing.py`, which record it as a graph. The crops and
+the head also get tensors, for training, GPUs and heat maps. Torch takes NumPy's `axis` and `keepdims`, so `namespace`
+covers most operations, and the functions here cover the rest.
 """
 
 import json
@@ -18,29 +19,31 @@ TINY = 1e-12
 
 
 def namespace(values: Any) -> Any:
-    """NumPy or torch, whichever these values belong to."""
-    return np if _is_numpy(values) else sys.modules["torch"]
+    """Torch for a tensor, and otherwise NumPy, which hands a traced array's operations back to it."""
+    return sys.modules["torch"] if _is_tensor(values) else np
 
 
 def cast(values: Any, dtype: str) -> Any:
-    return values.astype(dtype, copy=False) if _is_numpy(values) else values.to(getattr(namespace(values), dtype))
+    return values.to(getattr(namespace(values), dtype)) if _is_tensor(values) else values.astype(dtype, copy=False)
 
 
 def precise(values: Any) -> Any:
-    """NumPy's floats as float64. A tensor stays as it is, as some ONNX runtimes have little float64."""
+    """NumPy's floats as float64. Others stay as they are, as some ONNX runtimes and GPUs have little float64."""
     return cast(values, "float64") if _is_numpy(values) else values
 
 
 def like(values: Any, constant: Any) -> Any:
     """A constant in the library and the type of these values, and on their device."""
-    if _is_numpy(values):
-        return np.asarray(constant, values.dtype)
-    return namespace(values).tensor(constant, dtype=values.dtype, device=values.device)
+    if _is_tensor(values):
+        return namespace(values).tensor(constant, dtype=values.dtype, device=values.device)
+    return np.asarray(constant, values.dtype, like=values)
 
 
 def positions(values: Any, count: int) -> Any:
     """0, 1, … in the library of these values, and on their device."""
-    return namespace(values).arange(count, device=values.device)
+    if _is_tensor(values):
+        return namespace(values).arange(count, device=values.device)
+    return np.arange(count, like=values)
 
 
 def pick(per_class: Any, labels: Any) -> Any:
@@ -50,9 +53,7 @@ def pick(per_class: Any, labels: Any) -> Any:
 
 def highest(values: Any, count: int) -> Any:
     """The highest entries of each row, in any order."""
-    if _is_numpy(values):
-        return np.partition(values, -count, axis=1)[:, -count:]
-    return values.topk(count, sorted=False).values
+    return np.partition(values, -count, axis=1)[:, -count:] if _is_numpy(values) else values.highest(count)
 
 
 def margins(logits: Any) -> Any:
@@ -82,7 +83,9 @@ def logsumexp(values: Any, axis: int) -> Any:
 
 
 def softplus(values: Any) -> Any:
-    return np.logaddexp(values, 0) if _is_numpy(values) else namespace(values).nn.functional.softplus(values)
+    if _is_tensor(values):
+        return namespace(values).nn.functional.softplus(values)
+    return np.logaddexp(values, 0) if _is_numpy(values) else values.softplus()
 
 
 def lengths(vectors: Any) -> Any:
@@ -105,3 +108,8 @@ def json_array(value: object) -> Array:
 
 def _is_numpy(values: Any) -> bool:
     return isinstance(values, np.ndarray | np.generic)
+
+
+def _is_tensor(values: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and not _is_numpy(values) and isinstance(values, torch.Tensor)

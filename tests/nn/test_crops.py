@@ -7,12 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms.v2 import RandomResizedCrop, functional
 
-from dubio._inference.int8_network import session_of
-from dubio._inference.onnx_graphs import graph_of
 from dubio._tta.crops import boxes_from, crop, view_boxes, view_of
 from dubio._tta.random_boxes import training_boxes
 from dubio._tta.tiles import tiled
 from dubio._tta.views import Crops
+from traced import as_graph
 
 
 def images(count, size=32):
@@ -106,11 +105,8 @@ def test_a_change_to_the_views_changes_their_cache_key():
 # Above 256 pixels a matrix product is summed in several blocks.
 @pytest.mark.parametrize(("size", "tiles"), [(28, 1), (300, 3)])
 def test_views_and_tiles_have_the_same_bits_in_onnx_runtime(size, tiles):
-    class View(torch.nn.Module):
-        def forward(self, images, views):
-            return tiled(view_of(images, views, Crops(7, 0.3, True)), tiles)
+    def view(images, views):
+        return tiled(view_of(images, views, Crops(7, 0.3, True)), tiles)
 
-    feed = {"images": pixels(16, size), "views": np.arange(16) % 8}
-    graph = graph_of(View(), {name: torch.from_numpy(each) for name, each in feed.items()}, ["pixels"])
-    [found] = session_of(graph.SerializeToString(), 1).run(None, feed)
-    assert np.array_equal(found, View()(**feed))
+    arguments = pixels(16, size), np.arange(16) % 8
+    assert np.array_equal(as_graph(view, *arguments), view(*arguments))

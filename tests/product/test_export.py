@@ -9,11 +9,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import torch
 
 import dubio
 from dubio import _onnx
+from dubio._inference.onnx_graphs import backbone_graph
 from dubio._inference.predictor import STATUSES
+from dubio._onnx.assembly import assembled
 from dubio._onnx.steps import Steps
 from dubio._settings import AnswerSettings, VoteRule
 from dubio._tta.views import Crops, ViewPlan
@@ -37,17 +38,17 @@ def exported(shop, tmp_path_factory):
     return model, file
 
 
+@pytest.fixture(scope="module")
+def converted(shop):
+    return backbone_graph(dubio.load(shop.run)._run.backbone.module())
+
+
 @pytest.mark.parametrize("views", [None, 1, 6])
 @pytest.mark.parametrize("rule", VoteRule.__args__)
-def test_the_steps_decide_alike_on_tensors(shop, rule, views):
+def test_the_graph_votes_as_predict_does(shop, converted, rule, views):
     model = with_crops(dubio.load(shop.run), rule)
-    steps, images = Steps(model._run.predictor(AnswerSettings(views=views), "cpu")), torch.from_numpy(IMAGES)
-    table, wanted = torch.full((len(images), steps.views, steps.columns), torch.nan), torch.ones(len(images)).bool()
-    for view in range(steps.views):
-        features = model._run.backbone.module().eval()(steps.view(images, torch.full((len(images),), view))).detach()
-        table[wanted, view] = steps.row(features)[wanted]
-        wanted = steps.doubtful(table)
-    assert_same(steps.decide(table, images), model.predict(IMAGES, views=views, probabilities=True))
+    graph = assembled(Steps(model._run.predictor(AnswerSettings(views=views), "cpu")), converted, IMAGES.shape[1])
+    assert_same(answers_of(graph.SerializeToString()), model.predict(IMAGES, views=views, probabilities=True))
 
 
 def test_the_file_holds_the_whole_decision_for_any_batch(exported):

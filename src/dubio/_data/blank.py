@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dubio._arrays import Array, cast, namespace
+from dubio._arrays import Array, cast
 
 # Averaging over the cells of such a grid takes out a sensor's noise, and leaves a small mark on a white page.
 _GRID = 32
@@ -15,12 +15,12 @@ def contrast(pixels: Array) -> float:
 
 
 def contrasts(pixels: Array) -> Array:
-    """For images [batch, side, side, 3], as an array or a tensor: the range of their cells in the widest channel."""
-    xp, cell = namespace(pixels), max(1, pixels.shape[1] // _GRID)
+    """For images [batch, side, side, 3]: the range of their cells in the widest channel."""
+    cell = max(1, pixels.shape[1] // _GRID)
     cells = pixels.shape[1] // cell
     rows = cast(pixels[:, : cells * cell, : cells * cell], "float32").reshape(-1, cells, cell, cells * cell * 3).sum(2)
-    sums = xp.moveaxis(rows.reshape(-1, cells * cells, cell, 3), 1, 3).sum(1)
-    return xp.amax(xp.amax(sums, 2) - xp.amin(sums, 2), 1) / cell**2
+    sums = np.moveaxis(rows.reshape(-1, cells * cells, cell, 3), 1, 3).sum(1)
+    return np.amax(np.amax(sums, 2) - np.amin(sums, 2), 1) / cell**2
 
 
 def blank_threshold(of_images: Array, labels: Array) -> float:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dubio._arrays import Array, cast, namespace
+from dubio._arrays import Array, cast
 from dubio._data.blank import contrast
 from dubio._data.dataset import LabelledImages
 from dubio._data.depth import PixelScale
@@ -72,14 +72,14 @@ class Predictor:
         return min(LABEL_ONLY, self.risk.threshold(self.max_error))
 
     def decide(self, views: ViewOutputs, unfamiliar: Array) -> Decision:
-        """From arrays, or from tensors when it is exported."""
+        """Export traces this, so the file decides by the same code."""
         answers = vote(views, self.plan, self.calibration)
         status, candidates = self.status(answers, unfamiliar), self.sets.of(answers, self.max_error)
         return Decision(answers.labels, answers.confidence, status, views.variance(), candidates, answers.probabilities)
 
     def status(self, answers: Answers, unfamiliar: Array) -> Array:
         unsure = cast(answers.confidence < self._threshold, "int64")
-        return namespace(unsure).where(unfamiliar, STATUSES.index("unfamiliar"), unsure)
+        return np.where(unfamiliar, STATUSES.index("unfamiliar"), unsure)
 
     def look_at(self, images: LabelledImages) -> HeldOut:
         """The images' features, to be answered by the whole model as new images are."""

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import torch
 
 from dubio._arrays import Array
 from dubio._console import counted, note
@@ -95,10 +94,8 @@ def _graph(run: Run, predictor: Predictor, pixels: Array, static: bool) -> onnx.
     if isinstance(network, Int8Network):
         backbone = one_at_a_time(onnx.load_from_string(network.graph))
     elif static:
-        views = torch.arange(min(steps.views, _MOST_CALIBRATING_VIEWS))
-        batches = (
-            steps.view(image.expand(len(views), -1, -1, -1), views).numpy() for image in torch.from_numpy(pixels)
-        )
+        views = np.arange(min(steps.views, _MOST_CALIBRATING_VIEWS))
+        batches = (np.ascontiguousarray(steps.view(image[None].repeat(len(views), 0), views)) for image in pixels)
         backbone = static_graph(run.backbone.module(), batches)
     else:
         backbone = backbone_graph(run.backbone.module())

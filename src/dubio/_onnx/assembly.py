@@ -58,11 +58,12 @@ _WHILE_IN_DOUBT = """
 def assembled(steps: Steps, backbone: onnx.ModelProto, side: int) -> onnx.ModelProto:
     draw = (_WHOLE_ONLY if steps.views == 1 else _WHILE_IN_DOUBT).format(views=steps.views, columns=steps.columns)
     text = _MODEL.format(opset=OPSET, batch=BATCH, side=side, classes=steps.columns - 2, draw=draw)
-    _inline((model := onnx.parser.parse_model(text)).graph, steps.graphs() | {"Backbone": backbone})
+    _inline((model := onnx.parser.parse_model(text)).graph, steps.graphs() | {"Backbone": backbone.graph})
+    model.opset_import.extend(each for each in backbone.opset_import if each.domain)
     return model
 
 
-def _inline(graph: onnx.GraphProto, pieces: dict[str, onnx.ModelProto]) -> None:
+def _inline(graph: onnx.GraphProto, pieces: dict[str, onnx.GraphProto]) -> None:
     nodes = []
     for node in graph.node:
         if node.op_type == "Loop":
@@ -70,7 +71,7 @@ def _inline(graph: onnx.GraphProto, pieces: dict[str, onnx.ModelProto]) -> None:
         if node.op_type not in pieces:
             nodes.append(node)
             continue
-        piece = onnx.compose.add_prefix_graph(pieces[node.op_type].graph, f"{node.op_type}/")
+        piece = onnx.compose.add_prefix_graph(pieces[node.op_type], f"{node.op_type}/")
         graph.initializer.extend(piece.initializer)
         nodes += [_renamed(outer, inner.name) for outer, inner in zip(node.input, piece.input, strict=True)]
         nodes += piece.node

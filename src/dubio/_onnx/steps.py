@@ -1,22 +1,17 @@
 """The steps around the backbone, as ONNX graphs. Each is traced from the code that `predict` runs."""
 
-import math
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import onnx
-import torch
-from torch import nn
 
 from dubio._arrays import cast
 from dubio._data.blank import contrasts
-from dubio._inference.onnx_graphs import graph_of
 from dubio._inference.predictor import Decision, Predictor
+from dubio._onnx.tracing import trace
 from dubio._tta.crops import view_of
 from dubio._tta.tiles import passes, pooled_over_tiles, tiled
 from dubio._tta.views import NO_CROPS, ViewOutputs, pooled_logits
-
-_EXAMPLES = 2  # Torch would fix a batch of one.
 
 
 class Steps:
@@ -36,7 +31,7 @@ class Steps:
     def row(self, features: Any) -> Any:
         features = pooled_over_tiles(features, self._tiles)
         unfamiliar = self._predictor.ood.is_unfamiliar(features)
-        return torch.cat([self._predictor.head.rows(features), cast(unfamiliar[:, None], "float32")], 1)
+        return cast(np.concatenate([self._predictor.head.rows(features), unfamiliar[:, None]], 1), "float32")
 
     def doubtful(self, table: Any) -> Any:
         outputs = ViewOutputs.of_rows(table[..., :-1])
@@ -44,24 +39,17 @@ class Steps:
 
     def decide(self, table: Any, images: Any) -> tuple[Any, ...]:
         unfamiliar = (table[:, 0, -1] > 0) | (contrasts(images) < self._predictor.blank_threshold)
-        return tuple(self._predictor.decide(ViewOutputs.of_rows(table[..., :-1]), unfamiliar))
+        decision = self._predictor.decide(ViewOutputs.of_rows(table[..., :-1]), unfamiliar)
+        return tuple(cast(each, "float32") if each.dtype.kind == "f" else each for each in decision)
 
-    def graphs(self) -> dict[str, onnx.ModelProto]:
-        side, each = self._predictor.extractor.image_size, passes(self._tiles)
-        images = torch.zeros(_EXAMPLES, side, side, 3, dtype=torch.uint8)
-        features = torch.zeros(_EXAMPLES * each, self._predictor.head.width)
-        table = torch.full((_EXAMPLES, self.views, self.columns), math.nan)
-        graphs = {
-            "View": graph_of(_Step(self.view), {"images": images, "views": images[:, 0, 0, 0].long()}, ["pixels"]),
-            "Row": graph_of(_Step(self.row), {"features": features}, ["row"], batch_of=each),
-            "Decide": graph_of(_Step(self.decide), {"table": table, "images": images}, Decision._fields),
+    def graphs(self) -> dict[str, onnx.GraphProto]:
+        side = self._predictor.extractor.image_size
+        images, views = np.zeros((1, side, side, 3), np.uint8), np.zeros(1, np.int64)
+        features = np.zeros((passes(self._tiles), self._predictor.head.width), np.float32)
+        table = np.zeros((1, self.views, self.columns), np.float32)
+        return {
+            "View": trace(self.view, {"images": images, "views": views}, ["pixels"]),
+            "Row": trace(self.row, {"features": features}, ["row"]),
+            "Doubtful": trace(self.doubtful, {"table": table}, ["doubtful"]),
+            "Decide": trace(self.decide, {"table": table, "images": images}, Decision._fields),
         }
-        if self.views > 1:
-            graphs["Doubtful"] = graph_of(_Step(self.doubtful), {"table": table}, ["doubtful"])
-        return graphs
-
-
-class _Step(nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.forward = function

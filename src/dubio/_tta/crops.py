@@ -42,7 +42,8 @@ def crop(images: Any, boxes: Any, *, exact: bool = False) -> Any:
     rounded, in whatever order it is taken.
     """
     xp, images = namespace(images), cast(images, "float32")
-    left, top, width, height, mirror = xp.moveaxis(xp.asarray(boxes, device=images.device), 1, 0)[..., None]
+    boxes = boxes if xp is np else xp.asarray(boxes, device=images.device)
+    left, top, width, height, mirror = xp.moveaxis(boxes, 1, 0)[..., None]
     rows = _interpolation(top + height / 2, height, images.shape[2], exact)
     columns = _interpolation(left + width / 2, width * mirror, images.shape[3], exact)
     return rows[:, None] @ images @ xp.moveaxis(columns, 1, 2)[:, None]
@@ -65,9 +66,9 @@ def view_boxes(images: Any, crops: int, scale: float, flip: bool, seed: int) -> 
     that `view_boxes` gives for n crops over the slices that they span.
     """
     draws = _hashed_uniforms(_pixel_keys(images), crops * DRAWS_PER_BOX, seed).reshape(-1, crops, DRAWS_PER_BOX)
-    order = positions(images, crops)
-    draws[..., 0] = (cast(order, "float32") + draws[..., 0]) * Crops(crops, scale, flip).area_step
-    draws[..., 4] = order % 2
+    xp, order, column = namespace(images), positions(images, crops)[:, None], positions(images, DRAWS_PER_BOX)
+    shrink = (cast(order, "float32") + draws) * Crops(crops, scale, flip).area_step
+    draws = xp.where(column == 0, shrink, xp.where(column == 4, cast(order % 2, "float32"), draws))
     return boxes_from(draws, 0, flip)
 
 

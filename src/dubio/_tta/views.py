@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from dubio._arrays import Array, cast, log_softmax, logsumexp, margins, namespace, precise
+from dubio._arrays import Array, cast, log_softmax, logsumexp, margins, precise
 from dubio._settings import VoteRule
 
 _NEVER = -1e30  # a logit; some ONNX runtimes mishandle infinities
@@ -30,7 +30,7 @@ class ViewOutputs:
     @property
     def drawn(self) -> Array:
         """A mask [images, views] that is true where the view was drawn."""
-        return ~namespace(self.logits).isnan(self.logits[..., 0])
+        return ~np.isnan(self.logits[..., 0])
 
     def take(self, images: Array) -> Self:
         return type(self)(self.logits[images], self.log_variance[images])
@@ -53,8 +53,8 @@ class ViewOutputs:
 
     def variance(self) -> Array:
         """The mean over each image's views."""
-        xp, drawn = namespace(self.logits), self.drawn
-        return xp.where(drawn, xp.exp(precise(self.log_variance)), 0).sum(1) / cast(drawn, "float32").sum(1)
+        drawn = self.drawn
+        return np.where(drawn, np.exp(precise(self.log_variance)), 0).sum(1) / cast(drawn, "float32").sum(1)
 
     def rows(self) -> Array:
         """Both outputs in one array [images, views, logits and the log-variance]."""
@@ -157,6 +157,6 @@ class DrawnViews:
 
 def pooled_logits(outputs: ViewOutputs) -> Array:
     """The logarithm of the views' mean probabilities, up to a constant for each image."""
-    xp, drawn = namespace(outputs.logits), outputs.drawn[..., None]
-    each = log_softmax(xp.where(drawn, precise(outputs.logits), 0))
-    return logsumexp(xp.where(drawn, each, _NEVER), 1)
+    drawn = outputs.drawn[..., None]
+    each = log_softmax(np.where(drawn, precise(outputs.logits), 0))
+    return logsumexp(np.where(drawn, each, _NEVER), 1)

@@ -1,9 +1,11 @@
-"""One answer from many views (Kornaev et al., equations 9 to 12). It takes arrays or tensors."""
+"""One answer from many views (Kornaev et al., equations 9 to 12). Export traces it."""
 
 from dataclasses import dataclass
 from typing import Self
 
-from dubio._arrays import Array, cast, like, namespace, pick, softmax, totals_by_class
+import numpy as np
+
+from dubio._arrays import Array, cast, like, pick, softmax, totals_by_class
 from dubio._noise.calibration import Calibration
 from dubio._settings import VoteRule
 from dubio._tta.views import DrawnViews, ViewOutputs, ViewPlan, pooled_logits
@@ -21,12 +23,11 @@ class Ballots:
 
     @classmethod
     def of(cls, outputs: ViewOutputs, calibration: Calibration) -> Self:
-        xp = namespace(outputs.logits)
         probabilities = softmax(calibration.shifted(outputs.logits))
         # Certainties all lie so near 1 that telling them apart needs float64.
-        certainty = 1 / (1 + xp.exp(cast(outputs.log_variance, "float64")))
+        certainty = 1 / (1 + np.exp(cast(outputs.log_variance, "float64")))
         mean = calibration.probabilities(pooled_logits(outputs))
-        return cls(probabilities.argmax(2), xp.amax(probabilities, 2), certainty, outputs.drawn, mean)
+        return cls(probabilities.argmax(2), np.amax(probabilities, 2), certainty, outputs.drawn, mean)
 
     def scores(self, rule: VoteRule) -> Array:
         """The per-view score that a weighted or hard rule looks at."""
@@ -38,18 +39,18 @@ class Ballots:
         A tie goes to the tied class with the highest mean probability, then to the first of them.
         Where no view passes a hard threshold, every view counts, as in `mode`.
         """
-        xp, mean = namespace(self.choice), self.mean_probabilities
+        mean = self.mean_probabilities
         if rule == "mean":
             return mean.argmax(1)
         totals = totals_by_class(self.choice, self._weights(rule, threshold), mean.shape[1])
-        return xp.where(totals == xp.amax(totals, 1)[:, None], mean, -1).argmax(1)
+        return np.where(totals == np.amax(totals, 1)[:, None], mean, -1).argmax(1)
 
     def _weights(self, rule: VoteRule, threshold: float) -> Array:
         scores = self.scores(rule)
         if rule == "mode":
             return cast(self.drawn, "float32")
         if not rule.endswith("-hard"):
-            return namespace(scores).where(self.drawn, scores, 0)
+            return np.where(self.drawn, scores, 0)
         passed = self.drawn & (scores > like(scores, threshold))
         return cast(passed | (self.drawn & ~passed.any(1)[:, None]), "float32")
 
