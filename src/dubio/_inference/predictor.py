@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from dubio._data.dataset import LabelledImages
 from dubio._data.depth import PixelScale
 from dubio._data.images import ImageSource, on_scale, try_images
 from dubio._data.tables import text_column
-from dubio._inference.features import FeatureExtractor
+from dubio._inference.features import FeatureExtractor, Network
 from dubio._inference.held_out import HeldOut
 from dubio._models.fitted_head import FittedHead
 from dubio._noise.calibration import Calibration
@@ -31,6 +31,40 @@ from dubio._tta.voting import Answers, answer, vote
 # The name of each image that was not read, or not all of it, and the reason.
 Faults = list[tuple[str, str]]
 STATUSES = ("ok", "unsure", "unfamiliar")
+Mismatch = Literal["views", "precision", "runtime"]
+
+
+class CertifiedOn(Protocol):
+    """The network that a certificate was made with. A runtime of None stands for any."""
+
+    @property
+    def precision(self) -> str: ...
+
+    @property
+    def runtime(self) -> str | None: ...
+
+
+def mismatches(
+    plan: ViewPlan, network: Network, fitted: ViewPlan, certificate: CertifiedOn | None
+) -> dict[Mismatch, str]:
+    """How these views and this network differ from those that the error rate was fitted for, each with a note.
+
+    With any of them, the promise is only estimated.
+    """
+    found: dict[Mismatch, str] = {}
+    if plan != fitted and not (plan.whole_only and fitted.whole_only):
+        found["views"] = (
+            "Confidence and the error rate were fitted for the run's own views and vote, and may be off for these."
+        )
+    if certificate and certificate.precision != network.precision:
+        found["precision"] = f"The certificate is for {certificate.precision}, so here the promise is only estimated."
+    elif certificate and certificate.runtime not in (None, network.runtime):
+        found["runtime"] = (
+            f"The certificate is for {certificate.runtime}, and {network.runtime} may answer differently in int8, so "
+            "here the promise is only estimated. Install that version, or run `dubio calibrate` again on the same "
+            "sample."
+        )
+    return found
 
 
 class Decision(NamedTuple):

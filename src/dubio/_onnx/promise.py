@@ -1,9 +1,10 @@
 """Why an exported file cannot keep its run's certificate, and what would let it."""
 
 from collections.abc import Iterator
+from typing import assert_never
 
 from dubio._inference.int8_network import Int8Network
-from dubio._inference.predictor import Predictor
+from dubio._inference.predictor import Predictor, mismatches
 from dubio._run.run import Run
 from dubio._settings import INT8_DEVICE
 
@@ -12,18 +13,22 @@ _CERTIFY = "certify again on the same checked images with `dubio calibrate RUN D
 
 def obstacles(run: Run, predictor: Predictor, *, static: bool) -> Iterator[str]:
     """Each cause with its cure. `static` is for a file with convolutions in int8, which `predict` never runs."""
-    if run.certificate is None:
+    certificate, network = run.certificate, predictor.extractor.network
+    if certificate is None:
         return
-    plan, tuned = predictor.plan, run.estimate.views
-    if plan != tuned and not (plan.whole_only and tuned.whole_only):
-        yield "The certificate is for the run's own views and vote. Leave out --views and --vote."
-    certified, exported = run.certificate.precision, predictor.extractor.network.precision
     if static:
         yield "No certificate covers convolutions in int8, as their answers differ from predict's. Leave out --int8."
-    if certified != exported:
-        yield f"The certificate is for {certified}. {_cure_for_precision(run, certified, exported)}"
-    elif run.certificate.runtime not in (None, predictor.extractor.network.runtime):
-        yield f"The certificate is for {run.certificate.runtime}. Install that version, or {_CERTIFY.format('')}."
+    for mismatch in mismatches(predictor.plan, network, run.estimate.views, certificate):
+        match mismatch:
+            case "views":
+                yield "The certificate is for the run's own views and vote. Leave out --views and --vote."
+            case "precision":
+                cure = _cure_for_precision(run, certificate.precision, network.precision)
+                yield f"The certificate is for {certificate.precision}. {cure}"
+            case "runtime":
+                yield f"The certificate is for {certificate.runtime}. Install that version, or {_CERTIFY.format('')}."
+            case _:
+                assert_never(mismatch)
 
 
 def _cure_for_precision(run: Run, certified: str, exported: str) -> str:
