@@ -17,8 +17,7 @@ from cells import SEEDS, Cells
 
 import dubio
 from dubio._data.reading import read_dataset
-from dubio._inference.devices import choose_runtime
-from dubio._models.pretrained import fetch_backbone
+from dubio._models.loading import load_backbone
 from dubio._run.fitting import pretrained_extractor
 from dubio._settings import TrainSettings
 
@@ -105,7 +104,7 @@ def _datalab(table: pd.DataFrame) -> _Found:
     from cleanlab import Datalab
 
     settings, images = TrainSettings(tune=False), read_dataset(table[["path", "label"]]).images
-    extractor = pretrained_extractor(fetch_backbone(settings.model, None), choose_runtime(), settings, images)
+    extractor = pretrained_extractor(load_backbone(settings.model, None), settings, images)
     lab, paths = Datalab({"label": images.labels}, label_name="label"), np.array(images.names)
     lab.find_issues(features=extractor.of(images)[:, 0], issue_types={"near_duplicate": {}, "outlier": {}})
     near = lab.get_issues("near_duplicate").near_duplicate_sets

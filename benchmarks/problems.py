@@ -15,7 +15,7 @@ from dubio._data.splits import assign_folds
 from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.precision import network_on
-from dubio._models.pretrained import fetch_backbone
+from dubio._models.loading import load_backbone
 from dubio._noise.fit import fit_noise
 from dubio._noise.issues import find_label_issues
 from dubio._noise.labels import UNCHECKED, Labels
@@ -84,7 +84,8 @@ def _stored_features(paths: list[str], settings: TrainSettings, store: Path) -> 
     stored = dict(zip(*np.load(file).values(), strict=True)) if file.exists() else {}
     if missing := [path for path in paths if path not in stored]:
         extractor = FeatureExtractor(
-            network_on(fetch_backbone(settings.model, settings.image_size), runtime), cached=True
+            network_on(load_backbone(settings.model, settings.image_size), settings.device, settings.mixed_precision),
+            cached=True,
         )
         images = read_every_image(missing, None, ReadOptions(), None).images
         stored |= zip(missing, extractor.of(images)[:, 0], strict=True)

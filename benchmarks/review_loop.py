@@ -27,10 +27,9 @@ import dubio
 from dubio._arrays import Array, margins
 from dubio._data.reading import read_dataset
 from dubio._data.sample import POSITION
-from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.precision import fastest_network
-from dubio._models.pretrained import fetch_backbone
+from dubio._models.loading import load_backbone
 from dubio._noise.queue import labelling_order
 from dubio._settings import TrainSettings
 
@@ -175,7 +174,7 @@ def _progress(labels: LabelSet, checked: list[str]) -> Record:
 def _features(table: pd.DataFrame) -> Array:
     """Those that dubio trains on."""
     settings, images = TrainSettings(), read_dataset(table).images
-    network = fastest_network(fetch_backbone(settings.model, None), choose_runtime(), settings, images)
+    network = fastest_network(load_backbone(settings.model, None), settings, images)
     features = FeatureExtractor(network, cached=True).of(images)[:, 0]
     return normalize(features - features.mean(0))
 

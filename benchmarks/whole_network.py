@@ -11,21 +11,19 @@ from unittest import mock
 
 import cyclopts
 import label_sets
-import torch
 from cells import SEEDS, Cells
 from label_sets import LabelSet
 
 from dubio._data.dataset import Dataset
 from dubio._data.reading import read_dataset
-from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.precision import network_on
-from dubio._models.pretrained import fetch_backbone
+from dubio._models.loading import load_backbone
 from dubio._run.fitting import train_run
 from dubio._selective.metrics import expected_calibration_error
 from dubio._settings import DEFAULT_BINS, TrainSettings
 from dubio._training import whole_network
-from dubio._training.recipe import Ingredients, Task
+from dubio._training.task import Ingredients, Task
 
 _CIFAR_IMAGES, _CIFAR_TEST_IMAGES = 2_400, 3_000
 _WAYS = {
@@ -73,14 +71,13 @@ def _tasks(data: Path | None, cifar: Path | None) -> Iterator[tuple[str, LabelSe
 
 def _score(labels: LabelSet, settings: TrainSettings, ingredients: Ingredients | None) -> list[dict[str, object]]:
     """A backbone that is handed over skips the audit and the trial of mirroring, which no recipe changes."""
-    torch.manual_seed(settings.seed)
-    backbone, runtime = fetch_backbone(settings.model, settings.image_size), choose_runtime("auto", True)
+    backbone = load_backbone(settings.model, settings.image_size, settings.seed)
     with mock.patch.multiple(whole_network, clearly_better=lambda *_: True, _patch_probe=_patch_probe):
         run = train_run(
             _read(tuple(labels.train.path), tuple(labels.train.label)), settings, ingredients, None, backbone
         )[0]
     test = _read(tuple(labels.test.path), tuple(labels.test.label)).images
-    features = FeatureExtractor(network_on(run.backbone.module(), runtime), cached=False).of(test)
+    features = FeatureExtractor(network_on(run.backbone, "auto", mixed=True), cached=False).of(test)
     probabilities = run.calibration.probabilities(run.head.outputs(features).logits[:, 0])
     right = probabilities.argmax(1) == test.labels
     ece, issues = expected_calibration_error(probabilities.max(1), right, DEFAULT_BINS), run.label_issues()

@@ -1,14 +1,13 @@
-"""Small pictures whose class is a colour, and a tiny backbone that needs no download."""
+"""Small pictures whose class is a colour, and tiny backbones that need no download."""
 
 import json
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
-import timm
-import torch
+import safetensors.numpy
 from PIL import Image
 
+from dubio._models.dinov2 import Config
 from dubio._noise.synthetic import symmetric_noise
 
 CLASSES = ["blue", "green", "red"]
@@ -62,8 +61,33 @@ def write_folders(folder, images, labels):
     return paths
 
 
+def write_dinov2(folder, size=16, **options):
+    """A tiny random DINOv2 in the layout of a downloaded one, written without torch. `options` go into its config."""
+    config = {"model_type": "dinov2", "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config |= {"mlp_ratio": 2, "patch_size": 4, "image_size": 24, **options}
+    random, weights = np.random.default_rng(0), {}
+    for name, shape in Config.of(config).shapes().items():
+        if len(shape) > 1 and name.endswith("weight"):
+            weights[name] = random.normal(0, np.prod(shape[1:]) ** -0.5, shape)
+        else:
+            weights[name] = random.normal(1 if name.endswith("weight") else 0.5 if "scale" in name else 0, 0.1, shape)
+    weights["embeddings.mask_token"] = np.zeros((1, config["hidden_size"]))
+    processor = {"image_processor_type": "BitImageProcessor", "crop_size": {"height": size, "width": size}}
+    processor |= {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(folder, "config.json").write_text(json.dumps(config))
+    Path(folder, "preprocessor_config.json").write_text(json.dumps(processor))
+    tensors = {name: each.astype(np.float32) for name, each in weights.items()}
+    safetensors.numpy.save_file(tensors, Path(folder, "model.safetensors"), {"format": "pt"})
+    return str(folder)
+
+
 def write_backbone(folder):
     """A randomly initialised timm network, in the layout of a downloaded one."""
+    import safetensors.torch
+    import timm
+    import torch
+
     args = {"channels": [8, 16, 16, 32], "stem_width": 16}
     with torch.random.fork_rng():
         torch.manual_seed(0)
@@ -77,6 +101,7 @@ def write_backbone(folder):
 
 def write_transformer(folder):
     """A randomly initialised transformers network, which has neither BatchNorm nor dropout."""
+    import torch
     import transformers
 
     config = transformers.Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=8)
@@ -90,6 +115,7 @@ def write_transformer(folder):
 def write_captioned(folder, kind="Siglip"):
     """A tiny model with a text tower, which is trained here for a moment to know the three colours by name."""
     import tokenizers
+    import torch
     import transformers
 
     words = ["[pad]", "[unknown]", "[end]", *CLASSES]

@@ -73,10 +73,10 @@ def train(
         >>> model = dubio.train("photos/", out="runs/shop", flip=False)
     """
     from dubio._commands.train import destination, earlier_digests, train_in_memory, train_into
-    from dubio._inference.devices import choose_runtime
+    from dubio._training import check_settings
 
     settings = train_settings(options, config)
-    choose_runtime(settings.device)
+    check_settings(settings)
     overwrite, resume = switch("overwrite", overwrite), switch("resume", resume)
     folder = None if out is None else user_path("out", out)
 
@@ -145,12 +145,12 @@ def audit(
         >>> findings = dubio.audit("photos/", out="audit")
     """
     from dubio._commands.audit import audit_data, audit_destination
-    from dubio._inference.devices import choose_runtime
+    from dubio._training import check_settings
 
     options = {"model": model, "image_size": image_size, "device": device, "mixed_precision": mixed_precision}
     if (settings := train_settings(options, None)).from_scratch:
         raise ArgumentError(f"--model {model} has not been trained, and the audit needs features. Choose another.")
-    choose_runtime(settings.device)
+    check_settings(settings)
     columns = column_name("path_column", path_column), column_name("label_column", label_column)
     folder = None if out is None else user_path("out", out)
     reading = ReadOptions(*columns, annotator=column_name("annotator", annotator), image_root=image_folder(image_root))
@@ -177,9 +177,9 @@ def load(run: PathLike, *, device: "str | torch.device" = "auto") -> Model:
     """
     name, folder = validated("device", device, str), user_path("run", run)
     if process_count() > 1:  # The processes meet before they read anything.
-        from dubio._inference.devices import choose_runtime
+        from dubio._inference.hardware import check_device
 
-        choose_runtime(name)
+        check_device(name)
     loaded, saved = load_run(folder)
     loaded.network(name)  # A device or a network that cannot be used is refused now.
     return Model(loaded, from_main(lambda: read_gallery(folder)), saved, name)

@@ -174,10 +174,10 @@ def test_images_are_checked_without_a_cache(monkeypatch):
 
 def test_a_file_that_changes_after_its_check_does_not_spoil_the_cache(filled, backbone, monkeypatch):
     images, labels = pictures(12, seed=0)
-    paths, fetch = write_folders("photos", images, labels), fitting.fetch_backbone
+    paths, fetch = write_folders("photos", images, labels), fitting.load_backbone
     with monkeypatch.context() as patch:
         patch.setattr(
-            fitting, "fetch_backbone", lambda *given: paths[0].write_bytes(paths[1].read_bytes()) and fetch(*given)
+            fitting, "load_backbone", lambda *given: paths[0].write_bytes(paths[1].read_bytes()) and fetch(*given)
         )
         with pytest.raises(dubio.DubioError, match=r"0\.png: changed since it was checked"):
             dubio.train("photos", model=backbone)

@@ -19,7 +19,7 @@ import dubio
 from dubio import _onnx
 from dubio._cli import app
 from dubio._commands import audit
-from dubio._models.pretrained import fetch_backbone
+from dubio._models.loading import load_backbone
 from dubio._reproduce.protocol import PROFILES
 from dubio._reproduce.results import Results, read_results
 from dubio._reproduce.tables import markdown, tables
@@ -45,7 +45,7 @@ def commands(page):
 def photos(backbone, monkeypatch):
     """The folders that the examples name, and a tiny backbone in place of the download."""
     for module in (fitting, audit):
-        monkeypatch.setattr(module, "fetch_backbone", lambda _, size: fetch_backbone(backbone, size))
+        monkeypatch.setattr(module, "load_backbone", lambda _, *rest: load_backbone(backbone, *rest))
     images, true = pictures(90, seed=0, blur=10)
     paths = write_folders("photos", images, mislabel(true, 0.1))
     write_folders("new", *pictures(6, seed=1))

@@ -40,7 +40,7 @@ def exported(shop, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def converted(shop):
-    return backbone_graph(dubio.load(shop.run)._run.backbone.module())
+    return backbone_graph(dubio.load(shop.run)._run.backbone, int8=False)
 
 
 @pytest.mark.parametrize("views", [None, 1, 6])

@@ -129,11 +129,11 @@ def test_another_runtime_converts_again_and_shares_no_features(certified, monkey
     backbone, conversions = certified[0]._run.backbone, []
     graph = onnx.load_from_string(backbone.int8_graph)
     monkeypatch.setenv("DUBIO_CACHE", "own")
-    monkeypatch.setattr(onnx_graphs, "dynamic_graph", lambda _: conversions.append(Int8Network.runtime) or graph)
+    monkeypatch.setattr(onnx_graphs, "backbone_graph", lambda _, int8: conversions.append(Int8Network.runtime) or graph)
     fingerprints = []
     for runtime in ("onnxruntime 1.22.0", "onnxruntime 1.22.0", "onnxruntime 1.32.0"):
         monkeypatch.setattr(Int8Network, "runtime", runtime)
-        fingerprints.append(precision.in_int8(backbone.module()).fingerprint())
+        fingerprints.append(precision.in_int8(replace(backbone, int8_graph=None)).fingerprint())
     assert fingerprints[0] == fingerprints[1] != fingerprints[2]
     assert conversions == ["onnxruntime 1.22.0", "onnxruntime 1.32.0"]
 

@@ -87,7 +87,7 @@ def test_the_exported_file_keeps_the_precision_and_the_certificate(certified):
 
 
 def test_crops_and_tiles_are_exported_in_int8(captioned, certified, monkeypatch):
-    monkeypatch.setattr(onnx_graphs, "dynamic_graph", lambda _: pytest.fail("It was converted again."))
+    monkeypatch.setattr(onnx_graphs, "_quantised", lambda *_, **__: pytest.fail("It was converted again."))
     model = dubio.train(*pictures(60, seed=0), model=captioned, tune=False, tiles=2)
     plan, large = ViewPlan(Crops(2, 0.5, True), "mean", {}, margin=3.0), IMAGES.repeat(2, 1).repeat(2, 2)
     model._run = replace(model._run, estimate=replace(model._run.estimate, views=plan))
@@ -106,9 +106,9 @@ def test_a_precision_that_blurs_the_images_together_is_passed_over(
 
     monkeypatch.setenv("DUBIO_CACHE", "own")
     monkeypatch.setattr(precision.Int8Network, "__call__", coarse)
-    monkeypatch.setattr(precision, "has_bfloat16_instructions", lambda: instructions)
+    monkeypatch.setattr("dubio._inference.devices.has_bfloat16_instructions", lambda: instructions)
     assert dubio.train(*pictures(30, seed=0), model=captioned, tune=False)._run.precision == expected
-    assert "int8 is not used" in capsys.readouterr().err
+    assert f"Using {expected}, because int8 is too coarse" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("options", [{"device": "cpu"}, {"mixed_precision": False}])

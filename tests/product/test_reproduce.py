@@ -24,7 +24,7 @@ from dubio._reproduce.results import Difference, read_results
 from dubio._reproduce.views import Bank
 from dubio._settings import ReproduceSettings
 from dubio._training.ensemble import train_networks
-from dubio._training.recipe import Targets, Task
+from dubio._training.recipe import NetworkTask, Targets
 from dubio._tta.random_boxes import published_boxes
 from dubio._tta.views import ViewOutputs
 
@@ -220,7 +220,7 @@ def test_watching_does_not_change_the_training(long_command, data):
         protocol.cell_settings(cell, profile, "cpu"),
     )
     labels = Labels.single(dataset.images.labels)
-    task = Task(untrained_cnn9(4), dataset.images, labels, dataset.split == "val", 10, settings, runtime)
+    task = NetworkTask(untrained_cnn9(4), dataset.images, labels, dataset.split == "val", 10, settings, runtime)
     plain, watched = (
         train_networks(task, protocol.published_recipe(profile), Targets.trusting(labels, 10), None, kind)
         for kind in (protocol.PublishedTrainer, memorising.WatchedTrainer)

@@ -138,7 +138,7 @@ def test_a_renamed_field_keeps_its_key_and_an_unlisted_one_is_refused():
 
 
 def test_a_second_writer_is_refused_at_the_start(run, backbone, shop, other, monkeypatch):
-    fetch, refusals = fitting.fetch_backbone, []
+    fetch, refusals = fitting.load_backbone, []
 
     def meanwhile(*arguments):
         for write in (
@@ -151,7 +151,7 @@ def test_a_second_writer_is_refused_at_the_start(run, backbone, shop, other, mon
             refusals.append(refusal)
         return fetch(*arguments)
 
-    monkeypatch.setattr(fitting, "fetch_backbone", meanwhile)
+    monkeypatch.setattr(fitting, "load_backbone", meanwhile)
     dubio.train(*pictures(12, seed=0), out=run, overwrite=True, model=backbone, epochs=1)
     assert len(refusals) == 3
     assert len(dubio.load(run).label_issues()) == 12

@@ -12,8 +12,7 @@ from dubio._data.faults import describe_faults
 from dubio._data.tables import write_csv
 from dubio._errors import DubioError
 from dubio._files import claimed, replacing_in, writing
-from dubio._inference.devices import choose_runtime
-from dubio._models.pretrained import fetch_backbone
+from dubio._models.loading import load_backbone
 from dubio._processes import from_main, require_same_input
 from dubio._report.cards import files_gallery
 from dubio._report.findings import audit_page
@@ -52,10 +51,8 @@ def audit_data(dataset: Dataset, settings: TrainSettings, folder: Path | None) -
     size = counted(len(set(dataset.images.names)), "image")
     size += f" in {counted(len(dataset.classes), 'class')}" if dataset.classes else " without labels"
     note("\n".join([f"Found {size}.", *describe_faults(dataset.skipped), *dataset.notes]))
-    runtime = choose_runtime(settings.device, settings.mixed_precision)
-    with runtime.seeded(settings.seed):
-        backbone = fetch_backbone(settings.model, settings.image_size)
-        extractor = pretrained_extractor(backbone, runtime, replace(settings, tune=False), dataset.images)
+    backbone = load_backbone(settings.model, settings.image_size)
+    extractor = pretrained_extractor(backbone, replace(settings, tune=False), dataset.images)
     issues = audit_dataset(dataset, extractor)[1]
     note("\n".join(describe_image_issues(issues, grouped=False)))
 

@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from dubio._commands.train import destination
 from dubio._data.tables import write_csv
 from dubio._files import replacing_text, writing
-from dubio._inference.devices import choose_runtime
+from dubio._inference.hardware import check_device
 from dubio._noise.synthetic import symmetric_noise
 from dubio._processes import from_main
 
@@ -23,7 +23,7 @@ _SIDE = 32
 
 def prepare_demo(out: Path) -> tuple[Path, set[str]]:
     """The folder of `train.csv`, `test.csv` and their images, and the paths whose training label is wrong."""
-    choose_runtime()
+    check_device()
     folder = out / "demo-digits"
     with destination(out, overwrite=folder.is_dir()):
         return folder, from_main(lambda: _write_digits(folder))

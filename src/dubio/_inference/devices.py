@@ -1,9 +1,9 @@
-"""Where the network runs, and in what precision."""
+"""Where torch runs a network, and in what precision."""
 
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
@@ -22,11 +22,10 @@ _note_once = functools.cache(note)
 class Runtime:
     device: torch.device
     dtype: torch.dtype = torch.float32
-    int8: bool = False  # where the backbone only gives features; training stays in `dtype`
 
     @property
     def precision(self) -> str:
-        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
+        return str(self.dtype).removeprefix("torch.")
 
     @property
     def memory_format(self) -> torch.memory_format:
@@ -54,7 +53,7 @@ class Runtime:
 
 def choose_runtime(device: str = "auto", mixed_precision: bool | None = None) -> Runtime:
     if (device := validated("device", device, str)) == INT8_DEVICE:
-        return replace(choose_runtime("cpu", mixed_precision=False), int8=True)
+        return choose_runtime("cpu", mixed_precision=False)  # Only features are in int8, and training is not.
     available = _available_devices()
     if device != "auto" and device not in available:
         raise ArgumentError(

@@ -1,4 +1,4 @@
-"""A backbone in 8-bit integers, which ONNX Runtime runs without torch."""
+"""A backbone that ONNX Runtime runs on a CPU, without torch."""
 
 import hashlib
 import os
@@ -13,27 +13,28 @@ import onnxruntime
 from dubio._arrays import Array
 from dubio._errors import DubioError
 from dubio._inference.features import Network, Prepare
+from dubio._models.dinov2 import GRAPH_VERSION
+from dubio._models.stored import StoredBackbone
 
 # After each batch the head wakes NumPy's threads, which then spin on the cores for a while. So batches are long.
 _FEWEST_IN_A_BATCH, _IMAGES_PER_THREAD = 64, 8
 
 
-class Int8Network(Network):
-    """The graph takes one image, as a scale that a batch shared would make an answer depend on the other images."""
+class OnnxNetwork(Network):
+    """It runs one image at a time, so features depend neither on the other images nor on the number of threads."""
 
-    precision = "int8"
-    # Versions round differently, and 8 bits amplify that enough to change some labels.
-    runtime = f"onnxruntime {onnxruntime.__version__}"
+    graph: bytes
 
-    def __init__(self, graph: bytes, image_size: int) -> None:
-        self.graph, self.image_size, self._threads = graph, image_size, thread_count()
+    def __init__(self, image_size: int) -> None:
+        self.image_size, self._threads = image_size, thread_count()
         self.batch_size = max(_FEWEST_IN_A_BATCH, _IMAGES_PER_THREAD * self._threads)
 
     def describe(self) -> str:
-        return "cpu in int8"
+        return f"cpu in {self.precision}"
 
-    def fingerprint(self) -> str:
-        return f"{hashlib.sha256(self.graph).hexdigest()}/{self.runtime}"
+    def check(self) -> None:
+        """Refuses a graph that ONNX Runtime cannot load."""
+        session_of(self.graph, 1)
 
     def __call__(self, pixels: Array, views: Array, prepare: Prepare) -> Array:
         def features(session: Any, row: int) -> Array:
@@ -53,6 +54,42 @@ class Int8Network(Network):
     @cached_property
     def _on_one_thread(self) -> Any:
         return session_of(self.graph, 1)
+
+
+class Int8Network(OnnxNetwork):
+    precision = "int8"
+    # Versions round differently, and 8 bits amplify that enough to change some labels.
+    runtime = f"onnxruntime {onnxruntime.__version__}"
+
+    def __init__(self, graph: bytes, image_size: int) -> None:
+        super().__init__(image_size)
+        self.graph = graph
+
+    def fingerprint(self) -> str:
+        return f"{self._digest}/{self.runtime}"
+
+    @cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(self.graph).hexdigest()
+
+
+class Float32Network(OnnxNetwork):
+    """DINOv2, whose graph is built when it is first run."""
+
+    precision = "float32"
+
+    def __init__(self, backbone: StoredBackbone) -> None:
+        super().__init__(backbone.architecture.image_size)
+        self._backbone, self._weights = backbone, backbone.dinov2_weights()
+
+    def fingerprint(self) -> str:
+        return f"{self._backbone.fingerprint}/graph {GRAPH_VERSION}"
+
+    @property
+    def graph(self) -> bytes:  # type: ignore[override]
+        from dubio._inference.dinov2_graph import dinov2_graph  # onnx is slow to import.
+
+        return dinov2_graph(self._backbone.architecture, self._weights, "float32").SerializeToString()
 
 
 def session_of(graph: bytes, threads: int) -> onnxruntime.InferenceSession:

@@ -1,110 +1,53 @@
-"""Torch modules as ONNX graphs, in float32 or int8."""
+"""Any backbone as an ONNX graph, in float32 or int8. Only those other than DINOv2 need torch."""
 
-import logging
 import tempfile
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import onnx
-import torch
-from onnxruntime import quantization
-from onnxscript import rewriter
-from torch import Tensor, nn
 
 from dubio._arrays import Array
 from dubio._errors import DubioError
-from dubio._models.backbones import Backbone
+from dubio._inference.dinov2_graph import BATCH, OPSET, dinov2_graph
+from dubio._inference.quiet import quiet
+from dubio._models.hub import first_line
+from dubio._models.stored import StoredBackbone
 
-OPSET = 20
-BATCH = "batch"
-_MOST_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the rest of a graph
-_SHORTCUTS = [
-    # Attention guards against a row that is masked whole, which an image never has. That costs a tenth of int8's time.
-    rewriter.RewriteRule(
-        lambda op, scores, zero: op.Where(op.IsNaN(weights := op.Softmax(scores, axis=-1)), zero, weights),
-        lambda op, scores, **_: op.Softmax(scores, axis=-1),
-    ),
-    # It also adds a mask that is all zeros.
-    rewriter.RewriteRule(
-        lambda op, queries, keys, mask: op.Softmax(op.Add(op.MatMul(queries, keys), mask), axis=-1),
-        lambda op, queries, keys, **_: op.Softmax(op.MatMul(queries, keys), axis=-1),
-        lambda _, mask, **__: mask.const_value is not None and not mask.const_value.numpy().any(),
-    ),
-]
+__all__ = ["BATCH", "OPSET", "backbone_graph", "one_at_a_time", "static_graph"]
+
 # Weights take 7 bits, as the sums of 8-bit products overflow on a CPU without VNNI.
 _WEIGHTS = {"per_channel": True, "reduce_range": True}
 
 
-def graph_of(
-    module: nn.Module, examples: dict[str, Tensor], output_names: Sequence[str], *, batch_of: int | None = 1
+def backbone_graph(backbone: StoredBackbone, *, int8: bool) -> onnx.ModelProto:
+    """From `views` [batch, 3, size, size] in 0 to 1 to `features` [batch, width].
+
+    In float32 it takes any batch, and has only standard operators. In int8 it is the graph that `predict` runs: it
+    takes one image, as the activations' scales are found as it runs, and may have ONNX Runtime's own operators.
+    """
+    if int8 and backbone.int8_graph:
+        return onnx.load_from_string(backbone.int8_graph)
+    if backbone.is_dinov2:
+        return dinov2_graph(backbone.architecture, backbone.dinov2_weights(), "int8" if int8 else "standard")
+    module = backbone.module()
+    from dubio._inference.torch_export import exported_backbone
+
+    graph = exported_backbone(module, any_batch=not int8)
+    return _quantised("quantize_dynamic", graph, op_types_to_quantize=["MatMul"]) if int8 else graph
+
+
+def static_graph(
+    backbone: StoredBackbone, batches: Iterable[Array], operators: list[str] | None = None
 ) -> onnx.ModelProto:
-    """The batch may be any multiple of `batch_of`, or with None only the example's."""
-    batch = torch.export.Dim(BATCH)
-    shapes = None if batch_of is None else [{0: batch if batch_of == 1 else batch_of * batch}] * len(examples)
-    if sum(tensor.nbytes for tensor in module.state_dict().values()) > _MOST_BYTES:
-        raise DubioError(
-            "The network has over 2 GB of weights, more than an ONNX file holds. Choose a smaller --model."
-        )
-    try:
-        with quiet(), torch.no_grad():
-            program = torch.onnx.export(
-                module.cpu().eval(),
-                tuple(examples.values()),
-                input_names=list(examples),
-                output_names=list(output_names),
-                opset_version=OPSET,
-                dynamic_shapes=shapes,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise DubioError(f"Torch cannot convert this network to ONNX: {cause}\nChoose another --model.") from error
-    assert program is not None
-    for rule in _SHORTCUTS:
-        graph = rewriter.rewrite(program.model, [rule])
-    for node in graph.graph.all_nodes():
-        node.metadata_props.clear()  # Stack traces, with the paths of this machine.
-    model = program.model_proto
-    del model.graph.value_info[:], model.graph.metadata_props[:]
-    return model
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """The exporter and the quantiser remark on much that a user cannot act on."""
-    root = logging.getLogger()
-    level, handlers = root.manager.disable, list(root.handlers)
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(level)
-        root.handlers[:] = handlers
-
-
-def backbone_graph(backbone: Backbone, *, any_batch: bool = True) -> onnx.ModelProto:
-    size = backbone.architecture.image_size
-    example = torch.zeros(2 if any_batch else 1, 3, size, size)
-    return graph_of(backbone, {"views": example}, ["features"], batch_of=1 if any_batch else None)
-
-
-def dynamic_graph(backbone: Backbone) -> onnx.ModelProto:
-    """For one image, with matrix products in int8. The activations' scales are found as it runs."""
-    graph = backbone_graph(backbone, any_batch=False)
-    return _quantised(quantization.quantize_dynamic, graph, op_types_to_quantize=["MatMul"])
-
-
-def static_graph(backbone: Backbone, batches: Iterable[Array], operators: list[str] | None = None) -> onnx.ModelProto:
     """All in int8, with scales that are fixed on these images. It suits convolutions, and ruins transformers."""
+    from onnxruntime.quantization import QuantType
+
     return _quantised(
-        quantization.quantize_static,
-        backbone_graph(backbone),
+        "quantize_static",
+        backbone_graph(backbone, int8=False),
         calibration_data_reader=_Reader(batches),
-        activation_type=quantization.QuantType.QUInt8,
+        activation_type=QuantType.QUInt8,
         op_types_to_quantize=operators,
     )
 
@@ -117,10 +60,18 @@ class _Reader:
         return next(self._feeds, None)
 
 
-def _quantised(quantise: Callable[..., None], graph: onnx.ModelProto, **options: Any) -> onnx.ModelProto:
-    with quiet(), tempfile.TemporaryDirectory() as folder:
-        quantise(graph, file := Path(folder, "int8.onnx"), **_WEIGHTS, **options)
-        return onnx.load(file)
+def _quantised(quantiser: str, graph: onnx.ModelProto, **options: Any) -> onnx.ModelProto:
+    from onnxruntime import quantization  # It imports torch where that is installed.
+
+    try:
+        with quiet(), tempfile.TemporaryDirectory() as folder:
+            getattr(quantization, quantiser)(graph, file := Path(folder, "int8.onnx"), **_WEIGHTS, **options)
+            return onnx.load(file)
+    except Exception as error:  # The quantiser raises plain exceptions of many kinds.
+        raise DubioError(
+            f"ONNX Runtime cannot convert this network to int8: {first_line(error)}\n"
+            "Use float32: pass --device cpu, or --no-int8 to export."
+        ) from error
 
 
 def one_at_a_time(single: onnx.ModelProto) -> onnx.ModelProto:

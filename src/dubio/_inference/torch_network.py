@@ -1,5 +1,7 @@
 """A backbone that torch runs, on any device."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 
@@ -7,12 +9,12 @@ from dubio._arrays import Array
 from dubio._inference.devices import Runtime, enough_memory, is_out_of_memory
 from dubio._inference.features import Network, Prepare
 from dubio._models.backbones import Backbone
+from dubio._models.stored import StoredBackbone
 
 
 class TorchNetwork(Network):
-    def __init__(self, backbone: Backbone, runtime: Runtime) -> None:
-        with enough_memory():
-            self._backbone, self._runtime = backbone.to(runtime.device), runtime
+    def __init__(self, backbone: StoredBackbone, runtime: Runtime) -> None:
+        self._backbone, self._runtime = backbone, runtime
         self.image_size, self.precision = backbone.architecture.image_size, runtime.precision
         self.batch_size = self._fitting = runtime.batch_size(self.image_size)
 
@@ -20,7 +22,7 @@ class TorchNetwork(Network):
         return self._runtime.describe()
 
     def fingerprint(self) -> str:
-        return self._backbone.fingerprint()
+        return self._backbone.fingerprint
 
     def __call__(self, pixels: Array, views: Array, prepare: Prepare) -> Array:
         """A batch that does not fit in the GPU's memory is halved, and so are all later ones."""
@@ -34,8 +36,12 @@ class TorchNetwork(Network):
                         raise
                     self._fitting //= 2
 
+    @cached_property
+    def _module(self) -> Backbone:
+        return self._backbone.module().to(self._runtime.device)
+
     @torch.no_grad()
     def _features(self, pixels: Array, views: Array, prepare: Prepare) -> Array:
         images = prepare(*(torch.from_numpy(each).to(self._runtime.device) for each in (pixels, views)))
         with self._runtime.autocast():
-            return self._backbone.eval()(images).float().cpu().numpy()
+            return self._module.eval()(images).float().cpu().numpy()

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 # "first" takes token 0 for a class token in any network. Only runs of format 1 have it.
 Pooling = Literal["class", "pooler", "mean", "first"]
+# The keys of a transformers config that say nothing about the network.
+UNNEEDED_KEYS = ("_name_or_path", "transformers_version", "id2label", "label2id", "auto_map", "architectures")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from dubio._models.architecture import Pooling
+from dubio._models.architecture import UNNEEDED_KEYS, Pooling
 
 # These can name an attention kernel on the hub, which transformers would fetch and run. Its defaults compute the same.
 _KERNEL_KEYS = re.compile(r".*(implementation|use_kernels|kernel_config|quantization_config).*")
@@ -56,8 +56,7 @@ def portable_weights(network: Any) -> dict[str, Tensor]:
 
 def plain_config(network: Any) -> dict[str, Any]:
     values = json.loads(network.config.to_json_string(use_diff=False))
-    unneeded = ("_name_or_path", "transformers_version", "id2label", "label2id", "auto_map", "architectures")
-    return {key: value for key, value in values.items() if key not in unneeded}
+    return {key: value for key, value in values.items() if key not in UNNEEDED_KEYS}
 
 
 def pixel_recipe(source: str) -> tuple[int, list[float], list[float], bool]:

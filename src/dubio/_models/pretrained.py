@@ -1,43 +1,43 @@
-"""From the name given as `--model` to a backbone with its weights and its own preprocessing."""
+"""Loading any model through timm or transformers, with its weights and its own preprocessing."""
 
 import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import torch
-from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
-from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
-from dubio._console import counted, is_silent, note
+from dubio._console import counted, note
 from dubio._errors import DubioError
 from dubio._models import hugging_face
 from dubio._models.architecture import Architecture
 from dubio._models.backbones import PAPER_WIDTH, Backbone
-from dubio._models.text_tower import MODEL_TYPES, NameVectors, embed_names
+from dubio._models.hub import bars_unless_silent, explained_failure, first_line, model_file
+from dubio._models.text_encoding import embed_names
+from dubio._models.text_tower import MODEL_TYPES, NameVectors
 from dubio._settings import SCRATCH_MODELS, user_path
 
 _CNN9_SIZE = 32
 _CNN9_MEAN, _CNN9_STD = [0.4914, 0.4822, 0.4465], [0.2470, 0.2435, 0.2616]  # CIFAR-10's
 
 
-def fetch_backbone(name: str, image_size: int | None) -> Backbone:
-    if name in SCRATCH_MODELS:
-        backbone = untrained_cnn9(PAPER_WIDTH // SCRATCH_MODELS[name], image_size)
-    else:
-        local = user_path("model", name).is_dir()
-        note(f"Loading {name}." + ("" if local else " It is downloaded on first use."))
-        backbone = _download(name, image_size)
+def fetch_backbone(name: str, image_size: int | None, seed: int = 0) -> Backbone:
+    with torch.random.fork_rng(devices=[]):  # Building a network draws random numbers.
+        torch.default_generator.manual_seed(seed)
+        if name in SCRATCH_MODELS:
+            backbone = untrained_cnn9(PAPER_WIDTH // SCRATCH_MODELS[name], image_size)
+        else:
+            with explained_failure(name), bars_unless_silent():
+                backbone = _from_any_library(name, image_size)
     try:
         backbone.width()
     except (RuntimeError, ValueError, AssertionError, TypeError, AttributeError) as error:
         size = backbone.architecture.image_size
         raise DubioError(
-            f"The model '{name}' gives no features for an image of {size} pixels: {_first_line(error)}\n"
+            f"The model '{name}' gives no features for an image of {size} pixels: {first_line(error)}\n"
             "Choose another --image-size, or a --model that takes images."
         ) from error
     return backbone
@@ -55,53 +55,18 @@ def fetch_names(model: str, classes: Sequence[str], descriptions: Mapping[str, s
         return None
     config = hugging_face.transformers_config(values)
     try:
-        with torch.random.fork_rng(devices=[]), _hub_bars_unless_silent():
+        with torch.random.fork_rng(devices=[]), bars_unless_silent():
             # What has been downloaded is used first, as for the backbone.
             with suppress(Exception) if not folder.is_dir() else nullcontext():
                 return embed_names(str(file.parent), config, classes, descriptions)
             return embed_names(model, config, classes, descriptions)
     except Exception as error:  # Each tokenizer has its own exceptions.
-        note(f"The class names are not used, as the text tower of {model} does not load: {_first_line(error)}")
+        note(f"The class names are not used, as the text tower of {model} does not load: {first_line(error)}")
         return None
 
 
 def untrained_cnn9(width: int, image_size: int | None = None, **options: float) -> Backbone:
     return Backbone(Architecture("dubio", {"width": width, **options}, image_size or _CNN9_SIZE, _CNN9_MEAN, _CNN9_STD))
-
-
-def _download(name: str, image_size: int | None) -> Backbone:
-    try:
-        # Building a network draws random numbers.
-        with torch.random.fork_rng(devices=[]), _hub_bars_unless_silent():
-            return _from_any_library(name, image_size)
-    except DubioError:
-        raise
-    except Exception as error:  # Three libraries, each with its own exceptions.
-        causes: list[BaseException] = [error]
-        while cause := causes[-1].__cause__:
-            causes.append(cause)
-        if any(isinstance(cause, GatedRepoError) for cause in causes):
-            reason = "it is gated. Accept its terms on its page at Hugging Face, then run `hf auth login`."
-        elif any(isinstance(cause, RepositoryNotFoundError) for cause in causes):
-            reason = "the hub has no such public model. Check the spelling, or for a private one run `hf auth login`."
-        else:
-            reason = (
-                f"{_first_line(error)}\nCheck the name, and the network if this is its first use. Offline, pass "
-                "--model a folder that holds a downloaded model, or --model cnn9 to train from scratch."
-            )
-        raise DubioError(f"Cannot load the model '{name}': {reason}") from error
-
-
-@contextmanager
-def _hub_bars_unless_silent() -> Iterator[None]:
-    hide = is_silent() and not are_progress_bars_disabled()
-    if hide:
-        disable_progress_bars()
-    try:
-        yield
-    finally:
-        if hide:
-            enable_progress_bars()
 
 
 def _from_any_library(name: str, image_size: int | None) -> Backbone:
@@ -114,12 +79,11 @@ def _from_any_library(name: str, image_size: int | None) -> Backbone:
         hub_id = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
         weights = hub_id and _downloaded(hub_id, "model.safetensors")
         return _from_timm(name, image_size, {}, pretrained_cfg_overlay={"file": str(weights)} if weights else None)
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
-        raise DubioError(f"There is no folder {name}. Give --model a folder, a hub id (owner/name) or a timm name.")
-    if config_file := _downloaded(name, "config.json"):
-        with suppress(OSError):  # An interrupted download has left only some of the files.
-            return _from_config(config_file, None, image_size)
-    return _from_config(Path(huggingface_hub.hf_hub_download(name, "config.json")), name, image_size)
+    if (config_file := model_file(name, "config.json")) is None:
+        raise FileNotFoundError("it has no config.json")
+    with suppress(OSError):  # Only some of its files have been downloaded.
+        return _from_config(config_file, None, image_size)
+    return _from_config(config_file, name, image_size)
 
 
 def _downloaded(hub_id: str, file: str) -> Path | None:
@@ -185,7 +149,3 @@ def _incomplete(source: str, missing: list[str]) -> DubioError:
         f"The checkpoint of {source} lacks {counted(len(missing), 'weight')} of its network, such as {missing[0]}. "
         "If it was saved from a compiled or wrapped model, save the inner model instead."
     )
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0]

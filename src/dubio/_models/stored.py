@@ -1,12 +1,16 @@
 """A backbone as a run holds it. Torch's module is built only when it is asked for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from dubio._arrays import Array
 from dubio._errors import DubioError
+from dubio._models import dinov2
 from dubio._models.architecture import Architecture
 from dubio._processes import from_main
+from dubio._torch_extra import require_torch
 
 if TYPE_CHECKING:
     from dubio._models.backbones import Backbone
@@ -17,34 +21,60 @@ CAUSE = "<cause>"
 @dataclass(eq=False)
 class StoredBackbone:
     architecture: Architecture
-    weights: dict[str, Array]
-    precision: str | None  # of the features that the run was fitted on; None in a run that began in format 1
+    weights: Mapping[str, Array]
+    precision: str | None  # of the features that the run was fitted on; None before that, and for format 1
     tiles: int = 1  # along each side of an image
     int8_graph: bytes | None = None
     failure: str = CAUSE  # the message, around the cause, if the weights do not fit the description
     _module: "Backbone | None" = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, module: "Backbone", precision: str, tiles: int, int8_graph: bytes | None) -> Self:
+    def of(cls, module: "Backbone") -> Self:
         # transformers gives its weights' portable names by saving them, which it does only in the main process.
         weights = from_main(lambda: {name: tensor.cpu().numpy() for name, tensor in module.weights().items()})
-        return cls(module.architecture, weights, precision, tiles, int8_graph, _module=module)
+        return cls(module.architecture, weights, None, _module=module)
 
     @property
     def image_size(self) -> int:
         """The side that images are resized to."""
         return self.tiles * self.architecture.image_size
 
+    @property
+    def is_dinov2(self) -> bool:
+        """Whether it runs on a CPU without torch."""
+        return dinov2.is_dinov2(self.architecture)
+
+    def is_convolutional(self) -> bool:
+        return not self.is_dinov2 and self.module().is_convolutional()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two backbones only if they give the same features."""
+        if self.is_dinov2:
+            return dinov2.fingerprint(self.architecture, self.dinov2_weights())
+        return self.module().fingerprint()
+
+    def dinov2_weights(self) -> dict[str, Array]:
+        try:
+            return dinov2.checked_weights(self.architecture, self.weights)
+        except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+            raise self._refusal(error) from error
+
     def module(self) -> "Backbone":
-        import torch
-
-        from dubio._models.backbones import Backbone
-
         if self._module is None:
+            require_torch("This run's backbone")
+            import torch
+
+            from dubio._models.backbones import Backbone
+
             try:
                 with torch.random.fork_rng(devices=[]):  # Building a network draws random numbers.
-                    weights = {name: torch.from_numpy(array) for name, array in self.weights.items()}
+                    # Torch needs arrays that it may write to, and a run's may be mapped from a file.
+                    weights = {name: torch.tensor(array) for name, array in self.weights.items()}
                     self._module = Backbone.restored(self.architecture, weights)
             except Exception as error:  # Each library refuses a wrong description in its own way.
-                raise DubioError(self.failure.replace(CAUSE, str(error)[:300])) from error
+                raise self._refusal(error) from error
         return self._module
+
+    def _refusal(self, error: Exception) -> DubioError:
+        return DubioError(self.failure.replace(CAUSE, str(error)[:300]))

@@ -39,7 +39,7 @@ def export(
         raise DubioError(f"Give --out a file name that ends in .onnx, not {file}.")
     int8 = run.precision == Int8Network.precision if int8 is None else int8
     # Only an exported file has convolutions in int8, so that one is compared with float32.
-    static = int8 and run.precision != Int8Network.precision and run.backbone.module().is_convolutional()
+    static = int8 and run.precision != Int8Network.precision and run.backbone.is_convolutional()
     device = INT8_DEVICE if int8 and not static else "cpu"
     predictor = replace(run, settings=replace(run.settings, mixed_precision=False)).predictor(options, device)
     pixels, kind_of_image = _sample(predictor, images, thumbnails, static)
@@ -96,9 +96,9 @@ def _graph(run: Run, predictor: Predictor, pixels: Array, static: bool) -> onnx.
     elif static:
         views = np.arange(min(steps.views, _MOST_CALIBRATING_VIEWS))
         batches = (np.ascontiguousarray(steps.view(image[None].repeat(len(views), 0), views)) for image in pixels)
-        backbone = static_graph(run.backbone.module(), batches)
+        backbone = static_graph(run.backbone, batches)
     else:
-        backbone = backbone_graph(run.backbone.module())
+        backbone = backbone_graph(run.backbone, int8=False)
     graph = assembled(steps, backbone, pixels.shape[1])
     graph.producer_name, graph.producer_version, graph.doc_string = "dubio", version("dubio"), ""
     return graph

@@ -12,6 +12,7 @@ from dubio._arrays import Array
 from dubio._data.dataset import Dataset
 from dubio._inference.devices import Runtime, enough_memory
 from dubio._models.pretrained import untrained_cnn9
+from dubio._models.stored import StoredBackbone
 from dubio._noise.calibration import Calibration
 from dubio._noise.labels import Labels
 from dubio._ood import CosineSimilarity, Density, OodDetector
@@ -25,7 +26,7 @@ from dubio._run.fitting import train_run
 from dubio._settings import TrainSettings
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.ensemble import train_networks
-from dubio._training.recipe import Targets, Task
+from dubio._training.recipe import NetworkTask, Targets
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _SMOOTHED_ROWS = ("uanll", "mse", "gls", "dubio")
@@ -61,10 +62,10 @@ def _train(
 ) -> tuple[Viewer, Calibration, list[dict[str, float]], Watched | None]:
     backbone = untrained_cnn9(profile.width, dropout=profile.dropout)
     if cell.method == "dubio":
-        run, _ = train_run(dataset, settings, checkpoint=checkpoint, backbone=backbone)
+        run, _ = train_run(dataset, settings, checkpoint=checkpoint, backbone=StoredBackbone.of(backbone))
         return Viewer(run.backbone.module(), run.head, runtime), run.calibration, run.history, None
     labels = Labels.single(dataset.images.labels)
-    task = Task(backbone, dataset.images, labels, dataset.split == "val", len(CLASSES), settings, runtime)
+    task = NetworkTask(backbone, dataset.images, labels, dataset.split == "val", len(CLASSES), settings, runtime)
     recipe = protocol.published_recipe(profile)
     kind = WatchedTrainer if cell.method in MAIN_ROWS else protocol.PublishedTrainer
     trained = train_networks(task, recipe, Targets.trusting(labels, len(CLASSES)), checkpoint, kind)

@@ -11,7 +11,7 @@ from dubio._models.classifier import Classifier
 from dubio._reproduce.protocol import PublishedTrainer
 from dubio._reproduce.views import Viewer
 from dubio._training.methods.base import Method
-from dubio._training.recipe import Recipe, Targets, Task
+from dubio._training.recipe import NetworkTask, Recipe, Targets
 from dubio._training.trainer import Trained
 
 _LOOKS = 15
@@ -26,7 +26,7 @@ class Watched(Trained):
 class WatchedTrainer(PublishedTrainer):
     """It trains just as its parent does, and also keeps the last network and some epochs' answers."""
 
-    def __init__(self, task: Task, targets: Targets, method: Method, recipe: Recipe) -> None:
+    def __init__(self, task: NetworkTask, targets: Targets, method: Method, recipe: Recipe) -> None:
         super().__init__(task, targets, method, recipe)
         self._looks = np.unique(np.ceil(np.arange(1, _LOOKS + 1) * recipe.schedule.epochs / _LOOKS)).astype(int)
         self._answers = nn.Module()

@@ -24,7 +24,8 @@ from dubio._reproduce.cifar import CLASSES, HUMAN_LABELS, Cifar
 from dubio._settings import ProfileName, ReproduceSettings, RowName, TrainSettings, train_settings
 from dubio._training.loop import Schedule
 from dubio._training.methods.base import Batch, Method
-from dubio._training.recipe import Ingredients, Recipe, Targets, Task
+from dubio._training.recipe import NetworkTask, Recipe, Targets
+from dubio._training.task import Ingredients
 from dubio._training.trainer import Trainer
 from dubio._tta.random_boxes import published_boxes
 
@@ -156,7 +157,7 @@ class PublishedTrainer(Trainer):
 
     _draw_boxes = staticmethod(published_boxes)
 
-    def __init__(self, task: Task, targets: Targets, method: Method, recipe: Recipe) -> None:
+    def __init__(self, task: NetworkTask, targets: Targets, method: Method, recipe: Recipe) -> None:
         super().__init__(task, targets, method, recipe)
         if pays_to_compile(task.runtime, recipe.schedule.images * recipe.schedule.epochs):
             torch.compiler.reset()  # Or the graphs of earlier runs count toward the limit on recompiling.

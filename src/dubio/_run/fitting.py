@@ -10,16 +10,13 @@ from dubio._console import note
 from dubio._data.blank import blank_threshold
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._errors import ArgumentError
-from dubio._inference.devices import Runtime, choose_runtime, enough_memory
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.held_out import HeldOut
 from dubio._inference.int8_network import Int8Network
 from dubio._inference.mirroring import accuracy_lost_to_mirroring
-from dubio._inference.precision import fastest_network
+from dubio._inference.precision import fastest_network, network_on
 from dubio._inference.tiling import TRIED_TILES, accuracy_gained_by_tiles
-from dubio._inference.torch_network import TorchNetwork
-from dubio._models.backbones import Backbone
-from dubio._models.pretrained import fetch_backbone, fetch_names
+from dubio._models.loading import load_backbone, load_names
 from dubio._models.stored import StoredBackbone
 from dubio._models.text_tower import NameVectors
 from dubio._noise.fit import fit_noise
@@ -33,10 +30,10 @@ from dubio._run.auditing import audit_for_training
 from dubio._run.byproducts import Byproducts
 from dubio._run.estimating import fit_estimate, labels_of
 from dubio._run.run import Annotator, LabelQuality, Run, TrainingImages
-from dubio._settings import CAPTIONED_MODEL, TrainSettings
+from dubio._settings import CAPTIONED_MODEL, INT8_DEVICE, TrainSettings
 from dubio._training import require_enough, train_classifier
 from dubio._training.checkpoint import Checkpoint
-from dubio._training.recipe import Ingredients, Task
+from dubio._training.task import Ingredients, Task
 
 
 def train_run(
@@ -44,26 +41,24 @@ def train_run(
     settings: TrainSettings,
     ingredients: Ingredients | None = None,
     checkpoint: Checkpoint | None = None,
-    backbone: Backbone | None = None,
+    backbone: StoredBackbone | None = None,
 ) -> tuple[Run, Byproducts]:
     """A `backbone` takes the place of the one that the settings name, and those are then followed to the letter."""
     (images, labels, validation), classes, issues = _to_learn(dataset), len(dataset.classes), None
-    runtime = choose_runtime(settings.device, settings.mixed_precision)
-    with runtime.seeded(settings.seed), enough_memory("Train again with a smaller --batch-size or --image-size"):
-        given, backbone = backbone is not None, backbone or fetch_backbone(settings.model, settings.image_size)
-        names = None if given else read_names(dataset, settings)
-        pretrained = pretrained_extractor(backbone, runtime, settings, images)
-        if not given:
-            dataset, issues = audit_for_training(dataset, None if settings.from_scratch else pretrained)
-            images, labels, validation = _to_learn(dataset)
-            settings = _without_harmful_mirroring(settings, pretrained, images)
-        note(f"Training on {(pretrained.network if settings.frozen else runtime).describe()}.")
-        training = train_classifier(
-            Task(backbone, images, labels, validation, classes, settings, runtime, names, dataset.unlabelled),
-            pretrained,
-            ingredients,
-            checkpoint,
-        )
+    given, backbone = (
+        backbone is not None,
+        backbone or load_backbone(settings.model, settings.image_size, settings.seed),
+    )
+    names = None if given else read_names(dataset, settings, backbone)
+    pretrained = pretrained_extractor(backbone, settings, images)
+    if not given:
+        dataset, issues = audit_for_training(dataset, None if settings.from_scratch else pretrained)
+        images, labels, validation = _to_learn(dataset)
+        settings = _without_harmful_mirroring(settings, pretrained, images)
+    if settings.frozen:
+        note(f"Training on {pretrained.network.describe()}.")
+    task = Task(backbone, images, labels, validation, classes, settings, names, dataset.unlabelled)
+    training = train_classifier(task, pretrained, ingredients, checkpoint)
 
     record, settings = training.record, training.settings
     noise = from_main(lambda: fit_noise(record.logits, labels))
@@ -124,25 +119,24 @@ def _to_learn(dataset: Dataset) -> tuple[LabelledImages, Labels, Array]:
     return images, labels, validation
 
 
-def read_names(dataset: Dataset, settings: TrainSettings) -> NameVectors | None:
-    names = from_main(lambda: fetch_names(settings.model, dataset.classes, dataset.named))
+def read_names(dataset: Dataset, settings: TrainSettings, backbone: StoredBackbone) -> NameVectors | None:
+    names = from_main(lambda: load_names(settings.model, backbone, dataset.classes, dataset.named))
     if names is None and dataset.named:
         raise ArgumentError(f"--classes needs a model with a text tower, such as --model {CAPTIONED_MODEL}.")
     return names
 
 
-def stored(backbone: Backbone, extractor: FeatureExtractor) -> StoredBackbone:
+def stored(backbone: StoredBackbone, extractor: FeatureExtractor) -> StoredBackbone:
     graph = extractor.network.graph if isinstance(extractor.network, Int8Network) else None
-    return StoredBackbone.of(backbone, extractor.network.precision, extractor.tiles, graph)
+    return replace(backbone, precision=extractor.network.precision, tiles=extractor.tiles, int8_graph=graph)
 
 
-def pretrained_extractor(
-    backbone: Backbone, runtime: Runtime, settings: TrainSettings, images: LabelledImages
-) -> FeatureExtractor:
+def pretrained_extractor(backbone: StoredBackbone, settings: TrainSettings, images: LabelledImages) -> FeatureExtractor:
     """It runs the backbone as it is before any training, in the precision and the tiles that suit these images."""
     if settings.from_scratch:  # Only a trial reads its random features.
-        return FeatureExtractor(TorchNetwork(backbone, runtime), cached=False)
-    network = fastest_network(backbone, runtime, settings, images)
+        device = "cpu" if settings.device == INT8_DEVICE else settings.device
+        return FeatureExtractor(network_on(backbone, device, settings.mixed_precision), cached=False)
+    network = fastest_network(backbone, settings, images)
     chosen = FeatureExtractor(network, settings.tiles or 1, cached=True)
     if settings.tiles or not (settings.tune and settings.frozen):
         return chosen

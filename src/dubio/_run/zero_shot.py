@@ -9,11 +9,10 @@ from dubio._audit.album import Album
 from dubio._console import note
 from dubio._data.blank import blank_threshold
 from dubio._data.dataset import Dataset, LabelledImages
-from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
 from dubio._models.fitted_head import FittedHead
+from dubio._models.loading import load_backbone
 from dubio._models.names import NameFindings
-from dubio._models.pretrained import fetch_backbone
 from dubio._noise.calibration import Calibration
 from dubio._noise.issues import LabelIssues
 from dubio._noise.model import Interval
@@ -40,11 +39,10 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
     """Any labels are too few to learn from, and are only listed."""
     if settings.finetune:
         note("Fine-tuning needs labels, so the backbone stays frozen.")
-    settings, runtime = settings.without_finetuning(), choose_runtime(settings.device, settings.mixed_precision)
-    with runtime.seeded(settings.seed):
-        backbone, names = fetch_backbone(settings.model, settings.image_size), read_names(dataset, settings)
+    settings, backbone = settings.without_finetuning(), load_backbone(settings.model, settings.image_size)
+    names = read_names(dataset, settings, backbone)
     assert names is not None
-    extractor = pretrained_extractor(backbone, runtime, replace(settings, tune=False), dataset.unlabelled)
+    extractor = pretrained_extractor(backbone, replace(settings, tune=False), dataset.unlabelled)
     dataset, issues = audit_for_training(dataset, extractor)
     images, rows = dataset.unlabelled, dataset.images.take(dataset.split != "test")
     features, identity = extractor.of(images)[:, 0], Calibration.identity(len(dataset.classes))

@@ -6,10 +6,13 @@ from dubio._console import counted
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
 from dubio._inference.features import FeatureExtractor
+from dubio._inference.hardware import check_device
+from dubio._models.loading import check_model
+from dubio._settings import TrainSettings
+from dubio._torch_extra import require_torch
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.frozen import train_frozen
-from dubio._training.recipe import Ingredients, Task, Training
-from dubio._training.whole_network import finetune, train_from_scratch
+from dubio._training.task import Ingredients, Task, Training
 
 _FEWEST_IMAGES, _FEWEST_GROUPS = 4, 2
 
@@ -19,10 +22,24 @@ def train_classifier(
 ) -> Training:
     """`pretrained` runs the task's backbone as it is before training."""
     if task.settings.frozen:
-        return train_frozen(task, pretrained)
-    if task.settings.finetune:
-        return finetune(task, pretrained, ingredients, checkpoint)
-    return train_from_scratch(task, ingredients, checkpoint)
+        import torch
+
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(task.settings.seed)
+            return train_frozen(task, pretrained)
+    from dubio._training.whole_network import train_whole_network
+
+    return train_whole_network(task, pretrained, ingredients, checkpoint)
+
+
+def check_settings(settings: TrainSettings) -> None:
+    """Refuses, before any long work, a device that cannot be used and whatever needs torch where that is missing."""
+    if settings.finetune:
+        require_torch("Fine-tuning")
+    if settings.mixed_precision:
+        require_torch("--mixed-precision")
+    check_device(settings.device)
+    check_model(settings.model)
 
 
 def has_enough(images: LabelledImages) -> bool:

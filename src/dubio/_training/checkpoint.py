@@ -1,5 +1,7 @@
 """The state of unfinished training, kept in the run folder after each epoch."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from collections.abc import Iterator
@@ -7,15 +9,18 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import safetensors.torch
-from torch import Tensor
+import safetensors
 
 from dubio._data.dataset import Dataset
 from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, replacing_file, writing
 from dubio._processes import from_main
 from dubio._settings import TrainSettings
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _START_AGAIN = "Or start again: leave out --resume, and pass --overwrite."
 
@@ -46,7 +51,7 @@ class Checkpoint:
     def _check(self) -> None:
         if not self._file.exists():
             return
-        with self._reading(), safetensors.safe_open(self._file, "pt") as file:
+        with self._reading(), safetensors.safe_open(self._file, "np") as file:
             facts = file.metadata() or {}
         if changed := [name for name, value in self._facts.items() if facts.get(name) != value]:
             earlier = (
@@ -68,9 +73,11 @@ class Checkpoint:
         return state
 
     def _save(self, state: dict[str, Tensor]) -> None:
+        from safetensors.torch import save
+
         state = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
         with replacing_file(self._file) as partial:
-            partial.write_bytes(safetensors.torch.save(state, self._facts | {"sha256": _checksum(state)}))
+            partial.write_bytes(save(state, self._facts | {"sha256": _checksum(state)}))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

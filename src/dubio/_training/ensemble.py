@@ -15,12 +15,12 @@ from dubio._models.backbones import Backbone
 from dubio._models.heads import Head
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.methods import classifier_for, method_for
-from dubio._training.recipe import Recipe, Targets, Task
+from dubio._training.recipe import NetworkTask, Recipe, Targets
 from dubio._training.trainer import Trained, Trainer, mixed_seed, seed_torch
 
 
 def train_networks(
-    task: Task, recipe: Recipe, targets: Targets, checkpoint: Checkpoint | None, kind: type[Trainer] = Trainer
+    task: NetworkTask, recipe: Recipe, targets: Targets, checkpoint: Checkpoint | None, kind: type[Trainer] = Trainer
 ) -> Trained:
     settings, trainings = task.settings, _Trainings(task, recipe, targets, checkpoint, kind)
     hyperparameters = method_for(settings, task.classes).search(trainings.trial)
@@ -32,7 +32,7 @@ class _Trainings:
     """In the stored state, a name with a slash belongs to a finished training, and the rest to the one after those."""
 
     def __init__(
-        self, task: Task, recipe: Recipe, targets: Targets, checkpoint: Checkpoint | None, kind: type[Trainer]
+        self, task: NetworkTask, recipe: Recipe, targets: Targets, checkpoint: Checkpoint | None, kind: type[Trainer]
     ) -> None:
         self._task, self._recipe, self._targets, self._checkpoint = task, recipe, targets, checkpoint
         state = (checkpoint and checkpoint.load()) or {}
@@ -92,7 +92,7 @@ def _restore(trainer: Trainer, state: dict[str, Tensor]) -> None:
         ) from error
 
 
-def _together(members: list[Trained], task: Task) -> Trained:
+def _together(members: list[Trained], task: NetworkTask) -> Trained:
     """One backbone that joins their features, and a head in which each member reads only its own."""
     backbone = Backbone.joined([member.classifier.backbone for member in members])
     head = Head.joined([member.classifier.head for member in members])

@@ -16,7 +16,7 @@ from dubio._processes import from_main
 from dubio._settings import TrainSettings
 from dubio._training.methods import method_for
 from dubio._training.probe import FOLDS, train_probe
-from dubio._training.recipe import Task, Training
+from dubio._training.task import Task, Training
 
 
 def train_frozen(task: Task, extractor: FeatureExtractor) -> Training:

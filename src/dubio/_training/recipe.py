@@ -1,4 +1,4 @@
-"""What training is given and gives back, and how a whole network is trained where the user has not said."""
+"""How a whole network is trained where the user has not said."""
 
 import functools
 import math
@@ -14,18 +14,14 @@ from dubio._arrays import Array
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
 from dubio._inference.devices import Runtime
-from dubio._inference.features import FeatureExtractor
 from dubio._models.backbones import Backbone
 from dubio._models.classifier import Classifier
-from dubio._models.fitted_head import FittedHead
-from dubio._models.names import NameFindings
-from dubio._models.text_tower import NameVectors
 from dubio._noise.labels import UNCHECKED, Labels
 from dubio._noise.model import LabelNoise
-from dubio._out_of_fold import OutOfFold
 from dubio._processes import process_count
 from dubio._settings import TrainSettings
 from dubio._training.loop import Schedule
+from dubio._training.task import Ingredients, Task
 
 _WEIGHT_DECAY = 0.05
 _SCRATCH_BATCH, _SCRATCH_RATE = 64, 2e-3
@@ -68,39 +64,21 @@ class Targets:
 
 
 @dataclass(frozen=True)
-class Task:
+class NetworkTask:
+    """A `Task` for torch: its backbone as a module, and the device to train that on."""
+
     backbone: Backbone
-    images: LabelledImages  # distinct ones, of which only the pixels are used
+    images: LabelledImages
     labels: Labels
-    validation: Array  # true for the images that are not to be learnt
+    validation: Array
     classes: int
     settings: TrainSettings
     runtime: Runtime
-    names: NameVectors | None = None
-    unlabelled: LabelledImages | None = None  # They matter only to the names.
-
-
-@dataclass(frozen=True)
-class Training:
-    backbone: Backbone
-    extractor: FeatureExtractor  # It runs that backbone.
-    head: FittedHead
-    record: OutOfFold
-    history: list[dict[str, float]]
-    settings: TrainSettings  # They say that the backbone is frozen if fine-tuning has lost to the probe.
-    names: NameFindings | None = None
-
-
-@dataclass(frozen=True)
-class Ingredients:
-    """Guards against memorising wrong labels."""
-
-    early_learning: float = 0.0
-    weight_average: bool = False
 
     @classmethod
-    def default(cls, settings: TrainSettings) -> Self:
-        return cls(early_learning=1.0, weight_average=True) if settings.finetune and settings.corrected else cls()
+    def of(cls, task: Task, runtime: Runtime) -> Self:
+        module = task.backbone.module()
+        return cls(module, task.images, task.labels, task.validation, task.classes, task.settings, runtime)
 
 
 @dataclass(frozen=True)

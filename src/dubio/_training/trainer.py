@@ -23,7 +23,7 @@ from dubio._training.loop import optimiser_state, restore_optimiser, run_epochs
 from dubio._training.methods import classifier_for
 from dubio._training.methods.base import Batch, Method
 from dubio._training.methods.elr import early_learning_penalty, running_average
-from dubio._training.recipe import Recipe, Targets, Task
+from dubio._training.recipe import NetworkTask, Recipe, Targets
 from dubio._tta.crops import crop
 from dubio._tta.random_boxes import training_boxes
 
@@ -47,7 +47,7 @@ class Trainer:
 
     _draw_boxes = staticmethod(training_boxes)
 
-    def __init__(self, task: Task, targets: Targets, method: Method, recipe: Recipe) -> None:
+    def __init__(self, task: NetworkTask, targets: Targets, method: Method, recipe: Recipe) -> None:
         self._task, self._method, self._recipe, self._schedule = task, method, recipe, recipe.schedule
         self._device = device = task.runtime.device
         training, held_out = task.images.take(~task.validation), task.images.take(task.validation)

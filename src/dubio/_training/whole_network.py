@@ -9,10 +9,12 @@ import torch
 from dubio._arrays import Array
 from dubio._console import note
 from dubio._data.splits import assign_folds
-from dubio._inference.devices import Runtime
+from dubio._inference.devices import Runtime, choose_runtime, enough_memory
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.precision import network_on
+from dubio._inference.torch_network import TorchNetwork
 from dubio._models import patches
+from dubio._models.stored import StoredBackbone
 from dubio._noise.fit import fit_noise
 from dubio._noise.model import Evidence, LabelNoise
 from dubio._out_of_fold import LEARNT, NO_FOLD, OutOfFold
@@ -23,7 +25,8 @@ from dubio._training.ensemble import train_networks
 from dubio._training.finetuning import clearly_better, freeze_all_but, linear_start
 from dubio._training.frozen import train_frozen
 from dubio._training.probe import FOLDS
-from dubio._training.recipe import Ingredients, Recipe, Targets, Task, Training
+from dubio._training.recipe import NetworkTask, Recipe, Targets
+from dubio._training.task import Ingredients, Task, Training
 from dubio._training.trainer import Trained
 
 # Fine-tuning holds out a fifth of the images and training from scratch a sixth, up to about this many.
@@ -34,12 +37,23 @@ _PATCH_IMAGES = 500
 _Probe = tuple[LabelNoise, Array]  # a linear probe's noise model and out-of-fold logits
 
 
+def train_whole_network(
+    task: Task, pretrained: FeatureExtractor, ingredients: Ingredients | None, checkpoint: Checkpoint | None
+) -> Training:
+    runtime = _runtime(task)
+    note(f"Training on {runtime.describe()}.")
+    with runtime.seeded(task.settings.seed), enough_memory("Train again with a smaller --batch-size or --image-size"):
+        if task.settings.finetune:
+            return finetune(task, pretrained, ingredients, checkpoint)
+        return train_from_scratch(task, ingredients, checkpoint)
+
+
 def finetune(
     task: Task, pretrained: FeatureExtractor, ingredients: Ingredients | None, checkpoint: Checkpoint | None
 ) -> Training:
     """The network starts from one of the probe's heads. Both are judged on the fold that this head has not learnt."""
     if task.settings.blocks:  # A wrong number is refused before the long work.
-        freeze_all_but(copy.deepcopy(task.backbone), task.settings.blocks)
+        freeze_all_but(copy.deepcopy(task.backbone.module()), task.settings.blocks)
     probe = train_frozen(replace(task, settings=task.settings.without_finetuning()), pretrained)
     record, fold = probe.record, NO_FOLD
     if not task.validation.any():
@@ -50,15 +64,16 @@ def finetune(
     outputs = probe.head.outputs(learnt[:, None], np.full(len(learnt), fold)).rows()[:, 0]
     start = agreed(linear_start(learnt, outputs[:, : task.classes + probe.head.readout.has_variance]))
     recipe = replace(Recipe.default(len(learnt), task.settings, ingredients), start=start)
-    trained = train_networks(task, recipe, _targets(task, (noise, record.logits)), checkpoint)
+    trained = train_networks(_for_torch(task), recipe, _targets(task, (noise, record.logits)), checkpoint)
 
-    extractor = _extractor(trained, task)
+    backbone, extractor = _finished(trained, task)
     features = extractor.of(task.images.take(validation))[:, 0]
     believed = noise.evidence(record.logits, task.labels) if task.settings.noise_model else None
     evidence = (believed or Evidence.trusting(task.labels, task.classes)).take(validation)
     own = trained.classifier.fitted_head().outputs(features[:, None]).logits[:, 0]
     if agreed(clearly_better(own, record.logits[validation], evidence)):
-        return replace(_judged_by_probe(trained, extractor, task, (noise, record.logits), features), names=probe.names)
+        tuned = replace(task, backbone=backbone)
+        return replace(_judged_by_probe(trained, extractor, tuned, (noise, record.logits), features), names=probe.names)
     note("Fine-tuning did not clearly beat the frozen backbone on held-out images, so that is kept.")
     return replace(probe, history=trained.history)
 
@@ -70,8 +85,11 @@ def train_from_scratch(task: Task, ingredients: Ingredients | None, checkpoint: 
         task = replace(task, validation=folds == _fairest(folds, count))
     recipe, probe = Recipe.default(int((~task.validation).sum()), task.settings, ingredients), _patch_probe(task)
     targets = _targets(task, probe)
-    trained = train_networks(task, recipe, targets.hedged() if task.settings.corrected else targets, checkpoint)
-    extractor = _extractor(trained, task)
+    trained = train_networks(
+        _for_torch(task), recipe, targets.hedged() if task.settings.corrected else targets, checkpoint
+    )
+    backbone, extractor = _finished(trained, task)
+    task = replace(task, backbone=backbone)
     return _judged_by_probe(trained, extractor, task, probe, extractor.of(task.images.take(task.validation))[:, 0])
 
 
@@ -81,9 +99,18 @@ def _targets(task: Task, probe: _Probe) -> Targets:
     return Targets.trusting(task.labels, task.classes)
 
 
-def _extractor(trained: Trained, task: Task) -> FeatureExtractor:
+def _runtime(task: Task) -> Runtime:
+    return choose_runtime(task.settings.device, task.settings.mixed_precision)
+
+
+def _for_torch(task: Task) -> NetworkTask:
+    return NetworkTask.of(task, _runtime(task))
+
+
+def _finished(trained: Trained, task: Task) -> tuple[StoredBackbone, FeatureExtractor]:
     """Its features are not cached, as no other run could use them."""
-    return FeatureExtractor(network_on(trained.classifier.backbone, task.runtime), cached=False)
+    backbone, settings = StoredBackbone.of(trained.classifier.backbone), task.settings
+    return backbone, FeatureExtractor(network_on(backbone, settings.device, settings.mixed_precision), cached=False)
 
 
 def _judged_by_probe(
@@ -99,7 +126,7 @@ def _judged_by_probe(
     own_noise = from_main(lambda: fit_noise(own, labels.take(validation), with_range=False))
     logits[validation] = own_noise.calibration.logits(own)
     record = OutOfFold(features, logits, np.where(validation, NO_FOLD, LEARNT), labels)
-    return Training(trained.classifier.backbone, extractor, head, record, trained.history, task.settings)
+    return Training(task.backbone, extractor, head, record, trained.history, task.settings)
 
 
 def _patch_probe(task: Task) -> _Probe:
@@ -108,9 +135,9 @@ def _patch_probe(task: Task) -> _Probe:
     torch.manual_seed(seed)
     some = task.images.take(np.random.default_rng(seed).permutation(len(task.images))[:_PATCH_IMAGES])
     pixels = torch.from_numpy(np.stack(list(some.load(patches.SIDE, ahead=32)))).permute(0, 3, 1, 2) / 255
-    backbone, runtime = agreed(patches.patch_backbone(pixels)), Runtime(task.runtime.device)
-    task = replace(task, settings=TrainSettings(seed=seed), backbone=backbone, runtime=runtime)
-    logits = train_frozen(task, FeatureExtractor(network_on(backbone, runtime), cached=False)).record.logits
+    backbone, runtime = StoredBackbone.of(agreed(patches.patch_backbone(pixels))), Runtime(_runtime(task).device)
+    task = replace(task, settings=TrainSettings(seed=seed), backbone=backbone)
+    logits = train_frozen(task, FeatureExtractor(TorchNetwork(backbone, runtime), cached=False)).record.logits
     return from_main(lambda: fit_noise(logits, task.labels, with_range=False)), logits
 
 
