@@ -8,12 +8,13 @@ import torch
 from bs4 import BeautifulSoup
 
 import dubio
+from dubio._inference import heat_maps as mappers
 from dubio._models.architecture import Architecture
 from dubio._models.backbones import Backbone
 from dubio._models.heat import heat_maps
 from dubio._models.pretrained import fetch_backbone
-from dubio._run.explanations import explain
-from pictures import CLASSES, pictures, write_folders, write_transformer
+from dubio._run.explanations import explain, log_odds_gradient
+from pictures import CLASSES, pictures, write_dinov2, write_folders, write_transformer
 
 
 def panels(file):
@@ -59,6 +60,32 @@ def test_the_heat_lies_on_the_patch_that_decides(tmp_path, tiles, quick_probe):
     found = explain(run, list(images[:20]), np.searchsorted(CLASSES, true[:20]), "cpu")
     hottest = [each.heat.reshape(2, tiles, 2, tiles).sum((1, 3)).argmax() for each in found]
     assert np.mean(hottest == corners[:20] @ [2, 1]) >= 0.9
+
+
+@pytest.fixture(scope="module")
+def tiled_run(tmp_path_factory):
+    model = write_dinov2(tmp_path_factory.mktemp("dinov2"))
+    return dubio.train(*pictures(30, seed=0), model=model, tune=False, flip=False, tiles=2)._run
+
+
+def test_dinov2_has_the_same_maps_without_torch(tiled_run, monkeypatch):
+    images, answers = list(pictures(3, seed=5)[0]), np.arange(3)
+    found = list(explain(tiled_run, images, answers, "cpu"))
+    monkeypatch.setattr(mappers, "_of_dinov2", lambda backbone: mappers._in_torch(backbone, "cpu"))
+    for own, expected in zip(found, explain(tiled_run, images, answers, "cpu"), strict=True):
+        assert own.heat.shape == (8, 8)
+        assert own.heat == pytest.approx(expected.heat, abs=1e-3 * float(expected.heat.std()))
+        assert own.similarities == pytest.approx(expected.similarities, abs=1e-3)
+
+
+def test_the_gradient_predicts_how_the_log_odds_change(tiled_run):
+    def log_odds(features):
+        chances = tiled_run.calibration.probabilities(tiled_run.head.rows(features.max(0, keepdims=True))[:, :-1])[0]
+        return np.log(chances[1] / chances[[0, 2]].sum())
+
+    features, change = np.random.default_rng(0).normal(size=(2, 5, tiled_run.head.width))
+    expected = (log_odds(features + 1e-5 * change) - log_odds(features - 1e-5 * change)) / 2e-5
+    assert (log_odds_gradient(tiled_run, 1, features) * change).sum() == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_pooled_networks_map_is_the_class_activation_map(backbone):

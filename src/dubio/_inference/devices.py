@@ -84,10 +84,15 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def enough_memory(cure: str = "Close other programs that use it") -> Iterator[None]:
+def explained_gpu_errors(cure: str = "Close other programs that use it") -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        if isinstance(error, NotImplementedError) and "MPS" in str(error):
+            raise DubioError(
+                "This torch lacks an operation on Apple's GPU. Set PYTORCH_ENABLE_MPS_FALLBACK=1 before torch is "
+                "imported, upgrade torch, or pass --device cpu."
+            ) from error
         if not is_out_of_memory(error):
             raise
         raise DubioError(f"The GPU is out of memory. {cure}, or pass --device cpu.") from error

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dubio._arrays import Array
-from dubio._inference.devices import Runtime, enough_memory, is_out_of_memory
+from dubio._inference.devices import Runtime, explained_gpu_errors, is_out_of_memory
 from dubio._inference.features import Network, Prepare
 from dubio._models.backbones import Backbone
 from dubio._models.stored import StoredBackbone
@@ -26,7 +26,7 @@ class TorchNetwork(Network):
 
     def __call__(self, pixels: Array, views: Array, prepare: Prepare) -> Array:
         """A batch that does not fit in the GPU's memory is halved, and so are all later ones."""
-        with enough_memory():
+        with explained_gpu_errors():
             while True:
                 parts = [slice(start, start + self._fitting) for start in range(0, len(pixels), self._fitting)]
                 try:

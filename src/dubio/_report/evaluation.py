@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from dubio._run.estimating import ViewSample, widest_plan
 from dubio._run.evaluation import Evaluation
 from dubio._selective.metrics import accuracy_by_views, diagnose
 from dubio._selective.risk import levels, sums_above
+from dubio._torch_extra import has_torch
 from dubio._tta.views import DrawnViews
 
 _MOST_EXPLAINED = 40  # about 2.5 MB
@@ -42,9 +42,9 @@ def write_evaluation_report(evaluation: Evaluation, trained: Gallery, bins: int,
 
 
 def _reasons(evaluation: Evaluation, device: str) -> list[Why | None]:
-    """For the first cards of the mistakes. An installation that only answers has no torch to draw heat maps with."""
+    """For the first cards of the mistakes. Only DINOv2 has heat maps without torch."""
     answers, wrong = evaluation.known.answers, _wrong(evaluation)[:_MOST_EXPLAINED]
-    if not (len(wrong) and find_spec("torch")):
+    if not (len(wrong) and (evaluation.run.backbone.is_dinov2 or has_torch())):
         return []
     images = evaluation.known.seen.images.take(wrong)
     return reasons(evaluation.run, images.sources, answers.labels[wrong], images.labels, device)

@@ -15,6 +15,7 @@ from dubio._console import progress
 from dubio._data.faults import UnreadableImageError
 from dubio._data.images import ImageSource, on_scale, open_image
 from dubio._report.pictures import SIDE, encoded
+from dubio._run.explanations import explain
 from dubio._run.run import Run
 
 _SIMILAR, _SIMILAR_SIDE = 6, 144
@@ -42,8 +43,6 @@ class Why:
 
 def reasons(run: Run, sources: Sequence[ImageSource], answers: Array, rivals: Array, device: str) -> list[Why | None]:
     """`rivals` are the classes that each answer was chosen over. An image that cannot be read gets None."""
-    from dubio._run.explanations import explain  # It imports torch, which a report without mistakes does not need.
-
     album, trained = run.album(), run.training_images
     flagged = set(itertools.compress(trained.names, trained.issues.flagged))
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dubio._arrays import Array
 from dubio._data.dataset import Dataset
-from dubio._inference.devices import Runtime, enough_memory
+from dubio._inference.devices import Runtime, explained_gpu_errors
 from dubio._models.pretrained import untrained_cnn9
 from dubio._models.stored import StoredBackbone
 from dubio._noise.calibration import Calibration
@@ -37,7 +37,7 @@ def run_cell(cell: Cell, profile: Profile, cifar: Cifar, device: str, workspace:
     start, cpu_start, runtime = time.monotonic(), time.process_time(), protocol.fastest_runtime(device)
     dataset, true_labels = protocol.cell_dataset(cell, profile, cifar)
     settings = protocol.cell_settings(cell, profile, device)
-    with runtime.seeded(cell.seed), enough_memory():
+    with runtime.seeded(cell.seed), explained_gpu_errors():
         checkpoint = _OccasionalCheckpoint(workspace, dataset, settings)
         checkpoint.check()
         viewer, calibration, history, watched = _train(cell, profile, dataset, settings, runtime, checkpoint)

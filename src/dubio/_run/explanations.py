@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
-from dubio._arrays import Array
+from dubio._arrays import Array, logsumexp
 from dubio._audit.graph import directions
 from dubio._data.images import ImageSource, load_images, on_scale
-from dubio._inference.devices import choose_runtime, enough_memory
-from dubio._models.heat import heat_maps
+from dubio._inference.heat_maps import heat_mapper
 from dubio._run.run import Run
-from dubio._settings import INT8_DEVICE
 from dubio._tta.tiles import pooled_over_tiles, tiled
+
+_STEP = 1e-6  # of a finite difference in float64, as a share of the largest feature
+_ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -27,28 +25,40 @@ class Explanation:
 
 def explain(run: Run, sources: Sequence[ImageSource], answers: Array, device: str) -> Iterator[Explanation | None]:
     """`answers` are the classes to explain. An image that cannot be read gets None."""
-    album, runtime = run.album(), choose_runtime("cpu" if device == INT8_DEVICE else device, False)
+    album, tiles, mapper = run.album(), run.backbone.tiles, heat_mapper(run.backbone, device)
     loaded = load_images((on_scale(each, run.pixel_scale) for each in sources), run.backbone.image_size, ahead=8)
     for pixels, answer in zip(loaded, answers.tolist(), strict=True):
         if pixels is None:
             yield None
             continue
-        with enough_memory():
-            heat, features = _heat(run, torch.from_numpy(pixels).to(runtime.device).permute(2, 0, 1) / 255, answer)
-        yield Explanation(heat, album.directions @ directions(features)[0] if album else np.zeros(0))
+        images = tiled(np.moveaxis(pixels, 2, 0)[None] / np.float32(255), tiles)
+        maps, features = mapper(np.ascontiguousarray(images), partial(log_odds_gradient, run, answer))
+        direction = directions(pooled_over_tiles(features, tiles))[0]
+        yield Explanation(_joined(maps, tiles), album.directions @ direction if album else np.zeros(0))
 
 
-def _heat(run: Run, image: Tensor, answer: int) -> tuple[Array, Array]:
-    """The map of the answer's log-odds, and the image's features [1, width]."""
-    tiles, others = run.backbone.tiles, [each for each in range(len(run.classes)) if each != answer]
+def log_odds_gradient(run: Run, answer: int, features: Array) -> Array:
+    """The gradient of the answer's log-odds at the features [passes, width] of an image and its tiles.
 
-    def log_odds(features: Tensor) -> Tensor:
-        logits: Any = run.calibration.logits(run.head.rows(pooled_over_tiles(features, tiles))[:, :-1])
-        return logits[:, answer] - logits[:, others].logsumexp(1)
+    Finite differences work for every kind of head, and cost little beside the backbone.
+    """
 
-    maps, features = heat_maps(run.backbone.module().to(image.device), tiled(image[None], tiles), log_odds)
-    heat = maps[0]
-    if tiles > 1:
-        mosaic = maps[1:].unflatten(0, (tiles, tiles)).permute(0, 2, 1, 3).flatten(2).flatten(0, 1)
-        heat = mosaic + functional.interpolate(heat[None, None], mosaic.shape)[0, 0]
-    return heat.cpu().numpy(), pooled_over_tiles(features, tiles).cpu().numpy()
+    def log_odds(rows: Array) -> Array:
+        logits = run.calibration.logits(run.head.rows(rows)[:, :-1])
+        return logits[:, answer] - logsumexp(np.delete(logits, answer, 1), 1)
+
+    pooled = features.max(0, keepdims=True).astype(np.float64)
+    step, width = _STEP * (np.abs(pooled).max() or 1), pooled.shape[1]
+    starts = range(0, width, _ROWS_AT_ONCE)
+    moved = [log_odds(pooled + step * np.eye(min(_ROWS_AT_ONCE, width - each), width, each)) for each in starts]
+    largest = features == pooled  # A pooled feature comes from the pass in which it is largest.
+    return ((np.concatenate(moved) - log_odds(pooled)) / step * largest / largest.sum(0)).astype(np.float32)
+
+
+def _joined(maps: Array, tiles: int) -> Array:
+    """The whole image's map, enlarged and added to the mosaic of its tiles' maps."""
+    if tiles == 1:
+        return maps[0]
+    rows, columns = maps.shape[1:]
+    mosaic = maps[1:].reshape(tiles, tiles, rows, columns).swapaxes(1, 2).reshape(tiles * rows, tiles * columns)
+    return mosaic + maps[0].repeat(tiles, 0).repeat(tiles, 1)

@@ -9,7 +9,7 @@ import torch
 from dubio._arrays import Array
 from dubio._console import note
 from dubio._data.splits import assign_folds
-from dubio._inference.devices import Runtime, choose_runtime, enough_memory
+from dubio._inference.devices import Runtime, choose_runtime, explained_gpu_errors
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.precision import network_on
 from dubio._inference.torch_network import TorchNetwork
@@ -42,7 +42,10 @@ def train_whole_network(
 ) -> Training:
     runtime = _runtime(task)
     note(f"Training on {runtime.describe()}.")
-    with runtime.seeded(task.settings.seed), enough_memory("Train again with a smaller --batch-size or --image-size"):
+    with (
+        runtime.seeded(task.settings.seed),
+        explained_gpu_errors("Train again with a smaller --batch-size or --image-size"),
+    ):
         if task.settings.finetune:
             return finetune(task, pretrained, ingredients, checkpoint)
         return train_from_scratch(task, ingredients, checkpoint)
