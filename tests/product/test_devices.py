@@ -12,7 +12,7 @@ import torch
 
 import dubio
 from dubio import _cli, _processes, _shell
-from dubio._inference import devices
+from dubio._inference import devices, hardware
 from dubio._inference.devices import Runtime
 from dubio._inference.torch_network import TorchNetwork
 from dubio._reproduce import protocol
@@ -61,12 +61,12 @@ def test_a_gpu_that_torch_counts_but_cannot_use_is_passed_over(cli, backbone, mo
 
 
 def test_only_the_networks_buffers_are_sent_between_processes(backbone, monkeypatch):
-    """The weight average counts its steps on the CPU, which NCCL cannot send."""
+    """The weight average has a buffer on the CPU, which NCCL cannot send."""
     sent = []
     monkeypatch.setattr(_processes, "agree_on_buffers", lambda module: sent.extend(dict(module.named_buffers())))
     dubio.train(*pictures(12, seed=0), model=backbone, **FINETUNE)
     assert sum(name.endswith("network.bn1.running_mean") for name in sent) == 4
-    assert "n_averaged" not in sent
+    assert "started" not in sent
 
 
 def test_mps_gets_no_channels_last(monkeypatch, quick_probe):
@@ -81,6 +81,27 @@ def test_mps_gets_no_channels_last(monkeypatch, quick_probe):
     with torch.nn.modules.module.register_module_forward_pre_hook(watch):
         dubio.train(*pictures(12, seed=0), model="cnn9-small", epochs=1, tune=False)
     assert set(contiguous) == {True}
+
+
+def test_an_operation_that_mps_lacks_is_explained():
+    with pytest.raises(dubio.DubioError, match="PYTORCH_ENABLE_MPS_FALLBACK=1"), devices.explained_gpu_errors():
+        raise NotImplementedError("The operator 'aten::x' is not currently implemented for the MPS device.")
+
+
+@pytest.mark.parametrize(
+    ("cuda", "driver", "expected"),
+    [("'13.0'", True, True), ("'13.0'", False, False), ("None", True, False)],
+)
+def test_torch_is_asked_only_where_it_may_find_a_gpu(tmp_path, monkeypatch, cuda, driver, expected):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/__init__.py").touch()
+    (tmp_path / "torch/version.py").write_text(f"cuda: Optional[str] = {cuda}\nhip: Optional[str] = None\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torch")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(hardware, "_LINUX_DRIVERS", [tmp_path if driver else tmp_path / "absent"])
+    assert hardware.may_have_gpu() is expected
 
 
 def test_a_batch_that_does_not_fit_is_halved(shop, monkeypatch):

@@ -111,6 +111,19 @@ def test_a_precision_that_blurs_the_images_together_is_passed_over(
     assert f"Using {expected}, because int8 is too coarse" in capsys.readouterr().err
 
 
+def test_a_failing_quantiser_leaves_float32_under_auto(captioned, monkeypatch):
+    def fail(*_, **__):
+        raise AssertionError("It is not a valid graph.")
+
+    monkeypatch.setenv("DUBIO_CACHE", "own")
+    monkeypatch.setattr("dubio._inference.torch_export.exported_backbone", lambda *_, **__: onnx.ModelProto())
+    monkeypatch.setattr("onnxruntime.quantization.quantize_dynamic", fail)
+    monkeypatch.setattr("dubio._inference.devices.has_bfloat16_instructions", lambda: False)
+    assert dubio.train(*pictures(30, seed=0), model=captioned, tune=False)._run.precision == "float32"
+    with pytest.raises(dubio.DubioError, match="pass --device cpu"):
+        dubio.train(*pictures(30, seed=0), model=captioned, tune=False, device="cpu-int8")
+
+
 @pytest.mark.parametrize("options", [{"device": "cpu"}, {"mixed_precision": False}])
 def test_float32_can_be_asked_for(captioned, options):
     assert dubio.train(*pictures(30, seed=0), model=captioned, tune=False, **options)._run.precision == "float32"

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -5,13 +6,15 @@ import pandas as pd
 import pytest
 import timm
 import torch
+from safetensors.numpy import load_file
 
 import dubio
 from dubio._models.pretrained import fetch_backbone
 from dubio._noise.labels import Labels
 from dubio._noise.model import Evidence
+from dubio._training.checkpoint import Checkpoint
 from dubio._training.finetuning import clearly_better, freeze_all_but
-from pictures import mislabel, pictures
+from pictures import mislabel, pictures, write_dinov2
 
 
 @pytest.fixture
@@ -77,6 +80,22 @@ def test_the_last_blocks_and_what_follows_them_are_trained(name, trained):
 def test_blocks_that_cannot_be_trained_are_refused(backbone, options, reason):
     with pytest.raises(dubio.DubioError, match=reason):
         dubio.train(*pictures(12, seed=0), model=backbone, **options)
+
+
+def test_a_checkpoint_has_the_portable_names_of_weights_and_resumes(monkeypatch, quick_probe):
+    def save_and_stop(self, state, save=Checkpoint.save):
+        save(self, state)
+        raise KeyboardInterrupt
+
+    data, options = pictures(12, seed=0), {"model": write_dinov2("model"), "finetune": True, "epochs": 2, "tune": False}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(Checkpoint, "save", save_and_stop)
+        dubio.train(*data, out="run", **options)
+    names = {name.partition("backbone.network.")[2] for name in load_file("run/checkpoint.safetensors")} - {""}
+    assert "encoder.layer.0.attention.attention.query.weight.exp_avg" in names
+    assert {re.sub(r"\.(exp_avg(_sq)?|step)$", "", name) for name in names} == set(load_file("model/model.safetensors"))
+    resumed, unbroken = dubio.train(*data, out="run", resume=True, **options), dubio.train(*data, **options)
+    assert resumed._run.backbone.fingerprint == unbroken._run.backbone.fingerprint
 
 
 def test_an_equal_network_seldom_wins_and_a_better_one_mostly_does():

@@ -60,6 +60,11 @@ class Backbone(nn.Module):
             own = self.network.state_dict()
         return {f"network.{name}": tensor for name, tensor in own.items()}
 
+    def portable_names(self) -> dict[str, str]:
+        """The name in `weights` for each name in `state_dict` that may depend on a library's version."""
+        names = hugging_face.portable_names(self.network) if self.architecture.library == "transformers" else {}
+        return {f"network.{own}": f"network.{portable}" for own, portable in names.items()}
+
     @classmethod
     def joined(cls, backbones: Sequence["Backbone"]) -> Self:
         return cls(replace(backbones[0].architecture, copies=len(backbones)), _Joined(backbones))

@@ -48,9 +48,23 @@ def load_tokenizer(source: str) -> Any:
 
 def portable_weights(network: Any) -> dict[str, Tensor]:
     """The weights under a checkpoint's names, which every version reads. Those in `state_dict` change."""
+    return _as_saved(network, {name: tensor.cpu() for name, tensor in network.state_dict().items()})
+
+
+def portable_names(network: Any) -> dict[str, str]:
+    """A checkpoint's name for each weight that it holds whole. Each is filled with its number, to find it again."""
+    own = network.state_dict()
+    numbered = {name: torch.full(own[name].shape, float(number)) for number, name in enumerate(own)}
+    names, found = list(own), {}
+    for portable, tensor in _as_saved(network, numbered).items():
+        if tensor.numel() and tensor.shape == own[name := names[int(tensor.flatten()[0])]].shape:
+            found[name] = portable
+    return found
+
+
+def _as_saved(network: Any, weights: dict[str, Tensor]) -> dict[str, Tensor]:
     with _quiet(), tempfile.TemporaryDirectory() as folder:
-        on_cpu = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
-        network.save_pretrained(folder, state_dict=on_cpu, max_shard_size="1000GB")
+        network.save_pretrained(folder, state_dict=weights, max_shard_size="1000GB")
         return safetensors.torch.load(Path(folder, "model.safetensors").read_bytes())
 
 

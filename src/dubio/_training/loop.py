@@ -13,7 +13,7 @@ from dubio._inference.devices import Runtime
 from dubio._training.methods.base import Method
 
 _WARM_UP_SHARE = 0.05
-_MAX_SKIPPED_IN_A_ROW = 30
+_MAX_SKIPPED_IN_A_ROW, _STEPS_BETWEEN_CHECKS = 30, 100
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ def run_epochs(
     peaks = [group["lr"] for group in optimiser.param_groups]
     scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
     parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-    skipped = 0
+    # These stay on the device, as reading one would make the CPU wait until the GPU has finished the step.
+    skipped, most_skipped = torch.zeros((), device=runtime.device), torch.zeros((), device=runtime.device)
     for epoch in range(first_epoch, schedule.epochs):
         method.start_epoch(epoch)
         total = torch.zeros((), device=runtime.device)
@@ -66,28 +67,46 @@ def run_epochs(
             scaler.scale(loss).backward()
             scaler.unscale_(optimiser)
             gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-            if torch.nn.utils.get_total_norm(gradients).isfinite():
-                optimiser.step()
-                total, skipped = total + loss.detach(), 0
-            elif (skipped := skipped + 1) >= min(_MAX_SKIPPED_IN_A_ROW, schedule.steps):
-                raise DubioError("Training diverged: the loss is not finite. Try a lower --learning-rate.")
+            finite = torch.nn.utils.get_total_norm(gradients).isfinite()
+            _step_if(finite, optimiser)
             scaler.update()
+            total, skipped = total + loss.detach().where(finite, 0), (skipped + 1) * ~finite
+            most_skipped = most_skipped.maximum(skipped)
+            if (step + 1) % _STEPS_BETWEEN_CHECKS == 0:
+                _refuse_divergence(most_skipped, schedule)
             advance(1)
+        _refuse_divergence(most_skipped, schedule)
         yield total.item() / schedule.steps_per_epoch
 
 
-def optimiser_state(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
-    states = optimiser.state_dict()["state"]
-    return {f"optimiser.{index}.{name}": value for index, state in states.items() for name, value in state.items()}
+def _step_if(finite: Tensor, optimiser: torch.optim.Optimizer) -> None:
+    """The fused kernels of CUDA and the CPU skip a step themselves if `found_inf` is set, as `GradScaler` sets it."""
+    if optimiser.defaults.get("fused") and finite.device.type in ("cuda", "cpu"):
+        optimiser.found_inf = (~finite).float()  # type: ignore[attr-defined]
+        optimiser.step()
+    elif finite:
+        optimiser.step()
 
 
-def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
+def _refuse_divergence(skipped_in_a_row: Tensor, schedule: Schedule) -> None:
+    if skipped_in_a_row.item() >= min(_MAX_SKIPPED_IN_A_ROW, schedule.steps):
+        raise DubioError("Training diverged: the loss is not finite. Try a lower --learning-rate.")
+
+
+def optimiser_state(optimiser: torch.optim.Optimizer, names: dict[Tensor, str]) -> dict[str, Tensor]:
+    """`names` has a name for each parameter."""
+    states = optimiser.state.items()
+    return {f"optimiser.{names[each]}.{kind}": value for each, state in states for kind, value in state.items()}
+
+
+def restore_optimiser(optimiser: torch.optim.Optimizer, names: dict[Tensor, str], tensors: dict[str, Tensor]) -> None:
     parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    positions = {names[parameter]: position for position, parameter in enumerate(parameters)}
     states: defaultdict[int, dict[str, Tensor]] = defaultdict(dict)
     for key, value in tensors.items():
         if key.startswith("optimiser."):
-            _, index, name = key.split(".")
+            name, _, kind = key.removeprefix("optimiser.").rpartition(".")
             # A fused step pairs a parameter's memory with its moments', so they need the same layout.
-            parameter = parameters[int(index)]
-            states[int(index)][name] = value if name == "step" else torch.empty_like(parameter).copy_(value)
+            parameter = parameters[positions[name]]
+            states[positions[name]][kind] = value if kind == "step" else torch.empty_like(parameter).copy_(value)
     optimiser.load_state_dict(optimiser.state_dict() | {"state": states})

@@ -3,11 +3,11 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from dubio import _processes as processes
 from dubio._console import progress
@@ -24,6 +24,7 @@ from dubio._training.methods import classifier_for
 from dubio._training.methods.base import Batch, Method
 from dubio._training.methods.elr import early_learning_penalty, running_average
 from dubio._training.recipe import NetworkTask, Recipe, Targets
+from dubio._training.weight_average import WeightAverage
 from dubio._tta.crops import crop
 from dubio._tta.random_boxes import training_boxes
 
@@ -60,10 +61,10 @@ class Trainer:
             self._resting += [layer for layer in self._networks.modules() if isinstance(layer, nn.BatchNorm2d)]
         self._forward = processes.data_parallel(self._networks).__call__
         self._optimiser = recipe.optimiser(networks)
-        self._average: AveragedModel | None = None
+        self._average: WeightAverage | None = None
         if recipe.ingredients.weight_average:
             decay = max(0.0, 1 - 1 / (_AVERAGED_SHARE * self._schedule.steps))
-            self._average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
+            self._average = WeightAverage(self._network, decay)
         # The running average of each image's predictions, for early-learning regularisation.
         self._memory = nn.Module()
         self._memory.register_buffer("recent", torch.zeros(len(training), task.classes, device=device))
@@ -99,14 +100,27 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         history = torch.tensor([list(epoch.values()) for epoch in self._history], dtype=torch.float64)
-        optimiser = {} if self.finished else optimiser_state(self._optimiser)
-        return {**self._modules().state_dict(), **optimiser, "history": history}
+        optimiser = {} if self.finished else optimiser_state(self._optimiser, self._parameter_names())
+        weights = {self._portable(name): tensor for name, tensor in self._modules().state_dict().items()}
+        return {**weights, **optimiser, "history": history}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self._history = [dict(zip(_HISTORY, epoch, strict=True)) for epoch in state["history"].tolist()]
         modules = self._modules()
-        modules.load_state_dict({name: state[name] for name in modules.state_dict()})
-        restore_optimiser(self._optimiser, state)
+        modules.load_state_dict({name: state[self._portable(name)] for name in modules.state_dict()})
+        restore_optimiser(self._optimiser, self._parameter_names(), state)
+
+    def _parameter_names(self) -> dict[Tensor, str]:
+        return {parameter: self._portable(name) for name, parameter in self._networks.named_parameters()}
+
+    def _portable(self, name: str) -> str:
+        """A weight's name in a checkpoint, which another version of transformers can resume."""
+        owner, backbone, own = name.partition("backbone.")
+        return owner + backbone + self._portable_names.get(own, own)
+
+    @cached_property
+    def _portable_names(self) -> dict[str, str]:
+        return processes.from_main(self._network.backbone.portable_names)
 
     def _classifier(self, backbone: Backbone) -> Classifier:
         head = self._new_head(backbone.width())
@@ -140,7 +154,7 @@ class Trainer:
             weight = process_count() * len(ids) / len(batch)  # Parts differ in size.
             yield weight * self._loss(images, boxes[ids], ids)
             if self._average:
-                self._average.update_parameters(self._network)
+                self._average.update(self._network)
         processes.merge_rows([*self._memory.buffers(), *self._method.buffers()], torch.cat(parts))
 
     def _loss(self, images: Tensor, boxes: Tensor, ids: Tensor) -> Tensor:
@@ -166,7 +180,7 @@ class Trainer:
         processes.agree_on_buffers(self._networks)
         network = self._average.module if self._average else self._network
         assert isinstance(network, Classifier)
-        if self._average:  # Not the wrapper, whose count of steps is on the CPU, where NCCL cannot send it.
+        if self._average:  # Not the wrapper, whose own buffer is on the CPU, where NCCL cannot send it.
             processes.agree_on_buffers(network)
         validation_loss, accuracy = processes.agreed(self._validate(network))
         if all(validation_loss < earlier["validation_loss"] for earlier in self._history):
