@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from dubio import _console  # noqa: F401 (it sets the logger up, before the caller changes that)
 from dubio._errors import DubioError
+from dubio._torch_extra import is_installed as _is_installed
+from dubio._torch_extra import require_torch as _require_torch
 
 if TYPE_CHECKING:
     from dubio._functions import audit, load, train
@@ -25,6 +27,9 @@ if "ORT_DISABLE_TELEMETRY" not in os.environ and (_onnxruntime := sys.modules.ge
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # transformers would ask a web service to convert each hub model that has only `.bin` weights.
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+# An operation that Apple's GPU lacks then runs on the CPU. Torch 2.11 lacks one for fine-tuning DINOv2 with registers.
+if sys.platform == "darwin":
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
 
 # Imported on first use, as torch takes seconds to load and `dubio --help` should not.
 _MODULES = {
@@ -36,11 +41,16 @@ _MODULES = {
     "NoiseModel": "_noise_model",
     "UANLLLoss": "_models.losses",
 }
+_FOR_TORCH = ("MultiView", "UANLLLoss")
+if not _is_installed("torch"):  # `import *` and `help` would fail on them.
+    __all__ = [name for name in __all__ if name not in _FOR_TORCH]
 
 
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'dubio' has no attribute {name!r}")
+    if name in _FOR_TORCH:
+        _require_torch(f"dubio.{name}", alone=True)
     return getattr(importlib.import_module(f"dubio.{_MODULES[name]}"), name)
 
 

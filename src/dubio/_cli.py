@@ -14,6 +14,7 @@ from dubio._console import note, quoted, result
 from dubio._errors import DubioError
 from dubio._settings import DEFAULT_BINS, AnswerSettings, ReproduceSettings, TableColumns, TrainSettings, user_path
 from dubio._shell import for_shell, run_command
+from dubio._torch_extra import require_torch
 
 _FLAT = Parameter(name="*")
 _Switch = Annotated[bool, Parameter(negative=())]
@@ -412,6 +413,7 @@ def reproduce(
     ] = ReproduceSettings(),
 ) -> None:
     """Run the paper's experiments on CIFAR-10, and make its tables and figures."""
+    require_torch("dubio reproduce")
     from dubio._commands.reproduce import reproduce
 
     result(reproduce(options))
