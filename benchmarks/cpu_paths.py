@@ -9,17 +9,18 @@ from pathlib import Path
 import cyclopts
 import numpy as np
 import onnx
-import onnx_ir
 import torch
 from cells import Cells
-from onnxscript.rewriter.ort_fusions import optimize_for_ort
 
 import dubio
 from dubio._arrays import Array, unit
 from dubio._data.images import load_image
 from dubio._inference import onnx_graphs
-from dubio._inference.int8_network import Int8Network, session_of, thread_count
-from dubio._models.backbones import Backbone
+from dubio._inference.features import Network
+from dubio._inference.int8_network import session_of, thread_count
+from dubio._inference.precision import network_on
+from dubio._models.stored import StoredBackbone
+from dubio._settings import INT8_DEVICE
 
 _SCORED, _CALIBRATING, _BATCH_SIZE = 160, 16, 8
 _MERGED = 12  # tokens after each of the 12 blocks, of 256
@@ -37,11 +38,8 @@ def main(*, run: Path | None = None) -> None:
 @torch.no_grad()
 def _measure(folder: Path) -> Iterator[dict[str, object]]:
     run = dubio.load(folder)._run
-    backbone, chosen = (
-        run.backbone.module().eval(),
-        np.random.default_rng(0).permutation(len(run.training_images.names)),
-    )
-    scored, size = chosen[:_SCORED], backbone.architecture.image_size
+    chosen = np.random.default_rng(0).permutation(len(run.training_images.names))
+    scored, size = chosen[:_SCORED], run.backbone.architecture.image_size
 
     def batches(positions: Array) -> list[Array]:
         pixels = np.stack([load_image(Path(run.training_images.names[each]), size) for each in positions])
@@ -52,7 +50,7 @@ def _measure(folder: Path) -> Iterator[dict[str, object]]:
         return run.calibration.logits(outputs.logits[:, 0]).argmax(1)
 
     images, exact = batches(scored), None
-    for name, network in _paths(backbone, batches(chosen[-_CALIBRATING:])):
+    for name, network in _paths(run.backbone, batches(chosen[-_CALIBRATING:])):
         network(images[0])
         start = time.perf_counter()
         features = np.concatenate([network(batch) for batch in images])
@@ -67,8 +65,8 @@ def _measure(folder: Path) -> Iterator[dict[str, object]]:
         }
 
 
-def _paths(backbone: Backbone, calibrating: list[Array]) -> Iterator[tuple[str, Callable[[Array], Array]]]:
-    size = backbone.architecture.image_size
+def _paths(stored: StoredBackbone, calibrating: list[Array]) -> Iterator[tuple[str, Callable[[Array], Array]]]:
+    backbone, size = stored.module().eval(), stored.architecture.image_size
     yield "torch", partial(_in_torch, backbone)
     yield "torch, bfloat16", torch.autocast("cpu", torch.bfloat16)(partial(_in_torch, backbone))
     hooks = [block.register_forward_hook(_merge_tokens) for block in backbone.network.encoder.layer]
@@ -77,12 +75,11 @@ def _paths(backbone: Backbone, calibrating: list[Array]) -> Iterator[tuple[str, 
         hook.remove()
     shrink = partial(torch.nn.functional.interpolate, size=size * 7 // 8, mode="bicubic", antialias=True)
     yield f"torch at {size * 7 // 8} px", partial(_in_torch, lambda images: backbone(shrink(images)))
-    dynamic = onnx_graphs.dynamic_graph(backbone)
-    yield "dynamic int8", _by_whole_images(dynamic, size)
+    yield "ONNX Runtime", _by_whole_images(network_on(stored, "cpu"))
+    yield "dynamic int8", _by_whole_images(network_on(stored, INT8_DEVICE))
+    dynamic = onnx_graphs.backbone_graph(stored, int8=True)
     yield "dynamic int8, threads sharing each image", _in_onnx_runtime(onnx_graphs.one_at_a_time(dynamic))
-    fused = optimize_for_ort(onnx_ir.from_proto(onnx.shape_inference.infer_shapes(dynamic)))[0]
-    yield "dynamic int8, fused attention", _by_whole_images(onnx_ir.to_proto(fused), size)
-    yield "static int8", _in_onnx_runtime(onnx_graphs.static_graph(backbone, calibrating, ["MatMul"]))
+    yield "static int8", _in_onnx_runtime(onnx_graphs.static_graph(stored, calibrating, ["MatMul"]))
 
 
 def _merge_tokens(_block: object, _inputs: object, tokens: torch.Tensor) -> torch.Tensor:
@@ -95,8 +92,7 @@ def _merge_tokens(_block: object, _inputs: object, tokens: torch.Tensor) -> torc
     return torch.cat([first, kept, fixed.scatter_reduce(1, targets, merged, "mean")], 1)
 
 
-def _by_whole_images(graph: onnx.ModelProto, size: int) -> Callable[[Array], Array]:
-    network = Int8Network(graph.SerializeToString(), size)
+def _by_whole_images(network: Network) -> Callable[[Array], Array]:
     return lambda images: network(images, np.zeros(len(images)), lambda own, _: own)
 
 

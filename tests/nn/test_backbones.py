@@ -11,9 +11,11 @@ from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from dubio import DubioError
 from dubio._models.backbones import Backbone
+from dubio._models.loading import load_backbone
 from dubio._models.pretrained import fetch_backbone
 from dubio._settings import TrainSettings
 from dubio._training.methods import method_for
+from pictures import write_dinov2
 
 MEAN, STD = [0.1, 0.2, 0.3], [0.5, 0.6, 0.7]
 
@@ -183,6 +185,7 @@ def test_a_refusal_by_the_hub_names_its_cause(monkeypatch, kind, cause):
     ("save", "name", "stored"),
     [
         (save_transformers, "owner/name", "owner--name"),
+        (write_dinov2, "owner/name", "owner--name"),
         (save_timm, "owner/name", "owner--name"),
         (save_timm, "test_resnet", "timm--test_resnet.r160_in1k"),
     ],
@@ -197,4 +200,4 @@ def test_a_downloaded_model_needs_no_hub(tmp_path, monkeypatch, save, name, stor
     monkeypatch.setattr(
         huggingface_hub.file_download, "_hf_hub_download_to_cache_dir", lambda **_: pytest.fail("The hub was asked.")
     )
-    assert fetch_backbone(name, None).width()
+    assert load_backbone(name, None).module().width()

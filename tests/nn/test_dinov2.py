@@ -93,12 +93,17 @@ def test_a_classifiers_checkpoint_is_read_as_transformers_reads_it(tmp_path, dty
 def test_an_unusual_dinov2_is_left_to_torch():
     assert not load_backbone(write_dinov2("mish", hidden_act="mish"), None).is_dinov2
     file = Path(write_dinov2("pickled"), "model.safetensors")
-    expected = load_backbone("pickled", None).fingerprint
     torch.save(safetensors.torch.load_file(file), file.with_name("pytorch_model.bin"))
     file.unlink()
     backbone = load_backbone("pickled", None)
     assert features(backbone, views(16)) == pytest.approx(in_transformers("pickled", None, views(16)), abs=2e-5)
-    assert load_backbone(write_dinov2("larger"), 20).fingerprint != expected
+
+
+def test_the_fingerprint_follows_the_weights_the_config_and_the_size():
+    backbone = load_backbone(write_dinov2("model"), None)
+    shifted = {**backbone.weights, "network.layernorm.bias": backbone.weights["network.layernorm.bias"] + 1}
+    others = [load_backbone("model", 20), load_backbone(write_dinov2("relu", hidden_act="relu"), None)]
+    assert len({each.fingerprint for each in (backbone, replace(backbone, weights=shifted), *others)}) == 4
 
 
 @pytest.mark.parametrize(

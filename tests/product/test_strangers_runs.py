@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dubio
+from dubio._models.pretrained import fetch_backbone
 from dubio._run.folder import checksum_of
 from pictures import pictures, write_transformer
 
@@ -108,6 +109,8 @@ def test_code_that_a_config_names_is_not_used(transformer_run, addition):
     expected = dubio.load(transformer_run / "run").predict(IMAGES)
     assert dubio.load(run).predict(IMAGES).equals(expected)
     assert dubio.train(*pictures(12, seed=0), model=backbone).predict(IMAGES).equals(expected)
+    # dubio reads a DINOv2 itself. Fine-tuning and GPUs go through transformers, by these two ways.
+    assert dubio.load(run)._run.backbone.module().width() == fetch_backbone(str(backbone), None).width()
     assert not Path("harmed").exists()
 
 

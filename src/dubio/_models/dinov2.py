@@ -93,6 +93,7 @@ def is_dinov2(architecture: Architecture) -> bool:
         weights = config.num_hidden_layers * config.hidden_size**2 * (4 + 2 * config.mlp_ratio)
         counts = (config.num_hidden_layers, config.num_attention_heads, *config.patch, *_pair(config.image_size))
         fits = all(isinstance(each, int) and 0 < each < 10_000 for each in counts) and 0 < weights < _MOST_WEIGHTS
+        fits = fits and config.layer_norm_eps > 0 and len(set(config.grid(config.image_size))) == 1
     except (TypeError, LookupError):  # transformers says what is wrong with such a config.
         return False
     usual = config.hidden_act in ACTIVATIONS and "head_dim" not in values
@@ -107,6 +108,8 @@ def checked_weights(architecture: Architecture, saved: Mapping[str, Array]) -> d
         found[gate.replace("gate_proj", "weights_in")] = np.concatenate(halves)
     if config.hidden_size % config.num_attention_heads or not min(config.grid(architecture.image_size)) > 0:
         raise ValueError("its heads do not divide its width, or its patches are larger than its images")
+    if not len(architecture.mean) == len(architecture.std) == 3:
+        raise ValueError("it needs a mean and a standard deviation for each of three channels")
     for name, shape in (shapes := config.shapes()).items():
         if name not in found:
             raise ValueError(f"it lacks weights such as {name}")
