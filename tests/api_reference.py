@@ -12,7 +12,7 @@ import dubio
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 # In the order in which the examples build on each other.
-NAMES = ("train", "audit", "load", "Model", "UANLLLoss", "MultiView", "NoiseModel", "DubioError")
+NAMES = ("train", "update", "audit", "load", "Model", "NO_CLASS", "UANLLLoss", "MultiView", "NoiseModel", "DubioError")
 _TORCH_HOOKS = ("extra_repr", "get_extra_state", "set_extra_state")
 _INTRODUCTION = """# API reference
 
@@ -30,7 +30,7 @@ def public_names():
 
 
 def parameters(value):
-    if isinstance(value, property) or value is dubio.DubioError:
+    if isinstance(value, property) or value in (dubio.DubioError, dubio.NO_CLASS):
         return []
     every = inspect.signature(value).parameters.values()
     return [each.replace(annotation=each.empty) for each in every if each.name != "self" and each.name[0] != "_"]

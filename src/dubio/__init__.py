@@ -8,17 +8,29 @@ from typing import TYPE_CHECKING
 
 from dubio import _console  # noqa: F401 (it sets the logger up, before the caller changes that)
 from dubio._errors import DubioError
+from dubio._no_class import NO_CLASS
 from dubio._torch_extra import is_installed as _is_installed
 from dubio._torch_extra import require_torch as _require_torch
 
 if TYPE_CHECKING:
-    from dubio._functions import audit, load, train
+    from dubio._functions import audit, load, train, update
     from dubio._model import Model
     from dubio._models.losses import UANLLLoss
     from dubio._multi_view import MultiView
     from dubio._noise_model import NoiseModel
 
-__all__ = ["DubioError", "Model", "MultiView", "NoiseModel", "UANLLLoss", "audit", "load", "train"]
+__all__ = [
+    "NO_CLASS",
+    "DubioError",
+    "Model",
+    "MultiView",
+    "NoiseModel",
+    "UANLLLoss",
+    "audit",
+    "load",
+    "train",
+    "update",
+]
 __version__ = _version("dubio")
 
 # ONNX Runtime sends telemetry unless this variable is set when it loads. Once loaded, it has to be told directly.
@@ -37,6 +49,7 @@ _MODULES = {
     "audit": "_functions",
     "load": "_functions",
     "train": "_functions",
+    "update": "_functions",
     "MultiView": "_multi_view",
     "NoiseModel": "_noise_model",
     "UANLLLoss": "_models.losses",

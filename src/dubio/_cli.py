@@ -91,6 +91,7 @@ def train(
     out: Path,
     overwrite: _Switch = False,
     resume: _Switch = False,
+    forget_checks: _Switch = False,
     corrections: Path | None = None,
     unlabelled: Path | None = None,
     image_root: _ImageRoot = None,
@@ -104,7 +105,8 @@ def train(
     Args:
         more: Further folders or tables to train on, as when new photos have arrived.
         out: The folder for the run.
-        overwrite: Replace the run in that folder.
+        overwrite: Replace the run in that folder. Its checks stay.
+        forget_checks: Train without the checks that the run in that folder has been given.
         resume: Continue the training that was interrupted in that folder, if there is any.
         corrections: A table of path,label with labels that you have checked. An empty label drops the image.
         unlabelled: A folder of images to suggest labels for. Those that the data lists keep their labels.
@@ -116,6 +118,7 @@ def train(
         out=out,
         overwrite=overwrite,
         resume=resume,
+        forget_checks=forget_checks,
         corrections=corrections,
         unlabelled=unlabelled,
         image_root=image_root,
@@ -129,11 +132,23 @@ def train(
 {model.summary()}
 
 Next
-  Review the labels: open {out / "report.html"}, then train again with --corrections FILE --overwrite
+  Review the labels: open {out / "report.html"}, then: dubio update {run} --corrections FILE
   Write clean data:  dubio clean {run} {for_shell(data)}{more_images} --out clean.csv
   Label new images:  dubio predict {run} IMAGES --out predictions.csv
   Score a test set:  dubio evaluate {run} DATA
   Certify:           dubio review {run} NEW_IMAGES --out sample.html, then dubio calibrate""")
+
+
+@app.command(sort_key=1.2)
+def update(run: _Run, /, *data: Path, corrections: Path | None = None, device: str | None = None) -> None:
+    """Train again with the run's own data, options and checks, and any new ones.
+
+    Args:
+        data: Further folders or tables, which the run then keeps too.
+        corrections: A table of path,label with labels that you have checked. An empty label drops the image.
+        device: As in `dubio train`. By default the one that the run was trained with.
+    """
+    result(f"\n{dubio.update(run, list(data), corrections=corrections, device=device).summary()}")
 
 
 @app.command(sort_key=1.5)

@@ -1,21 +1,18 @@
 """The public functions. Each imports what takes seconds to load only when it is called."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from dubio._audit.issues import issue_table
-from dubio._data.dataset import Dataset
-from dubio._data.destinations import refuse_inside
-from dubio._data.paths import is_path
+from dubio._data.destinations import refuse_inside_any, sources_of
 from dubio._data.readers import image_folder
 from dubio._data.readers.options import ReadOptions
-from dubio._data.reading import announced, read_dataset, read_every_image
+from dubio._data.reading import checked_map, read_every_image
 from dubio._data.unlabelled import unlabelled_folder
-from dubio._errors import ArgumentError, DubioError
+from dubio._errors import ArgumentError
 from dubio._model import LabelMap, Model, PathLike
 from dubio._processes import from_main, process_count
 from dubio._report.gallery import read_gallery
@@ -40,6 +37,7 @@ def train(
     out: PathLike | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    forget_checks: bool = False,
     corrections: PathLike | pd.DataFrame | None = None,
     unlabelled: PathLike | None = None,
     image_root: PathLike | None = None,
@@ -55,8 +53,9 @@ def train(
             a sequence of paths, bytes, PIL images, arrays or tensors.
         labels: A label for each image, if `data` is a sequence of images.
         out: The folder to save the run in. By default it is not saved.
-        overwrite: Replace the run in that folder.
+        overwrite: Replace the run in that folder. Its checks stay.
         resume: Continue the training that was interrupted in that folder, if there is any.
+        forget_checks: Train without the checks that the run in that folder has been given.
         corrections: A table of path and label, with labels that a person has checked.
         unlabelled: A folder of images to suggest labels for. Those that `data` lists keep their labels.
         image_root: The folder that holds a table's images, if they are not found by themselves.
@@ -72,39 +71,60 @@ def train(
     Example:
         >>> model = dubio.train("photos/", out="runs/shop", flip=False)
     """
-    from dubio._commands.train import destination, earlier_digests, train_in_memory, train_into
-    from dubio._training import check_settings
+    from dubio._commands.train import Request, train_model
 
-    settings = train_settings(options, config)
-    check_settings(settings)
-    overwrite, resume = switch("overwrite", overwrite), switch("resume", resume)
     folder = None if out is None else user_path("out", out)
+    request = Request(
+        data=data,
+        labels=labels,
+        settings=train_settings(options, config),
+        corrections=corrections,
+        unlabelled=unlabelled_folder(unlabelled),
+        image_root=image_folder(image_root),
+        label_map=checked_map(label_map),
+        classes=classes,
+        overwrite=switch("overwrite", overwrite),
+        resume=switch("resume", resume),
+        forget_checks=switch("forget_checks", forget_checks),
+    )
+    return Model(*train_model(request, folder), request.settings.device)
 
-    def read() -> Dataset:
-        dataset = read_dataset(
-            data,
-            labels,
-            path_column=settings.path_column,
-            label_column=settings.label_column,
-            group=settings.group,
-            annotator=settings.annotator,
-            image_root=image_root,
-            label_map=label_map,
-            corrections=corrections,
-            earlier_digests=lambda: earlier_digests(folder, corrections),
-            names=classes,
-            unlabelled_in=unlabelled_folder(unlabelled),
-            out=folder,
-        )
-        return announced(dataset)
 
-    if folder is None:
-        if resume:
-            raise DubioError("`resume` needs `out`, the folder of the interrupted training.")
-        return Model(*train_in_memory(read(), settings), None, settings.device)
-    _refuse_inside_any(folder, [*_sources(data, labels), unlabelled])
-    with destination(folder, overwrite=overwrite, resume=resume):
-        return Model(*train_into(folder, read(), settings, overwrite=overwrite, resume=resume), settings.device)
+def update(
+    run: PathLike,
+    data: PathLike | Sequence[PathLike] = (),
+    *,
+    corrections: PathLike | pd.DataFrame | None = None,
+    device: "str | torch.device | None" = None,
+) -> Model:
+    """Train a saved run again with its own data, options and checks, and with any new images and corrections.
+
+    Args:
+        run: The run's folder.
+        data: Further folders or tables, which the run then keeps too.
+        corrections: A table of path and label, with labels that a person has checked.
+        device: As in `train`. By default the one that the run was trained with.
+
+    Returns:
+        The trained model.
+
+    Example:
+        >>> model = dubio.update("runs/shop", corrections="corrections.csv")
+    """
+    from dubio._commands.check import checks_in_corrections
+    from dubio._commands.train import train_model
+    from dubio._commands.update import request_to_update, restore_features, was_trained_in_memory
+
+    folder, device = user_path("run", run), validated("device", device, str | None)
+    added = [user_path("data", each) for each in (data if isinstance(data, list | tuple) else [data])]
+    earlier = load_run(folder)[0]
+    if was_trained_in_memory(earlier) and corrections is not None and not added:
+        model = load(folder, device=device or "auto")
+        model._learn(checks_in_corrections(earlier, corrections))
+        return model
+    request = request_to_update(earlier, folder, added, corrections, device)
+    restore_features(earlier, request.settings.device)
+    return Model(*train_model(request, folder, earlier), request.settings.device)
 
 
 def audit(
@@ -155,7 +175,7 @@ def audit(
     folder = None if out is None else user_path("out", out)
     reading = ReadOptions(*columns, annotator=column_name("annotator", annotator), image_root=image_folder(image_root))
     if folder:
-        _refuse_inside_any(folder, _sources(data, labels))
+        refuse_inside_any(folder, sources_of(data, labels))
     with audit_destination(folder) if folder else nullcontext():
         dataset = read_every_image(data, labels, reading, label_map, folder)
         return issue_table(audit_data(dataset, settings, folder))
@@ -183,12 +203,3 @@ def load(run: PathLike, *, device: "str | torch.device" = "auto") -> Model:
     loaded, saved = load_run(folder)
     loaded.network(name)  # A device or a network that cannot be used is refused now.
     return Model(loaded, from_main(lambda: read_gallery(folder)), saved, name)
-
-
-def _sources(data: object, labels: object) -> list[object]:
-    return list(data) if labels is None and isinstance(data, list | tuple) else [data]
-
-
-def _refuse_inside_any(out: Path, sources: list[object]) -> None:
-    for source in filter(is_path, sources):
-        refuse_inside(out, user_path("data", source))

@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -16,10 +16,13 @@ from dubio._arrays import Array
 from dubio._audit.issues import issue_table
 from dubio._commands.embed import embed
 from dubio._commands.predict import predict
+from dubio._data.checks import Check, Reason
 from dubio._data.cleaned import check_destination
 from dubio._data.consensus import name_annotators
+from dubio._data.corrections import lay_checks_over
 from dubio._data.draws import Draw, find_drawn_files
 from dubio._data.manifest import Manifest
+from dubio._data.matching import History
 from dubio._data.paths import is_path
 from dubio._data.readers import image_folder, list_images
 from dubio._data.readers.options import ReadOptions
@@ -28,13 +31,15 @@ from dubio._data.sample import SavedModel, read_to_certify, read_to_score, read_
 from dubio._data.unlabelled import unlabelled_folder
 from dubio._errors import ArgumentError, DubioError
 from dubio._inference.predictor import Predictor
+from dubio._processes import from_main
 from dubio._report.gallery import Gallery
 from dubio._report.notebook import model_html, with_pictures
+from dubio._run.check_log import append_checks, read_checks
 from dubio._run.folder import Saved
 from dubio._run.run import Run
 from dubio._run.samples import read_draws, with_draw, write_draws
 from dubio._run.shipping import for_shipping
-from dubio._run.summary import describe_run
+from dubio._run.summary import describe_run, figures_of
 from dubio._settings import (
     DEFAULT_BINS,
     AnswerSettings,
@@ -45,11 +50,14 @@ from dubio._settings import (
     validated,
 )
 
+if TYPE_CHECKING:
+    from dubio._head import HeadCache
+
 PathLike = str | os.PathLike[str]
 LabelMap = Mapping[Any, Any]
 _MOST_PREDICTORS = 16
-# This is not kept in the model, which could then no longer be pickled or copied.
-_SETTING_UP = threading.Lock()
+# These are not kept in the model, which could then no longer be pickled or copied.
+_SETTING_UP, _CHECKING = threading.Lock(), threading.Lock()
 
 
 class Model:
@@ -63,6 +71,8 @@ class Model:
         self._run, self._gallery, self._saved, self._device = _run, _gallery, _saved, _device
         self._predictors: dict[AnswerSettings, tuple[Run, Predictor]] = {}
         self._own_draws: list[Draw] = []
+        self._shown: dict[str, Reason] = {}
+        self._head_cache: HeadCache | None = None
 
     def __repr__(self) -> str:
         return f"<dubio.Model {self._run.settings.model!r}, {len(self.classes)} classes>"
@@ -71,7 +81,7 @@ class Model:
         return model_html(self.summary(), self._run.label_issues(), self._gallery)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_predictors": {}}
+        return vars(self) | {"_predictors": {}, "_head_cache": None}
 
     @property
     def classes(self) -> list[str]:
@@ -104,6 +114,58 @@ class Model:
             >>> suspects = model.label_issues().query("flagged")
         """
         return with_pictures(self._run.label_issues(), self._gallery)
+
+    def figures(self) -> dict[str, dict[str, float | None]]:
+        """Give the summary's main figures as numbers.
+
+        Returns:
+            `wrong_share`, the share of training labels that are wrong, and `accuracy`. Each has an `estimate` and the
+            `low` and `high` end of its range. A figure that nothing supports is None.
+
+        Example:
+            >>> accuracy = model.figures()["accuracy"]["estimate"]
+        """
+        return figures_of(self._run)
+
+    def next_checks(self, count: int = 10) -> pd.DataFrame:
+        """List the images that a person should check next. It leaves out those that have been checked.
+
+        Args:
+            count: The most images to list.
+
+        Returns:
+            A row for each image: path, given, suggested, and the reason, which is flagged, spot check, doubtful or
+            unlabelled.
+
+        Example:
+            >>> cards = model.next_checks(10)
+        """
+        from dubio._run.queue import next_checks, queue_table
+
+        if (count := validated("count", count, int)) < 0:
+            raise ArgumentError(f"--count must be 0 or more, not {count}.")
+        cards = next_checks(self._run, count)
+        self._shown |= {card.path: card.shown_because for card in cards}
+        return with_pictures(queue_table(cards), self._gallery)
+
+    def check(self, paths: object, labels: object) -> None:
+        """Save what a person has decided about some images, and fit the model again. It needs none of the images.
+
+        The checks are on the disk before the fit starts. They stay with each image's content through every later
+        training, and a later check of the same image replaces an earlier one. Any certificate is withdrawn. A run with
+        class names or a trained backbone learns them in `update`.
+
+        Args:
+            paths: The images, as `next_checks` or `label_issues` names them.
+            labels: For each, its true class. None drops the image, and `dubio.NO_CLASS` says that it fits no class.
+
+        Example:
+            >>> cards = model.next_checks(3)
+            >>> model.check(cards.path, cards.suggested)
+        """
+        from dubio._commands.check import checks_of
+
+        self._learn(checks_of(self._run, paths, labels, self._shown))
 
     def image_issues(self) -> pd.DataFrame:
         """List what the audit found in the training data: copies, leaks, outliers, and blank, dark or blurry images.
@@ -289,6 +351,7 @@ class Model:
         views = validated("views", views, int | None)
         with claimed_for_updating(self._saved):
             manifest = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
+            lay_checks_over(manifest, None, self._history(), self._run.named)
             dataset = read_to_tune(manifest, self._for_reading())
             self._update(tune_run(self._run, dataset, self._device, views))
 
@@ -389,7 +452,7 @@ class Model:
         image_root: PathLike | None = None,
         label_map: LabelMap | None = None,
     ) -> None:
-        """Write the data set with the corrections that the model was trained with. `data` itself is not changed.
+        """Write the data set with the run's checks applied. `data` itself is not changed.
 
         Args:
             data: One folder, table or data set that the model was trained on.
@@ -415,7 +478,7 @@ class Model:
         manifest = self._list(
             data, None, path_column, label_column, annotator, image_root, label_map, optional=bool(self._run.named)
         )
-        clean_data(self._run, manifest, corrections, unlabelled_folder(unlabelled), predictor, target)
+        clean_data(self._run, self._history(), manifest, corrections, unlabelled_folder(unlabelled), predictor, target)
 
     def export(
         self,
@@ -473,6 +536,9 @@ class Model:
         folder, saved = user_path("out", out), self._saved
         in_place = saved is not None and not saved.shipped and saved.folder.resolve() == folder.resolve()
         shipped, self._own_draws = not (switch("images", images) or in_place), self._draws()
+        self._run = replace(self._run, checks=self._checks())
+        if shipped and any(check.name for check in from_main(lambda: read_checks(folder))):
+            raise DubioError(f"{folder} holds checks, which are never deleted, and their paths. Choose another --out.")
         with destination(folder, overwrite=switch("overwrite", overwrite)):
             self._saved = replace(save_with_report(*self._to_save(self._run, shipped), folder), shipped=shipped)
             self._record_draws()
@@ -532,6 +598,36 @@ class Model:
     def _for_reading(self) -> SavedModel:
         return SavedModel(self.classes, self._run.pixel_scale, self._draws())
 
+    def _checks(self) -> list[Check]:
+        """Another process may have added some to the run folder. A shipped folder holds them without their paths."""
+        if self._saved is None or self._saved.shipped:
+            return self._run.checks
+        folder = self._saved.folder
+        saved = dict.fromkeys(from_main(lambda: read_checks(folder)))
+        return [*(check for check in self._run.checks if check not in saved), *saved]
+
+    def _history(self) -> History:
+        """Other data may lack some of the run's classes, which is no reason to ask about its checks."""
+        return replace(self._run.history_of_checks(), checks=self._checks(), classes=frozenset())
+
+    def _learn(self, new: list[Check]) -> None:
+        from dubio._head import HeadCache
+        from dubio._report.training import claimed_for_updating
+        from dubio._run.refitting import refit
+
+        with _CHECKING:
+            run = replace(self._run, checks=[*self._run.checks, *new])
+            if saved := self._saved:
+                from_main(lambda: append_checks(saved.folder, self._to_save(run, saved.shipped)[0].checks))
+            self._run, self._head_cache = run, self._head_cache or HeadCache()
+            if not new:
+                return
+            try:
+                with claimed_for_updating(saved):
+                    self._update(refit(run, self._checks(), self._device, self._head_cache), refitted=True)
+            except DubioError as error:
+                raise DubioError(f"The checks are saved, but the model has not learnt them. {error}") from error
+
     def _draws(self) -> list[Draw]:
         """Those in the run folder, and those that this object drew, which the folder may not have been able to take."""
         return functools.reduce(with_draw, self._own_draws, read_draws(self._saved.folder) if self._saved else [])
@@ -543,10 +639,10 @@ class Model:
     def _to_save(self, run: Run, shipped: bool) -> tuple[Run, Gallery]:
         return (for_shipping(run), Gallery()) if shipped else (run, self._gallery)
 
-    def _update(self, run: Run) -> None:
+    def _update(self, run: Run, *, refitted: bool = False) -> None:
         from dubio._report.training import save_with_report
 
         if saved := self._saved:
-            updated = save_with_report(*self._to_save(run, saved.shipped), saved.folder, saved)
+            updated = save_with_report(*self._to_save(run, saved.shipped), saved.folder, saved, refitted=refitted)
             self._saved = replace(updated, shipped=saved.shipped)
         self._run = run

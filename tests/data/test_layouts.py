@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from dubio._data.images import digests_of
+from dubio._data.matching import History
 from dubio._data.readers import list_images
 from dubio._data.reading import read_dataset
 from dubio._errors import DubioError
@@ -160,7 +161,7 @@ def test_corrections_follow_an_image_that_has_moved(make_images):
     shutil.copy("old/a/1.png", "all/a/copy.png")
     fixes = table("fixes.csv", "path,label\nold/a/1.png,b\ngone/2.png,b\ngone/b/3.png,a\n")
     data = read_dataset(
-        "all", corrections=fixes, earlier_digests=lambda: {"gone/2.png": digests_of(Path("all/b/4.png"))[0]}
+        "all", corrections=fixes, history=History(images={"gone/2.png": digests_of(Path("all/b/4.png"))[0]})
     )
     assert data.images.checked.tolist() == [False, True, True, True]
     assert "by content: old/a/1.png is all/a/copy.png, gone/2.png is all/b/4.png" in data.summary()

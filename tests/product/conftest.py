@@ -6,12 +6,17 @@ import pytest
 
 import dubio
 from dubio._cli import main
-from pictures import mislabel, pictures, write_backbone, write_captioned, write_folders
+from pictures import mislabel, pictures, write_backbone, write_captioned, write_dinov2, write_folders
 
 
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory):
     return write_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def dinov2(tmp_path_factory):
+    return write_dinov2(tmp_path_factory.mktemp("dinov2"))
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ from pictures import pictures, write_backbone
 
 FIXTURES = Path(__file__).parents[1] / "saved_runs"
 FILES = [
+    "backbone.safetensors",
     "gallery.json",
     "image_issues.csv",
     "images.safetensors",
@@ -112,6 +113,7 @@ def test_a_model_does_not_write_into_a_run_that_replaced_it(run, other, shop):
         ("model.json", lambda text: text.replace(b'"format": %d' % FORMAT, b'"format": 99'), "newer dubio"),
         ("model.json", lambda text: text.replace(b'"blue",', b""), "changed since it was written"),
         ("gallery.json", lambda text: text[:100], r"gallery\.json is damaged"),
+        ("backbone.safetensors", lambda data: data[:-1], r"backbone\.safetensors is damaged"),
         ("model.safetensors", lambda data: data[:-1], r"model\.safetensors is damaged"),
     ],
 )

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import safetensors.numpy
 
 from dubio._arrays import Array, json_array
 from dubio._audit.graph import directions
@@ -29,8 +28,12 @@ class Album:
     @classmethod
     def of(cls, images: LabelledImages, features: Array) -> Self:
         files = [str(source.absolute()) if isinstance(source, Path) else "" for source in images.sources]
-        narrow = features.clip(-(largest := np.finfo(np.float16).max), largest).astype(np.float16)
-        return cls(images.names, files, images.digests, images.labels, narrow, Thumbnails.of(images.glances))
+        return cls(images.names, files, images.digests, images.labels, features, Thumbnails.of(images.glances))
+
+    def take(self, rows: list[int]) -> Self:
+        names, files, digests = ([column[row] for row in rows] for column in (self.names, self.files, self.digests))
+        thumbnails = Thumbnails([self.thumbnails.jpegs[row] for row in rows], self.thumbnails.sizes[rows])
+        return type(self)(names, files, digests, self.labels[rows], self.features[rows], thumbnails)
 
     @cached_property
     def directions(self) -> Array:
@@ -40,22 +43,19 @@ class Album:
     def outlines(self) -> Array:
         return directions(self.thumbnails.outlines())
 
-    def to_bytes(self) -> bytes:
+    def tensors(self) -> dict[str, Array]:
         jpegs = self.thumbnails.jpegs
-        return safetensors.numpy.save(
-            {
-                "text": json_array([self.names, self.files, self.digests]),
-                "labels": self.labels,
-                "features": np.ascontiguousarray(self.features),
-                "sizes": self.thumbnails.sizes,
-                "thumbnails": np.frombuffer(b"".join(jpegs), np.uint8),
-                "thumbnail_ends": np.cumsum(list(map(len, jpegs)), dtype=np.int64),
-            }
-        )
+        return {
+            "text": json_array([self.names, self.files, self.digests]),
+            "labels": self.labels,
+            "features": np.ascontiguousarray(self.features),
+            "sizes": self.thumbnails.sizes,
+            "thumbnails": np.frombuffer(b"".join(jpegs), np.uint8),
+            "thumbnail_ends": np.cumsum(list(map(len, jpegs)), dtype=np.int64),
+        }
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        tensors = safetensors.numpy.load(content)
+    def from_tensors(cls, tensors: dict[str, Array]) -> Self:
         names, files, digests = json.loads(tensors["text"].tobytes())
         jpegs = [each.tobytes() for each in np.split(tensors["thumbnails"], tensors["thumbnail_ends"][:-1])]
         return cls(names, files, digests, tensors["labels"], tensors["features"], Thumbnails(jpegs, tensors["sizes"]))

@@ -1,20 +1,23 @@
 """`dubio clean`: the data set with a run's corrections applied."""
 
 import itertools
-from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from dubio._console import counted, note, progress
-from dubio._data.checking import file_digests
+from dubio._data.checking import identify
+from dubio._data.checks import keys
 from dubio._data.classes import match_named
 from dubio._data.cleaned import Cleaned, is_table, write_folders, write_table
-from dubio._data.corrections import apply_corrections
+from dubio._data.corrections import lay_checks_over
 from dubio._data.destinations import refuse_among_images
 from dubio._data.faults import describe_faults
-from dubio._data.finding import path_parts, shared_tail
 from dubio._data.labels import refuse_several
 from dubio._data.manifest import Entry, Manifest, refuse_lookalikes
+from dubio._data.matching import History
 from dubio._data.own_files import list_suggested
 from dubio._data.text import class_key, tidy
 from dubio._data.unlabelled import add_unlabelled
@@ -27,40 +30,35 @@ from dubio._run.run import Run
 _LOWEST_APPLIED = 0.5
 
 
-@dataclass(frozen=True)
-class _Known:
-    """What the run knows of one label."""
-
-    name: str
-    label: str  # empty if the image was dropped
-    checked: bool
-    suggested: str = ""
-
-
 def clean_data(
-    run: Run, manifest: Manifest, corrections: object, unlabelled: Path | None, predictor: Predictor | None, out: Path
+    run: Run,
+    history: History,
+    manifest: Manifest,
+    corrections: object,
+    unlabelled: Path | None,
+    predictor: Predictor | None,
+    out: Path,
 ) -> None:
     """With a `predictor`, suggestions that nobody has checked are applied too."""
-    known, listed = _known(run), len(manifest.entries)
+    listed, images = len(manifest.entries), run.training_images
     refuse_lookalikes(manifest, run.classes)
     add_unlabelled(manifest, unlabelled)
     if not is_table(out):
         refuse_among_images(out, manifest.entries)
     named = match_named(manifest, run.named) if run.named else {}
-    _fill_digests(entries := list(manifest.entries))
-    if known and not any(entry.digest in known for entry in entries):
+    identify(entries := list(manifest.entries))
+    known = {*images.digests, *images.pixel_digests, *images.dropped.values()}
+    if known and all(known.isdisjoint(keys(entry)) for entry in entries):
         raise DubioError(f"The run knows no image in {manifest.origin}. Pass the data that it was trained on.")
+    manifest.notes = []
+    lay_checks_over(manifest, corrections, history, named)
     if corrections is not None:
-        manifest.notes = []
-        apply_corrections(
-            manifest, corrections, lambda: {e.name: key for key, each in known.items() for e in each}, named
-        )
         note("\n".join(manifest.notes))
     # A photo in the folder of unlabelled ones may be labelled in another of the run's sources, and belongs there.
-    elsewhere = set(itertools.compress(run.training_images.digests, run.training_images.originals))
+    elsewhere = set(itertools.compress(images.digests, images.originals))
     entries[listed:] = [entry for entry in entries[listed:] if entry.digest not in elsewhere]
 
-    checked, suggested = ([_cleaned(e, known.get(e.digest, []), each) for e in entries] for each in (False, True))
+    checked, suggested = ([_cleaned(entry, each) for entry in entries] for each in ({}, _suggestions(run)))
     rows = _with_answers(suggested, predictor) if predictor else checked
     refuse_several(replace(manifest, entries=[each.entry for each in rows if each.source == "given"]))
     if any(entry.row for entry in entries):  # A photo that a table does not list joins it only once it has a label.
@@ -73,45 +71,30 @@ def clean_data(
         note(f"{counted(waiting, 'unchecked label')} may still be wrong. --suggestions replaces those too.")
 
 
-def _fill_digests(entries: list[Entry]) -> None:
-    with progress("Checking images", len(entries)) as advance:
-        for entry, digest in zip(entries, file_digests([each.source for each in entries]), strict=True):
-            entry.digest = digest
-            advance(1)
+def _suggestions(run: Run) -> dict[tuple[str, str], str]:
+    """The class to suggest, by the image's digest and its label, so that the data may have moved."""
+    images, issues = run.training_images, run.training_images.issues
+    return {
+        (digest, class_key(run.classes[issues.given[row]])): run.classes[issues.suggested[row]]
+        for row in np.flatnonzero(issues.flagged & (issues.score > _LOWEST_APPLIED))
+        for digest in (images.digests[row], images.pixel_digests[row])
+    }
 
 
-def _known(run: Run) -> dict[str, list[_Known]]:
-    """By the file's digest, so that the data may have moved."""
-    images, issues, known = run.training_images, run.training_images.issues, defaultdict(list)
-    for row, (name, digest) in enumerate(zip(images.names, images.digests, strict=True)):
-        applies = issues.flagged[row] and issues.score[row] > _LOWEST_APPLIED
-        suggested = run.classes[issues.suggested[row]] if applies else ""
-        known[digest].append(_Known(name, run.classes[issues.given[row]], bool(images.checked[row]), suggested))
-    for name, digest in images.dropped.items():
-        known[digest].append(_Known(name, "", True))
-    return known
-
-
-def _cleaned(entry: Entry, copies: list[_Known], suggestions: bool) -> Cleaned:
+def _cleaned(entry: Entry, suggestions: dict[tuple[str, str], str]) -> Cleaned:
+    given = _before(entry)
+    original = given if entry.unmapped is None else tidy(entry.unmapped)
     if entry.checked:
-        return Cleaned(
-            entry,
-            entry.label,
-            entry.label if entry.original is None else entry.original,
-            "checked",
-            kept=bool(entry.label),
-        )
-    # Files that cannot be read all have the empty digest, so there the name alone decides.
-    copies = [each for each in copies if entry.digest or each.name == entry.name]
-    # Copies of an image may have been decided differently, and their paths tell which one this is.
-    tails = [shared_tail(path_parts(entry.name), path_parts(each.name)) for each in copies]
-    own, given = [each for each, tail in zip(copies, tails, strict=True) if tail == max(tails)], tidy(entry.label)
-    if checked := [each.label for each in own if each.checked]:
-        return Cleaned(entry, max(checked), given, "checked", kept=any(checked))
-    suggested = [each.suggested for each in own if each.suggested and class_key(each.label) == class_key(given)]
-    if suggestions and suggested:
-        return Cleaned(entry, suggested[0], given, "suggested")
-    return Cleaned(entry, given, given, "given" if given else "", kept=not entry.left_out)
+        return Cleaned(entry, entry.label, original, "checked", kept=bool(entry.label))
+    for key in keys(entry):
+        if suggested := suggestions.get((key, class_key(given))):
+            return Cleaned(entry, suggested, original, "suggested")
+    return Cleaned(entry, given, original, "given" if given else "", kept=not entry.left_out)
+
+
+def _before(entry: Entry) -> str:
+    """Its label before any check."""
+    return tidy(entry.label if entry.original is None else entry.original)
 
 
 def _with_answers(rows: list[Cleaned], predictor: Predictor) -> list[Cleaned]:
@@ -132,7 +115,7 @@ def _with_answers(rows: list[Cleaned], predictor: Predictor) -> list[Cleaned]:
 
 def _describe(rows: list[Cleaned], out: Path) -> str:
     kept = [each for each in rows if each.kept]
-    changed = Counter(each.source for each in kept if class_key(each.label) != class_key(each.original))
+    changed = Counter(each.source for each in kept if class_key(each.label) != class_key(_before(each.entry)))
     counts = {
         "changed by a person": changed["checked"],
         "changed as suggested": changed["suggested"],

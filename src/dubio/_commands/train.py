@@ -1,13 +1,20 @@
 """`dubio train`, and its run folder: what may be replaced there, and what can be continued."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from dubio._console import note
-from dubio._data.dataset import Dataset
+from dubio._data.checks import Check, remembered
+from dubio._data.dataset import Dataset, LabelledImages
+from dubio._data.destinations import refuse_inside_any, sources_of
+from dubio._data.matching import History
+from dubio._data.paths import expanded, is_folder, is_path
+from dubio._data.reading import announced, read_dataset
 from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, is_empty, writing
 from dubio._processes import from_main
@@ -16,13 +23,88 @@ from dubio._report.findings import with_findings
 from dubio._report.gallery import Gallery, read_gallery
 from dubio._report.training import claimed_for_saving, save_with_report
 from dubio._run.changes import changes_since
+from dubio._run.check_log import read_checks
 from dubio._run.fitting import train_run
 from dubio._run.folder import RECORD_FILE, Saved, load_run
+from dubio._run.options import Options, Source
 from dubio._run.run import Run
+from dubio._run.store import Store
 from dubio._run.suggestions import suggest_labels
 from dubio._run.zero_shot import is_zero_shot, zero_shot_run
 from dubio._settings import TrainSettings, user_path
+from dubio._training import check_settings
 from dubio._training.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of one training."""
+
+    data: object
+    labels: object = None
+    settings: TrainSettings
+    corrections: object
+    unlabelled: Path | None
+    image_root: Path | None
+    label_map: dict[str, str]
+    classes: object
+    overwrite: bool
+    resume: bool
+    forget_checks: bool = False
+    gone: Sequence[Path] = ()  # the earlier run's sources that `data` takes the place of
+
+
+def train_model(request: Request, folder: Path | None, earlier: Run | None = None) -> tuple[Run, Gallery, Saved | None]:
+    """`earlier` is the run in the folder, if the caller has loaded it already."""
+    check_settings(request.settings)
+    if folder is None:
+        if request.resume:
+            raise DubioError("`resume` needs `out`, the folder of the interrupted training.")
+        return *train_in_memory(_read(request, None, None), _options(request, None)), None
+    refuse_inside_any(folder, [*sources_of(request.data, request.labels), request.unlabelled])
+    with destination(folder, overwrite=request.overwrite, resume=request.resume):
+        earlier = earlier or _run_in(folder)
+        dataset, options = _read(request, folder, earlier), _options(request, folder)
+        return train_into(folder, dataset, options, earlier, overwrite=request.overwrite, resume=request.resume)
+
+
+def _read(request: Request, folder: Path | None, earlier: Run | None) -> Dataset:
+    settings = request.settings
+    dataset = read_dataset(
+        request.data,
+        request.labels,
+        path_column=settings.path_column,
+        label_column=settings.label_column,
+        group=settings.group,
+        annotator=settings.annotator,
+        image_root=request.image_root,
+        label_map=request.label_map,
+        corrections=request.corrections,
+        history=_history(request, folder, earlier),
+        names=request.classes,
+        unlabelled_in=request.unlabelled,
+        out=folder,
+    )
+    if request.gone and earlier:
+        before = set(earlier.training_images.pixel_digests)
+        if 2 * len(before.intersection(dataset.images.pixel_digests)) < len(before):
+            raise DubioError(
+                f"{request.gone[0]} is gone, and the other data lacks most of the run's images. Pass its new place. "
+                "To train without them, use `dubio train --overwrite`, which keeps the checks too."
+            )
+    return announced(dataset)
+
+
+def _options(request: Request, folder: Path | None) -> Options:
+    def source(path: Path | None) -> Source | None:
+        return Source.of(path, folder) if path else None
+
+    data, model = sources_of(request.data, request.labels), request.settings.model
+    paths = [Source.of(user_path("data", each), folder) for each in data] if all(map(is_path, data)) else []
+    local_model = source(expanded(model)) if is_folder(expanded(model)) else None
+    return Options(
+        paths, source(request.image_root), source(request.unlabelled), local_model, request.label_map, request.settings
+    )
 
 
 @contextmanager
@@ -35,25 +117,39 @@ def destination(folder: Path, *, overwrite: bool, resume: bool = False) -> Itera
         yield
 
 
-def earlier_digests(out: Path | None, corrections: object) -> dict[str, str]:
-    """What each name held in the run that is being replaced, and in the run whose folder the corrections are in."""
-    beside = user_path("corrections", corrections).parent if isinstance(corrections, str | os.PathLike) else None
-    digests: dict[str, str] = {}
-    for folder in filter(None, (out, beside)):
-        with suppress(DubioError):
-            images = load_run(folder)[0].training_images
-            digests |= zip(images.names, images.digests, strict=True)
-    return digests
+def _history(request: Request, out: Path | None, earlier: Run | None) -> History:
+    """The checks in `out`, even if its run is damaged. Corrections go by the paths of the run that they lie in."""
+    history = earlier.history_of_checks() if earlier else History(from_main(lambda: read_checks(out)) if out else ())
+    beside = user_path("corrections", request.corrections).parent if is_path(request.corrections) else None
+    if beside and not (out and beside.resolve() == out.resolve()) and (other := _run_in(beside)):
+        seen = other.history_of_checks()
+        history = replace(history, images=seen.images, thumbnail=seen.thumbnail)
+    if request.forget_checks and remembered(history.checks):
+        history = replace(history, checks=[*history.checks, Check("", "forget")])
+    return history
 
 
-def train_in_memory(
-    dataset: Dataset, settings: TrainSettings, checkpoint: Checkpoint | None = None
-) -> tuple[Run, Gallery]:
+def _run_in(folder: Path | None) -> Run | None:
+    with suppress(DubioError):
+        return load_run(folder)[0] if folder else None
+    return None
+
+
+def train_in_memory(dataset: Dataset, options: Options, checkpoint: Checkpoint | None = None) -> tuple[Run, Gallery]:
+    settings = options.settings
     if is_zero_shot(dataset):
         run, byproducts = zero_shot_run(dataset, settings), None
     else:
         run, byproducts = train_run(dataset, settings, checkpoint=checkpoint)
     suggestions = suggest_labels(run, dataset.unlabelled)
+    run = replace(run, checks=dataset.checks, options=options)
+    if byproducts:
+        audited, features = byproducts.dataset, byproducts.record.features
+        if suggestions:
+            features = np.concatenate([features, suggestions.features])
+        else:
+            audited = replace(audited, unlabelled=LabelledImages.of())
+        run = replace(run, kept_store=Store.of(audited, features, byproducts.encoder))
 
     def gallery() -> Gallery:
         return with_findings(training_gallery(run, dataset, byproducts, suggestions), dataset, run.image_issues or [])
@@ -62,8 +158,9 @@ def train_in_memory(
 
 
 def train_into(
-    folder: Path, dataset: Dataset, settings: TrainSettings, *, overwrite: bool, resume: bool
+    folder: Path, dataset: Dataset, options: Options, earlier: Run | None, *, overwrite: bool, resume: bool
 ) -> tuple[Run, Gallery, Saved]:
+    settings = options.settings
     checkpoint = Checkpoint(folder, dataset, settings)
     # Whoever began the unfinished training was allowed to replace the run beside it.
     overwrite = overwrite or (resume and from_main((folder / CHECKPOINT_FILE).exists))
@@ -73,16 +170,17 @@ def train_into(
         checkpoint.check()
     else:
         checkpoint.remove()
-    run, gallery = _following(folder, *train_in_memory(dataset, settings, checkpoint))
+    run, gallery = _following(folder, earlier, *train_in_memory(dataset, options, checkpoint))
     saved = save_with_report(run, gallery, folder)
     checkpoint.remove()
     return run, gallery, saved
 
 
-def _following(folder: Path, run: Run, gallery: Gallery) -> tuple[Run, Gallery]:
+def _following(folder: Path, earlier: Run | None, run: Run, gallery: Gallery) -> tuple[Run, Gallery]:
     """A run that replaces one on the same images says what has changed, and its report takes over the review."""
-    with suppress(DubioError):  # There may be no earlier run, or a damaged one.
-        earlier = load_run(folder)[0]
+    if earlier is None:
+        return run, gallery
+    with suppress(DubioError):  # Its gallery may be damaged.
         # A training that was stopped just after it had saved its run replaces that very run when it resumes.
         itself = bool(run.history) and earlier.history == run.history
         run = replace(run, changes=earlier.changes if itself else changes_since(earlier, run))
@@ -98,11 +196,18 @@ def _finished(folder: Path, dataset: Dataset, settings: TrainSettings) -> tuple[
     # Training may have switched mirroring off, or kept the frozen backbone.
     settings = settings.without_finetuning() if run.history and run.settings.frozen else settings
     settings = replace(settings, device=run.settings.device, flip=settings.flip and run.settings.flip)
-    given = (settings, dataset.classes, dataset.named, images.digests, images.labels.tolist())
+    given = (settings, dataset.classes, dataset.named, images.digests, images.labels.tolist(), images.checked.tolist())
     trained = run.training_images
-    if given != (run.settings, run.classes, run.named, trained.digests, trained.issues.given.tolist()):
+    if given != (
+        run.settings,
+        run.classes,
+        run.named,
+        trained.digests,
+        trained.issues.given.tolist(),
+        trained.checked.tolist(),
+    ):
         raise DubioError(
-            f"{folder} holds a finished run on other data or options. Choose another --out, or pass --overwrite."
+            f"{folder} holds a finished run on other data, checks or options. Pass --overwrite, or another --out."
         )
     note(f"The training in {folder} has already finished.")
     return run, from_main(lambda: read_gallery(folder)), saved

@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 from dubio._cache import Cache
+from dubio._console import progress
 from dubio._data.faults import UnreadableImageError
 from dubio._data.glance import Glance
 from dubio._data.images import Examined, ImageSource, examine, map_ahead
+from dubio._data.manifest import Entry
 
 _AT_ONCE, _AHEAD = 256, 64
 _CACHED_BYTES = 10**9  # the thumbnails of about 250,000 photos
@@ -38,9 +41,21 @@ def examine_all(sources: Sequence[ImageSource]) -> Iterator[Examined | str]:
         cache.write_bytes(new)
 
 
-def file_digests(sources: Sequence[ImageSource]) -> Iterator[str]:
-    """An image that cannot be read has the empty digest."""
-    return (found.digest if isinstance(found, Examined) else "" for found in examine_all(sources))
+def identify(entries: Sequence[Entry]) -> None:
+    """Examine the entries' images, each once, and fill in what they hold. An unreadable one keeps empty digests."""
+    rows: defaultdict[object, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if entry.examined is None:
+            rows[entry.source if isinstance(entry.source, Path) else id(entry.source)].append(entry)
+    if not rows:
+        return
+    with progress("Checking images", len(rows)) as advance:
+        for own, found in zip(rows.values(), examine_all([own[0].source for own in rows.values()]), strict=True):
+            for entry in own:
+                entry.examined = found
+                if isinstance(found, Examined):
+                    entry.digest, entry.pixel_digest, entry.glance = found.digest, found.pixel_digest, found.glance
+            advance(1)
 
 
 def _examine(source: ImageSource) -> Examined | str:

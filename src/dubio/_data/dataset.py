@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dubio._console import counted, some_of
+from dubio._data.checks import Check
 from dubio._data.depth import PixelScale
 from dubio._data.faults import UnreadableImageError, describe_faults
 from dubio._data.glance import Glance
@@ -140,6 +141,7 @@ class Dataset:
     unlabelled: LabelledImages = field(default_factory=LabelledImages.of)
     unlabelled_count: int = 0  # Of all the training images that have no label.
     dropped: dict[str, str] = field(default_factory=dict)  # The digest of each image that the corrections drop.
+    checks: list[Check] = field(default_factory=list)  # All that the run has been given, oldest first.
     named: dict[str, str] = field(default_factory=dict)  # The classes in --classes, with any descriptions.
     moved_to_train: list[str] = field(default_factory=list)  # The val images that overlap train.
 

@@ -5,13 +5,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dubio._data.manifest import Entry
+from dubio._data.paths import is_path
 from dubio._data.split_names import split_of
 from dubio._errors import DubioError
+from dubio._settings import user_path
 
 
 def refuse_inside(out: Path, folder: Path) -> None:
     if out.resolve().is_relative_to(folder.resolve()):
         raise DubioError(f"{out} is inside {folder}, where it would be taken for a class. Choose another --out.")
+
+
+def sources_of(data: object, labels: object) -> list[object]:
+    return list(data) if labels is None and isinstance(data, list | tuple) else [data]
+
+
+def refuse_inside_any(out: Path, sources: Sequence[object]) -> None:
+    for source in filter(is_path, sources):
+        refuse_inside(out, user_path("data", source))
 
 
 def refuse_among_images(out: Path, entries: Sequence[Entry]) -> None:

@@ -59,6 +59,7 @@ def map_labels(manifest: Manifest, label_map: Mapping[str, str]) -> None:
     found = {label: old for label in present if (old := exact.get(tidy(label)) or loose.get(key(label)))}
     for entry in manifest.entries:
         if entry.label in found:
+            entry.unmapped = entry.label
             entry.label, entry.several = label_map[found[entry.label]], False
             entry.left_out = not entry.label
     for entry in manifest.unread:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dubio._console import counted, quoted, some_of
 from dubio._data.faults import describe_faults
 from dubio._data.glance import UNSEEN, Glance
-from dubio._data.images import ImageSource
+from dubio._data.images import Examined, ImageSource
 from dubio._data.tables import Table
 from dubio._data.text import as_number, class_key, natural_key, tidy
 from dubio._errors import DubioError
@@ -44,12 +44,14 @@ class Entry:
     vote_count: int | None = None  # How many people gave this label, if the table counts them and does not name them.
     several: bool = False  # The source gave more than one label, and `label` joins them.
     row: TableRow | None = None
+    unmapped: str | None = None  # The label before --label-map renamed it.
     left_out: bool = False  # --label-map has taken its label away.
     checked: bool = False
     original: str | None = None  # The label before a correction replaced it.
     digest: str = ""
     pixel_digest: str = ""
     glance: Glance = UNSEEN
+    examined: Examined | str | None = None  # What the image holds, or why it cannot be read.
 
 
 @dataclass

@@ -1,23 +1,22 @@
 """DATA in any of its forms, read into one checked data set."""
 
 import os
-from collections import defaultdict
 from collections.abc import Mapping, Set
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from dubio._console import counted, note, progress
-from dubio._data.checking import examine_all
+from dubio._console import counted, note
+from dubio._data.checking import identify
 from dubio._data.classes import match_named, named_classes, with_named
-from dubio._data.corrections import EarlierDigests, apply_corrections
+from dubio._data.corrections import lay_checks_over
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.depth import Levels, PixelScale, choose_scale
 from dubio._data.destinations import refuse_among_images
 from dubio._data.faults import describe_faults
 from dubio._data.glance import SIDE, glance_at
-from dubio._data.images import map_ahead, on_scale, with_image
+from dubio._data.images import Examined, map_ahead, on_scale, with_image
 from dubio._data.labels import map_labels, refuse_doubtful, refuse_several
 from dubio._data.manifest import (
     LOOSE,
@@ -28,6 +27,7 @@ from dubio._data.manifest import (
     unify_spellings,
 )
 from dubio._data.masks import note_on_masks
+from dubio._data.matching import History
 from dubio._data.readers import image_folder, read_manifest
 from dubio._data.readers.options import ReadOptions
 from dubio._data.split_names import split_of
@@ -49,7 +49,7 @@ def read_dataset(
     image_root: str | os.PathLike[str] | None = None,
     label_map: object = None,
     corrections: object = None,
-    earlier_digests: EarlierDigests = dict,
+    history: History | None = None,
     names: object = None,
     unlabelled_in: Path | None = None,
     out: Path | None = None,
@@ -68,7 +68,7 @@ def read_dataset(
         refuse_among_images(out, manifest.entries)
     if named:
         named = match_named(manifest, named)
-    dropped = {} if corrections is None else apply_corrections(manifest, corrections, earlier_digests, named)
+    checks, dropped = lay_checks_over(manifest, corrections, history or History(), named)
     refuse_doubtful(manifest, named)
     refuse_several(manifest)
     unlabelled = take_unlabelled(manifest)
@@ -92,7 +92,7 @@ def read_dataset(
     others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
     count = len(others) + beyond if len(others) else 0
     dataset = assemble(manifest, classes, scale)
-    return replace(dataset, unlabelled=others, unlabelled_count=count, dropped=dropped, named=named)
+    return replace(dataset, unlabelled=others, unlabelled_count=count, dropped=dropped, named=named, checks=checks)
 
 
 def read_every_image(
@@ -123,7 +123,7 @@ def mapped_manifest(
     data: object, labels: object, options: ReadOptions, label_map: object, *, with_unread: bool = False
 ) -> Manifest:
     """`with_unread` adds the images that the readers left out, such as those outside the class folders."""
-    new_names = _checked_map(label_map)
+    new_names = checked_map(label_map)
     manifest = read_manifest(data, labels, replace(options, mapped=options.mapped.union(map(fold, new_names))))
     if with_unread:
         manifest.entries += [replace(entry, split="train") for entry in manifest.unread]
@@ -151,7 +151,7 @@ def announced(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def _checked_map(label_map: object) -> dict[str, str]:
+def checked_map(label_map: object) -> dict[str, str]:
     if label_map is not None and not isinstance(label_map, Mapping):
         raise ArgumentError(f"--label-map must be a dict such as {{'kitten': 'cat', 'Skip': None}}, not {label_map!r}.")
     return {cell_text(old): tidy(cell_text(new)) for old, new in (label_map or {}).items()}
@@ -168,21 +168,14 @@ def _require_images(manifest: Manifest, unlabelled: list[Entry], named: Mapping[
 
 def check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:
     """Fill in the digests, and skip what cannot be read. Returns the images with more than 8 bits."""
-    rows: defaultdict[object, list[Entry]] = defaultdict(list)
-    for entry in manifest.entries:  # An image with several votes is decoded once.
-        rows[entry.source if isinstance(entry.source, Path) else id(entry.source)].append(entry)
+    identify(manifest.entries)
     deep, partly_read = [], []
-    with progress("Checking images", len(rows)) as advance:
-        for own, found in zip(rows.values(), examine_all([own[0].source for own in rows.values()]), strict=True):
-            names = dict.fromkeys(entry.name for entry in own)
-            if isinstance(found, str):
-                manifest.skipped += [(name, found) for name in names]
-            else:
-                for entry in own:
-                    entry.digest, entry.pixel_digest, entry.glance = found.digest, found.pixel_digest, found.glance
-                deep += [(entry, found.levels) for entry in own] if found.levels else []
-                partly_read += [(name, reason) for name in names for reason in found.left_out]
-            advance(1)
+    for name, found in {entry.name: entry.examined for entry in manifest.entries}.items():
+        manifest.skipped += [(name, found)] if isinstance(found, str) else []
+        partly_read += [(name, reason) for reason in found.left_out] if isinstance(found, Examined) else []
+    for entry in manifest.entries:
+        if isinstance(entry.examined, Examined) and entry.examined.levels:
+            deep.append((entry, entry.examined.levels))
     manifest.entries = [entry for entry in manifest.entries if entry.digest]
     manifest.notes += describe_faults(partly_read)
     return deep

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dubio._arrays import Array
-from dubio._cache import FeatureCache
+from dubio._cache import PREPROCESSING_VERSION, FeatureCache
 from dubio._console import progress
 from dubio._data.blank import contrast
 from dubio._data.dataset import LabelledImages
@@ -51,7 +51,10 @@ class FeatureExtractor:
     def __init__(self, network: Network, tiles: int = 1, *, cached: bool, read_only: bool = False) -> None:
         """With `read_only`, features that are in the cache are used, and no others are added."""
         self.network, self.tiles, self.image_size = network, tiles, tiles * network.image_size
-        self._cache = FeatureCache(network.fingerprint(), read_only=read_only) if cached else None
+        weights = network.fingerprint() if cached else ""
+        self._cache = FeatureCache(weights, read_only=read_only) if cached else None
+        # Equal for two cached extractors only if they give the same features.
+        self.fingerprint = weights and f"{weights}/{network.precision}/{tiles}/{PREPROCESSING_VERSION}"
         self.batch_size = -(-network.batch_size // passes(tiles))
         self.chunk_size = max(_FEWEST_IN_A_CHUNK, 2 * self.batch_size)
 
@@ -64,6 +67,10 @@ class FeatureExtractor:
                 features = np.empty((len(images), 1, part.shape[1]), np.float32)
             features[positions, 0] = part
         return features
+
+    def remember(self, digests: list[str], features: Array) -> None:
+        """Put features of whole images that this extractor once gave back into the cache, if it has lost them."""
+        self._cached_or_computed(digests, [0] * len(digests), NO_CROPS, lambda missing: features[missing])
 
     def contrasts(self, images: LabelledImages) -> Array:
         """Each image's contrast, in the pixels that the network is given."""

@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from dubio._arrays import Array
-from dubio._data.corrections import DROPPED
+from dubio._data.checks import DROPPED, remembered
 from dubio._data.dataset import Dataset, LabelledImages
-from dubio._noise.queue import review_order
 from dubio._report.examples import view_examples, way_of_answering
-from dubio._report.gallery import FLAGGED, SPOT_CHECK, Card, Gallery
+from dubio._report.gallery import Card, Gallery
 from dubio._report.pictures import BUDGETS, SMALL_SIDE, picture_of, pictured
 from dubio._run.byproducts import Byproducts
+from dubio._run.queue import FLAGGED, SPOT_CHECK, guesses, suspect_rows
 from dubio._run.run import Run
 from dubio._run.suggestions import Suggestions
 from dubio._tta.voting import Answers
@@ -30,8 +30,8 @@ def training_gallery(
     """A run from class names alone has no `byproducts`."""
     images, unlabelled = dataset.images.take(dataset.split != "test"), []
     if suggestions:
-        guesses = guess_cards(suggestions.images.names, run.classes, suggestions.answers)
-        unlabelled = pictured(guesses, suggestions.images.sources, BUDGETS["unlabelled"])
+        guessed = guess_cards(suggestions.images.names, run.classes, suggestions.answers)
+        unlabelled = pictured(guessed, suggestions.images.sources, BUDGETS["unlabelled"])
     known = images if byproducts else dataset.unlabelled
     gallery = replace(
         files_gallery(dataset),
@@ -49,6 +49,26 @@ def training_gallery(
         typical=_typical(run, images, byproducts, cards + unlabelled),
         examples=view_examples(run, run.estimate.views, byproducts.views),
         examples_for=way_of_answering(run),
+    )
+
+
+def up_to_date(gallery: Gallery, run: Run) -> Gallery:
+    """The gallery without the cards that have been checked since training, and with the others' present scores."""
+    images, issues, guessed = run.training_images, run.training_images.issues, guesses(run)
+    rows = {images.names[row]: row for row in issues.worst_first()[::-1] if not images.checked[row]}
+    checked = {check.name for check in remembered(run.checks)}
+
+    def renewed(card: Card, row: int) -> Card:
+        mark = card.mark if card.mark == SPOT_CHECK else FLAGGED if issues.flagged[row] else ""
+        given, guess = run.classes[issues.given[row]], run.classes[guessed[row]]
+        return replace(card, given=given, suggested=guess, score=float(issues.score[row]), mark=mark)
+
+    unlabelled = [card for card in gallery.unlabelled if card.path not in checked]
+    return replace(
+        gallery,
+        cards=[renewed(card, rows[card.path]) for card in gallery.cards if card.path in rows],
+        unlabelled=unlabelled,
+        unlabelled_count=gallery.unlabelled_count - len(gallery.unlabelled) + len(unlabelled),
     )
 
 
@@ -85,21 +105,15 @@ def files_gallery(dataset: Dataset) -> Gallery:
 
 def _label_cards(run: Run, images: LabelledImages, byproducts: Byproducts) -> list[Card]:
     issues, classes = run.training_images.issues, run.classes
-    rows = issues.worst_first()
-    rows = rows[~images.checked[rows]]
-    # An image with several votes gets one card, for the worst.
-    rows = rows[np.sort(np.unique(np.array(images.names, object)[rows], return_index=True)[1])]
-    unseen = run.label_quality.noise.unseen if run.label_quality else 0.0
-    order, spot_checks = review_order(issues.score[rows], issues.flagged[rows], unseen)
-    guesses = np.where(issues.flagged, issues.suggested, run.training_images.predicted)
+    (rows, spot_checks, _), guessed = suspect_rows(run), guesses(run)
     cards = []
-    for row, is_spot_check in zip(rows[order], spot_checks, strict=True):
-        given, guess = issues.given[row], guesses[row]
+    for row, is_spot_check in zip(rows, spot_checks, strict=True):
+        given, guess = issues.given[row], guessed[row]
         logits = run.calibration.logits(byproducts.record.logits[byproducts.image_of_row[row]])
         mark = SPOT_CHECK if is_spot_check else FLAGGED if issues.flagged[row] else ""
         other = runner_up(logits, classes, given, guess)
         cards.append(Card(images.names[row], classes[given], classes[guess], float(issues.score[row]), mark, "", other))
-    return pictured(cards, images.take(rows[order]).sources, BUDGETS["cards"])
+    return pictured(cards, images.take(rows).sources, BUDGETS["cards"])
 
 
 def _typical(run: Run, images: LabelledImages, byproducts: Byproducts, cards: list[Card]) -> dict[str, list[str]]:

@@ -15,7 +15,6 @@ from dubio._run.folder import read_file
 from dubio._run.schema import Schema
 
 GALLERY_FILE = "gallery.json"
-FLAGGED, SPOT_CHECK = "flagged", "spot check"
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from dubio._audit.issues import IMAGE_ISSUES_FILE
 from dubio._data.tables import csv_cell
 from dubio._files import claimed
 from dubio._noise.constants import CHECK_SHIFT, CHECK_SLOPE, SHARED_MISTAKES
+from dubio._report.cards import up_to_date
 from dubio._report.charts import Chart, diagnostic_charts, error_chart, training_charts
 from dubio._report.decks import Deck, chance, conflict_deck, describe_guess, script_data
 from dubio._report.examples import way_of_answering
@@ -23,7 +24,16 @@ from dubio._report.findings import finding_decks
 from dubio._report.gallery import GALLERY_FILE, GALLERY_SCHEMA, Gallery
 from dubio._report.page import AtRate, Headline, Page, error_rates
 from dubio._run import summary
-from dubio._run.folder import ALBUM_FILE, ANNOTATORS_FILE, ISSUES_FILE, RECORD_FILE, WEIGHTS_FILE, Saved, save_run
+from dubio._run.folder import (
+    ANNOTATORS_FILE,
+    BACKBONE_FILE,
+    ISSUES_FILE,
+    RECORD_FILE,
+    STORE_FILE,
+    WEIGHTS_FILE,
+    Saved,
+    save_run,
+)
 from dubio._run.run import Run
 from dubio._selective.risk import CertifiedRisk
 
@@ -33,19 +43,24 @@ _FEWEST_PLOTTED = 0.1  # of the images; the bound on fewer answers is too wide t
 
 
 def claimed_for_saving(folder: Path) -> AbstractContextManager[None]:
-    return claimed(folder, [*_UPDATED_FILES, ISSUES_FILE, IMAGE_ISSUES_FILE, ANNOTATORS_FILE, ALBUM_FILE, GALLERY_FILE])
+    return claimed(
+        folder,
+        [*_UPDATED_FILES, ISSUES_FILE, IMAGE_ISSUES_FILE, ANNOTATORS_FILE, STORE_FILE, BACKBONE_FILE, GALLERY_FILE],
+    )
 
 
 def claimed_for_updating(saved: Saved | None) -> AbstractContextManager[None]:
     return claimed(saved.folder, _UPDATED_FILES) if saved else nullcontext()
 
 
-def save_with_report(run: Run, gallery: Gallery, folder: Path, replaced: Saved | None = None) -> Saved:
+def save_with_report(
+    run: Run, gallery: Gallery, folder: Path, replaced: Saved | None = None, *, refitted: bool = False
+) -> Saved:
     def files() -> dict[str, str]:
         pictures = {} if replaced else {GALLERY_FILE: json.dumps(GALLERY_SCHEMA.write(gallery))}
         return {_REPORT_FILE: training_report(run, gallery), **pictures}
 
-    return save_run(run, folder, files, replaced)
+    return save_run(run, folder, files, replaced, refitted=refitted)
 
 
 def training_report(run: Run, gallery: Gallery) -> str:
@@ -59,6 +74,7 @@ def training_report(run: Run, gallery: Gallery) -> str:
     headline = Headline(f"{accuracy.estimate:.1%}", kind, summary.describe_accuracy(run))
     if run.zero_shot and kind == "estimated":
         headline = replace(headline, figure="Unknown", kind="")
+    gallery = up_to_date(gallery, run)
     if gallery.examples_for != way_of_answering(run):
         gallery = replace(gallery, examples=[])
     return Page(

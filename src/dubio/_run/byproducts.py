@@ -1,14 +1,17 @@
-"""What the report needs from a training, and the run does not keep."""
+"""What the report and the store need from a training, besides the run."""
 
 from dataclasses import dataclass
 
 from dubio._arrays import Array
+from dubio._data.dataset import Dataset
 from dubio._out_of_fold import OutOfFold
 from dubio._run.estimating import ViewSample
 
 
 @dataclass(frozen=True)
 class Byproducts:
+    dataset: Dataset  # with the audit's groups
     record: OutOfFold
     image_of_row: Array  # for each row of the run's training images, its position in the record
     views: ViewSample
+    encoder: str  # the fingerprint of what gave the features

@@ -2,10 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from dubio._arrays import Array
-from dubio._audit.album import Album
 from dubio._console import note
 from dubio._data.blank import blank_threshold
 from dubio._data.dataset import Dataset, LabelledImages
@@ -20,18 +16,13 @@ from dubio._models.loading import load_backbone, load_names
 from dubio._models.stored import StoredBackbone
 from dubio._models.text_tower import NameVectors
 from dubio._noise.fit import fit_noise
-from dubio._noise.issues import annotator_accuracy, find_label_issues
-from dubio._noise.labels import Labels
-from dubio._noise.model import Evidence
-from dubio._ood import OOD_DETECTORS
-from dubio._out_of_fold import LEARNT
-from dubio._processes import agreed, from_main
+from dubio._processes import from_main
 from dubio._run.auditing import audit_for_training
 from dubio._run.byproducts import Byproducts
-from dubio._run.estimating import fit_estimate, labels_of
-from dubio._run.run import Annotator, LabelQuality, Run, TrainingImages
+from dubio._run.judging import judge, to_learn
+from dubio._run.run import Run
 from dubio._settings import CAPTIONED_MODEL, INT8_DEVICE, TrainSettings
-from dubio._training import require_enough, train_classifier
+from dubio._training import train_classifier
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.task import Ingredients, Task
 
@@ -44,7 +35,7 @@ def train_run(
     backbone: StoredBackbone | None = None,
 ) -> tuple[Run, Byproducts]:
     """A `backbone` takes the place of the one that the settings name, and those are then followed to the letter."""
-    (images, labels, validation), classes, issues = _to_learn(dataset), len(dataset.classes), None
+    (images, labels, validation), classes, issues = to_learn(dataset), len(dataset.classes), None
     given, backbone = (
         backbone is not None,
         backbone or load_backbone(settings.model, settings.image_size, settings.seed),
@@ -53,7 +44,7 @@ def train_run(
     pretrained = pretrained_extractor(backbone, settings, images)
     if not given:
         dataset, issues = audit_for_training(dataset, None if settings.from_scratch else pretrained)
-        images, labels, validation = _to_learn(dataset)
+        images, labels, validation = to_learn(dataset)
         settings = _without_harmful_mirroring(settings, pretrained, images)
     if settings.frozen:
         note(f"Training on {pretrained.network.describe()}.")
@@ -62,61 +53,26 @@ def train_run(
 
     record, settings = training.record, training.settings
     noise = from_main(lambda: fit_noise(record.logits, labels))
-    evidence, unlearnt = noise.evidence(record.logits, labels), record.folds != LEARNT
     held_out = HeldOut(training.head, training.extractor, images, record.folds, record.features[:, None])
-    believed = evidence if settings.noise_model else Evidence.trusting(labels, classes)
-    estimate, view_sample = fit_estimate(held_out, believed, unlearnt, settings, tune=settings.tune)
-    random = np.random.default_rng(settings.seed)
-    posterior = noise.posterior(record.logits, labels)
-    likeliest = posterior.argmax(1) if settings.noise_model else images.labels
-    ood = OOD_DETECTORS[settings.novelty].fit(record.features, likeliest, labels.groups, unlearnt, random)
-
-    rows = dataset.images.take(dataset.split != "test")
-    image_of_row, annotators = rows.distinct()[1], labels_of(rows, dataset.classes)[1]
-    trained_on = TrainingImages(
-        rows.names,
-        rows.digests,
-        rows.pixel_digests,
-        record.folds[image_of_row],
-        find_label_issues(posterior, labels, image_of_row, rows.labels),
-        noise.calibration.logits(record.logits).argmax(1)[image_of_row],
-        rows.originals,
-        rows.checked,
-        dataset.dropped,
-    )
-    named = zip(annotators, *(each.tolist() for each in annotator_accuracy(posterior, labels)), strict=False)
-    quality = LabelQuality(
-        noise, noise.wrong_share(record.logits, labels), [Annotator(*each) for each in named if each[0]]
-    )
-    ood, trained_on, quality = agreed((ood, trained_on, quality))
+    judged = judge(dataset, held_out, record.logits, noise, settings, tune=settings.tune)
     run = Run(
         classes=dataset.classes,
         settings=settings,
         backbone=stored(training.backbone, training.extractor),
         head=training.head,
-        ood=ood,
-        training_images=trained_on,
-        label_quality=quality,
+        ood=judged.ood,
+        training_images=judged.training_images,
+        label_quality=judged.label_quality,
         history=training.history,
-        estimate=estimate,
+        estimate=judged.estimate,
         pixel_scale=dataset.scale,
         names=training.names,
         named=dataset.named,
         blank_threshold=blank_threshold(images.contrasts, images.labels),
         image_issues=issues,
-        kept_album=None if given else Album.of(images, record.features),
     )
-    return run, Byproducts(record, image_of_row, view_sample)
-
-
-def _to_learn(dataset: Dataset) -> tuple[LabelledImages, Labels, Array]:
-    """The distinct images of train and val with their commonest labels, all their votes, and which are val."""
-    rows = dataset.images.take(used := dataset.split != "test")
-    first, labels = rows.distinct()[0], labels_of(rows, dataset.classes)[0]
-    images = replace(rows.take(first), labels=labels.counts(len(dataset.classes)).argmax(1))
-    validation = dataset.split[used][first] == "val"
-    require_enough(images.take(~validation))
-    return images, labels, validation
+    image_of_row = dataset.images.take(dataset.split != "test").distinct()[1]
+    return run, Byproducts(dataset, record, image_of_row, judged.views, training.extractor.fingerprint)
 
 
 def read_names(dataset: Dataset, settings: TrainSettings, backbone: StoredBackbone) -> NameVectors | None:

@@ -1,19 +1,21 @@
 """A run on disk: writing it whole, and reading any format back."""
 
 import hashlib
+import io
+import itertools
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import distributions, version
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import safetensors.numpy
 
-from dubio._audit.album import Album
 from dubio._audit.issues import IMAGE_ISSUES_FILE, issue_table
 from dubio._console import note
 from dubio._data.tables import write_csv
@@ -21,14 +23,16 @@ from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, replacing_in
 from dubio._models.stored import CAUSE
 from dubio._processes import from_main
-from dubio._run.migrations import migrate
-from dubio._run.run import ANNOTATOR_COLUMNS, Run, StoredAlbum
+from dubio._run.check_log import append_checks, read_checks
+from dubio._run.migrations import checks_before_format_3, migrate
+from dubio._run.run import ANNOTATOR_COLUMNS, Run
 from dubio._run.schema import FORMAT, SCHEMA, Record
-from dubio._run.tensors import assembled, ood_score, tensors_of
+from dubio._run.store import Store, UnreadStore
+from dubio._run.tensors import assembled, backbone_tensors, ood_score, tensors_of
 
-RECORD_FILE, WEIGHTS_FILE, ISSUES_FILE = "model.json", "model.safetensors", "label_issues.csv"
-ANNOTATORS_FILE, ALBUM_FILE = "annotators.csv", "images.safetensors"
-_LIBRARIES = ("dubio", "torch", "timm", "transformers", "numpy", "pillow")
+RECORD_FILE, WEIGHTS_FILE, BACKBONE_FILE = "model.json", "model.safetensors", "backbone.safetensors"
+ISSUES_FILE, ANNOTATORS_FILE, STORE_FILE = "label_issues.csv", "annotators.csv", "images.safetensors"
+_LIBRARIES = ("dubio", "onnxruntime", "torch", "timm", "transformers", "numpy", "pillow")
 
 # Gives text files that are replaced together with the run's own, by name. Only the main process calls it.
 Companions = Callable[[], dict[str, str]]
@@ -36,22 +40,29 @@ Companions = Callable[[], dict[str, str]]
 
 @dataclass(frozen=True)
 class Saved:
+    """Where a run was saved, and what tells that the folder still holds it."""
+
     folder: Path
     checksum: str  # of the weights file; it ties the record to its weights
+    store_checksum: str | None  # It stays the same through `tune`, `calibrate` and `check`.
     shipped: bool = False  # Whether `Model.save` left the pictures and paths out, which an update must then do too.
 
 
-def save_run(run: Run, folder: Path, companions: Companions, replaced: Saved | None = None) -> Saved:
-    """To update a saved run, pass it as `replaced`. Its label issues stay, as someone may be editing them."""
-    return from_main(lambda: _save(run, folder, companions, replaced))
+def save_run(
+    run: Run, folder: Path, companions: Companions, replaced: Saved | None = None, *, refitted: bool = False
+) -> Saved:
+    """To update a saved run, pass it as `replaced`. Its tables are written again only if it was `refitted`."""
+    return from_main(lambda: _save(run, folder, companions, replaced, refitted))
 
 
 def load_run(folder: Path) -> tuple[Run, Saved]:
-    content, weights = from_main(lambda: (_read_record(folder), read_file(folder, WEIGHTS_FILE)))
-    if _sha256(weights) != content.get("weights_sha256"):
-        raise DubioError(f"{folder / WEIGHTS_FILE} is damaged or belongs to another run. Copy the whole folder again.")
+    content = from_main(lambda: _read_record(folder))
+    checksums = {WEIGHTS_FILE: content.get("weights_sha256"), BACKBONE_FILE: content.get("backbone_sha256")}
+    files = from_main(lambda: [_verified(folder, name, each) for name, each in checksums.items() if each])
     with _reading_record(folder):
-        migrate(content, tensors := safetensors.numpy.load(weights))
+        tensors = {name: array for file in files for name, array in safetensors.numpy.load(file).items()}
+        saved_format = content["format"]
+        migrate(content, tensors)
         record = SCHEMA.read(content, Record)
     written_with = ", ".join(f"{name} {number}" for name, number in record.versions.items())
     failure = (
@@ -61,9 +72,10 @@ def load_run(folder: Path) -> tuple[Run, Saved]:
         run = assembled(record, tensors, failure)
     except Exception as error:  # Each wrong shape fails in its own way.
         raise DubioError(failure.replace(CAUSE, str(error)[:300])) from error
-    if checksum := record.images_sha256:
-        run = replace(run, kept_album=StoredAlbum(partial(_read_album, folder.absolute(), checksum)))
-    return run, Saved(folder.absolute(), record.weights_sha256)
+    checks = [*(checks_before_format_3(run) if saved_format < 3 else []), *from_main(lambda: read_checks(folder))]
+    store = UnreadStore(partial(_read_store, folder.absolute(), each)) if (each := record.images_sha256) else None
+    run = replace(run, checks=list(dict.fromkeys(checks)), kept_store=store)
+    return run, Saved(folder.absolute(), record.weights_sha256, record.images_sha256)
 
 
 def checksum_of(content: dict[str, Any]) -> str:
@@ -83,22 +95,44 @@ def read_file(folder: Path, name: str) -> bytes:
         ) from error
 
 
-def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None) -> Saved:
-    if replaced and _read_record(folder)["weights_sha256"] != replaced.checksum:
+def _verified(folder: Path, name: str, checksum: str) -> bytes:
+    if _sha256(content := read_file(folder, name)) != checksum:
+        raise DubioError(f"{folder / name} is damaged or belongs to another run. Copy the whole folder again.")
+    return content
+
+
+def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None, refitted: bool) -> Saved:
+    earlier = _read_record(folder) if replaced else {}
+    # A refit learns every check in the folder, so it may take the place of another refit of the same training.
+    same_training = (
+        refitted and replaced and replaced.store_checksum and earlier.get("images_sha256") == replaced.store_checksum
+    )
+    if replaced and earlier["weights_sha256"] != replaced.checksum and not same_training:
         raise DubioError(f"{folder} now holds another run. Load it again.")
-    weights = safetensors.numpy.save(
-        tensors_of(run)
-    )  # Also on an update, as those on disk may be of an earlier format.
-    installed = [name for name in _LIBRARIES if any(distributions(name=name))]  # Certifying needs no torch.
-    album = None if replaced or not (kept := run.album()) else kept.to_bytes()
-    album_checksum = _read_record(folder).get("images_sha256") if replaced else album and _sha256(album)
+    files = {WEIGHTS_FILE: safetensors.numpy.save(tensors_of(run))}
+    # Only a certificate adds to the backbone, when it is the first use of int8.
+    if not earlier.get("backbone_sha256") or (run.certificate and run.certificate.precision != run.backbone.precision):
+        files[BACKBONE_FILE] = safetensors.numpy.save(backbone_tensors(run.backbone))
+    if not replaced and ((store := run.store()) or current(folder, STORE_FILE).exists()):
+        files[STORE_FILE] = store.to_bytes() if store else b""  # The pictures of an earlier run must not outlive it.
+    if refitted or not replaced:
+        files |= _tables(run, folder)
+
+    def checksum(name: str, key: str) -> str | None:
+        return (_sha256(files[name]) if files[name] else None) if name in files else earlier.get(key)
+
+    installed = [name for name in _LIBRARIES if any(distributions(name=name))]
     record = Record(
         format=FORMAT,
         classes=run.classes,
         settings=run.settings,
         versions={name: version(name) for name in installed},
-        weights_sha256=_sha256(weights),
-        images_sha256=album_checksum or None,
+        weights_sha256=_sha256(files[WEIGHTS_FILE]),
+        backbone_sha256=checksum(BACKBONE_FILE, "backbone_sha256"),
+        images_sha256=checksum(STORE_FILE, "images_sha256"),
+        issues_sha256=checksum(ISSUES_FILE, "issues_sha256"),
+        options=run.options,
+        head_tuning=run.head_tuning,
         backbone=run.backbone.architecture,
         precision=run.backbone.precision,
         tiles=run.backbone.tiles,
@@ -116,33 +150,50 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
     )
     content = SCHEMA.write(record)
     texts = {RECORD_FILE: json.dumps(content | {"sha256": checksum_of(content)}, indent=1) + "\n"} | companions()
-    tables = {} if replaced else {ISSUES_FILE: run.label_issues()}
-    # The annotators, issues and pictures of a run that this one replaces must not outlive it.
-    if not replaced and (len(annotators := run.annotators()) or _holds_annotators(folder)):
-        tables[ANNOTATORS_FILE] = annotators
-    if not replaced and (run.image_issues is not None or current(folder, IMAGE_ISSUES_FILE).exists()):
-        tables[IMAGE_ISSUES_FILE] = issue_table(run.image_issues or [])
+    append_checks(folder, run.checks)
     with replacing_in(folder) as new:
-        (new / WEIGHTS_FILE).write_bytes(weights)
-        if album or (not replaced and current(folder, ALBUM_FILE).exists()):
-            (new / ALBUM_FILE).write_bytes(album or b"")
+        for name, each in files.items():
+            (new / name).write_bytes(each)
         for name, text in texts.items():
             (new / name).write_text(text, "utf-8")
-        for name, table in tables.items():
-            with (new / name).open("w", encoding="utf-8", newline="") as file:
-                write_csv(table, file)
-    return Saved(folder.absolute(), record.weights_sha256)
+    return Saved(folder.absolute(), record.weights_sha256, record.images_sha256)
 
 
-def _read_album(folder: Path, checksum: str) -> Album | None:
-    """The file may have been deleted, to share the run without its images, or replaced since the run was loaded."""
-    content = read_file(folder, ALBUM_FILE) if current(folder, ALBUM_FILE).exists() else b""
+def _tables(run: Run, folder: Path) -> dict[str, bytes]:
+    """The annotators and image issues of an earlier run are emptied, and label issues that were edited are kept."""
+    tables = {ISSUES_FILE: run.label_issues()}
+    if len(annotators := run.annotators()) or _holds_annotators(folder):
+        tables[ANNOTATORS_FILE] = annotators
+    if run.image_issues is not None or current(folder, IMAGE_ISSUES_FILE).exists():
+        tables[IMAGE_ISSUES_FILE] = issue_table(run.image_issues or [])
+    files = {name: _as_csv(table) for name, table in tables.items()}
+    if (file := current(folder, ISSUES_FILE)).is_file() and _was_edited(content := file.read_bytes(), folder):
+        names = (f"label_issues-edited-{number}.csv" for number in itertools.count(1))
+        files[kept := next(name for name in names if not (folder / name).exists())] = content
+        note(f"{folder / ISSUES_FILE} may hold your edits, so it is kept as {kept}.")
+    return files
+
+
+def _was_edited(content: bytes, folder: Path) -> bool:
+    with suppress(DubioError):
+        return _sha256(content) != _read_record(folder).get("issues_sha256")
+    return True
+
+
+def _as_csv(table: pd.DataFrame) -> bytes:
+    write_csv(table, text := io.StringIO(newline=""))
+    return text.getvalue().encode()
+
+
+def _read_store(folder: Path, checksum: str) -> Store | None:
+    """The file may have been deleted, or replaced since the run was loaded."""
+    content = read_file(folder, STORE_FILE) if current(folder, STORE_FILE).exists() else b""
     if _sha256(content) != checksum:
         fault = "damaged or belongs to another run" if content else "missing"
-        note(f"{folder / ALBUM_FILE} is {fault}, so only exact copies of training images are recognised.")
+        note(f"{folder / STORE_FILE} is {fault}, so only exact copies of training images are recognised.")
         return None
     with _reading_record(folder):
-        return Album.from_bytes(content)
+        return Store.from_bytes(content)
 
 
 def _sha256(content: bytes) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from dubio._arrays import Array, json_array
+from dubio._data.checks import Check, Verdict, unreadable_key
+from dubio._run.run import Run
 
 _Content = dict[str, Any]
 _Tensors = dict[str, Array]
@@ -15,6 +17,18 @@ def migrate(content: _Content, tensors: _Tensors) -> None:
     while step := _STEPS.get(content["format"]):
         step(content, tensors)
         content["format"] += 1
+
+
+def checks_before_format_3(run: Run) -> list[Check]:
+    """Those formats kept only what the corrections had done to the training images."""
+    images, checks = run.training_images, []
+    for row in np.flatnonzero(images.checked):
+        name, label = images.names[row], run.classes[images.issues.given[row]]
+        checks.append(Check(images.pixel_digests[row], "label", label, name, name, time=""))
+    for name, digest in images.dropped.items():
+        verdict: Verdict = "drop copy" if digest in images.digests else "drop"
+        checks.append(Check(digest or unreadable_key(name), verdict, "", name, name, time=""))
+    return list(dict.fromkeys(checks))
 
 
 def _from_format_1(content: _Content, tensors: _Tensors) -> None:
@@ -50,6 +64,8 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
 
 
 def _from_format_2(content: _Content, _: _Tensors) -> None:
+    content["backbone_sha256"] = content["issues_sha256"] = content["options"] = None
+    content["head_tuning"] = {}
     if certificate := content["certificate"]:
         certificate["runtime"] = None
         if measured := certificate["measured"]:

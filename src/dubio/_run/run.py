@@ -1,6 +1,6 @@
 """Everything that training leaves behind."""
 
-from collections.abc import Callable
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,8 +11,10 @@ from dubio._arrays import Array
 from dubio._audit.album import Album
 from dubio._audit.issues import ImageIssue
 from dubio._console import note
+from dubio._data.checks import Check, remembered
 from dubio._data.dataset import LabelledImages
 from dubio._data.depth import PixelScale
+from dubio._data.matching import History
 from dubio._data.tables import text_column
 from dubio._errors import DubioError
 from dubio._inference.answering import answering_network
@@ -28,6 +30,8 @@ from dubio._noise.issues import LabelIssues
 from dubio._noise.model import Interval, LabelNoise
 from dubio._ood import OodDetector
 from dubio._out_of_fold import NO_FOLD
+from dubio._run.options import Options
+from dubio._run.store import Store, UnreadStore
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets, RiskBound
 from dubio._settings import AnswerSettings, TrainSettings
@@ -142,23 +146,13 @@ class TrainingImages:
         return {digest: row for digests in (self.digests, self.pixel_digests) for row, digest in enumerate(digests)}
 
 
-@dataclass(frozen=True)
-class StoredAlbum:
-    """It is large and predicting has no need of it, so it is read on first use."""
-
-    read: Callable[[], Album | None]
-
-    @cached_property
-    def album(self) -> Album | None:
-        return self.read()
-
-
 @dataclass(frozen=True, kw_only=True)
 class Run:
     classes: list[str]
     settings: TrainSettings
     backbone: StoredBackbone
     head: FittedHead
+    head_tuning: dict[str, float] = field(default_factory=dict)  # what a refit of the head starts from
     ood: OodDetector
     training_images: TrainingImages
     label_quality: LabelQuality | None  # None in a run that began in format 1
@@ -172,10 +166,36 @@ class Run:
     named: dict[str, str] = field(default_factory=dict)  # the classes in --classes, with any descriptions
     blank_threshold: float = 0.0  # An image with less contrast is unfamiliar.
     image_issues: list[ImageIssue] | None = None  # None in a run that began in format 1
-    kept_album: Album | StoredAlbum | None = None
+    kept_store: Store | UnreadStore | None = None
+    checks: list[Check] = field(default_factory=list)  # oldest first
+    options: Options | None = None  # None in a run of an earlier format, and in one that has been shipped
+
+    def store(self) -> Store | None:
+        return self.kept_store.store if isinstance(self.kept_store, UnreadStore) else self.kept_store
 
     def album(self) -> Album | None:
-        return self.kept_album.album if isinstance(self.kept_album, StoredAlbum) else self.kept_album
+        """The distinct images that it was trained on, with the labels that they have now."""
+        return self._album
+
+    @cached_property
+    def _album(self) -> Album | None:
+        if not ((store := self.store()) and store.votes):
+            return store.images if store else None
+        images, labels = self.training_images, defaultdict[int, Counter[int]](Counter)
+        for digest, given in zip(images.pixel_digests, images.issues.given.tolist(), strict=True):
+            labels[store.positions[digest]][given] += 1
+        commonest = np.array([votes.most_common(1)[0][0] for votes in labels.values()], np.int64)
+        return replace(store.images.take(list(labels)), labels=commonest)
+
+    def history_of_checks(self) -> History:
+        """What it takes to find the images that a person means, who has seen this run's paths."""
+        images, store = self.training_images, self.store()
+        seen = dict(zip(store.images.names, store.images.digests, strict=True)) if store else {}
+        seen |= zip(images.names, images.pixel_digests, strict=True)
+        seen |= {vote.name: vote.pixel_digest for vote in store.votes} if store else {}
+        dropped = {check.name: check.image for check in remembered(self.checks) if check.name in images.dropped}
+        thumbnail = store.thumbnail if store else History.thumbnail
+        return History(self.checks, dropped | seen, thumbnail, frozenset(images.originals) - {""})
 
     @property
     def zero_shot(self) -> bool:

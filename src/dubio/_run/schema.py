@@ -19,6 +19,7 @@ from dubio._models.names import Lookalike, NameFindings
 from dubio._noise.calibration import Calibration
 from dubio._noise.likelihood import Parameters
 from dubio._noise.model import Interval, LabelNoise, Scenario
+from dubio._run.options import Options, Source
 from dubio._run.run import Annotator, Certificate, Changes, Estimate, LabelQuality, Measured, Standing
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets
@@ -39,7 +40,11 @@ class Record:
     settings: TrainSettings
     versions: dict[str, str]
     weights_sha256: str
+    backbone_sha256: str | None  # None where the weights' file holds the backbone too, as before format 3
     images_sha256: str | None
+    issues_sha256: str | None  # of label_issues.csv as it was written, by which an edit is noticed
+    options: Options | None
+    head_tuning: dict[str, float]
     backbone: Architecture
     precision: str | None
     tiles: int
@@ -107,7 +112,10 @@ SCHEMA = Schema(
         TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
             crop_scale tune noise_model balance novelty max_error group annotator blocks tiles""",
-        Record: """format classes settings versions weights_sha256 images_sha256 backbone precision tiles pixel_scale
+        Source: "typed full from_run",
+        Options: "data image_root unlabelled model label_map settings",
+        Record: """format classes settings versions weights_sha256 backbone_sha256 images_sha256 issues_sha256 options
+            head_tuning            backbone precision tiles pixel_scale
             novelty_score=ood_score novelty_threshold=ood_threshold blank_threshold label_quality estimate certificate
             history changes names descriptions=named""",
     }

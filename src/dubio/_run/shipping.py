@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
+from dubio._data.checks import Check, unreadable_key
 from dubio._run.run import Run
 
 _PUBLIC_NAME = re.compile(r"\w[\w.:@-]+(/[\w.@-]+)?")  # as in timm and on the Hugging Face hub
@@ -25,7 +26,15 @@ def for_shipping(run: Run) -> Run:
     issues = run.image_issues and [
         each._replace(path=unnamed(each.path), related=unnamed(each.related)) for each in run.image_issues
     ]
-    return replace(with_model_name(run), training_images=images, image_issues=issues, kept_album=None)
+    checks = [replace(check, name="", written="", sketch=b"") for check in run.checks if _by_content(check)]
+    return replace(
+        with_model_name(run), training_images=images, image_issues=issues, kept_store=None, checks=checks, options=None
+    )
+
+
+def _by_content(check: Check) -> bool:
+    """A check on one copy, or on a file that could not be read, means nothing without its path."""
+    return check.verdict != "drop copy" and check.image != unreadable_key(check.name)
 
 
 def with_model_name(run: Run) -> Run:

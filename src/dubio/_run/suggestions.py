@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from dubio._arrays import Array
 from dubio._console import note
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
@@ -19,6 +20,7 @@ class Suggestions:
 
     images: LabelledImages
     answers: Answers
+    features: Array  # of all the distinct images that were given, in their order
 
 
 def suggest_labels(run: Run, images: LabelledImages) -> Suggestions | None:
@@ -32,4 +34,6 @@ def suggest_labels(run: Run, images: LabelledImages) -> Suggestions | None:
         return None
     probabilities = run.calibration.probabilities(sample.whole.logits[:, 0])
     order = labelling_order(probabilities, sample.features[:, 0], _MOST_ORDERED)
-    return Suggestions(images.take(order), Answers(probabilities[order].argmax(1), probabilities[order]))
+    return Suggestions(
+        images.take(order), Answers(probabilities[order].argmax(1), probabilities[order]), sample.features[:, 0]
+    )

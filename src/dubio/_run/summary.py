@@ -1,7 +1,7 @@
 """How good a run is, in plain words."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,17 @@ def describe_run(run: Run) -> str:
         for title, lines in sections.items()
         for position, line in enumerate(lines)
     )
+
+
+def figures_of(run: Run) -> dict[str, dict[str, float | None]]:
+    unknown: dict[str, float | None] = dict.fromkeys(("estimate", "low", "high"))
+    measured = run.certificate and run.certificate.measured and run.certificate.measured.accuracy
+    accuracy, scores = measured or (None if run.zero_shot else run.estimate.accuracy), run.training_images.issues.score
+    wrong_share = unknown if run.zero_shot else unknown | {"estimate": float(scores.mean())}
+    return {
+        "wrong_share": asdict(run.label_quality.wrong_share) if run.label_quality else wrong_share,
+        "accuracy": asdict(accuracy) if accuracy else dict(unknown),
+    }
 
 
 def describe_model(run: Run) -> str:
@@ -274,7 +285,7 @@ def describe_changes(run: Run) -> list[str]:
         f"Images answered: {answered(now)}, from {answered(before)}.",
     ]
     if changes.undone:
-        lines.append(f"This run lacks {counted(changes.undone, 'correction')} of that one. Pass --corrections again.")
+        lines.append(f"This run lacks {counted(changes.undone, 'correction')} of that one.")
     elif changes.fixed + changes.confirmed and (now.accuracy < before.accuracy or now.answered < before.answered):
         lines.append("Checks also correct the estimates, so a fall need not mean a worse model.")
     if before.certified and not now.certified:

@@ -38,7 +38,7 @@ def ood_score(run: Run) -> str:
 def tensors_of(run: Run) -> dict[str, Array]:
     images, issues = run.training_images, run.training_images.issues
     tensors = {
-        **_network_tensors(run.backbone, run.head),
+        **_head_tensors(run.head),
         **{f"novelty.{name}": getattr(run.ood, name) for name in _OOD_TENSORS[ood_score(run)]},
         **dict(zip(_ISSUE_TENSORS, (issues.given, issues.suggested, issues.score, issues.flagged), strict=True)),
         "images.folds": images.folds,
@@ -55,13 +55,17 @@ def tensors_of(run: Run) -> dict[str, Array]:
     return {name: np.asarray(array, order="C") for name, array in tensors.items()}
 
 
-def _network_tensors(backbone: StoredBackbone, head: FittedHead) -> dict[str, Array]:
-    tensors = {_BACKBONE + name: array for name, array in backbone.weights.items()}
-    tensors |= {f"{_HEAD}weight": head.weight, f"{_HEAD}bias": head.bias}
+def backbone_tensors(backbone: StoredBackbone) -> dict[str, Array]:
+    tensors = {_BACKBONE + name: np.asarray(array, order="C") for name, array in backbone.weights.items()}
+    return tensors | ({_INT8_GRAPH: np.frombuffer(backbone.int8_graph, np.uint8)} if backbone.int8_graph else {})
+
+
+def _head_tensors(head: FittedHead) -> dict[str, Array]:
+    tensors = {f"{_HEAD}weight": head.weight, f"{_HEAD}bias": head.bias}
     for part, (_, names) in _HEAD_TENSORS.items():
         if (arrays := getattr(head, part)) is not None:
             tensors |= {f"{_HEAD}{part}.{name}": getattr(arrays, name) for name in names}
-    return tensors | ({_INT8_GRAPH: np.frombuffer(backbone.int8_graph, np.uint8)} if backbone.int8_graph else {})
+    return tensors
 
 
 def _network(record: Record, tensors: dict[str, Array], failure: str) -> tuple[StoredBackbone, FittedHead]:
@@ -113,6 +117,8 @@ def assembled(record: Record, tensors: dict[str, Array], failure: str) -> Run:
         names=record.names,
         named=record.named,
         blank_threshold=record.blank_threshold,
+        options=record.options,
+        head_tuning=record.head_tuning,
         image_issues=None if issues is None else [ImageIssue(*each) for each in issues],
     )
 

@@ -22,6 +22,7 @@ from dubio._processes import agreed
 from dubio._run.auditing import audit_for_training
 from dubio._run.fitting import pretrained_extractor, read_names, stored
 from dubio._run.run import Estimate, Run, TrainingImages
+from dubio._run.store import Store
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import EstimatedRisk, PredictionSets, levels, sums_above
 from dubio._settings import TrainSettings
@@ -77,7 +78,7 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
         named=dataset.named,
         blank_threshold=blank_threshold(images.contrasts, images.labels),
         image_issues=issues,
-        kept_album=Album.of(images, features),
+        kept_store=Store(Album.of(images, features), []),
     )
 
 

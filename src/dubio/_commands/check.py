@@ -1,0 +1,62 @@
+"""`Model.check`: a person's verdicts on some images, as checks."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from dubio._console import counted, note, quoted
+from dubio._data.checks import Check, Reason
+from dubio._data.corrections import as_checks, checks_in, open_corrections
+from dubio._data.manifest import ClassFinder, Manifest, label_key
+from dubio._data.matching import Matcher, Target
+from dubio._data.paths import is_path
+from dubio._data.readers.sequences import as_list
+from dubio._data.text import cell_text, tidy
+from dubio._errors import DubioError
+from dubio._no_class import NO_CLASS
+from dubio._run.refitting import entries_of
+from dubio._run.run import Run
+
+
+def checks_of(run: Run, paths: object, labels: object, shown: Mapping[str, Reason]) -> list[Check]:
+    """`shown` says why the model offered each image that it did."""
+    if is_path(paths):
+        paths, labels = [paths], [labels]
+    names = [Path(path).as_posix() if isinstance(path, Path) else cell_text(path) for path in _list(paths, "paths")]
+    if len(names) != len(verdicts := _list(labels, "labels")):
+        raise DubioError(f"There are {counted(len(names), 'path')} but {counted(len(verdicts), 'label')}.")
+    matcher, known = Matcher(entries_of(run), run.history_of_checks(), [Path()]), ClassFinder(run.classes)
+    decided: dict[Target, str] = {}
+    without_class = set()
+    for position, (name, verdict) in enumerate(zip(names, verdicts, strict=True)):
+        if isinstance(verdict, Iterable) and not isinstance(verdict, str | bytes):
+            raise DubioError(f"Label {position} is a {type(verdict).__name__}. Pass one class name for each image.")
+        text = "" if verdict is NO_CLASS else cell_text(verdict)
+        label, target = tidy(known.find(text) or text), matcher.match(name, f"Path {position}")
+        if label_key(decided.setdefault(target, label)) != label_key(label):
+            raise DubioError(f"{quoted([name])} is checked twice, as {quoted([decided[target], label])}. Keep one.")
+        without_class.update([target.name] * (verdict is NO_CLASS))
+    checks = as_checks(decided, matcher, run.checks)
+    if new := sorted({label for label in decided.values() if label and not known.find(label)}):
+        note(f"The checks add new classes: {quoted(new)}. Check the spelling.")
+    return [
+        replace(
+            check,
+            verdict="no class" if check.name in without_class else check.verdict,
+            reason=shown.get(check.name, "user"),
+        )
+        for check in checks
+    ]
+
+
+def checks_in_corrections(run: Run, corrections: object) -> list[Check]:
+    manifest, table = Manifest("the run", "", entries=entries_of(run)), open_corrections(corrections)
+    matcher = Matcher(manifest.entries, run.history_of_checks(), [Path(), *([table.file.parent] if table.file else [])])
+    checks = checks_in(table, manifest, matcher, ClassFinder(run.classes), run.checks)
+    for line in manifest.notes:
+        note(line)
+    return checks
+
+
+def _list(values: object, argument: str) -> list[object]:
+    return as_list(values, f"`{argument}` to be a sequence")

@@ -1,0 +1,130 @@
+"""What a person has decided about images. A check belongs to an image's content, wherever its file is."""
+
+import io
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal, Protocol
+
+import numpy as np
+from PIL import Image
+
+from dubio._console import counted, quoted
+from dubio._data.manifest import ClassFinder, Manifest, label_key
+from dubio._data.text import tidy
+
+DROPPED = "dropped by the corrections"
+# "drop copy" drops one file of an image that has others. "forget" withdraws every check before it.
+Verdict = Literal["label", "drop", "drop copy", "no class", "forget"]
+# Why the image was shown: the user brought it, the model chose it, or it was drawn at random as a spot check.
+Reason = Literal["user", "model", "random"]
+
+_SKETCH_SIDE = 16
+# Two sketches are of one picture if they differ by less than this share of its contrast, plus this many grey levels.
+_ALIKE_SHARE, _ALIKE_LEVELS = 0.1, 2.0
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat()
+
+
+@dataclass(frozen=True)
+class Check:
+    image: str  # one of the image's `keys`
+    verdict: Verdict
+    label: str = ""
+    name: str = ""  # the image's path at the time
+    written: str = ""  # its path in a table of corrections, if the check came from one
+    sketch: bytes = b""  # by which the image is recognised when its file has been saved again
+    reason: Reason = "user"
+    time: str = field(default_factory=now)
+
+
+class Identified(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def digest(self) -> str: ...
+    @property
+    def pixel_digest(self) -> str: ...
+
+
+def keys(image: Identified) -> list[str]:
+    """What a check may know the image by, best first. A file that cannot be read has only its name."""
+    return [*filter(None, (image.pixel_digest, image.digest)), unreadable_key(image.name)]
+
+
+def unreadable_key(name: str) -> str:
+    return f"unreadable {name}"
+
+
+def sketch_of(thumbnail: bytes) -> bytes:
+    if not thumbnail:
+        return b""
+    return Image.open(io.BytesIO(thumbnail)).resize((_SKETCH_SIDE, _SKETCH_SIDE), Image.Resampling.BOX).tobytes()
+
+
+def look_alike(first: bytes, second: bytes) -> bool:
+    one, other = (np.frombuffer(sketch, np.uint8).reshape(-1, 3).astype(float) for sketch in (first, second))
+    if not len(one) or len(one) != len(other):
+        return False
+    return bool(np.sqrt(np.mean((one - other) ** 2)) < _ALIKE_SHARE * one.std(0).mean() + _ALIKE_LEVELS)
+
+
+def remembered(checks: Sequence[Check]) -> list[Check]:
+    """The checks since the last time that the user asked to forget them."""
+    start = max((place + 1 for place, check in enumerate(checks) if check.verdict == "forget"), default=0)
+    return list(checks[start:])
+
+
+def deciding(checks: Sequence[Check], images: Sequence[Identified]) -> list[Check | None]:
+    """The check that decides each image, which is its latest. Dropping copies never drops the last of them."""
+    latest: dict[str, Check] = {}
+    dropped_files: dict[tuple[str, str], Check] = {}
+    for check in remembered(checks):
+        if check.verdict == "drop copy":
+            dropped_files[check.image, check.name] = check
+        else:
+            latest[check.image] = check
+            dropped_files.pop((check.image, check.name), None)
+    own_keys = list(map(keys, images))
+    as_copies = [
+        next((dropped_files[key, image.name] for key in own if (key, image.name) in dropped_files), None)
+        for image, own in zip(images, own_keys, strict=True)
+    ]
+    kept = {own[0] for own, dropped in zip(own_keys, as_copies, strict=True) if not dropped}
+    return [
+        dropped if dropped and own[0] in kept else next((latest[key] for key in own if key in latest), None)
+        for own, dropped in zip(own_keys, as_copies, strict=True)
+    ]
+
+
+def apply_checks(manifest: Manifest, checks: Sequence[Check], named: Iterable[str] = ()) -> dict[str, str]:
+    """Lay the checks over entries that have been examined. Returns the digest of each dropped image, by its name."""
+    known = ClassFinder({entry.label for entry in manifest.entries if entry.label}.union(named))
+    outcomes: Counter[str] = Counter()
+    dropped: dict[str, str] = {}
+    new_classes: set[str] = set()
+    for entry, check in zip(manifest.entries, deciding(checks, manifest.entries), strict=True):
+        if check is None:
+            continue
+        if label := tidy(known.find(check.label) or check.label):
+            outcome = "confirmed" if label_key(label) == label_key(entry.label) else "changed"
+            outcomes[outcome if tidy(entry.label) else "added"] += entry.vote_count or 1
+            new_classes.update([] if known.find(label) else [label])
+        else:
+            dropped[entry.name] = entry.digest
+        if not entry.checked:  # A check that is replaced does not become a vote.
+            entry.original = tidy(entry.label)
+        entry.label, entry.checked, entry.several = label, True, False
+    manifest.skip(DROPPED, lambda entry: entry.checked and not entry.label)
+
+    added = f"{outcomes['added']:,} added, " if outcomes["added"] else ""
+    manifest.notes.append(
+        f"Corrections: {counted(outcomes['changed'], 'label')} changed, {outcomes['confirmed']:,} confirmed, "
+        f"{added}{counted(len(dropped), 'image')} dropped."
+    )
+    if new_classes:
+        manifest.notes.append(f"The corrections add new classes: {quoted(sorted(new_classes))}. Check the spelling.")
+    return dropped

@@ -1,0 +1,67 @@
+"""From a fitted head to what a run says: which labels are wrong, how good it is, and which images are unfamiliar."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dubio._arrays import Array
+from dubio._data.dataset import Dataset, LabelledImages
+from dubio._inference.held_out import HeldOut
+from dubio._noise.issues import annotator_accuracy, find_label_issues
+from dubio._noise.labels import Labels
+from dubio._noise.model import Evidence, LabelNoise
+from dubio._ood import OOD_DETECTORS, OodDetector
+from dubio._out_of_fold import LEARNT
+from dubio._processes import agreed
+from dubio._run.estimating import ViewSample, fit_estimate, labels_of
+from dubio._run.run import Annotator, Estimate, LabelQuality, TrainingImages
+from dubio._settings import TrainSettings
+from dubio._training import require_enough
+
+
+@dataclass(frozen=True)
+class Judgement:
+    training_images: TrainingImages
+    label_quality: LabelQuality
+    estimate: Estimate
+    ood: OodDetector
+    views: ViewSample
+
+
+def to_learn(dataset: Dataset) -> tuple[LabelledImages, Labels, Array]:
+    """The distinct images of train and val with their commonest labels, all their votes, and which are val."""
+    rows = dataset.images.take(used := dataset.split != "test")
+    first, labels = rows.distinct()[0], labels_of(rows, dataset.classes)[0]
+    images = replace(rows.take(first), labels=labels.counts(len(dataset.classes)).argmax(1))
+    validation = dataset.split[used][first] == "val"
+    require_enough(images.take(~validation))
+    return images, labels, validation
+
+
+def judge(
+    dataset: Dataset, held_out: HeldOut, logits: Array, noise: LabelNoise, settings: TrainSettings, *, tune: bool
+) -> Judgement:
+    """`held_out` has the images of `to_learn`, and `logits` are theirs, as free of their own labels as can be."""
+    rows = dataset.images.take(dataset.split != "test")
+    (labels, annotators), image_of_row = labels_of(rows, dataset.classes), rows.distinct()[1]
+    unlearnt, posterior = held_out.folds != LEARNT, noise.posterior(logits, labels)
+    evidence = noise.evidence(logits, labels) if settings.noise_model else Evidence.trusting(labels, logits.shape[1])
+    estimate, views = fit_estimate(held_out, evidence, unlearnt, settings, tune=tune)
+    likeliest = posterior.argmax(1) if settings.noise_model else held_out.images.labels
+    random = np.random.default_rng(settings.seed)
+    ood = OOD_DETECTORS[settings.novelty].fit(held_out.features[:, 0], likeliest, labels.groups, unlearnt, random)
+    training_images = TrainingImages(
+        rows.names,
+        rows.digests,
+        rows.pixel_digests,
+        held_out.folds[image_of_row],
+        find_label_issues(posterior, labels, image_of_row, rows.labels),
+        noise.calibration.logits(logits).argmax(1)[image_of_row],
+        rows.originals,
+        rows.checked,
+        dataset.dropped,
+    )
+    named = zip(annotators, *(each.tolist() for each in annotator_accuracy(posterior, labels)), strict=False)
+    quality = LabelQuality(noise, noise.wrong_share(logits, labels), [Annotator(*each) for each in named if each[0]])
+    ood, training_images, quality = agreed((ood, training_images, quality))
+    return Judgement(training_images, quality, estimate, ood, views)

@@ -1,0 +1,128 @@
+"""A run fitted again to its checks, from its store alone."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dubio._console import note, quoted
+from dubio._data.checks import Check, deciding
+from dubio._data.dataset import Dataset, LabelledImages
+from dubio._data.glance import UNSEEN
+from dubio._data.manifest import Entry
+from dubio._data.text import natural_key
+from dubio._errors import DubioError
+from dubio._head import HeadCache, HeadStart, fit_head
+from dubio._inference.features import FeatureExtractor
+from dubio._inference.held_out import HeldOut
+from dubio._processes import from_main
+from dubio._run.judging import judge, to_learn
+from dubio._run.run import Run
+from dubio._run.store import Store, Vote
+
+
+def refit(run: Run, checks: list[Check], device: str, cache: HeadCache) -> Run:
+    """A run that needs its images or its text tower to learn only marks the checked labels."""
+    store = run.store()
+    if not (store and store.votes and run.settings.frozen and run.label_quality and run.names is None):
+        note("The checks are saved. This run learns them when it is next trained, as by `dubio update`.")
+        return _with_marks(run, checks)
+    dataset = _checked_dataset(store, checks)
+    images, labels, validation = to_learn(dataset)
+    features = store.images.features[[store.positions[digest] for digest in images.pixel_digests]]
+    same_classes = dataset.classes == run.classes
+    start = HeadStart(run.head, run.label_quality.noise, run.head_tuning) if same_classes else None
+    classes, digests = len(dataset.classes), images.pixel_digests
+    fit = from_main(
+        lambda: fit_head(features, labels, digests, validation, classes, run.settings, start=start, cache=cache)
+    )
+    extractor = FeatureExtractor(run.network(device), run.backbone.tiles, cached=False)
+    held_out = HeldOut(fit.head, extractor, images, fit.folds, features[:, None])
+    judged = judge(dataset, held_out, fit.logits, fit.noise, run.settings, tune=False)
+    if not run.estimate.views.whole_only:
+        note("Tuning the crops needs the images, so the model looks at whole images until you run `dubio update`.")
+    if run.certificate:
+        note("The certificate was for the model before these checks. Certify this one on a new sample.")
+    # The fit starts from one that had learnt the images that are now dropped, so those can never certify it.
+    dropped = set(run.training_images.pixel_digests).difference(digests)
+    return replace(
+        run,
+        classes=dataset.classes,
+        head=fit.head,
+        head_tuning=fit.tuning,
+        ood=judged.ood,
+        training_images=replace(judged.training_images, dropped=run.training_images.dropped | dataset.dropped),
+        label_quality=judged.label_quality,
+        estimate=judged.estimate,
+        certificate=None,
+        tuned_on=run.tuned_on | dropped,
+        changes=None,
+        checks=checks,
+    )
+
+
+def entries_of(run: Run) -> list[Entry]:
+    """An entry for each path that the run knows, to match a person's paths against."""
+    images, store = run.training_images, run.store()
+    rows = list(zip(images.names, images.digests, images.pixel_digests, strict=True))
+    if store and store.votes:
+        rows = [vote[:3] for vote in store.votes]
+    elif store:
+        rows = [*zip(store.images.names, store.images.digests, store.images.digests, strict=True), *rows]
+    entries = []
+    for name, (_, digest, of_pixels) in {row[0]: row for row in rows}.items():
+        position = store.positions.get(digest) if store else None
+        file = store.images.files[position] if store and position is not None else ""
+        glance = UNSEEN._replace(thumbnail=store.thumbnail(of_pixels) or store.thumbnail(digest)) if store else UNSEEN
+        entries.append(Entry(name, Path(file or name), "", digest=digest, pixel_digest=of_pixels, glance=glance))
+    return entries
+
+
+def _checked_dataset(store: Store, checks: list[Check]) -> Dataset:
+    votes, dropped = list[Vote](), {}
+    for vote, check in zip(store.votes, deciding(checks, store.votes), strict=True):
+        if check and not check.label:
+            dropped[vote.name] = vote.digest
+        elif vote.split != "test" and (check or vote.label) and vote.pixel_digest in store.positions:
+            votes.append(vote._replace(label=check.label, checked=True) if check else vote)
+    classes = sorted({vote.label for vote in votes if vote.split == "train"}, key=natural_key)
+    if len(classes) < 2:
+        raise DubioError(f"The checks leave only the classes {quoted(classes)}, and a model needs at least two.")
+    numbers = {name: number for number, name in enumerate(classes)}
+    votes = [vote for vote in votes if vote.label in numbers]
+    column = dict(zip(Vote._fields, zip(*votes, strict=True), strict=True))
+    images = LabelledImages(
+        names=list(column["name"]),
+        sources=[Path()] * len(column["name"]),
+        labels=np.array([numbers[label] for label in column["label"]], np.int64),
+        groups=np.array(column["group"], np.int64),
+        digests=list(column["digest"]),
+        pixel_digests=list(column["pixel_digest"]),
+        checked=np.array(column["checked"], bool),
+        originals=list(column["original"]),
+        annotators=list(column["annotator"]),
+        glances=[UNSEEN] * len(column["name"]),
+        vote_counts=np.array(column["people"], np.int64),
+        tallies=np.array(column["tally"], np.int64),
+    )
+    return Dataset(classes, images, np.array(column["split"]), "the run", [], [], [], dropped=dropped)
+
+
+def _with_marks(run: Run, checks: list[Check]) -> Run:
+    images, numbers = run.training_images, {name: number for number, name in enumerate(run.classes)}
+    rows = [
+        Entry(name, Path(), "", digest=digest, pixel_digest=of_pixels)
+        for name, digest, of_pixels in zip(images.names, images.digests, images.pixel_digests, strict=True)
+    ]
+    found, issues = deciding(checks, rows), images.issues
+    checked = np.array([check is not None for check in found], bool)
+    labels = np.array([numbers.get(check.label, -1) if check else -1 for check in found], np.int64)
+    given = np.where(labels < 0, issues.given, labels)
+    issues = replace(
+        issues,
+        given=given,
+        suggested=np.where(checked, given, issues.suggested),
+        score=np.where(checked, 0, issues.score),
+        flagged=issues.flagged & ~checked,
+    )
+    return replace(run, training_images=replace(images, issues=issues, checked=images.checked | checked), checks=checks)
