@@ -62,19 +62,23 @@ app = App(
 
 @app.command(sort_key=0)
 def demo(*, out: Path = Path("runs/demo")) -> None:
-    """Do the whole job on handwritten digits with some labels made wrong. Downloads nothing.
+    """Find and check wrong labels among handwritten digits. It downloads the 88 MB backbone once.
 
     Args:
         out: The folder for the run and its images.
     """
-    from dubio._commands.demo import DEMO_OPTIONS, describe_flags, prepare_demo
+    from dubio._commands import demo
     from dubio._run.summary import describe_scores
 
     out = user_path("out", out)
-    digits, wrong = prepare_demo(out)
-    model = dubio.train(digits / "train.csv", out=out, overwrite=True, **DEMO_OPTIONS)
+    digits, truth = demo.prepare_demo(out)
+    model = dubio.train(digits / "train.csv", out=out, overwrite=True, forget_checks=True, **demo.DEMO_OPTIONS)
+    result(f"\n{model.summary()}\n\n{demo.describe_flags(model.label_issues(), truth)}")
+    for _ in range(demo.ROUNDS):
+        cards = model.next_checks(demo.CARDS_PER_ROUND)
+        model.check(cards.path, cards.path.map(truth))
+    result(demo.describe_checks(model.label_issues(), truth, model.figures()["wrong_share"]["estimate"]))
     scores = model.evaluate(digits / "test.csv")
-    result(f"\n{model.summary()}\n\n{describe_flags(model.label_issues(), wrong)}")
     result(f"\nOn new digits, against their true labels:\n{describe_scores(scores, DEFAULT_BINS)}")
     result(f"""
 Next

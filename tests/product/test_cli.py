@@ -46,11 +46,14 @@ def test_train_predict_evaluate_tune_calibrate(cli, shop, backbone):
     assert "promise is certified" in cli("calibrate", "my run", "checked", "--max-error", 0.1).out
 
 
-def test_the_demo_runs_and_runs_again(cli, monkeypatch, quick_probe):
-    monkeypatch.setattr(demo, "DEMO_OPTIONS", {**demo.DEMO_OPTIONS, "epochs": 1, "tune": False, "image_size": 28})
+def test_the_demo_runs_and_runs_again(cli, monkeypatch, dinov2):
+    monkeypatch.setattr(demo, "DEMO_OPTIONS", {**demo.DEMO_OPTIONS, "model": dinov2, "image_size": 16})
+    monkeypatch.setattr(demo, "ROUNDS", 1)
     Path("runs/demo/demo-digits").mkdir(parents=True)
     Path("runs/demo/model.json").write_text("from an earlier demo")
-    assert "labels wrong. dubio flagged" in cli("demo").out
+    printed = cli("demo").out
+    assert "labels wrong. dubio flagged" in printed
+    assert "next 20 cards" in printed
     assert len(pd.read_csv("runs/demo/label_issues.csv")) == 1497
 
 

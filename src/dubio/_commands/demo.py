@@ -15,21 +15,22 @@ from dubio._inference.hardware import check_device
 from dubio._noise.synthetic import symmetric_noise
 from dubio._processes import from_main
 
-DEMO_OPTIONS: dict[str, Any] = {"model": "cnn9-small", "flip": False, "crop_scale": 0.7, "epochs": 25}
+DEMO_OPTIONS: dict[str, Any] = {"image_size": 112, "flip": False, "tune": False}
 _WRONG_SHARE = 0.2
 _TEST_IMAGES = 300
 _SIDE = 32
+ROUNDS, CARDS_PER_ROUND = 5, 20
 
 
-def prepare_demo(out: Path) -> tuple[Path, set[str]]:
-    """The folder of `train.csv`, `test.csv` and their images, and the paths whose training label is wrong."""
+def prepare_demo(out: Path) -> tuple[Path, dict[str, str]]:
+    """The folder of `train.csv`, `test.csv` and their images, and each training image's true class."""
     check_device()
     folder = out / "demo-digits"
     with destination(out, overwrite=folder.is_dir()):
         return folder, from_main(lambda: _write_digits(folder))
 
 
-def _write_digits(folder: Path) -> set[str]:
+def _write_digits(folder: Path) -> dict[str, str]:
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
     paths = [f"{'test' if index < _TEST_IMAGES else 'train'}/{index:04d}.png" for index in range(len(order))]
@@ -45,12 +46,21 @@ def _write_digits(folder: Path) -> set[str]:
     for name, table in {"train.csv": noisy, "test.csv": test}.items():
         with replacing_text(folder / name) as file:
             write_csv(table, file)
-    return set(train.path[noisy.label != train.label])
+    return dict(zip(train.path, map(str, train.label), strict=True))
 
 
-def describe_flags(issues: pd.DataFrame, wrong: set[str]) -> str:
+def describe_flags(issues: pd.DataFrame, truth: dict[str, str]) -> str:
+    wrong = set(issues.path[issues.given != issues.path.map(truth)])
     flagged = set(issues.path[issues.flagged])
     return (
         f"The demo made {len(wrong)} of {len(issues):,} labels wrong. dubio flagged {len(flagged & wrong)} of them, "
         f"and {len(flagged - wrong)} that were right."
+    )
+
+
+def describe_checks(issues: pd.DataFrame, truth: dict[str, str], estimate: float | None) -> str:
+    fixed, left = (issues.given != issues.original).sum(), (issues.given != issues.path.map(truth)).mean()
+    return (
+        f"The demo then answered dubio's next {issues.checked.sum()} cards with the true classes, as a person would, "
+        f"and fixed {fixed} labels.\ndubio estimates that {estimate or 0:.1%} are still wrong, and {left:.1%} are."
     )
