@@ -3,33 +3,34 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dubio._data.splits import assign_folds
+from dubio._data.splits import content_folds
 
 pytestmark = pytest.mark.filterwarnings("error")
 
+DIGESTS = np.array([f"{number:064x}" for number in range(1000)])
 
-@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 12)), min_size=1), st.integers(2, 6))
-def test_groups_stay_whole_and_no_fold_is_needlessly_empty(images, folds):
-    labels, groups = np.array(images).T
-    assigned = assign_folds(labels, groups, folds, seed=0)
+
+@given(st.lists(st.integers(0, 4), min_size=1), st.integers(2, 6), st.integers(0, 50))
+def test_groups_stay_whole_and_two_groups_give_two_folds(groups, folds, seed):
+    assigned = content_folds(DIGESTS[: len(groups)], np.array(groups), folds, seed)
     assert len(set(zip(groups, assigned, strict=True))) == len(set(groups))
-    assert set(assigned) == set(range(min(folds, len(set(groups)))))
+    assert min(2, len(set(groups))) <= len(set(assigned))
+    assert set(assigned) <= set(range(folds))
 
 
-@pytest.mark.parametrize("sizes", [[95, 5], [9, 1], [1] * 10, [500] * 200])
-def test_each_class_and_the_total_are_spread_evenly(sizes):
-    labels = np.repeat(np.arange(len(sizes)), sizes)
-    counts = np.zeros((len(sizes), 5), dtype=int)
-    np.add.at(counts, (labels, assign_folds(labels, np.arange(len(labels)), 5, seed=0)), 1)
-    assert np.ptp(counts, axis=1).max() <= 1
-    assert np.ptp(counts.sum(0)) <= 1
+def test_other_groups_and_the_order_of_rows_move_no_image():
+    groups, random = np.arange(1000) // 4, np.random.default_rng(0)
+    rows = random.permutation(np.flatnonzero(groups % 3))
+    renumbered = random.permutation(250)[groups[rows]]
+    assert np.array_equal(content_folds(DIGESTS[rows], renumbered, 5, 0), content_folds(DIGESTS, groups, 5, 0)[rows])
 
 
-def test_the_groups_of_a_rare_class_go_to_different_folds():
-    labels, groups = np.repeat([0, 1], [90, 10]), np.arange(100) // 2
-    assert set(assign_folds(labels, groups, 5, seed=0)[labels == 1]) == set(range(5))
+@pytest.mark.parametrize("size", [1, 4])
+def test_folds_are_about_equal(size):
+    sizes = np.bincount(content_folds(DIGESTS, np.arange(1000) // size, 5, seed=0))
+    assert sizes == pytest.approx(200, abs=40 * size**0.5)
 
 
 def test_the_seed_decides():
-    first, again, other = (assign_folds(np.arange(40) % 2, np.arange(40), 5, seed).tolist() for seed in (0, 0, 1))
+    first, again, other = (content_folds(DIGESTS[:40], np.arange(40), 5, seed).tolist() for seed in (0, 0, 1))
     assert first == again != other

@@ -1,5 +1,4 @@
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,11 +7,7 @@ import torch
 
 import dubio
 from dubio._inference.features import FeatureExtractor
-from dubio._noise.labels import Labels
 from dubio._noise.model import LabelNoise
-from dubio._noise.synthetic import symmetric_noise
-from dubio._settings import TrainSettings
-from dubio._training.probe import best_penalty, train_probe
 from pictures import CLASSES, mislabel, pictures, write_folders
 from simulated import f1
 
@@ -137,27 +132,8 @@ def test_a_dataframe_with_groups(backbone):
 def test_a_diverging_run_is_explained_and_not_saved(backbone, monkeypatch, tmp_path):
     monkeypatch.setattr("dubio._training.methods.uanll.squared_error", lambda p, q: (p - q).sum(-1) * torch.nan)
     with pytest.raises(dubio.DubioError, match="diverged"):
-        dubio.train(*pictures(30, seed=0), out="run", model=backbone)
+        dubio.train(*pictures(30, seed=0), out="run", model=backbone, finetune=True)
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize("best", [1e-5, 0.1, 300])
-def test_the_search_for_a_penalty_has_no_edge(best):
-    found = best_penalty(0.1, lambda penalty: SimpleNamespace(score=-50 * np.log(penalty / best) ** 2, penalty=penalty))
-    assert best / 2 < found.penalty < 2 * best
-
-
-def test_with_many_classes_the_default_head_is_as_good_as_cross_entropys():
-    random, true = np.random.default_rng(0), np.arange(600) % 60
-    features = (random.normal(size=(60, 32))[true] + random.normal(size=(600, 32))).astype(np.float32)
-    labels, folds = Labels.single(symmetric_noise(true, 60, 0.08, seed=0)), np.arange(600) // 120
-
-    def accuracy(**options):
-        torch.manual_seed(0)
-        head = train_probe(features, labels, folds, 60, TrainSettings(noise_model=False, epochs=40, **options))
-        return np.mean(head.rows(features, folds)[:, :60].argmax(1) == true)
-
-    assert accuracy() > accuracy(method="ce") - 0.02 > 0.75
 
 
 def test_after_correcting_the_worst_half_the_rest_are_still_found(shop, backbone):

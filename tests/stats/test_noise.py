@@ -12,7 +12,7 @@ from dubio._noise import fit
 from dubio._noise.calibration import Calibration
 from dubio._noise.fit import evidence_of, fit_noise
 from dubio._noise.inputs import read_inputs
-from dubio._noise.issues import flag_threshold
+from dubio._noise.issues import find_label_issues, flag_threshold
 from dubio._noise.labels import Labels, design_effect
 from dubio._noise.likelihood import Likelihood, Observations, Parameters
 from dubio._noise.synthetic import asymmetric_noise, symmetric_noise
@@ -44,7 +44,7 @@ def test_the_likelihood_and_the_posterior_equal_the_literal_ones():
     parameters, observations = small_case()
     labels, found, total, transition = (
         observations.labels,
-        Likelihood(parameters, observations, blind=0.1),
+        Likelihood(parameters, observations, outlier_share=0.1),
         0,
         np.zeros((3, 3)),
     )
@@ -64,16 +64,20 @@ def test_the_likelihood_and_the_posterior_equal_the_literal_ones():
 
 def test_parts_and_single_votes_change_nothing(monkeypatch):
     parameters, observations = small_case()
-    whole = fit._Objective(observations, dependence=1.5, blind=0.1).with_gradient(parameters, 0.3)
+    whole = fit._Objective(observations, dependence=1.5, outlier_share=0.1).with_gradient(parameters, 0.3)
     monkeypatch.setattr("dubio._noise.likelihood._CELLS_AT_ONCE", 15)
-    parts = fit._Objective(observations := small_case()[1], dependence=1.5, blind=0.1).with_gradient(parameters, 0.3)
+    parts = fit._Objective(observations := small_case()[1], dependence=1.5, outlier_share=0.1).with_gradient(
+        parameters, 0.3
+    )
     assert {part.labels.one_each for part in observations.parts} == {True, False}
     assert np.hstack(parts) == pytest.approx(np.hstack(whole))
 
 
 def test_the_gradient_equals_finite_differences():
     parameters, observations = small_case()
-    objective = fit._Objective(observations, dependence=1.5, pull=2.0, blind=0.1, lean=0.05)
+    objective = fit._Objective(
+        observations, dependence=1.5, structure_penalty=2.0, outlier_share=0.1, noise_penalty=0.05
+    )
     expected = approx_fprime(parameters.vector(), lambda at: objective.with_gradient(parameters.at(at), 0.3)[0])
     assert objective.with_gradient(parameters, 0.3)[1] == pytest.approx(expected, abs=1e-4)
 
@@ -407,3 +411,23 @@ def test_counts_of_votes_are_refused_with_a_line_that_converts_them():
         dubio.NoiseModel(counts, CHANCES)
     votes = eval(str(caught.value).split("`")[-2], {"pd": pd, "np": np, "labels": counts})
     assert read_inputs(votes, CHANCES, None, None).labels.label.tolist() == TRUE.repeat(2).tolist()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_of_two_doubtful_votes_the_likelier_is_suggested_and_not_flagged(classes):
+    image, given = np.repeat(np.arange(20), 2), np.arange(40) % 2
+    labels = Labels(image, given, given, np.full(20, -1), np.arange(20))
+    issues = find_label_issues(np.tile([0.45, 0.55, 0][:classes], (20, 1)), labels, image, given)
+    assert issues.flagged.tolist() == [True, False] * 20
+    assert set(issues.suggested) == {1}
+
+
+def test_counted_votes_give_the_start_that_as_many_rows_give():
+    (logits, true), random = calibrated_logits(300, 4, 3, seed=0), np.random.default_rng(0)
+    image, people = np.repeat(np.arange(300), 2), np.tile([5, 1], 300)
+    label = np.column_stack([true, (true + (random.random(300) < 0.8)) % 4]).ravel()
+    counted = Labels(image, label, np.zeros(600, int), np.full(300, -1), np.arange(300), people)
+    rows = Labels(image.repeat(people), label.repeat(people), np.arange(1800) % 6, counted.checked, counted.groups)
+    first, second = (fit._noisy_start(fit._observe(logits, each, 10_000)[1], 1) for each in (counted, rows))
+    assert len(first.pair_affinity)
+    assert first.vector() == pytest.approx(second.vector())

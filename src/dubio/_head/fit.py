@@ -1,23 +1,36 @@
 """From features and labels to a head, its out-of-fold logits and the noise model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dubio._arrays import Array
-from dubio._data.splits import content_folds
+from dubio._arrays import Array, normalised, pick
+from dubio._console import progress
+from dubio._data.splits import content_folds, content_keys
+from dubio._head.kernel import fit_kernel, still_suits
+from dubio._head.loss import NUMPY_METHODS, Loss
+from dubio._head.members import FOLDS, Members, weights_of
 from dubio._head.names import Sample, weigh_names
+from dubio._head.tuning import Candidate, best_penalty
+from dubio._head_cache import HeadCache
 from dubio._models.fitted_head import FittedHead
 from dubio._models.names import NameFindings
+from dubio._models.readouts import Readout
 from dubio._models.text_tower import NameVectors
-from dubio._noise.fit import fit_noise
+from dubio._noise.constants import MOST_CELLS, MOST_CELLS_TO_COMPARE
+from dubio._noise.fit import fit_noise, held_out_fit
 from dubio._noise.labels import Labels
 from dubio._noise.model import LabelNoise
+from dubio._noise.targets import Targets
 from dubio._out_of_fold import NO_FOLD
 from dubio._settings import TrainSettings
+from dubio._torch_extra import require_torch
 
-FOLDS = 5
+_FIRST_RIDGE_PENALTY, _FIRST_PENALTY = 1.0, 0.1  # where the searches start
+_EM_ROUNDS = 4
+# An earlier fit serves as a start until the share of labels that its head agrees with has moved by this much.
+_MOST_CHANGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,10 +56,6 @@ class HeadFit:
         return HeadStart(self.head, self.noise, self.tuning)
 
 
-class HeadCache:
-    """Work that does not depend on the labels. Pass the same one to each fit, which renews it if the images differ."""
-
-
 def fit_head(
     features: Array,
     labels: Labels,
@@ -65,22 +74,137 @@ def fit_head(
     Images where `validation` is true are judged but not learnt. `start` and `cache` only save time, and what does not
     fit the images or classes is ignored. The features of `unlabelled` images matter only to the class `names`.
     """
-    from dubio._training.probe import train_probe
+    learnt, folds = ~validation, np.full(len(features), NO_FOLD)
+    inputs, taught = (features[learnt], labels.take(learnt)) if validation.any() else (features, labels)
+    own_digests = np.asarray(digests)[learnt]
+    folds[learnt] = content_folds(own_digests, taught.groups, FOLDS, settings.seed)
+    keys, kernel = content_keys(own_digests, settings.seed), start.head.kernel if start else None
+    if kernel is None or not still_suits(kernel, inputs, keys):
+        kernel, start = fit_kernel(inputs, keys), None
+    members = (cache or HeadCache()).get(
+        "members", (inputs, folds, kernel.offset), lambda: Members(inputs, folds[learnt], kernel)
+    )
+    fitter = _Fitter(members, taught, classes, settings)
+    start = start if start and fitter.can_start_from(start) else None
+    weights, tuning = fitter.refit(start) if start else fitter.fit()
 
-    folds, learnt = np.full(len(features), NO_FOLD), ~validation
-    folds[learnt] = content_folds(np.asarray(digests)[learnt], labels.groups[learnt], FOLDS, settings.seed)
-    inputs, taught = features[learnt], labels.take(learnt)
-    head, findings = train_probe(inputs, taught, folds[learnt], classes, settings), None
+    head, findings = members.fitted_head(weights, fitter.readout), None
+    logits = np.empty((len(features), classes), np.float32)
+    logits[learnt], logits[validation] = fitter.logits(weights), _logits(head, features[validation])
     if names:
-        labelled, others = (
-            _sample(head, inputs, folds[learnt]),
-            _sample(head, features[:0] if unlabelled is None else unlabelled),
-        )
-        evidence, findings = weigh_names(names, labelled, taught, others, allow_mistakes=settings.noise_model)
-        head = replace(head, names=evidence)
-    logits = _sample(head, features, folds).logits
-    return HeadFit(head, folds, logits, fit_noise(logits, labels), {}, findings)
+        others = features[:0] if unlabelled is None else unlabelled
+        samples = Sample(inputs, logits[learnt]), taught, Sample(others, _logits(head, others))
+        evidence, findings = weigh_names(names, *samples, allow_mistakes=settings.noise_model)
+        head, logits = replace(head, names=evidence), evidence(logits, features)
+    return HeadFit(
+        head, folds, logits, fit_noise(logits, labels, start=start.noise if start else None), tuning, findings
+    )
 
 
-def _sample(head: FittedHead, features: Array, folds: Array | None = None) -> Sample:
-    return Sample(features, head.outputs(features[:, None], folds).logits[:, 0])
+def _logits(head: FittedHead, features: Array) -> Array:
+    return head.outputs(features[:, None]).logits[:, 0]
+
+
+class _Fitter:
+    """Ridge regression gives a first noise model, and the head is trained through it.
+
+    That noise model never sees the head's own logits. The head would absorb look-alike mistakes a little more with each
+    refit, until the transition matrix were the identity.
+    """
+
+    def __init__(self, members: Members, labels: Labels, classes: int, settings: TrainSettings) -> None:
+        self._members, self._labels, self._classes, self._settings = members, labels, classes, settings
+        self._votes, self.readout = normalised(labels.counts(classes)), Readout.of(settings, classes)
+
+    def logits(self, weights: Array) -> Array:
+        return self.readout(self._members.out_of_fold(weights))[:, : self._classes]
+
+    def fit(self) -> tuple[Array, dict[str, float]]:
+        """The members' weights, and what was chosen for them."""
+        ridge = None
+        if self._settings.needs_transition:
+            ridge = best_penalty(
+                _FIRST_RIDGE_PENALTY, lambda penalty, near: self._ridge(penalty, near.noise if near else None)
+            )
+        targets, noise = self._targets(ridge)
+        train = self._trainer(targets)
+
+        def candidate(penalty: float, near: Candidate | None) -> Candidate:
+            return self._judged(train(penalty, near.weights if near else None), penalty, near.noise if near else noise)
+
+        trained = best_penalty(_FIRST_PENALTY, candidate)
+        weights, tuning = trained.weights, {"penalty": trained.penalty}
+        if ridge and self._settings.corrected:
+            weights = _blended(weights, trained.temperature, ridge)
+            tuning |= {"ridge_penalty": ridge.penalty, "temperature": trained.temperature}
+        return weights, tuning | {"agreement": self._agreement(weights)}
+
+    def can_start_from(self, start: HeadStart) -> bool:
+        """With a limit on the passes, each refit would add to those of the fits before it."""
+        settings, tuning = self._settings, start.tuning
+        if settings.method not in NUMPY_METHODS or settings.epochs or start.head.readout != self.readout:
+            return False
+        if "agreement" not in tuning or ("ridge_penalty" in tuning) != settings.corrected:
+            return False
+        return abs(self._agreement(weights_of(start.head)) - tuning["agreement"]) <= _MOST_CHANGE
+
+    def refit(self, start: HeadStart) -> tuple[Array, dict[str, float]]:
+        """As `fit`, with the choices that were made then. The earlier weights are only where the solver starts."""
+        weights, tuning = weights_of(start.head), start.tuning
+        if not self._settings.corrected:
+            return self._trainer(self._targets(None)[0])(tuning["penalty"], weights), tuning
+        ridge = self._ridge(tuning["ridge_penalty"], start.noise)
+        unblended = weights[:, : self._classes]
+        unblended[:] = (2 * unblended - ridge.weights / ridge.temperature) * tuning["temperature"]
+        weights = self._trainer(self._targets(ridge)[0])(tuning["penalty"], weights)
+        return _blended(weights, tuning["temperature"], ridge), tuning
+
+    def _targets(self, ridge: Candidate | None) -> tuple[Targets, LabelNoise | None]:
+        """Expectation-maximisation refines the ridge regression's noise model: each round learns the last posterior."""
+        if ridge is None or ridge.noise is None:
+            return Targets.trusting(self._labels, self._classes), None
+        logits, noise = ridge.logits, ridge.noise
+        with progress("Looking for wrong labels", _EM_ROUNDS) as advance:
+            for done in range(1, _EM_ROUNDS + 1):
+                weights = self._members.ridge(noise.posterior(logits, self._labels), ridge.penalty)
+                # A small sample may have too few images of each class to tell which are mixed up.
+                logits, cells = self.logits(weights), MOST_CELLS if done == _EM_ROUNDS else MOST_CELLS_TO_COMPARE
+                noise = fit_noise(logits, self._labels, with_range=False, most_cells=cells, start=noise)
+                advance(1)
+        return Targets.allowing_for(noise, logits, self._labels), noise
+
+    def _trainer(self, targets: Targets) -> Callable[[float, Array | None], Array]:
+        """A function from a penalty, and any weights to start from, to trained weights."""
+        members, settings = self._members, self._settings
+        if settings.method in NUMPY_METHODS:
+            loss = Loss.of(settings, self._classes)
+            return lambda penalty, start: members.train(
+                loss, targets, penalty, start, settings.epochs, settings.batch_size
+            )
+        require_torch(f"--method {settings.method}")
+        from dubio._training.probe import comparison_trainer
+
+        train = comparison_trainer(members, targets, self._classes, settings, _FIRST_PENALTY)
+        return lambda penalty, _: train(penalty)
+
+    def _ridge(self, penalty: float, start: LabelNoise | None) -> Candidate:
+        return self._judged(self._members.ridge(self._votes, penalty), penalty, start)
+
+    def _judged(self, weights: Array, penalty: float, start: LabelNoise | None) -> Candidate:
+        logits, allowed = self.logits(weights), self._settings.noise_model
+        score, calibration, noise = held_out_fit(logits, self._labels, allow_mistakes=allowed, start=start)
+        return Candidate(weights, penalty, logits, score, calibration.temperature, noise)
+
+    def _agreement(self, weights: Array) -> float:
+        return float(pick(self._votes, self.logits(weights).argmax(1)).mean())
+
+
+def _blended(weights: Array, temperature: float, ridge: Candidate) -> Array:
+    """The mean of a trained head's and a ridge regression's calibrated logits, with the trained head's variance.
+
+    Ridge regression is the steadier where mistakes are spread widely, and the mean of the two beats either. It is the
+    one on the labels themselves: through the other images' posteriors, a later round has seen a little of each label.
+    """
+    logits = weights[:, : ridge.weights.shape[1]]
+    logits[:] = (logits / temperature + ridge.weights / ridge.temperature) / 2
+    return weights

@@ -80,9 +80,9 @@ def fit_weights(inputs: Array, likelihood: Array, worth: float, guessed_worth: f
         prior = softmax(np.tensordot(weights, inputs, 1) + offsets, axis=1) + TINY**2
         total = (joint := prior[:count] * likelihood).sum(1, keepdims=True)
         fit = worth * np.log(total).sum() + guessed_worth * np.vdot(guesses, np.log(prior[count:]))
-        surprise = np.vstack([worth * (joint / total - prior[:count]), guessed_worth * (guesses - prior[count:])])
-        (penalty, pull), apart = student_penalty(offsets, OFFSET_SCALE), (weights - means) / deviations
-        gradient = np.append(apart / deviations - np.tensordot(inputs, surprise, 2), pull - surprise.sum(0))
+        residual = np.vstack([worth * (joint / total - prior[:count]), guessed_worth * (guesses - prior[count:])])
+        (penalty, penalty_gradient), apart = student_penalty(offsets, OFFSET_SCALE), (weights - means) / deviations
+        gradient = np.append(apart / deviations - np.tensordot(inputs, residual, 2), penalty_gradient - residual.sum(0))
         return penalty + apart @ apart / 2 - fit, gradient / units
 
     start, bounds = np.append([1.0, 0.0], np.zeros(classes)) * units, [(0, None)] * 2 + [(None, None)] * classes

@@ -3,17 +3,18 @@
 import numpy as np
 from scipy.special import bdtr
 
-from dubio._arrays import Array
+from dubio._arrays import TINY, Array
 from dubio._data.dataset import LabelledImages
-from dubio._data.splits import assign_folds
+from dubio._data.splits import content_folds
 from dubio._inference.features import FeatureExtractor
 from dubio._processes import agreed
+from dubio._ridge import Ridge
 
 _MOST_FITTED, _MOST_MIRRORED, _FEWEST_MIRRORED = 1000, 256, 40
 # Mirroring this share of the images adds little to the time that a frozen backbone takes.
 _MIRRORED_SHARE = 1 / 8
 _FOLDS = 5
-_PENALTIES = np.logspace(-2, 4, 7)
+_PENALTIES = (0.001, 0.03, 1.0)  # of a feature vector's squared length
 _FALSE_ALARMS = 0.005
 
 
@@ -26,11 +27,12 @@ def accuracy_lost_to_mirroring(extractor: FeatureExtractor, images: LabelledImag
     tried = min(len(sample), _MOST_MIRRORED, max(_FEWEST_MIRRORED, int(_MIRRORED_SHARE * len(images))))
     if len(np.unique(sample.groups)) < 2 or len(np.unique(sample.labels)) < 2:
         return None
-    whole, folds = extractor.of(sample)[:, 0], assign_folds(sample.labels, sample.groups, _FOLDS, seed=0)
+    whole, folds = extractor.of(sample)[:, 0], content_folds(sample.pixel_digests, sample.groups, _FOLDS, seed=0)
+    probes = _Probes(whole, sample.labels, folds)
     # All are mirrored only if the first few show a fall that would count, were it to last.
     for count in sorted({min(tried, max(_FEWEST_MIRRORED, tried // 4)), tried}):
         mirrored = extractor.of(sample.take(range(count)), mirrored=True)[:, 0]
-        before, after = agreed(_held_out_answers(whole, mirrored, sample.labels, folds) == sample.labels[:count])
+        before, after = agreed([probes.answers(each) == sample.labels[:count] for each in (whole[:count], mirrored)])
         lost, gained = (round(np.sum(each) * tried / count) for each in (before & ~after, after & ~before))
         if bdtr(gained, lost + gained, 0.5) > _FALSE_ALARMS:
             return None
@@ -49,18 +51,22 @@ def _by_turns(images: LabelledImages) -> Array:
     return rows[order[np.argsort(place_in_class, kind="stable")]]
 
 
-def _held_out_answers(whole: Array, mirrored: Array, labels: Array, folds: Array) -> Array:
-    """The answers [2, images] for the first images and their mirror images, each by a probe that saw neither."""
-    from sklearn.linear_model import Ridge, RidgeCV  # It is slow to import, and predicting has no need of it.
+class _Probes:
+    """Ridge regressions on standardised features, each without one fold."""
 
-    centre, spread = whole.mean(0, np.float64), whole.std(0, np.float64) + 1e-12
-    whole, mirrored = (whole - centre) / spread, (mirrored - centre) / spread
-    classes = np.unique(labels)
-    targets = (labels[:, None] == classes).astype(np.float64)
-    penalty = RidgeCV(_PENALTIES).fit(whole, targets).alpha_
-    answers = np.empty((2, len(mirrored)), np.int64)
-    for fold in np.unique(folds[: len(mirrored)]):
-        held = np.flatnonzero(folds[: len(mirrored)] == fold)
-        probe = Ridge(penalty).fit(whole[folds != fold], targets[folds != fold])
-        answers[:, held] = [classes[probe.predict(each[held]).argmax(1)] for each in (whole, mirrored)]
-    return answers
+    def __init__(self, features: Array, labels: Array, folds: Array) -> None:
+        self._centre, self._spread = features.mean(0, np.float64), features.std(0, np.float64) + TINY
+        self._folds, self._classes = folds, np.unique(labels)
+        inputs, targets = (features - self._centre) / self._spread, (labels[:, None] == self._classes).astype(float)
+        kernel = inputs @ inputs.T / inputs.shape[1] + 1  # Adding 1 gives them a bias.
+        penalty = min(_PENALTIES, key=lambda each: np.square(Ridge(kernel, each).left_out(targets) - targets).sum())
+        self._weights, self._biases = {}, {}
+        for fold in np.unique(folds):
+            others = folds != fold
+            shares = Ridge(kernel[np.ix_(others, others)], penalty).solve(targets[others])
+            self._weights[fold], self._biases[fold] = inputs[others].T @ shares / inputs.shape[1], shares.sum(0)
+
+    def answers(self, features: Array) -> Array:
+        """For the first images or their mirror images, each by the regression that has not learnt it."""
+        inputs = zip((features - self._centre) / self._spread, self._folds, strict=False)
+        return self._classes[[np.argmax(row @ self._weights[fold] + self._biases[fold]) for row, fold in inputs]]

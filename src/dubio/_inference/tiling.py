@@ -8,6 +8,7 @@ from dubio._data.faults import UnreadableImageError
 from dubio._data.images import open_image
 from dubio._inference.features import FeatureExtractor
 from dubio._processes import agreed
+from dubio._ridge import Ridge
 
 TRIED_TILES = 2
 # The sample doubles until the answer is clear. A few classes with several images each tell more than many with one.
@@ -44,8 +45,7 @@ def worth_it(gains: Array) -> bool | None:
 def right_when_left_out(features: Array, labels: Array) -> Array:
     """1 where kernel ridge regression on all other images gives an image's label, in closed form, and 0 elsewhere."""
     directions, targets = unit(features - features.mean(0, np.float64)), labels[:, None] == np.unique(labels)
-    inverse = np.linalg.inv(np.exp(directions @ directions.T - 1) + _RIDGE * np.eye(len(labels)))
-    left_out = targets - inverse @ targets / inverse.diagonal()[:, None]
+    left_out = Ridge(np.exp(directions @ directions.T - 1), _RIDGE).left_out(targets)
     return (left_out.argmax(1) == targets.argmax(1)).astype(float)
 
 

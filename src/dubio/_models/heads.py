@@ -32,9 +32,6 @@ class Head(nn.Module):
         for parameter in (self.weight, self.bias):
             parameter.data += (2 * torch.rand_like(parameter) - 1) / len(self.weight) ** 0.5
 
-    def keep_first(self, members: int) -> None:
-        self.weight, self.bias = nn.Parameter(self.weight[:, :members].clone()), nn.Parameter(self.bias[:members])
-
     def forward(self, features: Tensor) -> Tensor:
         flat = torch.addmm(self.bias.flatten(), features, self.weight.flatten(1))
         return flat.unflatten(1, self.bias.shape).transpose(0, 1)

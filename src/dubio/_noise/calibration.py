@@ -36,11 +36,11 @@ class Calibration:
             log_temperature, offsets = point[0] / sizes[0], point[1:] / sizes[1:]
             prior = softmax(scaled / np.exp(log_temperature) + offsets, axis=1)
             evidence = (joint := prior * likelihood + TINY**2).sum(1, keepdims=True)
-            surprise = (joint / evidence - prior) / dependence
-            penalty, pull = student_penalty(offsets, OFFSET_SCALE)
+            residual = (joint / evidence - prior) / dependence
+            penalty, penalty_gradient = student_penalty(offsets, OFFSET_SCALE)
             deviation = (log_temperature - expected) / LOG_TEMPERATURE_SPREAD
-            slope = deviation / LOG_TEMPERATURE_SPREAD + np.vdot(surprise, scaled) / np.exp(log_temperature)
-            gradient = np.append(slope, pull - surprise.sum(0)) / sizes
+            slope = deviation / LOG_TEMPERATURE_SPREAD + np.vdot(residual, scaled) / np.exp(log_temperature)
+            gradient = np.append(slope, penalty_gradient - residual.sum(0)) / sizes
             return penalty + deviation**2 / 2 - np.log(evidence).sum() / dependence, gradient
 
         # With every parameter bounded, L-BFGS-B would begin with a step as long as the gradient, and could get lost.

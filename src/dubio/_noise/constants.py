@@ -23,10 +23,10 @@ NATS_FOR_ALL_WRONG = 30.0
 # The range. A 95% interval holds all fits within this many nats of the best.
 INTERVAL_NATS = 1.92
 # Labels hardly tell s and γ from the model's own errors. Each end pulls them its way by this many nats times √images.
-STRUCTURE_PULL = 0.6
+STRUCTURE_PENALTY = 0.6
 # A weak model is at times sure and wrong. The low end takes the share of such images as its error rate to this power,
 # which is what clean labels show at worst. The estimate takes none: wrong labels would make up for too many.
-BLIND_POWER = 2
+OUTLIER_POWER = 2
 # Mistakes that the model has learnt too are invisible. Until checks say more, they may add this much to the log-odds.
 SHARED_MISTAKES = 1.5
 

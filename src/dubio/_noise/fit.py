@@ -1,6 +1,7 @@
 """Fitting the noise model: the likeliest parameters, and those with the fewest and the most wrong labels."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -33,46 +34,56 @@ def fit_noise(
     with_range: bool = True,
     graded: bool = True,
     most_cells: int = constants.MOST_CELLS,
+    start: LabelNoise | None = None,
 ) -> LabelNoise:
     """Fit to labels, and to the logits of a model that has not learnt them.
 
     Unless the logits are `graded`, as a decision tree's are not, nothing tells the model's errors from wrong labels.
-    The estimate then takes the labels as true, and only the range's upper end does not.
+    The estimate then takes the labels as true, and only the range's upper end does not. A `start` is a fit to similar
+    logits and labels, of the same classes.
     """
     unit, observations, checks = _observe(logits, labels, most_cells)
     objective = _Objective(observations, _dependence(observations.logits, observations.labels))
-    leaning = replace(objective, lean=constants.NATS_FOR_ALL_WRONG * objective.dependence / len(observations.labels))
-    # Each start finds an optimum that the other misses: one blames the labels, and the other the model.
-    start = _noisy_start(observations, int(labels.annotator.max(initial=0)) + 1)
-    # A small sample is enough to tell which, as the better is then fitted on all.
-    rough = leaning.on(observations.take(_sample(observations.logits, constants.MOST_CELLS_TO_COMPARE)))
-    clean = replace(rough, trusting=True).minimum(start.at(np.zeros_like(start.vector())))
-    noisy = rough.minimum(start)
-    best = clean
-    if graded:
-        clean = rough.minimum(replace(clean, log_odds=-_BOUND / 2))
-        best = leaning.minimum(min(noisy, clean, key=leaning.value))
+    images, annotators = len(observations.labels), int(labels.annotator.max(initial=0)) + 1
+    penalised = replace(objective, noise_penalty=constants.NATS_FOR_ALL_WRONG * objective.dependence / images)
+    # There may be two optima, of which one blames the labels and the other the model. A small sample is enough to tell
+    # which is better, as that one is then fitted on all.
+    rough = penalised.on(_sample(observations.logits, constants.MOST_CELLS_TO_COMPARE))
+    if start is None:
+        guess = _noisy_start(observations, annotators)
+        noisy, clean = rough.minimum(guess), replace(rough, trusting=True).minimum(guess.at(0 * guess.vector()))
+        if graded:
+            clean = rough.minimum(replace(clean, log_odds=-_BOUND / 2))
+    else:  # The ends of its range lie near those two optima.
+        ends = start.scenarios[1:] or start.scenarios
+        found = [rough.minimum(_carried_over(each, start.pairs, observations.pairs, annotators)) for each in ends]
+        clean, noisy = found[0], found[-1]
+    best = min(noisy, clean, key=penalised.value) if graded and noisy is not clean else clean
+    if graded and rough is not penalised:
+        best = penalised.minimum(best)
     scenarios = [_corrected(Scenario(best), checks, 0)]
     if with_range:
-        pull = constants.STRUCTURE_PULL * np.sqrt(len(observations.labels) / objective.dependence)
-        close = [each for each in (noisy, best, clean) if objective.value(each) <= objective.value(best) + pull / 2]
+        penalty = constants.STRUCTURE_PENALTY * np.sqrt(images / objective.dependence)
+        limit = objective.value(best) + penalty / 2
+        close = [each for each in (noisy, best, clean) if each is best or objective.value(each) <= limit]
         fewest = Scenario(best)
         if graded:
-            blind = (1 - float(Likelihood(best, observations).prior.max(1).mean())) ** constants.BLIND_POWER
-            fewest = Scenario(replace(leaning, pull=pull, blind=blind).extreme(close[-1], -1), blind)
-        most = Scenario(replace(objective, pull=-pull).extreme(close[0] if graded else noisy, 1))
+            outliers = (1 - float(Likelihood(best, observations).prior.max(1).mean())) ** constants.OUTLIER_POWER
+            lenient = replace(penalised, structure_penalty=penalty, outlier_share=outliers)
+            fewest = Scenario(lenient.extreme(close[-1], -1), outliers)
+        most = Scenario(replace(objective, structure_penalty=-penalty).extreme(close[0] if graded else noisy, 1))
         scenarios += [_corrected(fewest, checks, -1), _corrected(most, checks, 1)]
     # Errors that cluster in groups make the dependence larger, and dividing by it would favour the model that has them.
-    score = -leaning.value(best) * objective.dependence
-    return LabelNoise(unit, observations.mean_margin, observations.pairs, scenarios, score, _unseen(checks, best))
+    score, shared = -penalised.value(best) * objective.dependence, _shared_error_log_odds(checks, best)
+    return LabelNoise(unit, observations.mean_margin, observations.pairs, scenarios, score, shared)
 
 
 def held_out_fit(
-    logits: Array, labels: Labels, *, allow_mistakes: bool
+    logits: Array, labels: Labels, *, allow_mistakes: bool, start: LabelNoise | None = None
 ) -> tuple[float, Calibration, LabelNoise | None]:
     """A quick fit for choosing among models: the labels' log-likelihood, the calibration, and any noise model."""
     if allow_mistakes:
-        noise = fit_noise(logits, labels, with_range=False, most_cells=constants.MOST_CELLS_TO_COMPARE)
+        noise = fit_noise(logits, labels, with_range=False, most_cells=constants.MOST_CELLS_TO_COMPARE, start=start)
         score, rest = noise.log_posterior, ~_sample(logits, constants.MOST_CELLS_TO_COMPARE)
         if rest.any():
             score += noise.log_likelihood(logits[rest], labels.take(rest))
@@ -115,19 +126,21 @@ def _telling_pairs(logits: Array, labels: Labels) -> Array:
     The pair must have been seen twice, and the model must pick the given class out from the true one. If it cannot,
     "those labels are all wrong" fits as well as "the model cannot see the difference", and only that is safe to assume.
     """
-    classes, scores = logits.shape[1], log_softmax(logits, axis=1)[labels.image]
+    classes, scores = logits.shape[1], log_softmax(logits, axis=1)
     weights = labels.weight / _dependence(logits, labels)
     seen = _confusions(logits, labels, weights)
     anchors = np.zeros((classes, classes))  # for each class, the labels of the images that score highest for it
-    for index, size in enumerate(np.bincount(labels.label, minlength=classes) // 2):
-        highest = np.argpartition(-scores[:, index], size)[:size]
-        anchors[index] = np.bincount(labels.label[highest], weights[highest], classes)
+    for index, total in enumerate(np.bincount(labels.label, labels.weight, classes)):
+        # They hold half as many votes as the class has. A count that lies across that limit is taken in part.
+        order = np.argsort(-scores[labels.image, index])
+        share = 1 - ((labels.weight[order].cumsum() - total // 2) / labels.weight[order]).clip(0, 1)
+        anchors[index] = np.bincount(labels.label[order], share * weights[order], classes)
     own = anchors.diagonal()
     return np.array(np.nonzero((seen > 1.5) & (own - anchors.T > _Z * np.sqrt(own + anchors.T))))
 
 
-def _confusions(logits: Array, labels: Labels, weights: Array | None = None) -> Array:
-    """[answers, given labels]: the number of votes, or the sum of their weights."""
+def _confusions(logits: Array, labels: Labels, weights: Array) -> Array:
+    """[answers, given labels]: the sum of the votes' weights."""
     classes = logits.shape[1]
     cells = logits.argmax(1)[labels.image] * classes + labels.label
     return np.bincount(cells, weights, classes**2).reshape(classes, classes)
@@ -142,12 +155,24 @@ def _noisy_start(observations: Observations, annotators: int) -> Parameters:
     labels, (true, given), classes = observations.labels, observations.pairs, observations.logits.shape[1]
     answers = observations.logits.argmax(1)
     sure = pd.Series(margins(observations.logits)).groupby(answers).rank(pct=True).to_numpy() >= 0.5
-    counts = _confusions(observations.logits, labels, sure[labels.image])
+    counts = _confusions(observations.logits, labels, labels.weight * sure[labels.image])
     wrong = counts.sum(1) - counts.diagonal()
     rate = (wrong.sum() + 0.5) / (counts.sum() + 1)
     by_class = logit((wrong + 5 * rate) / (counts.sum(1) + 5)) - logit(rate)
     affinity = np.log((counts[true, given] + 1) / (wrong[true] / (classes - 1) + 1))
     return Parameters(-1.0, 0.0, 0.0, logit(rate), np.zeros(classes), by_class, np.zeros(annotators), affinity)
+
+
+def _carried_over(earlier: Scenario, earlier_pairs: Array, pairs: Array, annotators: int) -> Parameters:
+    """An earlier fit's parameters, for these pairs and this many annotators. New ones start at 0."""
+    parameters = earlier.parameters
+    affinity = dict(zip(map(tuple, earlier_pairs.T.tolist()), parameters.pair_affinity, strict=True))
+    same_people = len(parameters.annotator_log_odds) == annotators
+    return replace(
+        parameters,
+        annotator_log_odds=parameters.annotator_log_odds if same_people else np.zeros(annotators),
+        pair_affinity=np.array([affinity.get(tuple(pair), 0.0) for pair in pairs.T.tolist()]),
+    )
 
 
 @dataclass(frozen=True)
@@ -156,23 +181,29 @@ class _Objective:
 
     observations: Observations
     dependence: float  # how many images count as one observation
-    pull: float = 0.0  # the nats that s and γ cost at their limits
-    blind: float = 0.0
-    lean: float = 0.0  # the nats that each wrong label costs
+    structure_penalty: float = 0.0  # the nats that s and γ cost at their limits
+    outlier_share: float = 0.0
+    noise_penalty: float = 0.0  # the nats that each wrong label costs
     trusting: bool = False  # whether no label may be wrong
 
-    def on(self, observations: Observations) -> Self:
-        share = len(observations.labels) / len(self.observations.labels)
-        return replace(self, observations=observations, lean=self.lean / share)
+    def on(self, sample: Array) -> Self:
+        """For the images where `sample` is true."""
+        if sample.all():
+            return self
+        return replace(
+            self, observations=self.observations.take(sample), noise_penalty=self.noise_penalty / sample.mean()
+        )
 
     def value(self, parameters: Parameters) -> float:
-        parts = (Likelihood(parameters, part, self.blind, -self.lean) for part in self.observations.parts)
+        parts = (
+            Likelihood(parameters, part, self.outlier_share, -self.noise_penalty) for part in self.observations.parts
+        )
         return self._penalty(parameters)[0] - sum(part.log_likelihood for part in parts) / self.dependence
 
     def with_gradient(self, parameters: Parameters, tilt: float) -> tuple[float, Array]:
         value, gradient = self._penalty(parameters)
         for part in self.observations.parts:
-            likelihood = Likelihood(parameters, part, self.blind, tilt - self.lean)
+            likelihood = Likelihood(parameters, part, self.outlier_share, tilt - self.noise_penalty)
             value -= likelihood.log_likelihood / self.dependence
             gradient -= likelihood.gradient().vector() / self.dependence
         return value, gradient
@@ -215,27 +246,32 @@ class _Objective:
         return found
 
     def _penalty(self, parameters: Parameters) -> tuple[float, Array]:
-        temperature = expected_log_temperature(self.observations.mean_margin), constants.LOG_TEMPERATURE_SPREAD
-        means, deviations = np.transpose(
-            [temperature, constants.HARDNESS_SLOPE, constants.PLAUSIBILITY, constants.LOG_ODDS]
-        )
-        pulls = self.pull / 2 / np.array([np.inf, constants.MOST_HARDNESS_SLOPE, constants.MOST_PLAUSIBILITY, np.inf])
-        classes, (normal, student) = len(parameters.offsets), np.split(parameters.vector(), [len(means)])
-        scales = constants.OFFSET_SCALE, constants.STUDENT_SCALE, constants.PAIR_SCALE / np.sqrt(classes - 1)
+        (means, deviations, slopes), vector = self._scalar_priors, parameters.vector()
+        classes, scalars = len(parameters.offsets), vector[: len(means)]
+        scales = constants.OFFSET_SCALE, constants.STUDENT_SCALE, constants.PAIR_SCALE / (classes - 1) ** 0.5
         sizes = classes, classes + len(parameters.annotator_log_odds), len(parameters.pair_affinity)
-        value, gradient = student_penalty(student, np.repeat(scales, sizes))
-        value += np.square((normal - means) / deviations).sum() / 2 + pulls @ normal
-        return value, np.append((normal - means) / deviations**2 + pulls, gradient)
+        value, gradient = student_penalty(vector[len(means) :], np.array(scales).repeat(sizes))
+        apart = (scalars - means) / deviations
+        return value + apart @ apart / 2 + slopes @ scalars, np.concatenate([apart / deviations + slopes, gradient])
+
+    @cached_property
+    def _scalar_priors(self) -> tuple[Array, Array, Array]:
+        """For ln t, s, γ and a₀: the means, the standard deviations, and the cost of each unit."""
+        temperature = expected_log_temperature(self.observations.mean_margin), constants.LOG_TEMPERATURE_SPREAD
+        priors = [temperature, constants.HARDNESS_SLOPE, constants.PLAUSIBILITY, constants.LOG_ODDS]
+        limits = np.array([np.inf, constants.MOST_HARDNESS_SLOPE, constants.MOST_PLAUSIBILITY, np.inf])
+        means, deviations = np.transpose(priors)
+        return means, deviations, self.structure_penalty / 2 / limits
 
     def _units(self, parameters: Parameters) -> Array:
         """In these units every parameter has a similar curvature, so L-BFGS needs few steps."""
         labels, logits, (true, given) = self.observations.labels, self.observations.logits, self.observations.pairs
-        by_class = np.bincount(labels.label, minlength=logits.shape[1])
-        by_annotator = np.bincount(labels.annotator, minlength=len(parameters.annotator_log_odds))
-        by_pair = _confusions(logits, labels)[true, given]
-        return np.sqrt(
-            np.hstack([[len(labels)] * 4, by_class, by_class, by_annotator, 2 * by_pair]) / 10 / self.dependence + 3
-        )
+        by_class = np.bincount(labels.label, labels.weight, logits.shape[1])
+        by_annotator = np.bincount(labels.annotator, labels.weight, len(parameters.annotator_log_odds))
+        by_pair = _confusions(logits, labels, labels.weight)[true, given]
+        by_image = by_class * len(labels) / max(by_class.sum(), 1)  # The calibration learns once from each image.
+        sizes = np.hstack([len(labels), [by_class.sum()] * 3, by_image, by_class, by_annotator, 2 * by_pair])
+        return np.sqrt(sizes / 10 / self.dependence + 3)
 
 
 def _corrected(scenario: Scenario, checked: Observations, direction: int) -> Scenario:
@@ -245,7 +281,7 @@ def _corrected(scenario: Scenario, checked: Observations, direction: int) -> Sce
     return replace(scenario, shift=float(line[0] + direction * _Z * np.sqrt(max(variance, 0))), slope=float(line[1]))
 
 
-def _unseen(checked: Observations, best: Parameters) -> float:
+def _shared_error_log_odds(checked: Observations, best: Parameters) -> float:
     """The log-odds that mistakes shared with the model may still add, which falls as checks narrow the shift."""
     return float(constants.SHARED_MISTAKES * _check_line(Scenario(best), checked)[1][0, 0] / constants.CHECK_SHIFT**2)
 
@@ -254,22 +290,23 @@ def _check_line(scenario: Scenario, checked: Observations) -> tuple[Array, Array
     """A logistic regression of the checks' outcomes on the model's log-odds for them: its line, and their covariance.
 
     In the likelihood thousands of unchecked labels outvote a hundred checks wherever the model is a little wrong.
-    Here they have no say.
+    This regression uses only checked images.
     """
     voted = checked.labels.plurality(checked.logits.shape[1])
     wrong, line = voted != checked.labels.checked, np.zeros(2)
     precision = hessian = np.diag(np.array([constants.CHECK_SHIFT, constants.CHECK_SLOPE]) ** -2)
     if len(wrong):
-        likelihood = Likelihood(scenario.parameters, checked, scenario.blind)
+        likelihood = Likelihood(scenario.parameters, checked, scenario.outlier_share)
         log_odds = wrong_log_odds(likelihood.prior * likelihood.of_votes, voted)
         inputs = np.column_stack([np.ones(len(wrong)), log_odds])
         weight = 1 / design_effect(wrong, checked.labels.groups)
 
-        def cost(point: Array) -> float:
+        def cost(point: Array) -> tuple[float, Array]:
             fitted = log_odds + inputs @ point
-            return point @ precision @ point / 2 + weight * (np.logaddexp(0, fitted) - wrong * fitted).sum()
+            value = point @ precision @ point / 2 + weight * (np.logaddexp(0, fitted) - wrong * fitted).sum()
+            return value, precision @ point + weight * (expit(fitted) - wrong) @ inputs
 
-        line = minimize(cost, line).x
+        line = minimize(cost, line, jac=True).x
         chances = expit(log_odds + inputs @ line)
         hessian = precision + weight * (inputs.T * chances * (1 - chances)) @ inputs
     return line, np.linalg.inv(hessian)

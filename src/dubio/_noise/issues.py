@@ -28,7 +28,9 @@ def find_label_issues(posterior: Array, labels: Labels, image: Array, given: Arr
     # The model learns a class from its other images, and each of those is about as likely as not to show it enough.
     unlearnt = 0.5 ** ((counts > 0).sum(0)[given] - 1).clip(0) * (labels.checked[image] == UNCHECKED)
     score += unlearnt * (np.average(score, weights=1 - unlearnt + 1e-9) - score)
-    flagged = score >= flag_threshold(score)
+    # Where votes disagree and one is for the likeliest class, that one is the best label that there is to suggest.
+    disputed = np.bincount(image, given != posterior.argmax(1)[image], len(posterior))[image] > 0
+    flagged = (score >= flag_threshold(score)) & ~(disputed & (given == posterior.argmax(1)[image]))
     # An image keeps one of its own labels unless all are flagged, and then gets the likeliest class that is not.
     choices = np.where(np.isin(np.arange(len(posterior)), image[~flagged])[:, None], -1.0, posterior)
     choices[image[flagged], given[flagged]] = -1

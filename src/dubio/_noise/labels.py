@@ -53,11 +53,11 @@ class Labels:
         return single and np.array_equal(self.image, np.arange(len(self)))
 
     def for_votes(self, of_images: Array) -> Array:
-        return of_images if self.one_each else of_images[self.image]
+        return of_images if self.one_each else of_images.T.take(self.image, -1).T
 
     def summed(self, of_votes: Array) -> Array:
         """[images, ...]: the sum over each image's votes, with their weights."""
-        return of_votes if self.one_each else self._by_image @ of_votes
+        return of_votes if self.one_each else np.asfortranarray(self._by_image @ of_votes)
 
     def counts(self, classes: int) -> Array:
         """[images, classes]: the votes for each class. A checked image has one, for its true class."""

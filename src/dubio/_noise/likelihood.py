@@ -12,13 +12,12 @@ d is the standard deviation of the images' logit margins, and h[y] how hard clas
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
-from scipy import sparse
-from scipy.special import softmax
 
-from dubio._arrays import TINY, Array, margins, pick
+from dubio._arrays import TINY, Array, margins
 from dubio._noise.constants import MOST_HARDNESS
 from dubio._noise.labels import UNCHECKED, Labels
 
@@ -37,13 +36,13 @@ class Parameters:
     pair_affinity: Array  # S at the pairs that `Observations` lists; it is 0 elsewhere
 
     def vector(self) -> Array:
-        return np.hstack([getattr(self, field.name) for field in fields(self)])
+        return np.concatenate([getattr(self, field.name) for field in fields(self)], axis=None)
 
     def at(self, vector: Array) -> Self:
         """Parameters of these shapes, with those values."""
-        sizes = np.cumsum([4, len(self.offsets), len(self.class_log_odds), len(self.annotator_log_odds)])
-        scalars, *arrays = np.split(vector, sizes)
-        return type(self)(scalars[0], scalars[1], scalars[2], scalars[3], *arrays)
+        ends = accumulate(map(len, (self.offsets, self.class_log_odds, self.annotator_log_odds)), initial=4)
+        arrays = (vector[start:end] for start, end in pairwise([*ends, len(vector)]))
+        return type(self)(vector[0], vector[1], vector[2], vector[3], *arrays)
 
 
 @dataclass(frozen=True)
@@ -57,15 +56,12 @@ class Observations:
 
     @classmethod
     def of(cls, logits: Array, labels: Labels, unit: float, mean_margin: float, pairs: Array) -> Self:
-        return cls(
-            (logits.astype(np.float64) - logits.max(1, keepdims=True)) / unit,
-            labels,
-            mean_margin,
-            pairs.astype(np.int64),
-        )
+        # NumPy sums over a few classes much faster if each class is contiguous, and results keep that layout.
+        logits = np.asfortranarray(logits, np.float64)
+        return cls((logits - logits.max(1, keepdims=True)) / unit, labels, mean_margin, pairs.astype(np.int64))
 
     def take(self, images: Array) -> Self:
-        return replace(self, logits=self.logits[images], labels=self.labels.take(images))
+        return replace(self, logits=np.asfortranarray(self.logits[images]), labels=self.labels.take(images))
 
     @cached_property
     def parts(self) -> list[Self]:
@@ -81,15 +77,25 @@ class Observations:
         return classes, places.reshape(self.pairs.shape)
 
     @cached_property
-    def by_label(self) -> sparse.csr_array:
-        """[classes, votes]: multiplying by it adds up the votes for each class, with their weights."""
-        labels, votes = self.labels, np.arange(len(self.labels.label))
-        return sparse.csr_array((labels.weight, (labels.label, votes)), (self.logits.shape[1], len(votes)))
+    def label_cells(self) -> Array:
+        """[votes]: where each vote's own label lies in the `_cells` of an array [votes, classes]."""
+        return self.labels.label * len(self.labels.label) + np.arange(len(self.labels.label))
+
+    @cached_property
+    def label_logits(self) -> Array:
+        return self.logits[self.labels.image, self.labels.label]
+
+    @cached_property
+    def pair_cells(self) -> tuple[Array, Array]:
+        """For each pair and each vote for its given class: the pair, and the true class's place in the `_cells`."""
+        votes, (true, given) = len(self.labels.label), self.pairs
+        pair, vote = np.nonzero(given[:, None] == self.labels.label)
+        return pair, true[pair] * votes + vote
 
     @cached_property
     def hardness(self) -> Array:
         """[images, classes]: how far each class's margin over the best other one falls short of the mean margin."""
-        margin = self.logits.copy()
+        margin = self.logits.copy("F")
         margin[np.arange(len(margin)), margin.argmax(1)] = margins(self.logits)
         return np.clip(self.mean_margin - margin, -MOST_HARDNESS, MOST_HARDNESS)
 
@@ -98,41 +104,46 @@ class Likelihood:
     """The model at one value of its parameters."""
 
     def __init__(
-        self, parameters: Parameters, observations: Observations, blind: float = 0.0, tilt: float = 0.0
+        self, parameters: Parameters, observations: Observations, outlier_share: float = 0.0, tilt: float = 0.0
     ) -> None:
-        """The logits say nothing of the share `blind` of images. A `tilt` adds to a wrong label's log-likelihood."""
-        self._parameters, self._observations = parameters, observations
-        logits, labels = observations.logits, observations.labels
-        classes, votes = logits.shape[1], np.arange(len(labels.label))
-        self._sighted = softmax(logits / np.exp(parameters.log_temperature) + parameters.offsets, axis=1)
-        self._blind, self.prior = blind, (1 - blind) * self._sighted + blind / classes
+        """The logits say nothing of the `outlier_share` of images. A `tilt` adds to a wrong label's log-likelihood."""
+        self._parameters, self._observations, self._outlier_share = parameters, observations, outlier_share
+        logits, labels, classes = observations.logits, observations.labels, observations.logits.shape[1]
+        scaled = logits * np.exp(-parameters.log_temperature) + parameters.offsets
+        self._calibrated = np.exp(scaled - scaled.max(1, keepdims=True))
+        self._calibrated /= self._calibrated.sum(1, keepdims=True)
+        self.prior = self._calibrated
+        if outlier_share:
+            self.prior = (1 - outlier_share) * self._calibrated + outlier_share / classes
 
-        self._appeal = np.exp(parameters.plausibility * logits)
+        self._confusion_weight = np.exp(parameters.plausibility * logits)
         self._paired, places = observations.paired
         self._excess = np.zeros((len(self._paired),) * 2)  # exp(S) − 1
         self._excess[*places] = np.expm1(parameters.pair_affinity)
-        self._total = np.maximum(self._through_affinity(self._appeal, self._excess.T), TINY)
-        odds = np.exp(
-            parameters.log_odds + parameters.class_log_odds + parameters.hardness_slope * observations.hardness
-        )
-        odds = labels.for_votes(odds) * np.exp(parameters.annotator_log_odds)[labels.annotator, None]
-        self._rates = odds / (1 + odds)  # [votes, true classes]
-        each, paired = self._rates / labels.for_votes(self._total), np.flatnonzero(np.isin(labels.label, self._paired))
-        each[np.ix_(paired, self._paired)] *= 1 + self._excess.T[np.searchsorted(self._paired, labels.label[paired])]
-        each *= np.exp(tilt) * self._appeal[labels.image, labels.label, None]
-        each[votes, labels.label] = 1 - pick(self._rates, labels.label)
-        self.of_votes, peaks = _product(each + TINY**2, labels)  # [images, true classes], up to exp(peaks)
+        self._total = np.maximum(self._through_affinity(self._confusion_weight, self._excess.T), TINY)
+        odds = parameters.hardness_slope * observations.hardness
+        odds += parameters.log_odds + parameters.class_log_odds
+        odds = np.asfortranarray(labels.for_votes(np.exp(odds, out=odds)))
+        odds *= np.exp(parameters.annotator_log_odds)[labels.annotator, None]
+        self._rates = np.divide(odds, 1 + odds, out=odds)  # [votes, true classes]
+        each, (pair, cells) = np.divide(self._rates, labels.for_votes(self._total), order="F"), observations.pair_cells
+        each *= np.exp(tilt + parameters.plausibility * observations.label_logits)[:, None]
+        _cells(each)[cells] *= np.exp(parameters.pair_affinity)[pair]
+        _cells(each)[observations.label_cells] = 1 - _cells(self._rates)[observations.label_cells]
+        each += TINY**2
+        self.of_votes, peaks = _product(each, labels)  # [images, true classes], up to exp(peaks)
 
         joint, known = self.prior * self.of_votes + TINY**2, np.flatnonzero(labels.checked != UNCHECKED)
         joint[known] *= np.arange(classes) == labels.checked[known, None]
         evidence = joint.sum(1, keepdims=True)
-        self.posterior, self.log_likelihood = joint / evidence, float((np.log(evidence) + peaks).sum())
+        joint /= evidence
+        self.posterior, self.log_likelihood = joint, float((np.log(evidence) + peaks).sum())
 
     def transition(self) -> Array:
         """[true, given]: the chance of each label, averaged over each true class's images and their annotators."""
         labels = self._observations.labels
         weights = self.prior[labels.image] + TINY
-        wrong = (labels.summed(weights * self._rates) / self._total).T @ self._appeal
+        wrong = (labels.summed(weights * self._rates) / self._total).T @ self._confusion_weight
         wrong[np.ix_(self._paired, self._paired)] *= 1 + self._excess
         np.fill_diagonal(wrong, labels.weight @ (weights * (1 - self._rates)))
         return wrong / wrong.sum(1, keepdims=True)
@@ -140,38 +151,49 @@ class Likelihood:
     def gradient(self) -> Parameters:
         """The gradient of the log-likelihood, which is the posterior mean of that with the true classes known."""
         parameters, observations = self._parameters, self._observations
-        logits, labels, (true, given) = observations.logits, observations.labels, observations.pairs
-        classes, votes = logits.shape[1], np.arange(len(labels.label))
-        sighted = self.posterior * (1 - self._blind / classes / self.prior) if self._blind else self.posterior
-        surprise = sighted - self._sighted * sighted.sum(1, keepdims=True)
-        mistakes = self.posterior[labels.image]  # [votes, true classes], once each vote's own label is taken out
-        residuals = -mistakes * self._rates
-        mistakes[votes, labels.label] = 0
-        residuals += mistakes
+        logits, labels, (pair, cells) = observations.logits, observations.labels, observations.pair_cells
+        if self._outlier_share:
+            inliers = self.posterior * (1 - self._outlier_share / logits.shape[1] / self.prior)
+            class_residuals = inliers - self._calibrated * inliers.sum(1, keepdims=True)
+        else:
+            class_residuals = self.posterior - self.prior
+        mistakes = labels.for_votes(self.posterior).copy("F")  # [votes, true classes], without each vote's own label
+        expected_mistakes = mistakes * self._rates
+        _cells(mistakes)[observations.label_cells] = 0
+        residuals = np.subtract(mistakes, expected_mistakes, out=expected_mistakes)
         by_image = labels.summed(residuals)
         shares = labels.summed(mistakes) / self._total
-        expected = self._appeal * self._through_affinity(shares, self._excess)  # [images, given]
-        by_label = observations.by_label @ mistakes
-        pair_totals = (shares[:, self._paired].T @ self._appeal[:, self._paired])[*observations.paired[1]]
+        expected = self._through_affinity(shares, self._excess)
+        expected *= self._confusion_weight  # [images, given]
+        seen = np.bincount(
+            pair, _cells(mistakes)[cells] * labels.weight[cells % len(mistakes)], len(observations.pairs.T)
+        )
+        pair_totals = (shares.T[self._paired] @ self._confusion_weight.T[self._paired].T)[*observations.paired[1]]
+        by_class = by_image.sum(0)
         return Parameters(
-            log_temperature=-np.vdot(surprise, logits) / np.exp(parameters.log_temperature),
-            hardness_slope=float(np.vdot(by_image, observations.hardness)),
-            plausibility=(labels.weight * mistakes.sum(1)) @ logits[labels.image, labels.label]
-            - np.vdot(expected, logits),
-            log_odds=by_image.sum(),
-            offsets=surprise.sum(0),
-            class_log_odds=by_image.sum(0),
+            log_temperature=-_cells(class_residuals) @ _cells(logits) / np.exp(parameters.log_temperature),
+            hardness_slope=_cells(by_image) @ _cells(observations.hardness),
+            plausibility=(labels.weight * mistakes.sum(1)) @ observations.label_logits
+            - _cells(expected) @ _cells(logits),
+            log_odds=by_class.sum(),
+            offsets=class_residuals.sum(0),
+            class_log_odds=by_class,
             annotator_log_odds=np.bincount(
                 labels.annotator, labels.weight * residuals.sum(1), len(parameters.annotator_log_odds)
             ),
-            pair_affinity=by_label[given, true] - np.exp(parameters.pair_affinity) * pair_totals,
+            pair_affinity=seen - np.exp(parameters.pair_affinity) * pair_totals,
         )
 
     def _through_affinity(self, values: Array, excess: Array) -> Array:
         """`values` times the matrix that has 0 on its diagonal, and elsewhere 1, plus `excess` for paired classes."""
         product = values.sum(1, keepdims=True) - values
-        product[:, self._paired] += values[:, self._paired] @ excess
+        product.T[self._paired] += excess.T @ values.T[self._paired]
         return product
+
+
+def _cells(values: Array) -> Array:
+    """The entries class by class. It is a view that can be written to if the array is in Fortran order."""
+    return values.ravel("F")
 
 
 def _product(of_votes: Array, labels: Labels) -> tuple[Array, Array | float]:

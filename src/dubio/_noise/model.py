@@ -25,7 +25,7 @@ class Scenario:
     """One account of how the labels went wrong."""
 
     parameters: Parameters
-    blind: float = 0.0  # the share of images of which the logits say nothing
+    outlier_share: float = 0.0  # the share of images of which the logits say nothing
     # Checks add shift + slope·x to the log-odds x that an image's label is wrong.
     shift: float = 0.0
     slope: float = 0.0
@@ -81,7 +81,7 @@ class LabelNoise:
     pairs: Array
     scenarios: list[Scenario]  # the estimate, and then any ends of the range: the fewest wrong labels, and the most
     log_posterior: float  # of the estimate, by which two sets of logits for the same labels can be compared
-    unseen: float  # the log-odds that mistakes which the model shares may add at the range's upper end
+    shared_error_log_odds: float  # the log-odds that mistakes which the model shares may add at the range's upper end
 
     @property
     def calibration(self) -> Calibration:
@@ -116,9 +116,9 @@ class LabelNoise:
     def wrong_share(self, logits: Array, labels: Labels) -> Interval:
         """The share of the given labels that are wrong. One that a check has replaced no longer counts as wrong."""
         shares, unchecked = [], labels.checked[labels.image] == UNCHECKED
-        for index, unseen in enumerate((0, 0, self.unseen)):
+        for index, shift in enumerate((0, 0, self.shared_error_log_odds)):
             right = self.posterior(logits, labels, index)[labels.image, labels.label].clip(TINY, 1 - TINY)
-            chances = expit(unseen - logit(right)) * unchecked
+            chances = expit(shift - logit(right)) * unchecked
             # The range is that of these very labels, so it also allows for how each one's chance turned out.
             spread = 2 * np.sqrt(labels.weight @ (chances * (1 - chances))) + 1
             shares.append((labels.weight @ chances + np.array([0, -spread, spread])) / labels.weight.sum())
@@ -127,7 +127,7 @@ class LabelNoise:
 
     def _likelihood(self, scenario: Scenario, logits: Array, labels: Labels) -> Likelihood:
         observations = Observations.of(logits, labels, self.unit, self.mean_margin, self.pairs)
-        return Likelihood(scenario.parameters, observations, scenario.blind)
+        return Likelihood(scenario.parameters, observations, scenario.outlier_share)
 
     def _posterior(self, scenario: Scenario, logits: Array, labels: Labels) -> Array:
         prior, of_labels = self._factors(scenario, logits, labels)

@@ -10,18 +10,18 @@ _LOWEST_QUEUED, _FEWEST_QUEUED = 0.05, 24
 _SPOT_CHECK_EVERY, _MOST_SPOT_CHECKS = 10, 40
 
 
-def review_order(score: Array, flagged: Array, unseen: float) -> tuple[Array, Array]:
+def review_order(score: Array, flagged: Array, shared_error_log_odds: float) -> tuple[Array, Array]:
     """The positions of the labels to review, worst first, and which of those are spot checks.
 
     The worst labels say little to the noise model, which is nearly sure of them. A check's Fisher information about
     the log-odds of a mistake is p(1 − p), so the labels that are not flagged are sampled in proportion to that. p is
-    taken at the range's upper end, which adds `unseen` to the log-odds, as that is what the checks are to rule out.
+    taken at the range's upper end, which adds `shared_error_log_odds`, as that is what the checks are to rule out.
     """
     order = np.argsort(-score, kind="stable")
     queued = flagged[order] | (score[order] >= _LOWEST_QUEUED) | (np.arange(len(order)) < _FEWEST_QUEUED)
     others = order[~flagged[order] & (np.arange(len(order)) >= _FEWEST_QUEUED)]
     count = min(int(queued.sum()) // (_SPOT_CHECK_EVERY - 1), _MOST_SPOT_CHECKS, len(others))
-    chance = expit(logit(score[others].clip(1e-6, 1 - 1e-6)) + unseen)
+    chance = expit(logit(score[others].clip(1e-6, 1 - 1e-6)) + shared_error_log_odds)
     information = np.cumsum(chance * (1 - chance))
     # Systematic sampling spreads them evenly. They are shuffled, so that any number of the first is spread too.
     targets = (np.arange(count) + 0.5) / max(count, 1) * information.max(initial=0)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from dubio._arrays import Array, like, logsumexp, precise
+from dubio._head_cache import HeadCache
 from dubio._ood.detector import OodDetector, alarm_threshold
 
 # A full covariance needs several images for each dimension, so the mixture lives in the leading principal axes.
@@ -28,8 +29,19 @@ class Density(OodDetector):
     leftover_variance: Array  # [1]
 
     @classmethod
-    def fit(cls, features: Array, labels: Array, groups: Array, probes: Array, random: np.random.Generator) -> Self:
-        """A mixture flatters the images that it was fitted on, so the threshold is set on groups that are left out."""
+    def fit(
+        cls,
+        features: Array,
+        labels: Array,
+        groups: Array,
+        probes: Array,
+        random: np.random.Generator,
+        cache: HeadCache | None = None,
+    ) -> Self:
+        """A mixture flatters the images that it was fitted on, so the threshold is set on groups that are left out.
+
+        All of the work depends on the labels, so the `cache` is not used.
+        """
         candidates = random.permutation(np.unique(groups[probes]))
         share = min(1, _PROBED_SHARE * len(probes) / probes.sum())
         probed = np.isin(groups, candidates[: int(share * len(candidates))])

@@ -1,13 +1,15 @@
 """Out-of-distribution scores from the nearest training images."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from dubio._arrays import Array, highest, lengths, like, namespace, unit
+from dubio._head_cache import HeadCache
 from dubio._ood.detector import OodDetector, alarm_threshold
+from dubio._ridge import Ridge
 
 NEIGHBOURS = 5
 # A fixed number of references keeps the search linear in the number of images.
@@ -37,32 +39,30 @@ class ClassSupport(OodDetector):
     spreads: Array  # [2]; from there down to the test's own share of false alarms
 
     @classmethod
-    def fit(cls, features: Array, labels: Array, groups: Array, probes: Array, random: np.random.Generator) -> Self:
-        """The threshold is set on images where `probes` is true, each judged by references of other groups."""
-        shuffled = random.permutation(len(features))
-        kept = _by_turns(shuffled, labels)[:MAX_REFERENCES]
-        tried = shuffled[probes[shuffled]][:MAX_REFERENCES]
-        centre = unit(features[kept]).mean(0)
-        offsets = unit(features[kept]) - centre
-        targets = (labels[kept, None] == np.unique(labels)).astype(np.float32)
-        parts = centre, unit(offsets).astype(np.float16), np.linalg.norm(offsets, axis=1)
-        unset = cls(None, *parts, targets, np.zeros(2), np.ones(2))
-        kernel = _kernel(unset._wide_references @ unset._wide_references.T)
+    def fit(
+        cls,
+        features: Array,
+        labels: Array,
+        groups: Array,
+        probes: Array,
+        random: np.random.Generator,
+        cache: HeadCache | None = None,
+    ) -> Self:
+        """The threshold is set on images where `probes` is true, each judged by references of other groups.
 
-        numbers = np.unique(groups, return_inverse=True)[1]
-        folds = random.permutation(numbers.max() + 1)[numbers] % _FOLDS
-        tests = np.empty((len(tried), 2))
-        for fold in np.unique(folds[tried]):
-            others, own = np.flatnonzero(folds[kept] != fold), folds[tried] == fold
-            if not len(others):
-                return unset
-            weights = _ridge(kernel[np.ix_(others, others)], targets[others])
-            part = replace(unset, references=unset.references[others], radii=unset.radii[others], weights=weights)
-            tests[own] = part._tests(features[tried[own]])
+        While the images stay the same, a `cache` keeps the references and their factorised kernels.
+        """
+        references = (cache or HeadCache()).get(
+            "references", (features, groups, probes), lambda: _References(features, labels, groups, probes, random)
+        )
+        targets = (labels[references.rows, None] == np.unique(labels)).astype(np.float32)
+        parts = references.centre, references.directions, references.radii, references.ridge.solve(targets)
+        if not references.folds:
+            return cls(None, *parts, np.zeros(2), np.ones(2))
+        tests = np.vstack([fold.tests(targets) for fold in references.folds])
         medians = np.median(tests, 0)
         spreads = np.maximum(medians - np.quantile(tests, _FALSE_ALARMS, axis=0).diagonal(), 1e-6)
-        threshold = alarm_threshold(((tests - medians) / spreads).min(1), sum(_FALSE_ALARMS))
-        return cls(threshold, *parts, _ridge(kernel, targets), medians, spreads)
+        return cls(alarm_threshold(((tests - medians) / spreads).min(1), sum(_FALSE_ALARMS)), *parts, medians, spreads)
 
     def _scores(self, features: Array) -> Array:
         tests = self._tests(features)
@@ -72,13 +72,51 @@ class ClassSupport(OodDetector):
         """[images, 2]: minus the mean squared distance to the nearest references, and the best class's support."""
         xp, offsets = namespace(features), unit(features) - like(features, self.centre)
         cosines, radii = unit(offsets) @ like(features, self._wide_references.T), like(features, self.radii)
-        nearness = _mean_of_highest(2 * lengths(offsets) * radii * cosines - lengths(offsets) ** 2 - radii**2)
-        return xp.stack([nearness, xp.amax(_kernel(cosines) @ like(cosines, self.weights), 1)], 1)
+        support = xp.amax(_kernel(cosines) @ like(cosines, self.weights), 1)
+        return xp.stack([_nearness(offsets, cosines, radii), support], 1)
 
     @cached_property
     def _wide_references(self) -> Array:
         """Converting them takes longer than comparing one image with them."""
         return self.references.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class _Fold:
+    """Some held-out images, beside the references of other groups."""
+
+    others: Array  # those references' positions
+    ridge: Ridge
+    kernel: Array  # [images, others]
+    nearness: Array  # [images]
+
+    def tests(self, targets: Array) -> Array:
+        return np.column_stack([self.nearness, (self.kernel @ self.ridge.solve(targets[self.others])).max(1)])
+
+
+class _References:
+    """The part of fitting `ClassSupport` that a few changed labels leave as it is."""
+
+    def __init__(
+        self, features: Array, labels: Array, groups: Array, probes: Array, random: np.random.Generator
+    ) -> None:
+        shuffled = random.permutation(len(features))
+        self.rows, tried = _by_turns(shuffled, labels)[:MAX_REFERENCES], shuffled[probes[shuffled]][:MAX_REFERENCES]
+        self.centre = (units := unit(features[self.rows])).mean(0)
+        self.directions, self.radii = unit(units - self.centre).astype(np.float16), lengths(units - self.centre)[:, 0]
+        wide = self.directions.astype(np.float32)
+        kernel = _kernel(wide @ wide.T)
+        self.ridge, self.folds = Ridge(kernel, _RIDGE), list[_Fold]()
+
+        numbers = np.unique(groups, return_inverse=True)[1]
+        folds = random.permutation(numbers.max() + 1)[numbers] % _FOLDS
+        for fold in np.unique(folds[tried]):
+            if len(others := np.flatnonzero(folds[self.rows] != fold)):
+                offsets = unit(features[tried[folds[tried] == fold]]) - self.centre
+                cosines, ridge = unit(offsets) @ wide[others].T, Ridge(kernel[others].take(others, 1), _RIDGE)
+                self.folds.append(
+                    _Fold(others, ridge, _kernel(cosines), _nearness(offsets, cosines, self.radii[others]))
+                )
 
 
 @dataclass(frozen=True)
@@ -113,11 +151,9 @@ def _kernel(cosines: Array) -> Array:
     return namespace(cosines).exp(SHARPNESS * (cosines - 1))
 
 
-def _ridge(kernel: Array, targets: Array) -> Array:
-    import scipy.linalg  # Slow to import, and predicting has no need of it.
-
-    regularised = kernel + _RIDGE * np.eye(len(kernel), dtype=kernel.dtype)
-    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(regularised.T, overwrite_a=True), targets)
+def _nearness(offsets: Array, cosines: Array, radii: Array) -> Array:
+    """Minus the mean squared distance to the nearest references, by the law of cosines."""
+    return _mean_of_highest(2 * lengths(offsets) * radii * cosines - lengths(offsets) ** 2 - radii**2)
 
 
 def _mean_of_highest(values: Array) -> Array:

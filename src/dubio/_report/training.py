@@ -125,7 +125,7 @@ def _remaining(run: Run, gallery: Gallery) -> dict[str, Any]:
         elif not checked:
             others[round(each, 1)] += 1
     # Earlier checks have narrowed the correction by this factor.
-    narrowed = math.sqrt(run.label_quality.noise.unseen / SHARED_MISTAKES) if run.label_quality else 1
+    narrowed = math.sqrt(run.label_quality.noise.shared_error_log_odds / SHARED_MISTAKES) if run.label_quality else 1
     return {
         "cards": [on_cards[card.path] for card in gallery.cards],
         "others": list(others.items()),

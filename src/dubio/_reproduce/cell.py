@@ -15,6 +15,7 @@ from dubio._models.pretrained import untrained_cnn9
 from dubio._models.stored import StoredBackbone
 from dubio._noise.calibration import Calibration
 from dubio._noise.labels import Labels
+from dubio._noise.targets import Targets
 from dubio._ood import CosineSimilarity, Density, OodDetector
 from dubio._reproduce import protocol, uncertainty, views
 from dubio._reproduce.cifar import CLASSES, Cifar
@@ -26,7 +27,7 @@ from dubio._run.fitting import train_run
 from dubio._settings import TrainSettings
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.ensemble import train_networks
-from dubio._training.recipe import NetworkTask, Targets
+from dubio._training.recipe import NetworkTask
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _SMOOTHED_ROWS = ("uanll", "mse", "gls", "dubio")

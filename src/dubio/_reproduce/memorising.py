@@ -8,10 +8,11 @@ from torch import nn
 
 from dubio._arrays import Array
 from dubio._models.classifier import Classifier
+from dubio._noise.targets import Targets
 from dubio._reproduce.protocol import PublishedTrainer
 from dubio._reproduce.views import Viewer
 from dubio._training.methods.base import Method
-from dubio._training.recipe import NetworkTask, Recipe, Targets
+from dubio._training.recipe import NetworkTask, Recipe
 from dubio._training.trainer import Trained
 
 _LOOKS = 15

@@ -20,11 +20,12 @@ from dubio._models.backbones import PAPER_DROPOUT
 from dubio._models.classifier import Classifier
 from dubio._models.heads import Head
 from dubio._noise.synthetic import asymmetric_noise, symmetric_noise
+from dubio._noise.targets import Targets
 from dubio._reproduce.cifar import CLASSES, HUMAN_LABELS, Cifar
 from dubio._settings import ProfileName, ReproduceSettings, RowName, TrainSettings, train_settings
 from dubio._training.loop import Schedule
 from dubio._training.methods.base import Batch, Method
-from dubio._training.recipe import NetworkTask, Recipe, Targets
+from dubio._training.recipe import NetworkTask, Recipe
 from dubio._training.task import Ingredients
 from dubio._training.trainer import Trainer
 from dubio._tta.random_boxes import published_boxes

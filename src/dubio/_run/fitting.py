@@ -52,7 +52,7 @@ def train_run(
     training = train_classifier(task, pretrained, ingredients, checkpoint)
 
     record, settings = training.record, training.settings
-    noise = from_main(lambda: fit_noise(record.logits, labels))
+    noise = training.fit.noise if training.fit else from_main(lambda: fit_noise(record.logits, labels))
     held_out = HeldOut(training.head, training.extractor, images, record.folds, record.features[:, None])
     judged = judge(dataset, held_out, record.logits, noise, settings, tune=settings.tune)
     run = Run(

@@ -34,7 +34,7 @@ def suspect_rows(run: Run) -> tuple[Array, Array, Array]:
     rows = rows[~(images.checked | np.isin(images.pixel_digests, decided))[rows]]
     # An image with several votes or copies gets one card, for the worst.
     rows = rows[np.sort(np.unique(np.array(images.pixel_digests, object)[rows], return_index=True)[1])]
-    shared = run.label_quality.noise.unseen if run.label_quality else 0.0
+    shared = run.label_quality.noise.shared_error_log_odds if run.label_quality else 0.0
     order, spot_checks = review_order(issues.score[rows], issues.flagged[rows], shared)
     return rows[order], spot_checks, np.delete(rows, order)
 

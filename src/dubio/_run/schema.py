@@ -95,8 +95,8 @@ SCHEMA = Schema(
         Interval: "estimate low high",
         Parameters: """log_temperature hardness_slope plausibility log_odds offsets class_log_odds annotator_log_odds
             pair_affinity""",
-        Scenario: "parameters blind shift slope",
-        LabelNoise: "unit mean_margin pairs scenarios log_posterior unseen",
+        Scenario: "parameters blind=outlier_share shift slope",
+        LabelNoise: "unit mean_margin pairs scenarios log_posterior unseen=shared_error_log_odds",
         Annotator: "name images accuracy",
         LabelQuality: "noise wrong_share annotators",
         Diagnostics: "raw calibrated images answers right views",

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
-from scipy.stats import norm
+from scipy import sparse
+from scipy.special import expit, ndtri
 
 from dubio._arrays import TINY, Array
 from dubio._noise.labels import design_effect
@@ -43,7 +43,7 @@ def estimate_errors(
     risk = EstimatedRisk(len(logits), thresholds, counts / len(logits), errors[0].max(0), bounds.clip(0, 1))
 
     missed, independent = np.max(misses, axis=(0, 1)), len(logits) / curves[0][0].dependence
-    margin = norm.ppf(1 - DELTA) * np.sqrt(missed * (1 - missed) / independent) + 1 / (independent + 1)
+    margin = ndtri(1 - DELTA) * np.sqrt(missed * (1 - missed) / independent) + 1 / (independent + 1)
     sets = PredictionSets(_CUTOFFS, missed + margin)
 
     accuracies = 1 - errors[:, -1, -1]
@@ -71,23 +71,19 @@ def _error_curve(
     others = posterior * (np.arange(len(weights)) != answers.labels[:, None]) + TINY**2
     if_wrong = others @ weights / others.sum(1)
 
-    def sums(shift: float) -> Array:
-        before, after = (expit(each + shift) for each in log_odds)
-        after = np.where(is_certain, log_odds[1] > 0, after)
-        wrong, mass = after * if_wrong, after * if_wrong + (1 - after) * if_right
-        terms = (
-            after - before,
-            before * (1 - before),
-            after * (1 - after),
-            wrong,
-            mass,
-            wrong**2,
-            wrong * mass,
-            mass**2,
-        )
-        return np.array([sums_above(answers.confidence, thresholds, term) for term in terms])
+    level = np.searchsorted(-thresholds, -answers.confidence)
+    by_level = sparse.csr_array((np.ones(len(level)), (level, np.arange(len(level)))), (len(thresholds), len(level)))
 
-    table = np.array([sums(shift) for shift in _SHIFTS])  # [shifts, terms, thresholds]
+    def sums(term: Array) -> Array:
+        """From [images, shifts] to [shifts, thresholds]: the sum over the images at or above each threshold."""
+        return (by_level @ term).cumsum(0).T
+
+    before, after = (1 / (1 + np.outer(np.exp(-each), np.exp(-_SHIFTS))) for each in log_odds)
+    after[is_certain] = log_odds[1][is_certain, None] > 0
+    wrong = after * if_wrong[:, None]
+    mass = wrong + (1 - after) * if_right[:, None]
+    terms = after - before, before * (1 - before), after * (1 - after), wrong, mass, wrong**2, wrong * mass, mass**2
+    table = np.stack([sums(term) for term in terms], 1)  # [shifts, terms, thresholds]
     dependence = design_effect(expit(log_odds[1]), groups)
     slopes = table[:, 0] / dependence - _SHIFTS[:, None] / _SHIFT_PRIOR**2
     # The likeliest shift is where the log-posterior's slope falls through 0. Of several such, the highest is cautious.
@@ -116,6 +112,6 @@ def _miss_rates(truth: Array, answers: Answers) -> Array:
 
 
 def _wilson(share: float, count: float) -> Array:
-    z = norm.ppf(1 - DELTA / 2)
+    z = ndtri(1 - DELTA / 2)
     half = z * np.sqrt(count * share * (1 - share) + z**2 / 4)
     return (share * count + z**2 / 2 + np.array([-half, half])) / (count + z**2)

@@ -5,6 +5,7 @@ import numpy as np
 from dubio._console import counted
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
+from dubio._head import NUMPY_METHODS
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.hardware import check_device
 from dubio._models.loading import check_model
@@ -22,11 +23,7 @@ def train_classifier(
 ) -> Training:
     """`pretrained` runs the task's backbone as it is before training."""
     if task.settings.frozen:
-        import torch
-
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(task.settings.seed)
-            return train_frozen(task, pretrained)
+        return train_frozen(task, pretrained)
     from dubio._training.whole_network import train_whole_network
 
     return train_whole_network(task, pretrained, ingredients, checkpoint)
@@ -36,6 +33,8 @@ def check_settings(settings: TrainSettings) -> None:
     """Refuses, before any long work, a device that cannot be used and whatever needs torch where that is missing."""
     if settings.finetune:
         require_torch("Fine-tuning")
+    if settings.method not in NUMPY_METHODS:
+        require_torch(f"--method {settings.method}")
     if settings.mixed_precision:
         require_torch("--mixed-precision")
     check_device(settings.device)

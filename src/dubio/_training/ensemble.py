@@ -13,9 +13,10 @@ from dubio._errors import DubioError
 from dubio._inference.devices import is_out_of_memory
 from dubio._models.backbones import Backbone
 from dubio._models.heads import Head
+from dubio._noise.targets import Targets
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.methods import classifier_for, method_for
-from dubio._training.recipe import NetworkTask, Recipe, Targets
+from dubio._training.recipe import NetworkTask, Recipe
 from dubio._training.trainer import Trained, Trainer, mixed_seed, seed_torch
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 from torch import nn
 
-from dubio._arrays import Array
+from dubio._arrays import TINY, Array
 from dubio._errors import ArgumentError
 from dubio._noise.labels import design_effect
 from dubio._noise.model import Evidence
+from dubio._ridge import Ridge
 
 _RIDGE = 0.03  # of a centred feature vector's squared length
 # The network's epoch is chosen on the same images, and the probe that it replaces learns them too. So a tie is a loss.
@@ -15,10 +16,10 @@ _STANDARD_ERRORS = 1.64
 
 def linear_start(features: Array, outputs: Array) -> Array:
     """[width + 1, outputs]: the weights, and then the bias, of the linear head that is nearest to these outputs."""
-    from sklearn.linear_model import Ridge  # It is slow to import, and predicting has no need of it.
-
-    fitted = Ridge(_RIDGE * features.var(0).sum() + 1e-12).fit(features.astype(np.float64), outputs)
-    return np.vstack([fitted.coef_.T, fitted.intercept_]).astype(np.float32)
+    centre = features.mean(0, np.float64)
+    inputs = features - centre
+    weights = Ridge(inputs.T @ inputs, _RIDGE * inputs.var(0).sum() + TINY).solve(inputs.T @ outputs)
+    return np.vstack([weights, outputs.mean(0) - centre @ weights]).astype(np.float32)
 
 
 def clearly_better(logits: Array, rival: Array, evidence: Evidence) -> bool:

@@ -5,6 +5,7 @@ from typing import Self
 
 from dubio._arrays import Array
 from dubio._data.dataset import LabelledImages
+from dubio._head import HeadFit
 from dubio._inference.features import FeatureExtractor
 from dubio._models.fitted_head import FittedHead
 from dubio._models.names import NameFindings
@@ -36,6 +37,7 @@ class Training:
     history: list[dict[str, float]]
     settings: TrainSettings  # They say that the backbone is frozen if fine-tuning has lost to the probe.
     names: NameFindings | None = None
+    fit: HeadFit | None = None  # for a frozen backbone, with the noise model of the record's logits
 
 
 @dataclass(frozen=True)

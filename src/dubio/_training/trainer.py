@@ -16,6 +16,7 @@ from dubio._models.backbones import Backbone
 from dubio._models.classifier import Classifier
 from dubio._models.heads import Head
 from dubio._noise.fit import held_out_fit
+from dubio._noise.targets import Targets
 from dubio._processes import process_count, process_index
 from dubio._training.finetuning import freeze_all_but
 from dubio._training.loader import BatchLoader
@@ -23,7 +24,7 @@ from dubio._training.loop import optimiser_state, restore_optimiser, run_epochs
 from dubio._training.methods import classifier_for
 from dubio._training.methods.base import Batch, Method
 from dubio._training.methods.elr import early_learning_penalty, running_average
-from dubio._training.recipe import NetworkTask, Recipe, Targets
+from dubio._training.recipe import NetworkTask, Recipe
 from dubio._training.weight_average import WeightAverage
 from dubio._tta.crops import crop
 from dubio._tta.random_boxes import training_boxes

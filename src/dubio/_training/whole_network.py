@@ -8,7 +8,8 @@ import torch
 
 from dubio._arrays import Array
 from dubio._console import note
-from dubio._data.splits import assign_folds
+from dubio._data.splits import content_folds
+from dubio._head import FOLDS
 from dubio._inference.devices import Runtime, choose_runtime, explained_gpu_errors
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.precision import network_on
@@ -17,6 +18,7 @@ from dubio._models import patches
 from dubio._models.stored import StoredBackbone
 from dubio._noise.fit import fit_noise
 from dubio._noise.model import Evidence, LabelNoise
+from dubio._noise.targets import Targets
 from dubio._out_of_fold import LEARNT, NO_FOLD, OutOfFold
 from dubio._processes import agreed, from_main
 from dubio._settings import TrainSettings
@@ -24,8 +26,7 @@ from dubio._training.checkpoint import Checkpoint
 from dubio._training.ensemble import train_networks
 from dubio._training.finetuning import clearly_better, freeze_all_but, linear_start
 from dubio._training.frozen import train_frozen
-from dubio._training.probe import FOLDS
-from dubio._training.recipe import NetworkTask, Recipe, Targets
+from dubio._training.recipe import NetworkTask, Recipe
 from dubio._training.task import Ingredients, Task, Training
 from dubio._training.trainer import Trained
 
@@ -84,7 +85,7 @@ def finetune(
 def train_from_scratch(task: Task, ingredients: Ingredients | None, checkpoint: Checkpoint | None) -> Training:
     if not task.validation.any():
         count = max(_FEWEST_FOLDS, len(task.images) // _ENOUGH_TO_VALIDATE)
-        folds = assign_folds(task.images.labels, task.images.groups, count, task.settings.seed)
+        folds = content_folds(task.images.pixel_digests, task.images.groups, count, task.settings.seed)
         task = replace(task, validation=folds == _fairest(folds, count))
     recipe, probe = Recipe.default(int((~task.validation).sum()), task.settings, ingredients), _patch_probe(task)
     targets = _targets(task, probe)

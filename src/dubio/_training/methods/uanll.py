@@ -5,13 +5,10 @@ import math
 from torch import Tensor
 from torch.nn import functional
 
+from dubio._head.loss import BRIER_AT_FULL_WEIGHT
 from dubio._models.losses import bounded, gaussian_nll, squared_error
 from dubio._training.methods.base import Batch
 from dubio._training.methods.forward_correction import ForwardCorrected
-
-# An image weighs at most as much as one whose expected Brier score is this. Without a limit the easy images
-# take all the weight, and the hard ones, which place the boundary between look-alike classes, are not learnt.
-_BRIER_AT_FULL_WEIGHT = 0.3
 
 
 class UncertaintyAware(ForwardCorrected):
@@ -51,4 +48,4 @@ class SquaredError(ForwardCorrected):
 
 
 def _smallest_error(smoothing: float) -> float:
-    return _BRIER_AT_FULL_WEIGHT * (1 - smoothing) ** 2
+    return BRIER_AT_FULL_WEIGHT * (1 - smoothing) ** 2

@@ -1,0 +1,122 @@
+"""Linear heads side by side, each fitted without one fold. Their weights are [members, outputs, coordinates]."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from dubio._arrays import Array
+from dubio._console import progress
+from dubio._head.lbfgs import minimise
+from dubio._head.loss import Loss
+from dubio._models.fitted_head import FittedHead, KernelMap
+from dubio._models.readouts import Readout
+from dubio._noise.targets import Targets
+from dubio._ridge import Ridge
+
+FOLDS = 5
+_IMAGES_AT_ONCE = 512
+# Training stops when a step promises less than this many nats for each image, or after this many passes.
+_TOLERANCE, _MOST_PASSES = 1e-4, 40
+# The loss's usual curvature in the logit of an image's own class, in all the other logits together, and in the variance
+_OWN_CURVATURE, _OTHER_CURVATURE, _VARIANCE_CURVATURE = 0.3, 0.2, 0.25
+
+
+class Members:
+    """The images' kernel coordinates, fold by fold. The last coordinate is 1, so the last weight is the bias."""
+
+    def __init__(self, features: Array, folds: Array, kernel: KernelMap) -> None:
+        self.kernel, self.folds, self.width = kernel, folds, len(kernel.offset) + 1
+        self._rows = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
+        self._blocks = [np.ones((len(rows), self.width), np.float32) for rows in self._rows]
+        for rows, block in zip(self._rows, self._blocks, strict=True):
+            for part in _parts(len(rows), _IMAGES_AT_ONCE):
+                block[part, :-1] = kernel(features[rows[part]])
+        self._solvers: dict[float, list[Ridge]] = {}
+
+    def coordinates(self) -> Array:
+        """[images, coordinates], without the last."""
+        return self._in_order([block[:, :-1] for block in self._blocks])
+
+    def out_of_fold(self, weights: Array) -> Array:
+        """[images, outputs], each from the member that has not learnt the image."""
+        return self._in_order([block @ own.T for block, own in zip(self._blocks, weights, strict=True)])
+
+    def fitted_head(self, weights: Array, readout: Readout) -> FittedHead:
+        return FittedHead(
+            weights[..., :-1].transpose(2, 0, 1).copy(), weights[..., -1].copy(), readout, kernel=self.kernel
+        )
+
+    def ridge(self, shares: Array, penalty: float) -> Array:
+        """Ridge regression on each image's `shares` of the classes. It has no bias, as calibration adds offsets."""
+        if penalty not in self._solvers:
+            total = sum(self._grams)
+            self._solvers[penalty] = [Ridge(total - gram, penalty) for gram in self._grams]
+        targets = (shares - shares.mean(0)).astype(np.float32)
+        moments = np.stack([targets[rows].T @ block for rows, block in zip(self._rows, self._blocks, strict=True)])
+        weights = np.zeros_like(moments)
+        for own, solver, others in zip(weights, self._solvers[penalty], moments.sum(0) - moments, strict=True):
+            own[:, :-1] = solver.solve(others[:, :-1].T).T
+        return weights
+
+    def train(
+        self,
+        loss: Loss,
+        targets: Targets,
+        penalty: float,
+        start: Array | None = None,
+        most_passes: int | None = None,
+        batch_size: int | None = None,
+    ) -> Array:
+        """Minimise the sum of the images' losses and `penalty`/2 times the squared distance from an untrained head."""
+        untrained = np.zeros((FOLDS, len(loss.initial_bias()), self.width), np.float32)
+        untrained[..., -1] = loss.initial_bias()
+        transition = None if targets.transition is None else targets.transition.astype(np.float32)
+
+        def cost(weights: Array) -> tuple[float, Array]:
+            gradient = penalty * (weights - untrained)
+            value = float(np.vdot(gradient, gradient)) / penalty / 2
+            for fold, (rows, block) in enumerate(zip(self._rows, self._blocks, strict=True)):
+                learners = np.arange(FOLDS) != fold
+                flat = weights[learners].reshape(-1, self.width)
+                total = np.zeros_like(flat)
+                for part in _parts(len(rows), batch_size or _IMAGES_AT_ONCE):
+                    outputs, ids = (flat @ block[part].T).reshape(FOLDS - 1, weights.shape[1], -1), rows[part]
+                    losses, slopes = loss(outputs, targets.labels[ids], targets.trusted[ids], transition)
+                    value += float(losses.sum(dtype=np.float64))
+                    total += slopes.reshape(len(flat), -1) @ block[part]
+                gradient[learners] += total.reshape(FOLDS - 1, -1, self.width)
+            return value, gradient
+
+        curvature = self._curvature(targets.labels, loss.classes)[: untrained.shape[1]] + penalty
+        tolerance, most_passes = _TOLERANCE * len(self.folds) * (FOLDS - 1), most_passes or _MOST_PASSES
+        with progress(f"Training with the penalty {penalty:.2g}", most_passes) as advance:
+            return minimise(cost, untrained if start is None else start, curvature, tolerance, most_passes, advance)
+
+    def _curvature(self, labels: Array, classes: int) -> Array:
+        """[classes + 1, coordinates]: about the diagonal of a member's Hessian, whose coordinates are uncorrelated."""
+        by_class = np.zeros((classes, self.width), np.float32)
+        for rows, block in zip(self._rows, self._blocks, strict=True):
+            cells = np.ones(len(rows), np.float32), (labels[rows], np.arange(len(rows)))
+            by_class += sparse.csr_array(cells, (classes, len(rows))) @ np.square(block)
+        total = by_class.sum(0)
+        return np.vstack([_OWN_CURVATURE * by_class + _OTHER_CURVATURE / classes * total, _VARIANCE_CURVATURE * total])
+
+    @cached_property
+    def _grams(self) -> list[Array]:
+        return [(block.T @ block)[:-1, :-1] for block in self._blocks]
+
+    def _in_order(self, by_fold: list[Array]) -> Array:
+        ordered = np.empty((len(self.folds), by_fold[0].shape[1]), np.float32)
+        for rows, values in zip(self._rows, by_fold, strict=True):
+            ordered[rows] = values
+        return ordered
+
+
+def weights_of(head: FittedHead) -> Array:
+    """The inverse of `Members.fitted_head`."""
+    return np.ascontiguousarray(np.concatenate([head.weight.transpose(1, 2, 0), head.bias[..., None]], axis=2))
+
+
+def _parts(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
