@@ -24,7 +24,7 @@ from processes import DUBIO, timed
 import dubio
 
 _CORRECTED, _PHOTOS, _REPEATS = 100, 64, 3
-_COLUMNS = {"seconds": ".1f", "ratio": ".2f", "accuracy": ".1%", "peak_gb": ".2f"}
+_COLUMNS = {"seconds": ".2f", "ratio": ".3f", "accuracy": ".1%", "peak_gb": ".2f"}
 _WORKS = ("train", "train again", "first answer", "predict", "large photos", "demo")
 Record = dict[str, Any]
 
@@ -41,7 +41,7 @@ def main(
     Args:
         clothing: The data.
         works: Measure only these groups.
-        earlier: The src folder of release 0.1.0, to compare training again with.
+        earlier: The src folder of release 0.2.0, to compare training with.
         runs: Where the runs and the cache are kept.
     """
     cells = Cells("speed")
@@ -51,7 +51,7 @@ def main(
         noisy.train.to_csv(table := runs / "labels.csv", index=False)
         os.environ["DUBIO_CACHE"] = str(runs / "cache")
         groups = {
-            "train": partial(_training, table, runs),
+            "train": partial(_training, table, runs, earlier),
             "train again": partial(_training_again, table, runs, earlier),
             "first answer": partial(_first_answers, runs / "run", noisy.test.path[0]),
             "predict": partial(_predicting, clothing / "train", runs, noisy.test),
@@ -69,25 +69,47 @@ def _with_ratios(measure: Callable[[], Iterator[Record]]) -> list[Record]:
     return [record | {"ratio": record["seconds"] / first} for record in records]
 
 
-def _training(table: Path, runs: Path) -> Iterator[Record]:
+def _releases(runs: Path, earlier: Path | None) -> dict[str, dict[str, str]]:
+    """The environment of each. Their caches are apart, as a release deletes the files of the one before."""
+    before = {"PYTHONPATH": str(earlier), "DUBIO_CACHE": str(runs / "earlier cache")}
+    return ({"dubio 0.2.0": before} if earlier else {}) | {"dubio": {"DUBIO_CACHE": str(runs / "cache")}}
+
+
+def _run_of(way: str, runs: Path) -> Path:
+    return runs / ("run" if way == "dubio" else way)
+
+
+def _training(table: Path, runs: Path, earlier: Path | None) -> Iterator[Record]:
     peer = [sys.executable, Path(__file__).with_name("plain_loops.py"), table]
     yield {"way": "features, logistic regression and cleanlab"} | timed(peer)
-    train = [*DUBIO, "train", table, "--out", runs / "run", "--overwrite"]
-    for way, removed in {"dubio, empty cache": "*", "dubio, network converted before": "features-*"}.items():
-        for file in (runs / "cache").glob(removed):
-            file.unlink()
-        yield {"way": way} | timed(train)
+    for way, environment in _releases(runs, earlier).items():
+        for folder in (environment["DUBIO_CACHE"], _run_of(way, runs)):
+            shutil.rmtree(folder, ignore_errors=True)
+        yield {"way": way} | timed([*DUBIO, "train", table, "--out", _run_of(way, runs)], environment)
 
 
 def _training_again(table: Path, runs: Path, earlier: Path | None) -> Iterator[Record]:
     issues = dubio.load(runs / "run").label_issues()[:_CORRECTED]
     pd.DataFrame({"path": issues.path, "label": issues.suggested}).to_csv(runs / "corrections.csv", index=False)
-    versions = {"dubio 0.1.0": {"PYTHONPATH": str(earlier)}} if earlier else {}
-    for way, environment in (versions | {"dubio": {}}).items():
-        train = [*DUBIO, "train", table, "--out", runs / way, "--overwrite"]
-        timed(train, environment)
+    again = ["--overwrite", "--corrections", runs / "corrections.csv"]
+    for way, environment in _releases(runs, earlier).items():
         for _ in range(_REPEATS):
-            yield {"way": way} | timed([*train, "--corrections", runs / "corrections.csv"], environment)
+            yield {"way": way} | timed([*DUBIO, "train", table, "--out", _run_of(way, runs), *again], environment)
+    for _ in range(_REPEATS):
+        yield {"way": "dubio update"} | timed([*DUBIO, "update", runs / "run"])
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        first, *later = process.submit(_checking, runs / "run").result()
+    yield {"way": "model.check, the first after loading", "seconds": first}
+    yield from ({"way": "model.check", "seconds": seconds} for seconds in later)
+
+
+def _checking(run: Path) -> list[float]:
+    model, seconds = dubio.load(run), []
+    for _ in range(1 + _REPEATS):
+        cards, start = model.next_checks(10), time.perf_counter()
+        model.check(cards.path, cards.suggested)
+        seconds.append(time.perf_counter() - start)
+    return seconds
 
 
 def _first_answers(run: Path, image: str) -> Iterator[Record]:
@@ -102,12 +124,10 @@ def _first_answers(run: Path, image: str) -> Iterator[Record]:
 
 
 def _predicting(photos: Path, runs: Path, test: pd.DataFrame) -> Iterator[Record]:
-    """Each run is trained on clean labels, in the precision that it answers in."""
-    for device in ("cpu", "auto"):
-        dubio.train(photos, out=runs / f"clean {device}", device=device, resume=True)
-    ways = {"a plain float32 loop": (_plain_loop, "cpu"), "dubio": (_dubio, "auto")}
-    for way, (work, device) in ways.items():
-        seconds, labels = _in_new_process(work, runs / f"clean {device}", test.path.tolist())
+    """Both use one run, which is trained on clean labels."""
+    dubio.train(photos, out=runs / "clean", overwrite=True)
+    for way, work in {"a plain float32 loop": _plain_loop, "dubio": _dubio}.items():
+        seconds, labels = _in_new_process(work, runs / "clean", test.path.tolist())
         yield {"way": way, "seconds": seconds, "accuracy": np.mean(labels == test.label.to_numpy())}
 
 

@@ -1,4 +1,4 @@
-"""Every command of the default path, for an installation without extras. `make test-bare` runs it in an empty folder."""
+"""Every command of the default path, without any extra. `make test-bare` runs this in an empty folder."""
 
 from importlib.util import find_spec
 from pathlib import Path

@@ -140,3 +140,15 @@ def test_an_album_comes_back_whole():
     again = Album.from_bytes(album.to_bytes())
     assert (again.names, again.thumbnails.jpegs) == (album.names, album.thumbnails.jpegs)
     assert again.directions[2] == pytest.approx([0, 1], abs=1e-3)
+
+
+def test_many_identical_vectors_do_not_trap_the_approximate_search(monkeypatch):
+    features = np.random.default_rng(0).normal(size=(3000, 24)).astype(np.float32)
+    features[::2] = features[:4:2].repeat(750, 0)
+    exact = neighbour_graph(features, 10)
+    monkeypatch.setattr(constants, "EXACT_UP_TO", 100)
+    found = neighbour_graph(features, 10)
+    vectors = features / np.linalg.norm(features, axis=1, keepdims=True)
+    distances = 1 - np.einsum("iw,inw->in", vectors, vectors[found.neighbours])
+    assert np.mean(distances <= exact.distances[:, -1:] + 0.01) > 0.99
+    assert all(len({row, *neighbours}) == 11 for row, neighbours in enumerate(found.neighbours))

@@ -59,13 +59,21 @@ def _approximately(queries: Array, references: Array, count: int) -> Graph:
         parts = np.array_split(vectors, 1 + vectors.size // _SIMILARITIES_AT_ONCE)
         return np.concatenate([(scale * (part - centre)).round().clip(-127, 127).astype(np.int8) for part in parts])
 
+    # Identical vectors would link only to each other and trap a search, so the index holds each of them once.
+    coded = quantised(references)
+    _, first, kind, sizes = np.unique(coded.view(f"V{coded.shape[1]}")[:, 0], True, True, True)
     index = usearch.index.Index(
         ndim=len(centre), metric="l2sq", dtype="i8", expansion_add=64, expansion_search=max(count, 32)
     )
     # With more threads, each run would give another graph.
-    index.add(np.arange(len(references)), quantised(references), threads=1)
+    index.add(added := np.argsort(first), coded[first[added]], threads=1)
     found = index.search(quantised(queries), count)
-    # Where fewer were found, the last one is repeated.
-    places = np.minimum(np.arange(count), found.counts[:, None].astype(np.int64) - 1)
-    neighbours, distances = (np.take_along_axis(each, places, 1) for each in (found.keys, found.distances))
-    return Graph(neighbours.astype(np.int64), distances / (2 * scale**2))
+    is_found = np.arange(found.keys.shape[1]) < found.counts[:, None]
+    kinds = np.where(is_found, found.keys, 0).astype(np.int64)
+    # Each vector that was found stands for all its copies. Where those are too few, the last one is repeated.
+    ends = np.cumsum(np.where(is_found, sizes[kinds], 0), 1)
+    ranks = np.minimum(np.arange(count), ends[:, -1:] - 1)
+    places = np.column_stack([(ends <= rank[:, None]).sum(1) for rank in ranks.T])
+    kinds, ends, distances = (np.take_along_axis(each, places, 1) for each in (kinds, ends, found.distances))
+    neighbours = np.argsort(kind, kind="stable")[np.cumsum(sizes)[kinds] - (ends - ranks)]
+    return Graph(neighbours, distances / (2 * scale**2))
