@@ -6,6 +6,7 @@ PYTHONPATH=tests python tests/saved_runs/make.py
 import contextlib
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -37,6 +38,8 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             Path("tiny").mkdir()
             model = train(folder / "run")
+        options = replace(model._run.options, model=None)  # It has the scratch folder's full path.
+        model._run = replace(model._run, options=options)
         model.calibrate(*pictures(300, seed=1, blur=15), max_error=0.1)
         new, _ = pictures(6, seed=2, blur=15 if suffix else 40)  # In int8, CPUs may differ on a close call.
         expected = {"images": new.tolist(), "predictions": model.predict(new, probabilities=True).to_dict("list")}
