@@ -60,6 +60,7 @@ def train_run(
         settings=settings,
         backbone=stored(training.backbone, training.extractor),
         head=training.head,
+        head_tuning=training.fit.tuning if training.fit else {},
         ood=judged.ood,
         training_images=judged.training_images,
         label_quality=judged.label_quality,
