@@ -27,7 +27,6 @@ from dubio._selective.risk import EstimatedRisk
 from dubio._settings import INT8_DEVICE, AnswerSettings
 
 _MOST_SAMPLED, _MOST_CALIBRATING_VIEWS = 128, 4
-_UPGRADE = "Upgrade torch and onnxscript."
 _RESIZE = "Turn the image upright, convert it to RGB, and resize all of it to {0} x {0} by Pillow's bicubic filter."
 
 
@@ -51,12 +50,13 @@ def export(
     compared = pixels[:MOST_COMPARED] if static else worth_comparing(predictor, pixels)
     comparison = Comparison.of(graph.SerializeToString(), predictor, compared)
     verdict = comparison.describe(kind_of_image)
+    upgrade = f"Upgrade onnxruntime{'' if run.backbone.is_dinov2 else ', torch and onnxscript'}."
     if not comparison.is_close(int8):
-        cure = "This network does not bear 8 bits: pass --no-int8." if int8 else _UPGRADE
+        cure = "This network does not bear 8 bits: pass --no-int8." if int8 else upgrade
         raise DubioError(f"The exported model answers differently, so it was not written. {verdict}\n{cure}")
     lost = list(obstacles(run, predictor, static=static))
     if run.certificate and not lost and not comparison.is_same():
-        lost = [f"The certificate covers only a file whose answers are all the same as predict's. {_UPGRADE}"]
+        lost = [f"The certificate covers only a file whose answers are all the same as predict's. {upgrade}"]
     promise = EstimatedRisk.kind if lost else predictor.promise
     onnx.helper.set_model_props(graph, _metadata(run, predictor, promise))
     content = graph.SerializeToString()
