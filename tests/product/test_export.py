@@ -12,14 +12,12 @@ import pytest
 
 import dubio
 from dubio import _onnx
-from dubio._inference.onnx_graphs import backbone_graph
 from dubio._inference.predictor import STATUSES
-from dubio._onnx.assembly import assembled
-from dubio._onnx.steps import Steps
+from dubio._onnx.check import generated_images
 from dubio._settings import AnswerSettings, VoteRule
 from dubio._tta.views import Crops, ViewPlan
 from exported_files import IMAGES, answers_of, assert_nothing_private, assert_same, metadata_of
-from pictures import CLASSES, pictures
+from pictures import CLASSES, mislabel, pictures, write_dinov2, write_folders
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "onnx_only.py"
 
@@ -32,23 +30,38 @@ def with_crops(model, rule):
 
 
 @pytest.fixture(scope="module")
-def exported(shop, tmp_path_factory):
-    model, file = with_crops(dubio.load(shop.run), "certainty-hard"), tmp_path_factory.mktemp("export") / "model.onnx"
+def trained(tmp_path_factory):
+    """A run of DINOv2, whose graph is built without torch's slow exporter."""
+    folder, (images, true) = tmp_path_factory.mktemp("export"), pictures(450, seed=0)
+    dubio.train(images, mislabel(true, 0.2), model=write_dinov2(folder / "model"), out=folder / "run")
+    return folder / "run"
+
+
+@pytest.fixture(scope="module")
+def exported(trained):
+    model, file = with_crops(dubio.load(trained), "certainty-hard"), trained.with_name("model.onnx")
+    # Whatever the head has learnt, this threshold leaves a quarter of the images unsure.
+    thresholds, errors = np.array([model.predict(IMAGES).confidence.quantile(0.25), 0]), np.array([0.01, 0.1])
+    risk = replace(model._run.estimate.risk, thresholds=thresholds, coverage=np.ones(2), errors=errors, bounds=errors)
+    model._run = replace(model._run, estimate=replace(model._run.estimate, risk=risk))
     model.export(file, max_error=0.02)
     return model, file
 
 
-@pytest.fixture(scope="module")
-def converted(shop):
-    return backbone_graph(dubio.load(shop.run)._run.backbone, int8=False)
-
-
 @pytest.mark.parametrize("views", [None, 1, 6])
 @pytest.mark.parametrize("rule", VoteRule.__args__)
-def test_the_graph_votes_as_predict_does(shop, converted, rule, views):
-    model = with_crops(dubio.load(shop.run), rule)
-    graph = assembled(Steps(model._run.predictor(AnswerSettings(views=views), "cpu")), converted, IMAGES.shape[1])
-    assert_same(answers_of(graph.SerializeToString()), model.predict(IMAGES, views=views, probabilities=True))
+def test_the_file_votes_as_predict_does(trained, rule, views):
+    model = with_crops(dubio.load(trained), rule)
+    model.export("model.onnx", views=views, check=IMAGES[:2])
+    assert_same(answers_of("model.onnx"), model.predict(IMAGES, views=views, probabilities=True))
+
+
+@pytest.mark.parametrize("name", ["format-1-transformers-5.0", "format-2-int8"])
+def test_a_run_of_an_earlier_format(name):
+    model = dubio.load(Path(__file__).parents[1] / "saved_runs" / name / "run")
+    model.export("model.onnx")
+    images = generated_images(20, int(metadata_of("model.onnx")["image_size"]))
+    assert_same(answers_of("model.onnx", images), model.predict(images, probabilities=True))
 
 
 def test_the_file_holds_the_whole_decision_for_any_batch(exported):
@@ -59,6 +72,7 @@ def test_the_file_holds_the_whole_decision_for_any_batch(exported):
     assert_same(answers_of(file), expected)
     assert_same(answers_of(file, IMAGES[:1]), expected[:1])
     onnx.checker.check_model(file, full_check=True)
+    assert [each.domain for each in onnx.load(file).opset_import] == [""]
     assert_nothing_private(file)
 
 
@@ -82,16 +96,18 @@ def test_the_file_pays_only_for_the_views_that_it_needs(exported):
     assert sum(shape[0] for shape in shapes) == model.predict(IMAGES).views.sum() < 3 * len(IMAGES)
 
 
-def test_an_ensemble_with_a_sampled_readout_and_a_density(backbone):
+def test_an_ensemble_with_a_sampled_readout_and_a_density(backbone, monkeypatch):
+    monkeypatch.setattr("dubio._training.probe._FEWEST_STEPS", 8)
     options = {"method": "lvcm", "novelty": "gmm", "ensemble": 2, "finetune": True, "epochs": 1, "noise_model": False}
     model = dubio.train(*pictures(360, seed=0), model=backbone, tune=False, **options)
     assert model._run.ood.threshold is not None
     model.export("model.onnx", views=1)
     assert_same(answers_of("model.onnx"), model.predict(IMAGES, views=1, probabilities=True))
+    assert_nothing_private("model.onnx")
 
 
-def test_the_example_needs_no_torch_and_matches_predict(exported, shop):
-    (model, file), images = exported, sorted(map(str, shop.test.glob("*/1?.png")))
+def test_the_example_needs_no_torch_and_matches_predict(exported):
+    (model, file), images = exported, list(map(str, write_folders("new", *pictures(10, seed=1))))
     script = f"import runpy, sys; sys.modules.update(torch=None, dubio=None); runpy.run_path({str(EXAMPLE)!r})"
     printed = subprocess.check_output([sys.executable, "-c", script, file, *images], text=True)
     expected = model.predict(images, max_error=0.02)
@@ -112,11 +128,11 @@ def test_convolutions_in_int8(cli, shop, views):
     assert (np.array(CLASSES)[answers_of("model.onnx")[0]] == model.predict(IMAGES, views=views).label).mean() > 0.9
 
 
-def test_a_file_that_answers_differently_is_not_written(exported, shop, monkeypatch):
+def test_a_file_that_answers_differently_is_not_written(exported, monkeypatch):
     Path("model.onnx").write_text("earlier")
     monkeypatch.setattr(_onnx, "_graph", lambda *_: onnx.load(exported[1]))
     with pytest.raises(dubio.DubioError, match="answers differently"):
-        dubio.load(shop.run).export("model.onnx", max_error=0.0001)
+        exported[0].export("model.onnx", max_error=0.0001)
     assert Path("model.onnx").read_text() == "earlier"
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import runpy
 import shlex
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -20,17 +21,18 @@ from dubio._inference import onnx_graphs, precision
 from dubio._inference.int8_network import Int8Network
 from dubio._onnx.check import Comparison, generated_images
 from dubio._tta.views import Crops, ViewPlan
-from exported_files import answers_of, assert_nothing_private, metadata_of
-from pictures import pictures, write_folders
+from exported_files import answers_of, assert_nothing_private, assert_same, metadata_of
+from pictures import pictures, write_dinov2, write_folders
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "onnx_only.py"
 CHECKED = pictures(200, seed=1, blur=10)
 
 
 @pytest.fixture(scope="module")
-def certified(captioned, tmp_path_factory):
+def certified(tmp_path_factory):
     """An int8 model with tiles and crops, and its exported file."""
-    model = dubio.train(*pictures(90, seed=0), model=captioned, tune=False, tiles=2, device="cpu-int8")
+    backbone = write_dinov2(tmp_path_factory.mktemp("dinov2"))
+    model = dubio.train(*pictures(90, seed=0), model=backbone, tune=False, tiles=2, device="cpu-int8")
     plan = ViewPlan(Crops(2, 0.5, True), "mean", {}, margin=3.0)
     model._run = replace(model._run, estimate=replace(model._run.estimate, views=plan))
     model.calibrate(*CHECKED, max_error=0.2)
@@ -40,7 +42,7 @@ def certified(captioned, tmp_path_factory):
 
 @pytest.fixture
 def unconverted(monkeypatch):
-    """Converting takes seconds, and what a file promises does not depend on its graph."""
+    """What a file promises depends on how it compares with `predict`, and on nothing else in its graph."""
     comparison = Comparison(np.ones(32, bool), np.ones(32, bool), np.zeros(32), np.zeros(32, bool))
     monkeypatch.setattr(_onnx, "_graph", lambda *_: onnx.ModelProto())
     monkeypatch.setattr(Comparison, "of", lambda *_: comparison)
@@ -87,6 +89,31 @@ def test_one_different_answer_costs_the_certificate(certified, unconverted, caps
     assert "runtime" not in metadata_of("model.onnx")
 
 
+def test_dinov2_is_exported_with_its_certificate_where_torch_is_missing(certified, cli):
+    saved_with(certified[0])
+    Path("run").rename("int8")
+    saved_with(certified[0])
+    cli("calibrate", "run", "checked", "--device", "cpu")
+    Path("run").rename("float32")
+    script = """
+import sys
+class Absent:
+    def find_spec(self, name, *_):
+        if name in "torch torchvision timm transformers accelerate onnxscript sklearn matplotlib".split():
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent())
+from dubio._cli import main
+assert not main("export int8 --out int8.onnx".split())
+assert not main("export float32 --out float32.onnx".split())
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    images = generated_images(20, 32)
+    for precision_name in ("int8", "float32"):
+        metadata = metadata_of(file := f"{precision_name}.onnx")
+        assert (metadata["promise"], "runtime" in metadata) == ("certified", precision_name == "int8")
+        assert_same(answers_of(file, images), dubio.load(precision_name).predict(images, probabilities=True))
+
+
 @pytest.mark.usefixtures("unconverted")
 @pytest.mark.parametrize(
     ("certified_in", "runtime", "options"),
@@ -125,8 +152,9 @@ def test_convolutions_in_int8_are_never_certified(cli, run, shop):
     assert "runtime" not in metadata_of("model.onnx")
 
 
-def test_another_runtime_converts_again_and_shares_no_features(certified, monkeypatch):
-    backbone, conversions = certified[0]._run.backbone, []
+def test_another_runtime_converts_again_and_shares_no_features(monkeypatch):
+    """This run is of a network that goes through ONNX Runtime's quantiser."""
+    backbone, conversions = dubio.load(Path(__file__).parents[1] / "saved_runs/format-2-int8/run")._run.backbone, []
     graph = onnx.load_from_string(backbone.int8_graph)
     monkeypatch.setenv("DUBIO_CACHE", "own")
     monkeypatch.setattr(onnx_graphs, "backbone_graph", lambda _, int8: conversions.append(Int8Network.runtime) or graph)
