@@ -8,8 +8,6 @@ from dubio._inference.tiling import right_when_left_out
 from dubio._tta.tiles import tiled
 from pictures import pictures
 
-pytestmark = pytest.mark.usefixtures("quick_probe")
-
 
 def fine_lines(count, seed):
     """Lines of one pixel, which shrinking to the backbone's 16 pixels turns into grey."""
