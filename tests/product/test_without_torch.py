@@ -1,7 +1,9 @@
 """The default path, in a process that cannot import the packages of the `torch` extra."""
 
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 
@@ -25,6 +27,8 @@ for command in (
     "predict run new --device cpu --out exact.csv",
     "explain run new/red --out why.html",
     "evaluate run photos --report scores.html",
+    "export run --out model.onnx",
+    "predict old new --out old.csv",
     "audit photos --model model --out audit",
 ):
     assert not main(command.split()), command
@@ -75,6 +79,7 @@ def run(script):
 def test_the_default_path_needs_no_torch_and_training_again_builds_no_network():
     write_dinov2("model")
     write_folders("photos", *pictures(60, seed=0, blur=10))
+    shutil.copytree(Path(__file__).parents[1] / "saved_runs/format-1-transformers-5.0/run", "old")
     write_folders("new", *pictures(9, seed=1, blur=0))
     assert "Training on cpu in int8." in run(BLOCK + WHOLE_JOB)
     for answers in map(pd.read_csv, ("answers.csv", "exact.csv")):
