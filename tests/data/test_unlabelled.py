@@ -16,7 +16,7 @@ def test_photos_beside_a_table_are_read_only_on_request(make_images):
     table = written("d/labels.csv", "path,label,split", *rows)
     assert read_dataset(table).unlabelled.names == ["img/empty.png"]
     data = read_dataset(table, unlabelled_in=Path("d/img"))
-    assert sorted(data.unlabelled.names) == ["d/img/deeper/x.png", "d/img/new.png", "img/empty.png"]
+    assert sorted(data.unlabelled.names) == ["img/deeper/x.png", "img/empty.png", "img/new.png"]
     assert "No label for 3 images" in data.summary()
 
 

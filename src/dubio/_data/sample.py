@@ -81,7 +81,7 @@ def read_to_tune(manifest: Manifest, model: SavedModel) -> Dataset:
     """The labels may be wrong, so every vote keeps its row."""
     entries = _labelled(manifest, model)[0]
     refuse_as_truth(entries, checked=False)
-    return _known_rows(manifest, entries, model)
+    return _known_rows(manifest, entries, model, others_count=False)
 
 
 def _labelled(manifest: Manifest, model: SavedModel) -> tuple[list[Entry], list[Entry]]:
@@ -104,13 +104,14 @@ def _examined(manifest: Manifest, entries: list[Entry], model: SavedModel) -> li
     return entries
 
 
-def _known_rows(manifest: Manifest, entries: list[Entry], model: SavedModel) -> Dataset:
-    """Spell the labels as the model does, and say what was found."""
+def _known_rows(manifest: Manifest, entries: list[Entry], model: SavedModel, *, others_count: bool = True) -> Dataset:
+    """Spell the labels as the model does, and say what was found. Other classes that count are not called skipped."""
     manifest.entries = [entry for entry in entries if entry.pixel_digest and tidy(entry.label)]
     _require_labels(manifest, manifest.entries)
     skipped = list(manifest.skipped)
     match_classes(manifest, model.classes)
-    manifest.skipped = skipped
+    if others_count:
+        manifest.skipped = skipped
     return announced(assemble(manifest, model.classes, model.scale))
 
 

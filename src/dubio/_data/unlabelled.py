@@ -55,9 +55,23 @@ def _unlisted(folder: Path, entries: list[Entry]) -> list[Entry]:
     if not (files := list(filter(looks_like_image, files_under(folder)))):
         raise DubioError(f"There are no images in {folder} (--unlabelled) or its subfolders. Check the path.")
     listed = {_key(entry.source) for entry in entries if isinstance(entry.source, Path)}
-    names = {entry.name for entry in entries}
-    new = (file for file in files if _key(file) not in listed)
-    return [Entry((file.absolute() if file.as_posix() in names else file).as_posix(), file, "") for file in new]
+    names, home = {entry.name for entry in entries}, _home_of_table(entries)
+
+    def name_of(file: Path) -> str:
+        """As the table would write it, unless that name is taken."""
+        full = Path(os.path.abspath(file))  # noqa: PTH100 (`resolve` would follow links)
+        name = (full.relative_to(home) if home and full.is_relative_to(home) else file).as_posix()
+        return full.as_posix() if name in names else name
+
+    return [Entry(name_of(file), file, "") for file in files if _key(file) not in listed]
+
+
+def _home_of_table(entries: list[Entry]) -> Path | None:
+    """The folder of the first table, if its paths start there."""
+    entry = next((entry for entry in entries if entry.row), None)
+    if not (entry and entry.row and (table := entry.row.table.file)) or Path(entry.name).is_absolute():
+        return None
+    return Path(os.path.abspath(table.parent)) if table.parent / entry.name == entry.source else None  # noqa: PTH100
 
 
 def _is_held_out(folder: Path) -> bool:
