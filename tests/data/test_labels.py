@@ -137,10 +137,13 @@ def test_folders_that_differ_only_in_case_are_never_merged_unasked(cased_folders
     assert read_every_image("d", None, ReadOptions(), None).classes == [upper, lower, "z"]
 
 
-def test_a_letter_is_never_taken_for_its_other_case():
-    assert labels_of(read(["A", "z"], label_map={"a": "a_2"}, classes=["A", "a_2", "z"])) == ["A", "z"]
+def test_a_letter_is_never_taken_for_its_other_case(read_for_model):
+    assert labels_of(read_for_model(shades(2), ["A", "z"], label_map={"a": "a_2"}, classes=["A", "a_2", "z"])) == [
+        "A",
+        "z",
+    ]
     with pytest.raises(DubioError, match="knows 'A', and the data has 'a'"):
-        read(["a", "z"], classes=["A", "a_2", "z"])
+        read_for_model(shades(2), ["a", "z"], classes=["A", "a_2", "z"])
     with pytest.raises(DubioError, match="differ only in case"):
         read(["A", "a"], names=["A", "a"])
 

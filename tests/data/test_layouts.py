@@ -18,12 +18,13 @@ def table(name, text):
 
 
 @pytest.fixture
-def labelled(make_images):
+def labelled(make_images, read_for_model):
     """Reads a table with one image for each of these labels."""
 
     def read(labels, **options):
         make_images(*(paths := [f"{index}.png" for index in range(len(labels))]))
-        return read_dataset(pd.DataFrame({"path": paths, "label": labels}), **options)
+        reader = read_for_model if "classes" in options else read_dataset
+        return reader(pd.DataFrame({"path": paths, "label": labels}), **options)
 
     return read
 

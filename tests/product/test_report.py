@@ -64,7 +64,9 @@ def messy(tmp_path_factory, backbone):
         Image.fromarray(pixels).resize((600, 600) if path == paths[1] else (8, 8)).save(folder / path)
     labels = ["blue", "blue", *mislabel(true, 0.25)[2:120], "", "", "", "red"]
     pd.DataFrame({"path": [*paths[:123], "photos/copy.png"], "label": labels}).to_csv(folder / "all.csv", index=False)
-    model = dubio.train(folder / "all.csv", out=folder / "run", model=backbone, tune=False)
+    model = dubio.train(
+        folder / "all.csv", out=folder / "run", unlabelled=folder / "photos", model=backbone, tune=False
+    )
     return SimpleNamespace(folder=folder, model=model, gallery=model._gallery, page=folder / "run/report.html")
 
 
@@ -168,7 +170,7 @@ def test_a_round_of_review_and_the_choices_made_while_it_trains(reader, cli, mes
         choose(card, action)
     saved = reader.save()
     choose(fourth, "accept")
-    options = ["--model", backbone, "--no-tune", "--corrections", saved, "--overwrite"]
+    options = ["--model", backbone, "--no-tune", "--corrections", saved, "--unlabelled", "here/photos", "--overwrite"]
     printed = cli("train", "here/all.csv", "--out", "here/run", *options).out
     assert "1 label fixed, 1 confirmed, 1 added, 1 dropped" in printed
     expected = messy.model.label_issues().set_index("path").given.drop(second.path).to_dict()
@@ -234,7 +236,7 @@ def test_the_wrong_labels_that_remain_follow_the_choices(reader, messy):
 
 def test_a_sample_is_checked_in_order_and_certifies(reader, cli, run):
     images, true = pictures(200, seed=3, blur=30)
-    truth = {path.absolute().as_posix(): path.parent.name for path in write_folders("new", images, true)}
+    truth = {path.as_posix(): path.parent.name for path in write_folders("new", images, true)}
     cli("review", run, "new", "--out", "sample.html", "--max-error", 0.005, "--count", 60)
     reader.open("sample.html")
     cards = reader.run("return data.decks.sample.map((card) => [card.path, data.classes[card.guess].name])")
