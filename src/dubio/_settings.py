@@ -114,7 +114,7 @@ class TrainSettings(TableColumns):
     device: str = "auto"
     """auto takes a GPU, or the fastest precision that suits the images. Or cpu (float32), cpu-int8, cuda:1, mps."""
     mixed_precision: bool | None = None
-    """Run the network in 16 bits. By default on CUDA, and where --device auto finds it best on a CPU."""
+    """Run the network in 16 bits, in torch. By default on CUDA, and where --device auto finds it best on a CPU."""
     flip: bool = True
     """Mirror images in training and in views. It is switched off if a trial shows that left and right matter."""
     crop_scale: float = 0.4

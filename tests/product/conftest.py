@@ -67,5 +67,5 @@ def finetuning_wins(monkeypatch):
 def quick_probe(monkeypatch):
     """Every step of the probe, but few of each, for tests that do not depend on how good it is."""
     monkeypatch.setattr("dubio._training.probe._FEWEST_STEPS", 8)
-    monkeypatch.setattr("dubio._training.probe._EM_ROUNDS", 1)
+    monkeypatch.setattr("dubio._head.fit._EM_ROUNDS", 1)
     monkeypatch.setattr("dubio._noise.fit._STEPS", 8)

@@ -19,7 +19,7 @@ from pictures import pictures
 from stand_in_device import DEVICE
 
 convolutional, transformer, captioned = sys.argv[1:]
-probe._FEWEST_STEPS, probe._EM_ROUNDS, fit._STEPS = 8, 1, 8  # How good the probe is does not matter here.
+probe._FEWEST_STEPS, fit._STEPS = 8, 8  # How good the probe is does not matter here.
 whole_network.clearly_better = lambda *_: True  # Otherwise the probe would be kept, and tested.
 devices._available_devices = lambda: [str(DEVICE), "cpu"]
 torch.optim.AdamW = functools.partial(lambda kind, *rest, fused, **more: kind(*rest, **more), torch.optim.AdamW)

@@ -285,7 +285,7 @@ def test_tuning_uses_the_checks(own, monkeypatch):
 
 
 def test_updating_keeps_the_options_from_any_folder_and_embeds_only_new_images(cli, own, monkeypatch):
-    rows = pd.DataFrame({"file": own.paths, "kind": own.true, "who": np.arange(60) // 3, "label": "unused"})
+    rows = pd.DataFrame({"file": own.paths, "kind": own.true[:60], "who": np.arange(60) // 3, "label": "unused"})
     rows.replace({"kind": {"red": "rouge"}}).to_csv("labels.csv", index=False)
     options = [
         "--label-column",

@@ -36,7 +36,7 @@ def test_every_way_of_training_keeps_its_tensors_on_the_device(backbone, caption
         captioned,
     ]
     finished = subprocess.run(
-        command, env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}, capture_output=True, text=True
+        command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, capture_output=True, text=True
     )
     assert finished.returncode == 0, finished.stderr[-3000:]
     outcome = json.loads(Path("outcome.json").read_text())

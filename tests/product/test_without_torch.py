@@ -13,7 +13,7 @@ BLOCK = """
 import sys
 class Absent:
     def find_spec(self, name, *_):
-        if name in "torch torchvision timm transformers accelerate onnxscript sentencepiece sklearn".split():
+        if name in "torch torchvision timm transformers accelerate onnxscript sentencepiece sklearn matplotlib".split():
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Absent())
 """

@@ -18,7 +18,7 @@ from dubio._training.checkpoint import Checkpoint
 from dubio._training.trainer import Trainer
 
 data, nine, convolutional, transformer = sys.argv[1:]
-probe._FEWEST_STEPS, probe._EM_ROUNDS, fit._STEPS = 8, 1, 8  # How good the probe is does not matter here.
+probe._FEWEST_STEPS, fit._STEPS = 8, 8  # How good the probe is does not matter here.
 whole_network.clearly_better = lambda *_: True  # Otherwise the probe would be kept, and tested.
 rank = os.environ.get("RANK", "0")
 record = {"looked_at": [], "learnt": [], "writes": 0}

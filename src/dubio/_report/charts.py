@@ -1,17 +1,17 @@
 """Line charts, laid out for the page's SVG, which scales with the window and follows its colours."""
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from dubio._arrays import Array
 from dubio._selective.metrics import Curve, Diagnostics
 
 LEFT, RIGHT, TOP, BOTTOM = 60, 346, 10, 200
-_MOST_MARKED = 20
+_MOST_MARKED, _MOST_INTERVALS = 20, 5
 
 
 @dataclass(frozen=True)
@@ -124,5 +124,9 @@ def _ticks(values: Iterable[float], axis: Axis) -> list[float]:
     every = [*values, *axis.spanning]
     low, high = min(every), max(every)
     margin = 0.0 if high - low > 1e-6 else 1 if axis.whole else 0.01
-    ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=axis.whole).tick_values(low - margin, high + margin)
-    return [float(tick) for tick in ticks]
+    low, high = low - margin, high + margin
+    least = max((high - low) / _MOST_INTERVALS, float(axis.whole))
+    power = 10 ** math.floor(math.log10(least))
+    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least * (1 - 1e-9))
+    first, last = math.floor(round(low / step, 9)), math.ceil(round(high / step, 9))
+    return [float(place * step) for place in range(first, last + 1)]
