@@ -63,11 +63,13 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
     tensors["tuning.pixel_digests"] = tensors["images.digests"][:0]
 
 
-def _from_format_2(content: _Content, _: _Tensors) -> None:
+def _from_format_2(content: _Content, tensors: _Tensors) -> None:
     content["backbone_sha256"] = content["issues_sha256"] = content["options"] = None
     content["head_tuning"] = {}
     if certificate := content["certificate"]:
-        certificate["runtime"] = None
+        # Without the graph that it was certified with, the network is converted again, and may round differently.
+        lost = certificate["precision"] == "int8" and "network.int8_graph" not in tensors
+        certificate["runtime"] = "dubio 0.2 or earlier" if lost else None
         if measured := certificate["measured"]:
             measured["unconfirmed"] = measured["coverage"] = None
 

@@ -21,7 +21,7 @@ from dubio._inference.answering import answering_network
 from dubio._inference.features import FeatureExtractor, Network
 from dubio._inference.held_out import HeldOut
 from dubio._inference.int8_network import Int8Network
-from dubio._inference.predictor import Predictor
+from dubio._inference.predictor import Predictor, mismatches
 from dubio._models.fitted_head import FittedHead
 from dubio._models.names import NameFindings
 from dubio._models.stored import StoredBackbone
@@ -256,22 +256,11 @@ class Run:
             )
         if options.vote and plan.whole_only:
             note("--vote has no effect on a single view. Pass --views too.")
-        extractor, promise = self.extractor(device, read_only=not cached), self.risk.kind
-        if plan != tuned and not (plan.whole_only and tuned.whole_only):
-            note(
-                "Confidence and the error rate were fitted for the run's own views and vote, and may be off for these."
-            )
-            promise = EstimatedRisk.kind
-        elif self.certificate and self.certificate.precision != extractor.network.precision:
-            note(f"The certificate is for {self.certificate.precision}, so here the promise is only estimated.")
-            promise = EstimatedRisk.kind
-        elif self.certificate and self.certificate.runtime not in (None, extractor.network.runtime):
-            note(
-                f"The certificate is for {self.certificate.runtime}, and {extractor.network.runtime} may answer "
-                "differently in int8, so here the promise is only estimated. Install that version, or run "
-                "`dubio calibrate` again on the same sample."
-            )
-            promise = EstimatedRisk.kind
+        extractor = self.extractor(device, read_only=not cached)
+        reasons = mismatches(plan, extractor.network, tuned, self.certificate)
+        for reason in reasons.values():
+            note(reason)
+        promise = EstimatedRisk.kind if reasons else self.risk.kind
         if self.risk.level(max_error) is None:
             cure = (
                 "Label some images, or certify the run." if self.zero_shot else "Raise it, or train with more images."
