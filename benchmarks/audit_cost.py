@@ -27,7 +27,7 @@ import dubio
 
 # All that runs only for the audit. Glances are taken in the threads that check the images.
 _PARTS = {
-    "dubio._data.images.glance_at": time.thread_time,
+    "dubio._data.images.stats_of": time.thread_time,
     "dubio._run.auditing.audit_images": time.process_time,
     "dubio._commands.train.with_findings": time.process_time,
     "dubio._audit.album.Album.to_bytes": time.process_time,
@@ -85,7 +85,7 @@ def _timed() -> Iterator[dict[str, float]]:
         def timed(*arguments: object, **options: object) -> object:
             before, result = _PARTS[name](), function(*arguments, **options)
             taken = _PARTS[name]() - before
-            spent["glances" if "glance" in name else "rest of the audit"] += taken
+            spent["glances" if "stats_of" in name else "rest of the audit"] += taken
             return result
 
         return timed

@@ -17,7 +17,7 @@ from dubio._arrays import Array, unit
 from dubio._data.images import load_image
 from dubio._inference import onnx_graphs
 from dubio._inference.features import Network
-from dubio._inference.int8_network import session_of, thread_count
+from dubio._inference.onnx_network import session_of, thread_count
 from dubio._inference.precision import network_on
 from dubio._models.stored import StoredBackbone
 from dubio._settings import INT8_DEVICE

@@ -23,7 +23,7 @@ from dubio._run.fitting import train_run
 from dubio._selective.metrics import expected_calibration_error
 from dubio._settings import DEFAULT_BINS, TrainSettings
 from dubio._training import whole_network
-from dubio._training.task import Ingredients, Task
+from dubio._training.task import Regularisers, Task
 
 _CIFAR_IMAGES, _CIFAR_TEST_IMAGES = 2_400, 3_000
 _WAYS = {
@@ -33,7 +33,7 @@ _WAYS = {
 _RECIPES = {
     "plain cross-entropy": ({"method": "ce", "noise_model": False}, None),
     "default": ({}, None),
-    "default without guards": ({}, Ingredients()),
+    "default without guards": ({}, Regularisers()),
 }
 _SCORES = {"accuracy": ".1%", "ece": ".3f", "wrong": ".1%", "flagged": ".1%", "f1": ".2f"}
 _PROBES: dict[tuple[int, int], object] = {}
@@ -51,11 +51,11 @@ def main(
     for seed in seeds:
         for task, labels, settings in _tasks(data, cifar):
             for recipe in recipes:
-                options, ingredients = _RECIPES[recipe]
+                options, regularisers = _RECIPES[recipe]
                 own = replace(settings, seed=seed, tune=False, mixed_precision=True, **options)
-                if ingredients != Ingredients.default(own):  # Otherwise it is the default again.
+                if regularisers != Regularisers.default(own):  # Otherwise it is the default again.
                     cells.fill(
-                        {"task": task, "recipe": recipe, "seed": seed}, partial(_score, labels, own, ingredients)
+                        {"task": task, "recipe": recipe, "seed": seed}, partial(_score, labels, own, regularisers)
                     )
     print(cells.table(["task", "recipe"], _SCORES))
 
@@ -69,12 +69,12 @@ def _tasks(data: Path | None, cifar: Path | None) -> Iterator[tuple[str, LabelSe
             yield f"{way}, cifar100 uniform8", label_sets.class_folders(data / "cifar100", "uniform8"), settings
 
 
-def _score(labels: LabelSet, settings: TrainSettings, ingredients: Ingredients | None) -> list[dict[str, object]]:
+def _score(labels: LabelSet, settings: TrainSettings, regularisers: Regularisers | None) -> list[dict[str, object]]:
     """A backbone that is handed over skips the audit and the trial of mirroring, which no recipe changes."""
     backbone = load_backbone(settings.model, settings.image_size, settings.seed)
     with mock.patch.multiple(whole_network, clearly_better=lambda *_: True, _patch_probe=_patch_probe):
         run = train_run(
-            _read(tuple(labels.train.path), tuple(labels.train.label)), settings, ingredients, None, backbone
+            _read(tuple(labels.train.path), tuple(labels.train.label)), settings, regularisers, None, backbone
         )[0]
     test = _read(tuple(labels.test.path), tuple(labels.test.label)).images
     features = FeatureExtractor(network_on(run.backbone, "auto", mixed=True), cached=False).of(test)

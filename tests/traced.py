@@ -2,8 +2,8 @@
 
 import onnx
 
-from dubio._inference.int8_network import session_of
 from dubio._inference.onnx_graphs import OPSET
+from dubio._inference.onnx_network import session_of
 from dubio._onnx.tracing import trace
 
 

@@ -12,8 +12,8 @@ import torch
 import transformers
 
 from dubio import DubioError
-from dubio._inference.int8_network import session_of
 from dubio._inference.onnx_graphs import backbone_graph
+from dubio._inference.onnx_network import session_of
 from dubio._inference.precision import network_on, relative_error
 from dubio._models.loading import load_backbone
 from dubio._models.pretrained import fetch_backbone
@@ -65,9 +65,9 @@ def test_every_graph_gives_the_features_of_transformers(tmp_path, size, options)
 @pytest.mark.parametrize("device", ["cpu", "cpu-int8"])
 def test_features_depend_on_neither_the_batch_nor_the_threads(tmp_path, monkeypatch, device):
     backbone, images = load_backbone(write_dinov2(tmp_path, hidden_size=96), 64), views(64)
-    monkeypatch.setattr("dubio._inference.int8_network.thread_count", lambda: 1)
+    monkeypatch.setattr("dubio._inference.onnx_network.thread_count", lambda: 1)
     together = features(backbone, images, device)
-    monkeypatch.setattr("dubio._inference.int8_network.thread_count", lambda: 3)
+    monkeypatch.setattr("dubio._inference.onnx_network.thread_count", lambda: 3)
     assert np.array_equal(features(backbone, images, device), together)
     assert np.array_equal(features(backbone, images[2:3], device), together[2:3])
 

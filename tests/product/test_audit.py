@@ -82,7 +82,7 @@ def test_calibrate_review_and_tune_leave_leaks_out_and_count_a_burst_once(messy,
     assert model._run.estimate.risk.images == 66
 
 
-def test_the_album_is_saved_along_and_may_be_deleted(messy, capsys):
+def test_the_index_is_saved_along_and_may_be_deleted(messy, capsys):
     dubio.load(messy.run).save("copy", images=True)
     assert Path("copy/images.safetensors").read_bytes() == (messy.run / "images.safetensors").read_bytes()
     for spoil, fault in [(lambda file: file.write_bytes(b"other"), "damaged"), (Path.unlink, "missing")]:
@@ -138,10 +138,10 @@ def test_a_run_from_class_names_is_audited_and_knows_its_images(captioned):
 
 
 def test_embed_gives_the_kept_features_in_order(messy):
-    album = dubio.load(messy.run)._run.album()
-    features = messy.model.embed([album.names[5], "missing.png", album.names[2]])
+    index = dubio.load(messy.run)._run.index()
+    features = messy.model.embed([index.names[5], "missing.png", index.names[2]])
     assert features.dtype == np.float32
     assert np.isnan(features[1]).all()
     assert features[[0, 2]] == pytest.approx(
-        album.features[[5, 2]], rel=0.05, abs=0.02 * float(np.abs(features[0]).max())
+        index.features[[5, 2]], rel=0.05, abs=0.02 * float(np.abs(features[0]).max())
     )

@@ -156,7 +156,7 @@ def test_a_file_is_decoded_for_its_check_only_once(filled, monkeypatch):
 
 def test_copies_are_searched_for_once(filled, monkeypatch):
     pixels = np.random.default_rng(0).integers(256, size=(12, 8, 8, 3), dtype=np.uint8).repeat(6, 1).repeat(6, 2)
-    thumbnails = Thumbnails.of([examine(each).glance for each in [*pixels, pixels[0][1:]]])
+    thumbnails = Thumbnails.of([examine(each).stats for each in [*pixels, pixels[0][1:]]])
     given = neighbour_graph(thumbnails.outlines(), 8), thumbnails, 4
     first = near_duplicates.find_near_duplicates(*given, np.zeros(13, bool))
     monkeypatch.setattr(near_duplicates, "_search", lambda *_: pytest.fail("It searched again."))

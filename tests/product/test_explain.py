@@ -34,10 +34,11 @@ def test_the_page_gives_predicts_answers_and_similar_images(shop, cli):
         assert {shop.truth[path] for path in similar[:5]} == {row.label}
 
 
-def test_it_needs_neither_the_originals_nor_the_album_and_replaces_only_its_own_page(run, shop):
+def test_it_needs_neither_the_originals_nor_the_index_and_replaces_only_its_own_page(run, shop):
     image, model = pictures(1, seed=7)[0], dubio.load(run)
-    album = model._run.album()
-    model._run = replace(model._run, kept_album=replace(album, files=["gone.png"] * len(album.files)))
+    store = model._run.store()
+    moved = replace(store.images, files=["gone.png"] * len(store.images.files))
+    model._run = replace(model._run, kept_store=replace(store, images=moved))
     model.explain(image, out="why.html")
     assert all(len(each["src"]) > 100 for each in panels("why.html")[0].select("figure img"))
     (run / "images.safetensors").unlink()

@@ -18,7 +18,7 @@ import pytest
 import dubio
 from dubio import _onnx
 from dubio._inference import onnx_graphs, precision
-from dubio._inference.int8_network import Int8Network
+from dubio._inference.onnx_network import Int8Network
 from dubio._onnx.check import Comparison, generated_images
 from dubio._tta.views import Crops, ViewPlan
 from exported_files import answers_of, assert_nothing_private, assert_same, metadata_of

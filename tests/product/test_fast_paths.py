@@ -14,7 +14,7 @@ import pytest
 import dubio
 from dubio._inference import onnx_graphs, precision
 from dubio._inference.features import FeatureExtractor
-from dubio._inference.int8_network import session_of
+from dubio._inference.onnx_network import session_of
 from dubio._tta.views import Crops, ViewPlan
 from exported_files import IMAGES, answers_of, assert_same
 from pictures import pictures, write_folders
@@ -49,7 +49,7 @@ def test_a_run_is_answered_in_the_precision_that_it_was_calibrated_in(certified)
 
 def test_an_answer_in_int8_does_not_depend_on_the_batch_or_the_threads(certified, monkeypatch):
     together = dubio.load(certified).predict(IMAGES[:9], views=2).confidence
-    monkeypatch.setattr("dubio._inference.int8_network.thread_count", lambda: 3)
+    monkeypatch.setattr("dubio._inference.onnx_network.thread_count", lambda: 3)
     model = dubio.load(certified)
     assert model.predict(IMAGES[:9], views=2).confidence.tolist() == pytest.approx(together, abs=1e-5)
     assert model.predict(IMAGES[4], views=2).confidence[0] == pytest.approx(together[4], abs=1e-5)

@@ -8,10 +8,10 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from sklearn.datasets import load_digits
 
 from dubio._audit import constants
-from dubio._audit.album import Album
 from dubio._audit.audit import audit_images
 from dubio._audit.graph import neighbour_graph
 from dubio._audit.outliers import find_outliers
+from dubio._audit.training_index import TrainingIndex
 from dubio._data.readers.options import ReadOptions
 from dubio._data.reading import read_every_image
 from dubio._data.splits import joined_groups
@@ -134,11 +134,11 @@ def test_groups_join_through_sets():
     assert joined_groups(np.array([0, 0, 1, 2, 3]), np.array([7, 0, 0, 5, 6])).tolist() == [0, 0, 0, 1, 2]
 
 
-def test_an_album_comes_back_whole():
+def test_an_index_comes_back_whole():
     images = read_every_image(SCENES[:3], LABELS[:3], ReadOptions(), None).images
-    album = Album.of(images, np.array([[1.0, 2], [3, 4], [5, 1e9]]))
-    again = Album.from_bytes(album.to_bytes())
-    assert (again.names, again.thumbnails.jpegs) == (album.names, album.thumbnails.jpegs)
+    index = TrainingIndex.of(images, np.array([[1.0, 2], [3, 4], [5, 1e9]]))
+    again = TrainingIndex.from_tensors(index.tensors())
+    assert (again.names, again.thumbnails.jpegs) == (index.names, index.thumbnails.jpegs)
     assert again.directions[2] == pytest.approx([0, 1], abs=1e-3)
 
 

@@ -1,4 +1,4 @@
-"""Every kind of issue, from one neighbour graph and the glances that were taken while the images were checked."""
+"""Every kind of issue, from one neighbour graph and the measurements that were taken while the images were checked."""
 
 from dataclasses import dataclass
 
@@ -28,8 +28,8 @@ class Audit:
 def audit_images(rows: LabelledImages, split: Array, features: Array | None) -> Audit:
     """`features` are of the distinct images. Without them, outlines propose the copies, and nothing is an outlier."""
     first, image_of_row = rows.distinct()
-    glances, labels = [rows.glances[row] for row in first], rows.labels[first]
-    thumbnails, scores = Thumbnails.of(glances), find_spoilt(glances, labels)
+    stats, labels = [rows.stats[row] for row in first], rows.labels[first]
+    thumbnails, scores = Thumbnails.of(stats), find_spoilt(stats, labels)
     graph = neighbour_graph(thumbnails.outlines() if features is None else features, constants.NEIGHBOURS)
     copies = find_near_duplicates(graph, thumbnails, largest_set(labels), scores["blank"] > 0)
 

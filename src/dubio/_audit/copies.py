@@ -21,10 +21,10 @@ def list_copies(images: LabelledImages, split: Array, sets: Array, similarity: A
         files[sets[row]].setdefault(images.names[row], row)  # An image with several labels is one file.
 
     def preference(row: int) -> tuple[object, ...]:
-        glance, name = images.glances[row], images.names[row]
-        size, renamed = glance.width * glance.height, bool(_NAMED_AS_A_COPY.search(name))
+        stats, name = images.stats[row], images.names[row]
+        size, renamed = stats.width * stats.height, bool(_NAMED_AS_A_COPY.search(name))
         # Among equals, a copy mostly has the longer name. Of a burst, whose names are alike, the sharpest is kept.
-        return SPLITS.index(split[row]), images.labels[row] < 0, -size, renamed, len(name), -glance.sharpness
+        return SPLITS.index(split[row]), images.labels[row] < 0, -size, renamed, len(name), -stats.sharpness
 
     for rows in files.values():
         kept, *others = sorted(rows.values(), key=preference)

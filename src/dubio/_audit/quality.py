@@ -9,12 +9,12 @@ from dubio._arrays import TINY, Array
 from dubio._audit import constants
 from dubio._audit.issues import Kind
 from dubio._data.blank import least_contrast
-from dubio._data.glance import Glance
+from dubio._data.image_stats import ImageStats
 
 
-def find_spoilt(glances: Sequence[Glance], labels: Array) -> dict[Kind, Array]:
+def find_spoilt(stats: Sequence[ImageStats], labels: Array) -> dict[Kind, Array]:
     """For each kind, a score for every image, which is 0 unless it has that fault."""
-    contrast, brightness, sharpness = np.array([(g.contrast, g.brightness, g.sharpness) for g in glances]).T
+    contrast, brightness, sharpness = np.array([(each.contrast, each.brightness, each.sharpness) for each in stats]).T
     usual_contrast, usual_brightness, usual_sharpness = (
         np.minimum(np.median(each), class_medians(each, labels)) for each in (contrast, brightness, sharpness)
     )

@@ -11,7 +11,7 @@ from PIL import Image
 
 from dubio._arrays import Array
 from dubio._audit import constants
-from dubio._data.glance import SIDE, Glance
+from dubio._data.image_stats import SIDE, ImageStats
 
 _OUTLINE_SIDE, _SMALLEST_SIDE = 16, 8
 _MEASURED = 32
@@ -25,9 +25,9 @@ class Thumbnails:
     sizes: Array  # [images, 2]; the originals' width and height
 
     @classmethod
-    def of(cls, glances: list[Glance]) -> Self:
-        sizes = np.array([(each.width, each.height) for each in glances], np.int64).reshape(-1, 2)
-        return cls([each.thumbnail for each in glances], sizes)
+    def of(cls, stats: list[ImageStats]) -> Self:
+        sizes = np.array([(each.width, each.height) for each in stats], np.int64).reshape(-1, 2)
+        return cls([each.thumbnail for each in stats], sizes)
 
     def __len__(self) -> int:
         return len(self.jpegs)

@@ -11,7 +11,7 @@ from dubio._data.dataset import LabelledImages
 from dubio._data.sample import Sample
 from dubio._errors import DubioError
 from dubio._inference.held_out import HeldOut
-from dubio._inference.int8_network import Int8Network
+from dubio._inference.onnx_network import Int8Network
 from dubio._inference.predictor import Predictor
 from dubio._noise.truth import NO_LABEL
 from dubio._run.auditing import groups_with_copies, leaks_among
@@ -152,7 +152,7 @@ def _new_images(run: Run, predictor: Predictor, images: LabelledImages) -> HeldO
             note(f"Left out {counted(int(used.sum()), 'image')} that took part in {step}.")
     if (trained | tuned).all():
         return None
-    if run.album() is None:
+    if run.index() is None:
         note("This run keeps no thumbnails of its training images, so only exact copies of them are left out.")
     sample = predictor.look_at(images.take(~trained & ~tuned))
     if (leaked := leaks_among(run, sample.images, sample.features[:, 0])).any():

@@ -138,21 +138,21 @@ def _run_in(folder: Path | None) -> Run | None:
 def train_in_memory(dataset: Dataset, options: Options, checkpoint: Checkpoint | None = None) -> tuple[Run, Gallery]:
     settings = options.settings
     if is_zero_shot(dataset):
-        run, byproducts = zero_shot_run(dataset, settings), None
+        run, details = zero_shot_run(dataset, settings), None
     else:
-        run, byproducts = train_run(dataset, settings, checkpoint=checkpoint)
+        run, details = train_run(dataset, settings, checkpoint=checkpoint)
     suggestions = suggest_labels(run, dataset.unlabelled)
     run = replace(run, checks=dataset.checks, options=options)
-    if byproducts:
-        audited, features = byproducts.dataset, byproducts.record.features
+    if details:
+        audited, features = details.dataset, details.record.features
         if suggestions:
             features = np.concatenate([features, suggestions.features])
         else:
             audited = replace(audited, unlabelled=LabelledImages.of())
-        run = replace(run, kept_store=Store.of(audited, features, byproducts.encoder))
+        run = replace(run, kept_store=Store.of(audited, features, details.encoder))
 
     def gallery() -> Gallery:
-        return with_findings(training_gallery(run, dataset, byproducts, suggestions), dataset, run.image_issues or [])
+        return with_findings(training_gallery(run, dataset, details, suggestions), dataset, run.image_issues or [])
 
     return run, from_main(gallery)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from dubio._cache import Cache
 from dubio._console import progress
 from dubio._data.faults import UnreadableImageError
-from dubio._data.glance import Glance
+from dubio._data.image_stats import ImageStats
 from dubio._data.images import Examined, ImageSource, examine, map_ahead
 from dubio._data.manifest import Entry
 
@@ -54,7 +54,7 @@ def identify(entries: Sequence[Entry]) -> None:
             for entry in own:
                 entry.examined = found
                 if isinstance(found, Examined):
-                    entry.digest, entry.pixel_digest, entry.glance = found.digest, found.pixel_digest, found.glance
+                    entry.digest, entry.pixel_digest, entry.stats = found.digest, found.pixel_digest, found.stats
             advance(1)
 
 
@@ -74,10 +74,10 @@ def _cache_key(source: ImageSource) -> str:
 
 
 def _packed(found: Examined) -> bytes:
-    return json.dumps([found.pixel_digest, *found.glance[1:]]).encode() + b"\n" + found.glance.thumbnail
+    return json.dumps([found.pixel_digest, *found.stats[1:]]).encode() + b"\n" + found.stats.thumbnail
 
 
 def _unpacked(digest: str, value: bytes) -> Examined:
     header, _, thumbnail = value.partition(b"\n")
     pixel_digest, *measures = json.loads(header)
-    return Examined(digest, pixel_digest, None, [], Glance(thumbnail, *measures))
+    return Examined(digest, pixel_digest, None, [], ImageStats(thumbnail, *measures))

@@ -12,7 +12,7 @@ from dubio._console import counted, some_of
 from dubio._data.checks import Check
 from dubio._data.depth import PixelScale
 from dubio._data.faults import UnreadableImageError, describe_faults
-from dubio._data.glance import Glance
+from dubio._data.image_stats import ImageStats
 from dubio._data.images import ImageSource, Scaled, load_image, map_ahead
 from dubio._data.manifest import (
     Entry,
@@ -37,7 +37,7 @@ class LabelledImages:
     checked: np.ndarray  # bool, true where a correction gave the label, or the data marks it as the truth.
     originals: list[str]  # The label before any correction. It may be empty, or no longer a class.
     annotators: list[str]  # Who gave that label; empty if that is not known.
-    glances: list[Glance]
+    stats: list[ImageStats]
     vote_counts: np.ndarray  # int64, how many people gave that label if a table counts them, and otherwise 0.
     tallies: np.ndarray  # int64, equal for the counts that come from one row of a table.
 
@@ -57,7 +57,7 @@ class LabelledImages:
             checked=np.array([entry.checked for entry in entries], dtype=bool),
             originals=[_original(entry, spellings) for entry in entries],
             annotators=[annotators.setdefault(fold(entry.annotator), entry.annotator) for entry in entries],
-            glances=[entry.glance for entry in entries],
+            stats=[entry.stats for entry in entries],
             vote_counts=np.array([entry.vote_count or 0 for entry in entries], dtype=np.int64),
             tallies=np.array([tallies.setdefault(_tally(entry), len(tallies)) for entry in entries], dtype=np.int64),
         )
@@ -81,7 +81,7 @@ class LabelledImages:
 
     @property
     def contrasts(self) -> np.ndarray:
-        return np.array([glance.contrast for glance in self.glances])
+        return np.array([each.contrast for each in self.stats])
 
     def take(self, indices: Sequence[int] | np.ndarray) -> "LabelledImages":
         """The images at these positions, or where this mask is true."""
@@ -97,7 +97,7 @@ class LabelledImages:
             checked=self.checked[chosen],
             originals=[self.originals[index] for index in chosen],
             annotators=[self.annotators[index] for index in chosen],
-            glances=[self.glances[index] for index in chosen],
+            stats=[self.stats[index] for index in chosen],
             vote_counts=self.vote_counts[chosen],
             tallies=self.tallies[chosen],
         )

@@ -33,7 +33,7 @@ from dubio._data.decoding import (
 )
 from dubio._data.depth import DeepImage, Levels, PixelScale
 from dubio._data.faults import DICOM, NO_HEIC, NO_MEMORY, OVER_THE_LIMIT, UnreadableImageError
-from dubio._data.glance import Glance, glance_at
+from dubio._data.image_stats import ImageStats, stats_of
 from dubio._errors import DubioError
 
 # Just under the size at which Pillow itself refuses.
@@ -88,7 +88,7 @@ class Examined(NamedTuple):
     pixel_digest: str  # This is the same for an image in a file and in memory, and on any scale.
     levels: Levels | None  # An 8-bit image has none.
     left_out: list[str]
-    glance: Glance
+    stats: ImageStats
 
 
 class Loaded(NamedTuple):
@@ -148,7 +148,7 @@ def examine(source: ImageSource) -> Examined:
             rows = (picture.values[top : top + _DIGESTED_ROWS].astype("<f8").tobytes() for top in tops)
             of_values = _digest(picture.values.shape, rows)
         digest = hashlib.sha256(content).hexdigest() if content else of_pixels
-        return Examined(digest, of_values, levels, left_out, glance_at(image))
+        return Examined(digest, of_values, levels, left_out, stats_of(image))
 
     return _read(source, _DIGESTED_SIDE, work)
 

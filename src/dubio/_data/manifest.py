@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dubio._console import counted, quoted, some_of
 from dubio._data.faults import describe_faults
-from dubio._data.glance import UNSEEN, Glance
+from dubio._data.image_stats import NO_STATS, ImageStats
 from dubio._data.images import Examined, ImageSource
 from dubio._data.tables import Table
 from dubio._data.text import as_number, class_key, natural_key, tidy
@@ -50,7 +50,7 @@ class Entry:
     original: str | None = None  # The label before a correction replaced it.
     digest: str = ""
     pixel_digest: str = ""
-    glance: Glance = UNSEEN
+    stats: ImageStats = NO_STATS
     examined: Examined | str | None = None  # What the image holds, or why it cannot be read.
 
 

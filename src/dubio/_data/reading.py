@@ -15,7 +15,7 @@ from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.depth import Levels, PixelScale, choose_scale
 from dubio._data.destinations import refuse_among_images
 from dubio._data.faults import describe_faults
-from dubio._data.glance import SIDE, glance_at
+from dubio._data.image_stats import SIDE, stats_of
 from dubio._data.images import Examined, map_ahead, on_scale, with_image
 from dubio._data.labels import map_labels, refuse_doubtful, refuse_several
 from dubio._data.manifest import (
@@ -186,7 +186,7 @@ def put_on_scale(manifest: Manifest, deep: list[tuple[Entry, Levels]], scale: Pi
 
     def rescale(entry: Entry) -> None:
         entry.source = on_scale(entry.source, scale)
-        entry.glance = with_image(entry.source, SIDE, glance_at)
+        entry.stats = with_image(entry.source, SIDE, stats_of)
 
     list(map_ahead(rescale, (entry for entry, _ in deep), ahead=64))
     if deep:

@@ -2,7 +2,7 @@
 
 from dubio._inference.features import Network
 from dubio._inference.hardware import is_cpu
-from dubio._inference.int8_network import Int8Network
+from dubio._inference.onnx_network import Int8Network
 from dubio._inference.precision import in_int8, network_on
 from dubio._models.stored import StoredBackbone
 from dubio._settings import INT8_DEVICE

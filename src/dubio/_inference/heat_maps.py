@@ -6,7 +6,7 @@ import numpy as np
 
 from dubio._arrays import Array
 from dubio._inference.hardware import is_cpu
-from dubio._inference.int8_network import session_of, thread_count
+from dubio._inference.onnx_network import session_of, thread_count
 from dubio._models.dinov2 import Config
 from dubio._models.stored import StoredBackbone
 from dubio._torch_extra import require_torch

@@ -14,7 +14,7 @@ from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
 from dubio._inference.features import FeatureExtractor, Network
 from dubio._inference.hardware import is_cpu
-from dubio._inference.int8_network import Float32Network, Int8Network
+from dubio._inference.onnx_network import Float32Network, Int8Network
 from dubio._models.dinov2 import GRAPH_VERSION
 from dubio._models.stored import StoredBackbone
 from dubio._processes import agreed, from_main

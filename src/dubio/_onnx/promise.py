@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import assert_never
 
-from dubio._inference.int8_network import Int8Network
+from dubio._inference.onnx_network import Int8Network
 from dubio._inference.predictor import Predictor, mismatches
 from dubio._run.run import Run
 from dubio._settings import INT8_DEVICE

@@ -14,10 +14,10 @@ from dubio._data.dataset import Dataset, LabelledImages
 from dubio._report.examples import view_examples, way_of_answering
 from dubio._report.gallery import Card, Gallery
 from dubio._report.pictures import BUDGETS, SMALL_SIDE, picture_of, pictured
-from dubio._run.byproducts import Byproducts
 from dubio._run.queue import FLAGGED, SPOT_CHECK, guesses, suspect_rows
 from dubio._run.run import Run
 from dubio._run.suggestions import Suggestions
+from dubio._run.training_details import TrainingDetails
 from dubio._tta.voting import Answers
 
 _MOST_CONFLICTS, _MOST_COPIES, _MOST_SKIPPED = 50, 6, 200
@@ -25,14 +25,14 @@ _TYPICAL, _TYPICAL_SIDE, _DOUBTFUL = 4, 160, 0.2
 
 
 def training_gallery(
-    run: Run, dataset: Dataset, byproducts: Byproducts | None, suggestions: Suggestions | None
+    run: Run, dataset: Dataset, details: TrainingDetails | None, suggestions: Suggestions | None
 ) -> Gallery:
-    """A run from class names alone has no `byproducts`."""
+    """A run from class names alone has no `details`."""
     images, unlabelled = dataset.images.take(dataset.split != "test"), []
     if suggestions:
         guessed = guess_cards(suggestions.images.names, run.classes, suggestions.answers)
         unlabelled = pictured(guessed, suggestions.images.sources, BUDGETS["unlabelled"])
-    known = images if byproducts else dataset.unlabelled
+    known = images if details else dataset.unlabelled
     gallery = replace(
         files_gallery(dataset),
         unlabelled=unlabelled,
@@ -40,14 +40,14 @@ def training_gallery(
         corrections=_corrections(dataset),
         key=hashlib.sha256(json.dumps([known.names, known.digests, known.originals]).encode()).hexdigest(),
     )
-    if byproducts is None:
+    if details is None:
         return gallery
-    cards = _label_cards(run, images, byproducts)
+    cards = _label_cards(run, images, details)
     return replace(
         gallery,
         cards=cards,
-        typical=_typical(run, images, byproducts, cards + unlabelled),
-        examples=view_examples(run, run.estimate.views, byproducts.views),
+        typical=_typical(run, images, details, cards + unlabelled),
+        examples=view_examples(run, run.estimate.views, details.views),
         examples_for=way_of_answering(run),
     )
 
@@ -103,30 +103,30 @@ def files_gallery(dataset: Dataset) -> Gallery:
     )
 
 
-def _label_cards(run: Run, images: LabelledImages, byproducts: Byproducts) -> list[Card]:
+def _label_cards(run: Run, images: LabelledImages, details: TrainingDetails) -> list[Card]:
     issues, classes = run.training_images.issues, run.classes
     (rows, spot_checks, _), guessed = suspect_rows(run), guesses(run)
     cards = []
     for row, is_spot_check in zip(rows, spot_checks, strict=True):
         given, guess = issues.given[row], guessed[row]
-        logits = run.calibration.logits(byproducts.record.logits[byproducts.image_of_row[row]])
+        logits = run.calibration.logits(details.record.logits[details.image_of_row[row]])
         mark = SPOT_CHECK if is_spot_check else FLAGGED if issues.flagged[row] else ""
         other = runner_up(logits, classes, given, guess)
         cards.append(Card(images.names[row], classes[given], classes[guess], float(issues.score[row]), mark, "", other))
     return pictured(cards, images.take(rows).sources, BUDGETS["cards"])
 
 
-def _typical(run: Run, images: LabelledImages, byproducts: Byproducts, cards: list[Card]) -> dict[str, list[str]]:
+def _typical(run: Run, images: LabelledImages, details: TrainingDetails, cards: list[Card]) -> dict[str, list[str]]:
     """Some trusted images of each class, first for the classes that the cards name most."""
     issues, named = run.training_images.issues, Counter(name for c in cards for name in (c.given, c.suggested))
     trusted = ~issues.flagged & (issues.score < _DOUBTFUL) & ~np.isin(images.names, [c.path for c in cards if c.mark])
     typical, left = {}, BUDGETS["typical"]
     for index in sorted(range(len(run.classes)), key=lambda index: -named[run.classes[index]]):
         rows = np.flatnonzero(trusted & (issues.given == index))
-        rows = rows[np.unique(byproducts.image_of_row[rows], return_index=True)[1]]
+        rows = rows[np.unique(details.image_of_row[rows], return_index=True)[1]]
         if not len(rows):
             continue
-        features = byproducts.record.features[byproducts.image_of_row[rows]]
+        features = details.record.features[details.image_of_row[rows]]
         rows = rows[np.argsort(np.linalg.norm(features - features.mean(0), axis=1), kind="stable")]
         # The very nearest to the class's mean are often alike, so these are spread over the nearer third.
         shown = rows[:: max(1, len(rows) // (3 * _TYPICAL))][:_TYPICAL]

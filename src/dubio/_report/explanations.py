@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from dubio._arrays import TINY, Array
-from dubio._audit.album import Album
+from dubio._audit.training_index import TrainingIndex
 from dubio._console import progress
 from dubio._data.faults import UnreadableImageError
 from dubio._data.images import ImageSource, on_scale, open_image
@@ -43,13 +43,13 @@ class Why:
 
 def reasons(run: Run, sources: Sequence[ImageSource], answers: Array, rivals: Array, device: str) -> list[Why | None]:
     """`rivals` are the classes that each answer was chosen over. An image that cannot be read gets None."""
-    album, trained = run.album(), run.training_images
+    index, trained = run.index(), run.training_images
     flagged = set(itertools.compress(trained.names, trained.issues.flagged))
 
     def shown(position: int) -> Similar:
-        assert album is not None
-        name, label = album.names[position], album.labels[position]
-        return Similar(name, run.classes[label] if label >= 0 else "", name in flagged, _picture(album, position))
+        assert index is not None
+        name, label = index.names[position], index.labels[position]
+        return Similar(name, run.classes[label] if label >= 0 else "", name in flagged, _picture(index, position))
 
     found: list[Why | None] = [None] * len(sources)
     with progress("Explaining", len(sources)) as advance:
@@ -58,7 +58,7 @@ def reasons(run: Run, sources: Sequence[ImageSource], answers: Array, rivals: Ar
             if explanation is None:
                 continue
             order = np.argsort(-explanation.similarities, kind="stable")
-            of_rival = order[album.labels[order] == rivals[row]] if album else order
+            of_rival = order[index.labels[order] == rivals[row]] if index else order
             rival = shown(of_rival[0]) if len(of_rival) and of_rival[0] not in order[:_SIMILAR] else None
             similar = list(map(shown, order[: _SIMILAR - bool(rival)]))
             with suppress(UnreadableImageError):
@@ -77,9 +77,9 @@ def _overlaid(image: Image.Image, heat: Array) -> Image.Image:
     return Image.fromarray(((1 - opacity) * np.asarray(image.convert("L"))[..., None] + opacity * colour).astype("u1"))
 
 
-def _picture(album: Album, position: int) -> str:
+def _picture(index: TrainingIndex, position: int) -> str:
     """From the original, if that is still where it was and unchanged, and otherwise from the run's thumbnail."""
-    if file := album.files[position]:
+    if file := index.files[position]:
         with suppress(UnreadableImageError):
-            return encoded(open_image(Path(file), _SIMILAR_SIDE, album.digests[position]), _SIMILAR_SIDE)
-    return encoded(album.thumbnails.picture(position), _SIMILAR_SIDE)
+            return encoded(open_image(Path(file), _SIMILAR_SIDE, index.digests[position]), _SIMILAR_SIDE)
+    return encoded(index.thumbnails.picture(position), _SIMILAR_SIDE)

@@ -13,7 +13,7 @@ from torch import Tensor
 from dubio._arrays import Array
 from dubio._console import note
 from dubio._data.dataset import Dataset, LabelledImages
-from dubio._data.glance import UNSEEN
+from dubio._data.image_stats import NO_STATS
 from dubio._errors import DubioError
 from dubio._inference.devices import Runtime, choose_runtime, has_bfloat16_instructions
 from dubio._models.backbones import PAPER_DROPOUT
@@ -26,7 +26,7 @@ from dubio._settings import ProfileName, ReproduceSettings, RowName, TrainSettin
 from dubio._training.loop import Schedule
 from dubio._training.methods.base import Batch, Method
 from dubio._training.recipe import NetworkTask, Recipe
-from dubio._training.task import Ingredients
+from dubio._training.task import Regularisers
 from dubio._training.trainer import Trainer
 from dubio._tta.random_boxes import published_boxes
 
@@ -116,7 +116,7 @@ def cell_dataset(cell: Cell, profile: Profile, cifar: Cifar) -> tuple[Dataset, A
         checked=np.zeros(len(chosen), bool),
         originals=[CLASSES[label] for label in labels[chosen]],
         annotators=[""] * len(chosen),
-        glances=[UNSEEN] * len(chosen),
+        stats=[NO_STATS] * len(chosen),
         vote_counts=np.zeros(len(chosen), np.int64),
         tallies=np.zeros(len(chosen), np.int64),
     )
@@ -150,7 +150,7 @@ def cell_settings(cell: Cell, profile: Profile, device: str) -> TrainSettings:
 
 def published_recipe(profile: Profile) -> Recipe:
     schedule = _PublishedSchedule(profile.training, profile.epochs, profile.batch_size)
-    return Recipe(schedule, _adamw, Ingredients(), profile.trial_epochs)
+    return Recipe(schedule, _adamw, Regularisers(), profile.trial_epochs)
 
 
 class PublishedTrainer(Trainer):

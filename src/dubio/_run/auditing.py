@@ -46,8 +46,8 @@ def leaks_among(run: Run, images: LabelledImages, features: Array) -> Array:
 
     def find() -> Array:
         leaked = run.training_images.includes(images) | run.was_tuned_on(images)
-        if not leaked.all() and (album := run.album()):
-            leaked[~leaked] = find_leaks(album, Thumbnails.of(images.take(~leaked).glances), features[~leaked])
+        if not leaked.all() and (index := run.index()):
+            leaked[~leaked] = find_leaks(index, Thumbnails.of(images.take(~leaked).stats), features[~leaked])
         return leaked
 
     return from_main(find)
@@ -61,7 +61,7 @@ def groups_with_copies(images: LabelledImages, features: Array) -> Array:
         graph, distinct = neighbour_graph(features[first], constants.NEIGHBOURS), images.take(first)
         # No label has a say, as a sample must not be chosen by its labels.
         nothing, largest = np.zeros(len(first), bool), largest_set(np.full(len(first), -1))
-        copies = find_near_duplicates(graph, Thumbnails.of(distinct.glances), largest, nothing)
+        copies = find_near_duplicates(graph, Thumbnails.of(distinct.stats), largest, nothing)
         return joined_groups(images.groups, copies.sets[image_of_row])
 
     return from_main(find) if len(images) else images.groups

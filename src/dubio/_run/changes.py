@@ -14,7 +14,7 @@ def changes_since(earlier: Run, run: Run) -> Changes | None:
     changed = {image for image in shared if before[image] != now[image]}
     undone = changed & (was_checked - checked)
     return Changes(
-        earlier.standing(),
+        earlier.metrics(),
         fixed=len(changed - undone),
         confirmed=len((shared & checked) - was_checked - changed),
         added=len(now) - len(shared),

@@ -20,12 +20,12 @@ _ROWS_AT_ONCE = 256
 @dataclass(frozen=True)
 class Explanation:
     heat: Array  # [side, side] over the whole image; higher where a part speaks for the answer
-    similarities: Array  # the cosine to each image of the run's album; empty if it has none
+    similarities: Array  # the cosine to each image of the run's index; empty if it has none
 
 
 def explain(run: Run, sources: Sequence[ImageSource], answers: Array, device: str) -> Iterator[Explanation | None]:
     """`answers` are the classes to explain. An image that cannot be read gets None."""
-    album, tiles, mapper = run.album(), run.backbone.tiles, heat_mapper(run.backbone, device)
+    index, tiles, mapper = run.index(), run.backbone.tiles, heat_mapper(run.backbone, device)
     loaded = load_images((on_scale(each, run.pixel_scale) for each in sources), run.backbone.image_size, ahead=8)
     for pixels, answer in zip(loaded, answers.tolist(), strict=True):
         if pixels is None:
@@ -34,7 +34,7 @@ def explain(run: Run, sources: Sequence[ImageSource], answers: Array, device: st
         images = tiled(np.moveaxis(pixels, 2, 0)[None] / np.float32(255), tiles)
         maps, features = mapper(np.ascontiguousarray(images), partial(log_odds_gradient, run, answer))
         direction = directions(pooled_over_tiles(features, tiles))[0]
-        yield Explanation(_joined(maps, tiles), album.directions @ direction if album else np.zeros(0))
+        yield Explanation(_joined(maps, tiles), index.directions @ direction if index else np.zeros(0))
 
 
 def log_odds_gradient(run: Run, answer: int, features: Array) -> Array:

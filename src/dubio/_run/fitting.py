@@ -8,8 +8,8 @@ from dubio._data.dataset import Dataset, LabelledImages
 from dubio._errors import ArgumentError
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.held_out import HeldOut
-from dubio._inference.int8_network import Int8Network
 from dubio._inference.mirroring import accuracy_lost_to_mirroring
+from dubio._inference.onnx_network import Int8Network
 from dubio._inference.precision import fastest_network, network_on
 from dubio._inference.tiling import TRIED_TILES, accuracy_gained_by_tiles
 from dubio._models.loading import load_backbone, load_names
@@ -18,22 +18,22 @@ from dubio._models.text_tower import NameVectors
 from dubio._noise.fit import fit_noise
 from dubio._processes import from_main
 from dubio._run.auditing import audit_for_training
-from dubio._run.byproducts import Byproducts
 from dubio._run.judging import judge, to_learn
 from dubio._run.run import Run
+from dubio._run.training_details import TrainingDetails
 from dubio._settings import CAPTIONED_MODEL, INT8_DEVICE, TrainSettings
 from dubio._training import train_classifier
 from dubio._training.checkpoint import Checkpoint
-from dubio._training.task import Ingredients, Task
+from dubio._training.task import Regularisers, Task
 
 
 def train_run(
     dataset: Dataset,
     settings: TrainSettings,
-    ingredients: Ingredients | None = None,
+    regularisers: Regularisers | None = None,
     checkpoint: Checkpoint | None = None,
     backbone: StoredBackbone | None = None,
-) -> tuple[Run, Byproducts]:
+) -> tuple[Run, TrainingDetails]:
     """A `backbone` takes the place of the one that the settings name, and those are then followed to the letter."""
     (images, labels, validation), classes, issues = to_learn(dataset), len(dataset.classes), None
     given, backbone = (
@@ -49,7 +49,7 @@ def train_run(
     if settings.frozen:
         note(f"Training on {pretrained.network.describe()}.")
     task = Task(backbone, images, labels, validation, classes, settings, names, dataset.unlabelled)
-    training = train_classifier(task, pretrained, ingredients, checkpoint)
+    training = train_classifier(task, pretrained, regularisers, checkpoint)
 
     record, settings = training.record, training.settings
     noise = training.fit.noise if training.fit else from_main(lambda: fit_noise(record.logits, labels))
@@ -73,7 +73,7 @@ def train_run(
         image_issues=issues,
     )
     image_of_row = dataset.images.take(dataset.split != "test").distinct()[1]
-    return run, Byproducts(dataset, record, image_of_row, judged.views, training.extractor.fingerprint)
+    return run, TrainingDetails(dataset, record, image_of_row, judged.views, training.extractor.fingerprint)
 
 
 def read_names(dataset: Dataset, settings: TrainSettings, backbone: StoredBackbone) -> NameVectors | None:

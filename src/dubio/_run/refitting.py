@@ -8,7 +8,7 @@ import numpy as np
 from dubio._console import note, quoted
 from dubio._data.checks import Check, deciding
 from dubio._data.dataset import Dataset, LabelledImages
-from dubio._data.glance import UNSEEN
+from dubio._data.image_stats import NO_STATS
 from dubio._data.manifest import Entry
 from dubio._data.text import natural_key
 from dubio._errors import DubioError
@@ -73,8 +73,10 @@ def entries_of(run: Run) -> list[Entry]:
     for name, (_, digest, of_pixels) in {row[0]: row for row in rows}.items():
         position = store.positions.get(digest) if store else None
         file = store.images.files[position] if store and position is not None else ""
-        glance = UNSEEN._replace(thumbnail=store.thumbnail(of_pixels) or store.thumbnail(digest)) if store else UNSEEN
-        entries.append(Entry(name, Path(file or name), "", digest=digest, pixel_digest=of_pixels, glance=glance))
+        stats = (
+            NO_STATS._replace(thumbnail=store.thumbnail(of_pixels) or store.thumbnail(digest)) if store else NO_STATS
+        )
+        entries.append(Entry(name, Path(file or name), "", digest=digest, pixel_digest=of_pixels, stats=stats))
     return entries
 
 
@@ -101,7 +103,7 @@ def _checked_dataset(store: Store, checks: list[Check]) -> Dataset:
         checked=np.array(column["checked"], bool),
         originals=list(column["original"]),
         annotators=list(column["annotator"]),
-        glances=[UNSEEN] * len(column["name"]),
+        stats=[NO_STATS] * len(column["name"]),
         vote_counts=np.array(column["people"], np.int64),
         tallies=np.array(column["tally"], np.int64),
     )

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dubio._arrays import Array
-from dubio._audit.album import Album
 from dubio._audit.issues import ImageIssue
+from dubio._audit.training_index import TrainingIndex
 from dubio._console import note
 from dubio._data.checks import Check, remembered
 from dubio._data.dataset import LabelledImages
@@ -20,7 +20,7 @@ from dubio._errors import DubioError
 from dubio._inference.answering import answering_network
 from dubio._inference.features import FeatureExtractor, Network
 from dubio._inference.held_out import HeldOut
-from dubio._inference.int8_network import Int8Network
+from dubio._inference.onnx_network import Int8Network
 from dubio._inference.predictor import Predictor, mismatches
 from dubio._models.fitted_head import FittedHead
 from dubio._models.names import NameFindings
@@ -79,7 +79,7 @@ class Certificate:
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunMetrics:
     """A run's main figures."""
 
     wrong_labels: float  # the number that is expected
@@ -93,7 +93,7 @@ class Standing:
 class Changes:
     """How a run differs from the one that it replaced."""
 
-    before: Standing
+    before: RunMetrics
     fixed: int  # images whose label has changed
     confirmed: int
     added: int
@@ -173,12 +173,12 @@ class Run:
     def store(self) -> Store | None:
         return self.kept_store.store if isinstance(self.kept_store, UnreadStore) else self.kept_store
 
-    def album(self) -> Album | None:
+    def index(self) -> TrainingIndex | None:
         """The distinct images that it was trained on, with the labels that they have now."""
-        return self._album
+        return self._index
 
     @cached_property
-    def _album(self) -> Album | None:
+    def _index(self) -> TrainingIndex | None:
         if not ((store := self.store()) and store.votes):
             return store.images if store else None
         images, labels = self.training_images, defaultdict[int, Counter[int]](Counter)
@@ -221,10 +221,10 @@ class Run:
         coverage = measured.coverage if measured and measured.coverage else self.risk.coverage
         return 0.0 if level is None else float(coverage[level])
 
-    def standing(self) -> Standing:
+    def metrics(self) -> RunMetrics:
         max_error, wrong = self.settings.max_error, float(self.training_images.issues.score.sum())
         accuracy = self.estimate.accuracy.estimate
-        return Standing(wrong, accuracy, self.answered(max_error), max_error, self.certificate is not None)
+        return RunMetrics(wrong, accuracy, self.answered(max_error), max_error, self.certificate is not None)
 
     def was_tuned_on(self, images: LabelledImages) -> Array:
         return np.array([digest in self.tuned_on for digest in images.pixel_digests], bool)

@@ -20,7 +20,7 @@ from dubio._noise.calibration import Calibration
 from dubio._noise.likelihood import Parameters
 from dubio._noise.model import Interval, LabelNoise, Scenario
 from dubio._run.options import Options, Source
-from dubio._run.run import Annotator, Certificate, Changes, Estimate, LabelQuality, Measured, Standing
+from dubio._run.run import Annotator, Certificate, Changes, Estimate, LabelQuality, Measured, RunMetrics
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets
 from dubio._settings import TrainSettings
@@ -103,7 +103,7 @@ SCHEMA = Schema(
         Estimate: "views view_gain calibration risk sets accuracy diagnostics",
         Measured: "accuracy answers wrong unconfirmed coverage",
         Certificate: "calibration risk sets precision measured runtime",
-        Standing: "wrong_labels accuracy answered max_error certified",
+        RunMetrics: "wrong_labels accuracy answered max_error certified",
         Changes: "before fixed confirmed added removed undone",
         Lookalike: "labelled fits share",
         NameFindings: "weight lookalikes",

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import safetensors.numpy
 
 from dubio._arrays import Array, json_array
-from dubio._audit.album import Album
+from dubio._audit.training_index import TrainingIndex
 from dubio._data.dataset import Dataset
 
 
@@ -31,7 +31,7 @@ class Vote(NamedTuple):
 
 @dataclass(frozen=True)
 class Store:
-    images: Album  # each distinct image outside the test split, with or without a label
+    images: TrainingIndex  # each distinct image outside the test split, with or without a label
     votes: list[Vote]  # empty if it was not trained on labels, or is of an earlier format
     encoder: str = ""  # the fingerprint of the network that gave the features
 
@@ -47,7 +47,7 @@ class Store:
         )
         learnt = dataset.images.take(dataset.split != "test") + dataset.unlabelled
         votes = list(map(Vote._make, zip(*columns, strict=True)))
-        return cls(Album.of(learnt.take(learnt.distinct()[0]), features), votes, encoder)
+        return cls(TrainingIndex.of(learnt.take(learnt.distinct()[0]), features), votes, encoder)
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -65,7 +65,7 @@ class Store:
     def from_bytes(cls, content: bytes) -> Self:
         tensors = safetensors.numpy.load(content)
         votes, encoder = json.loads(tensors["votes"].tobytes()) if "votes" in tensors else ([], "")
-        return cls(Album.from_tensors(tensors), list(map(Vote._make, votes)), encoder)
+        return cls(TrainingIndex.from_tensors(tensors), list(map(Vote._make, votes)), encoder)
 
 
 @dataclass(frozen=True)

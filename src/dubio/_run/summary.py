@@ -9,7 +9,7 @@ import numpy as np
 from dubio._audit.issues import ImageIssue
 from dubio._console import counted, quoted, some_of
 from dubio._noise.issues import commonest_pairs
-from dubio._run.run import Measured, Run, Standing
+from dubio._run.run import Measured, Run, RunMetrics
 from dubio._selective.risk import lowest_rate
 from dubio._settings import CAPTIONED_MODEL, TrainSettings
 
@@ -270,11 +270,11 @@ def describe_views(run: Run) -> str:
 def describe_changes(run: Run) -> list[str]:
     if (changes := run.changes) is None:
         return []
-    before, now = changes.before, run.standing()
+    before, now = changes.before, run.metrics()
     counts = {"confirmed": changes.confirmed, "added": changes.added, "dropped": changes.removed}
     others = "".join(f", {count:,} {verb}" for verb, count in counts.items() if count)
 
-    def answered(each: Standing) -> str:
+    def answered(each: RunMetrics) -> str:
         rate = "" if before.max_error == now.max_error else f" at --max-error {each.max_error:g}"
         return f"{each.answered:.0%}{rate}{' (certified)' if each.certified else ''}"
 

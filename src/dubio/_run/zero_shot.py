@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dubio._arrays import Array
-from dubio._audit.album import Album
+from dubio._audit.training_index import TrainingIndex
 from dubio._console import note
 from dubio._data.blank import blank_threshold
 from dubio._data.dataset import Dataset, LabelledImages
@@ -78,7 +78,7 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
         named=dataset.named,
         blank_threshold=blank_threshold(images.contrasts, images.labels),
         image_issues=issues,
-        kept_store=Store(Album.of(images, features), []),
+        kept_store=Store(TrainingIndex.of(images, features), []),
     )
 
 

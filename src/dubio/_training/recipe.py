@@ -19,7 +19,7 @@ from dubio._noise.labels import Labels
 from dubio._processes import process_count
 from dubio._settings import TrainSettings
 from dubio._training.loop import Schedule
-from dubio._training.task import Ingredients, Task
+from dubio._training.task import Regularisers, Task
 
 _WEIGHT_DECAY = 0.05
 _SCRATCH_BATCH, _SCRATCH_RATE = 64, 2e-3
@@ -50,15 +50,15 @@ class NetworkTask:
 class Recipe:
     schedule: Schedule
     optimiser: Callable[[Sequence[Classifier]], torch.optim.Optimizer]
-    ingredients: Ingredients
+    regularisers: Regularisers
     trial_epochs: int | None = None  # of each training in a method's search; by default as many as in the last
     start: Array | None = None  # [width + 1, outputs]: the head's first weights and bias
 
     @classmethod
-    def default(cls, images: int, settings: TrainSettings, ingredients: Ingredients | None) -> Self:
+    def default(cls, images: int, settings: TrainSettings, regularisers: Regularisers | None) -> Self:
         schedule = _schedule(images, settings)
         optimiser = functools.partial(_optimiser, settings=settings, batch_size=schedule.batch_size)
-        return cls(schedule, optimiser, ingredients or Ingredients.default(settings))
+        return cls(schedule, optimiser, regularisers or Regularisers.default(settings))
 
 
 def _schedule(images: int, settings: TrainSettings) -> Schedule:

@@ -41,7 +41,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Ingredients:
+class Regularisers:
     """Guards against memorising wrong labels."""
 
     early_learning: float = 0.0

@@ -63,7 +63,7 @@ class Trainer:
         self._forward = processes.data_parallel(self._networks).__call__
         self._optimiser = recipe.optimiser(networks)
         self._average: WeightAverage | None = None
-        if recipe.ingredients.weight_average:
+        if recipe.regularisers.weight_average:
             decay = max(0.0, 1 - 1 / (_AVERAGED_SHARE * self._schedule.steps))
             self._average = WeightAverage(self._network, decay)
         # The running average of each image's predictions, for early-learning regularisation.
@@ -167,13 +167,13 @@ class Trainer:
 
     def _objective(self, batch: Batch) -> Tensor:
         """The method's loss, and the guards against memorising."""
-        loss, ingredients = self._method.training_losses(batch).mean(), self._recipe.ingredients
-        if ingredients.early_learning:
+        loss, regularisers = self._method.training_losses(batch).mean(), self._recipe.regularisers
+        if regularisers.early_learning:
             logits = self._method.readout(batch.outputs)[..., : self._task.classes]
             recent = self._memory.get_buffer("recent")
             recent[batch.ids] = running_average(recent[batch.ids], logits.detach().softmax(-1).mean(0))
             penalty = early_learning_penalty(recent[batch.ids], logits.softmax(-1)).mean()
-            loss = loss + ingredients.early_learning * penalty
+            loss = loss + regularisers.early_learning * penalty
         return loss
 
     def _conclude(self, own_loss: float) -> None:

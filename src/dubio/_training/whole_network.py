@@ -27,7 +27,7 @@ from dubio._training.ensemble import train_networks
 from dubio._training.finetuning import clearly_better, freeze_all_but, linear_start
 from dubio._training.frozen import train_frozen
 from dubio._training.recipe import NetworkTask, Recipe
-from dubio._training.task import Ingredients, Task, Training
+from dubio._training.task import Regularisers, Task, Training
 from dubio._training.trainer import Trained
 
 # Fine-tuning holds out a fifth of the images and training from scratch a sixth, up to about this many.
@@ -39,7 +39,7 @@ _Probe = tuple[LabelNoise, Array]  # a linear probe's noise model and out-of-fol
 
 
 def train_whole_network(
-    task: Task, pretrained: FeatureExtractor, ingredients: Ingredients | None, checkpoint: Checkpoint | None
+    task: Task, pretrained: FeatureExtractor, regularisers: Regularisers | None, checkpoint: Checkpoint | None
 ) -> Training:
     runtime = _runtime(task)
     note(f"Training on {runtime.describe()}.")
@@ -48,12 +48,12 @@ def train_whole_network(
         explained_gpu_errors("Train again with a smaller --batch-size or --image-size"),
     ):
         if task.settings.finetune:
-            return finetune(task, pretrained, ingredients, checkpoint)
-        return train_from_scratch(task, ingredients, checkpoint)
+            return finetune(task, pretrained, regularisers, checkpoint)
+        return train_from_scratch(task, regularisers, checkpoint)
 
 
 def finetune(
-    task: Task, pretrained: FeatureExtractor, ingredients: Ingredients | None, checkpoint: Checkpoint | None
+    task: Task, pretrained: FeatureExtractor, regularisers: Regularisers | None, checkpoint: Checkpoint | None
 ) -> Training:
     """The network starts from one of the probe's heads. Both are judged on the fold that this head has not learnt."""
     if task.settings.blocks:  # A wrong number is refused before the long work.
@@ -67,7 +67,7 @@ def finetune(
     learnt = record.features[~validation]
     outputs = probe.head.outputs(learnt[:, None], np.full(len(learnt), fold)).rows()[:, 0]
     start = agreed(linear_start(learnt, outputs[:, : task.classes + probe.head.readout.has_variance]))
-    recipe = replace(Recipe.default(len(learnt), task.settings, ingredients), start=start)
+    recipe = replace(Recipe.default(len(learnt), task.settings, regularisers), start=start)
     trained = train_networks(_for_torch(task), recipe, _targets(task, (noise, record.logits)), checkpoint)
 
     backbone, extractor = _finished(trained, task)
@@ -82,12 +82,12 @@ def finetune(
     return replace(probe, history=trained.history)
 
 
-def train_from_scratch(task: Task, ingredients: Ingredients | None, checkpoint: Checkpoint | None) -> Training:
+def train_from_scratch(task: Task, regularisers: Regularisers | None, checkpoint: Checkpoint | None) -> Training:
     if not task.validation.any():
         count = max(_FEWEST_FOLDS, len(task.images) // _ENOUGH_TO_VALIDATE)
         folds = content_folds(task.images.pixel_digests, task.images.groups, count, task.settings.seed)
         task = replace(task, validation=folds == _fairest(folds, count))
-    recipe, probe = Recipe.default(int((~task.validation).sum()), task.settings, ingredients), _patch_probe(task)
+    recipe, probe = Recipe.default(int((~task.validation).sum()), task.settings, regularisers), _patch_probe(task)
     targets = _targets(task, probe)
     trained = train_networks(
         _for_torch(task), recipe, targets.hedged() if task.settings.corrected else targets, checkpoint

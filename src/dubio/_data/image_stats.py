@@ -13,7 +13,7 @@ _HIGHLIGHTS = 0.99
 _ROUNDING = 1.7  # the edge strength that rounding to 8 bits gives a smooth image
 
 
-class Glance(NamedTuple):
+class ImageStats(NamedTuple):
     thumbnail: bytes  # the image squeezed into a square JPEG of about 3 kB. A smaller image is not enlarged.
     width: int
     height: int
@@ -22,10 +22,10 @@ class Glance(NamedTuple):
     sharpness: float  # the strength of fine detail over that of coarse detail
 
 
-UNSEEN = Glance(b"", 0, 0, np.nan, np.nan, np.nan)
+NO_STATS = ImageStats(b"", 0, 0, np.nan, np.nan, np.nan)
 
 
-def glance_at(image: Image.Image) -> Glance:
+def stats_of(image: Image.Image) -> ImageStats:
     side, jpeg = int(np.clip(max(image.size), _SMALLEST_SIDE, SIDE)), io.BytesIO()
     square = image.resize((side, side), Image.Resampling.HAMMING, reducing_gap=2)
     # A tiny image has no detail to spare.
@@ -34,7 +34,7 @@ def glance_at(image: Image.Image) -> Glance:
     brightest = np.maximum(np.maximum(pixels[..., 0], pixels[..., 1]), pixels[..., 2]).ravel()
     highlights = np.searchsorted(np.bincount(brightest).cumsum(), _HIGHLIGHTS * len(brightest))
     sharpness = _edge_strength(grey) / (_edge_strength(grey.reduce(min(4, side // 4))) + 1)
-    return Glance(jpeg.getvalue(), *image.size, contrast(pixels), float(highlights), sharpness)
+    return ImageStats(jpeg.getvalue(), *image.size, contrast(pixels), float(highlights), sharpness)
 
 
 def _edge_strength(image: Image.Image) -> float:

@@ -9,7 +9,7 @@ from dubio._run.estimating import ViewSample
 
 
 @dataclass(frozen=True)
-class Byproducts:
+class TrainingDetails:
     dataset: Dataset  # with the audit's groups
     record: OutOfFold
     image_of_row: Array  # for each row of the run's training images, its position in the record

@@ -15,7 +15,7 @@ from dubio._data.dataset import LabelledImages
 
 
 @dataclass(frozen=True)
-class Album:
+class TrainingIndex:
     """An entry for each distinct image."""
 
     names: list[str]
@@ -28,7 +28,7 @@ class Album:
     @classmethod
     def of(cls, images: LabelledImages, features: Array) -> Self:
         files = [str(source.absolute()) if isinstance(source, Path) else "" for source in images.sources]
-        return cls(images.names, files, images.digests, images.labels, features, Thumbnails.of(images.glances))
+        return cls(images.names, files, images.digests, images.labels, features, Thumbnails.of(images.stats))
 
     def take(self, rows: list[int]) -> Self:
         names, files, digests = ([column[row] for row in rows] for column in (self.names, self.files, self.digests))
