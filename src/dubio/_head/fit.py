@@ -153,7 +153,7 @@ class _Fitter:
         weights, tuning = weights_of(start.head), start.tuning
         if not self._settings.corrected:
             return self._trainer(self._targets(None)[0])(tuning["penalty"], weights), tuning
-        ridge = self._ridge(tuning["ridge_penalty"], start.noise)
+        ridge = self._ridge(tuning["ridge_penalty"], replace(start.noise, scenarios=start.noise.scenarios[:1]))
         unblended = weights[:, : self._classes]
         unblended[:] = (2 * unblended - ridge.weights / ridge.temperature) * tuning["temperature"]
         weights = self._trainer(self._targets(ridge)[0])(tuning["penalty"], weights)

@@ -24,6 +24,7 @@ from dubio._noise.model import Evidence, LabelNoise, Scenario, wrong_log_odds
 
 _BOUND = 12.0  # on every log-odds, where nothing is left to gain and the exponentials are safe
 _STEPS, _TILTS = 60, 4
+_TOLERANCE, _MEMORY = 0.1, 30
 _Z = np.sqrt(2 * constants.INTERVAL_NATS)
 
 
@@ -221,7 +222,7 @@ class _Objective:
             value, gradient = self.with_gradient(start.at(point / units), tilt)
             return value, gradient / units
 
-        options = {"maxiter": _STEPS, "gtol": 0.03}
+        options = {"maxiter": _STEPS, "gtol": _TOLERANCE, "maxcor": _MEMORY}
         return start.at(
             minimize(cost, start.vector() * units, jac=True, bounds=bounds * units[:, None], options=options).x / units
         )
