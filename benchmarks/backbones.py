@@ -12,7 +12,8 @@ import numpy as np
 import peers
 import torch
 from cells import SEEDS, Cells
-from problems import Problem, Verdict, f1
+from problems import f1
+from stored_features import Problem, Verdict
 
 from dubio._arrays import Array
 from dubio._head.names import Sample, weigh_names

@@ -13,9 +13,9 @@ import cyclopts
 import label_sets
 import numpy as np
 from cells import SEEDS, Cells
-from problems import Problem, Verdict
 from scipy.stats import spearmanr, zscore
 from sklearn.metrics import roc_auc_score
+from stored_features import Problem, Verdict
 
 from dubio._arrays import Array, margins
 from dubio._noise.constants import MOST_HARDNESS

@@ -9,9 +9,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import normalize
 
-from dubio._arrays import Array
-from dubio._noise.labels import Labels
-
+Array = np.ndarray
 _FIRST_STRENGTH, _STRENGTH_FACTOR = 10.0, 3.0
 
 
@@ -24,9 +22,9 @@ def regression_and_cleanlab(features: Array, labels: Array, test: Array, seed: i
     return flagged, plain.predict_proba(test), cleaned.predict_proba(test)
 
 
-def dawid_skene(labels: Labels) -> Array:
-    votes = pd.DataFrame({"task": labels.image, "worker": labels.annotator, "label": labels.label})
-    return DawidSkene().fit_predict(votes).sort_index().to_numpy()
+def dawid_skene(votes: pd.DataFrame) -> pd.Series:
+    """From a table of path, annotator and label to each path's label."""
+    return DawidSkene().fit_predict(votes.rename(columns={"path": "task", "annotator": "worker"}))
 
 
 def _logistic_regression(features: Array, labels: Array, seed: int) -> tuple[LogisticRegression, Array]:

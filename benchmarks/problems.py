@@ -1,98 +1,70 @@
-"""A set of labels with its stored features, and what the noise model makes of it."""
+"""A model trained on a set of labels, and its scores against the true classes. It uses only dubio's public API."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
-import torch
 from label_sets import LabelSet
+from scipy.special import entr
 
-from dubio._arrays import Array
-from dubio._data.readers.options import ReadOptions
-from dubio._data.reading import read_every_image
-from dubio._data.splits import assign_folds
-from dubio._inference.devices import choose_runtime
-from dubio._inference.features import FeatureExtractor
-from dubio._inference.precision import network_on
-from dubio._models.loading import load_backbone
-from dubio._noise.fit import fit_noise
-from dubio._noise.issues import find_label_issues
-from dubio._noise.labels import UNCHECKED, Labels
-from dubio._settings import TrainSettings
-from dubio._training.probe import FOLDS, train_probe
+import dubio
+
+Record = dict[str, object]
 
 
-@dataclass(frozen=True)
 class Problem:
-    features: Array
-    labels: Labels
-    true: Array  # for scoring, and for the scripted person who checks
-    test_features: Array
-    test_labels: Array
+    def __init__(self, labels: LabelSet, seed: int) -> None:
+        self.labels, self.seed, self.has_votes = labels, seed, "annotator" in labels.train
 
-    @classmethod
-    def of(cls, labels: LabelSet, store: Path) -> "Problem":
-        image, paths = pd.factorize(labels.train.path)
-        classes = pd.Index(np.unique(labels.truth[paths]))
-        test, single = labels.test[labels.test.label.isin(classes)], Labels.single(np.zeros(len(paths), int))
-        annotator = pd.factorize(labels.train.get("annotator", pd.Series(0, labels.train.index)))[0]
-        votes = replace(single, image=image, label=classes.get_indexer(labels.train.label), annotator=annotator)
-        features = _stored_features([*paths, *test.path], TrainSettings(**labels.options), store)
-        true, test_labels = classes.get_indexer(labels.truth[paths]), classes.get_indexer(test.label)
-        return cls(features[: len(paths)], votes, true, features[len(paths) :], test_labels)
+    @cached_property
+    def model(self) -> dubio.Model:
+        annotator = "annotator" if self.has_votes else None
+        return dubio.train(self.labels.train, annotator=annotator, seed=self.seed, **self.labels.options)
 
-    @property
-    def wrong(self) -> Array:
-        return self.labels.label != self.true[self.labels.image]
+    def label_scores(self) -> Record:
+        issues, figures = self._issues(), self.model.figures()
+        images, share = issues.drop_duplicates("path"), figures["wrong_share"]
+        return {
+            "wrong": issues.wrong.mean(),
+            "flagged": issues.flagged.mean(),
+            "f1": f1(issues.flagged, issues.wrong),
+            **share,
+            "holds": _holds(share, issues.wrong.mean()),
+            "out_of_fold": np.mean(images.predicted == images.true),
+            "estimated_accuracy": figures["accuracy"]["estimate"],
+            "consensus": np.mean(images.suggested == images.true) if self.has_votes else None,
+        }
 
-    def logits(self, settings: TrainSettings) -> tuple[Array, Array]:
-        """Out of fold, and for the test images."""
-        own, test = self.outputs(settings)
-        return own[:, :-1], test[:, :-1]
+    def test_scores(self) -> Record:
+        scores = self.model.evaluate(self.labels.test)
+        return {key: scores[key] for key in ("accuracy", "ece", "answered", "error_when_answered")}
 
-    def outputs(self, settings: TrainSettings) -> tuple[Array, Array]:
-        """The logits, followed by the log-variance."""
-        classes = int(self.true.max()) + 1
-        folds = assign_folds(self.labels.counts(classes).argmax(1), self.labels.groups, FOLDS, settings.seed)
-        torch.manual_seed(settings.seed)
-        head = train_probe(self.features, self.labels, folds, classes, settings)
-        return head.rows(self.features, folds), head.rows(self.test_features)
+    def scores_after_checks(self, count: int) -> Record:
+        """A faultless person checks images, drawn in proportion to the entropy of their scores. The model learns them.
 
-    def with_checks(self, images: Array) -> "Problem":
-        checked = np.where(np.isin(np.arange(len(self.true)), images), self.true, UNCHECKED)
-        return replace(self, labels=replace(self.labels, checked=checked))
+        The wrong labels among those images count as found.
+        """
+        issues = self._issues()
+        doubt = (entr(issues.score) + entr(1 - issues.score) + 1e-9).groupby(issues.path).max()
+        drawn = doubt.sample(count, weights=doubt / doubt.sum(), random_state=self.seed).index
+        self.model.check(drawn.tolist(), self.labels.truth[drawn].tolist())
+        issues, share = self._issues(), self.model.figures()["wrong_share"]
+        found = issues.wrong & issues.checked
+        return {
+            "checked_estimate": share["estimate"] + found.mean(),
+            "checked_holds": _holds(share, np.mean(issues.wrong & ~found)),
+            "checked_f1": f1(issues.flagged | found, issues.wrong),
+        }
 
-
-class Verdict:
-    def __init__(self, problem: Problem, logits: Array) -> None:
-        labels, noise = problem.labels, fit_noise(logits, problem.labels)
-        self.evidence = noise.evidence(logits, labels)
-        self.posterior = noise.posterior(logits, labels)
-        open_ = labels.checked[labels.image] == UNCHECKED
-        self.issues = find_label_issues(
-            self.posterior, labels, labels.image, np.where(open_, labels.label, problem.true[labels.image])
-        )
-        self.share, left = noise.wrong_share(logits, labels), problem.wrong & open_
-        self.f1, self.holds = f1(self.issues.flagged, left), self.share.low <= left.mean() <= self.share.high
-        self.with_those_found = self.share.estimate + (problem.wrong & ~open_).mean()
+    def _issues(self) -> pd.DataFrame:
+        issues = pd.DataFrame(self.model.label_issues())
+        true = issues.path.map(self.labels.truth)
+        return issues.assign(true=true, wrong=issues.original != true)
 
 
-def _stored_features(paths: list[str], settings: TrainSettings, store: Path) -> Array:
-    runtime, model = choose_runtime(settings.device, settings.mixed_precision), settings.model.replace("/", "-")
-    file = store.with_name(f"{store.name}-{model}-{settings.image_size or 224}-{runtime.precision}.npz")
-    stored = dict(zip(*np.load(file).values(), strict=True)) if file.exists() else {}
-    if missing := [path for path in paths if path not in stored]:
-        extractor = FeatureExtractor(
-            network_on(load_backbone(settings.model, settings.image_size), settings.device, settings.mixed_precision),
-            cached=True,
-        )
-        images = read_every_image(missing, None, ReadOptions(), None).images
-        stored |= zip(missing, extractor.of(images)[:, 0], strict=True)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(file, list(stored), list(stored.values()))
-    return np.array([stored[path] for path in paths])
-
-
-def f1(flagged: Array, wrong: Array) -> float | None:
+def f1(flagged: pd.Series | np.ndarray, wrong: pd.Series | np.ndarray) -> float | None:
     return 2 * (flagged & wrong).sum() / (flagged.sum() + wrong.sum()) if wrong.any() else None
+
+
+def _holds(share: dict[str, float | None], true: float) -> float:
+    return float((share["low"] or 0) <= true <= (1 if share["high"] is None else share["high"]))
