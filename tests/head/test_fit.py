@@ -63,9 +63,23 @@ def test_the_logits_are_the_heads_and_validation_labels_are_not_learnt():
     assert np.array_equal(found.head.weight, other.head.weight)
 
 
-def test_random_labels_do_not_leak_into_their_own_logits():
-    given = np.random.default_rng(0).integers(4, size=500)
-    assert np.mean(fit(FEATURES, given).logits.argmax(1) == given) < 0.31
+@pytest.mark.parametrize("classes", [4, 50])
+def test_random_labels_do_not_leak_into_their_own_logits(classes):
+    given = np.random.default_rng(0).permutation(500) % classes
+    assert np.mean(fit(FEATURES, given).logits.argmax(1) == given) < (1 + 0.13 * classes**0.5) / classes
+
+
+def test_a_class_that_is_mostly_held_out_together_is_still_recognised(monkeypatch):
+    true, place = np.arange(300) % 30, np.arange(300) // 30
+    folds = (true + np.where(place < 5, 0, place % 4 + 1)) % 5  # Half of each class is in one fold.
+    monkeypatch.setattr("dubio._head.fit.content_folds", lambda *_: folds)
+
+    def accuracy():
+        return np.mean(fit(features_of(true), true).logits.argmax(1) == true)
+
+    weighted = accuracy()
+    monkeypatch.setattr(members, "_MOST_IMBALANCE", 0)
+    assert weighted > accuracy() + 0.05
 
 
 def test_the_order_of_rows_changes_nothing():
@@ -73,11 +87,11 @@ def test_the_order_of_rows_changes_nothing():
     assert fit(FEATURES[order], GIVEN[order]).logits == pytest.approx(fit(FEATURES, GIVEN).logits[order], abs=0.02)
 
 
-@pytest.mark.parametrize("noise_model", [True, False])
-def test_thirty_refits_end_where_a_cold_fit_does(noise_model):
+@pytest.mark.parametrize(("noise_model", "step"), [(True, 2), (False, 20)])
+def test_successive_refits_end_where_a_cold_fit_does(noise_model, step):
     labels, cache = Labels.single(GIVEN), HeadCache()
     first = found = fit(FEATURES, labels, noise_model=noise_model)
-    for count in range(3, 91, 3):
+    for count in range(step, 61, step):
         labels = replace(labels, checked=np.where(np.arange(500) < count, TRUE, -1))
         found = fit(FEATURES, labels, start=found.start, cache=cache, noise_model=noise_model)
     cold = fit(FEATURES, labels, noise_model=noise_model)

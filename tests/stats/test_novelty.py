@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from dubio._data.blank import blank_threshold, contrast
+from dubio._head_cache import HeadCache
 from dubio._ood import ClassSupport, Density, neighbours
 
 CENTRES = 2 * np.random.default_rng(0).normal(size=(4, 32))
@@ -81,3 +82,14 @@ def test_sensor_noise_is_blank_and_a_small_mark_is_not():
 
 def test_nothing_is_blank_where_plain_images_are_a_class():
     assert blank_threshold(np.array([200.0, 180, 0, 0, 1]), np.array([0, 0, 1, 1, 1])) == 0
+
+
+def test_a_cache_serves_other_labels_but_not_other_images():
+    labels, cache, groups, probes = np.arange(300) % 3, HeadCache(), np.arange(300), np.ones(300, bool)
+    known, changed, new = features(labels, 1), np.where(groups < 30, 0, labels), features(np.arange(20) % 4, 2)
+    first, again, other = (
+        ClassSupport.fit(*each, groups, probes, np.random.default_rng(0), cache)
+        for each in ((known, labels), (known, changed), (known + 1, changed))
+    )
+    assert again.references is first.references is not other.references
+    assert again.scores(new) == pytest.approx(fit(known, changed).scores(new), abs=1e-3)

@@ -135,8 +135,8 @@ class _Fitter:
         trained = best_penalty(_FIRST_PENALTY, candidate)
         weights, tuning = trained.weights, {"penalty": trained.penalty}
         if ridge and self._settings.corrected:
-            weights = _blended(weights, trained.temperature, ridge)
-            tuning |= {"ridge_penalty": ridge.penalty, "temperature": trained.temperature}
+            weights = _blended(trained, ridge)
+            tuning |= {"ridge_penalty": ridge.penalty, "temperature": trained.calibration.temperature}
         return weights, tuning | {"agreement": self._agreement(weights)}
 
     def can_start_from(self, start: HeadStart) -> bool:
@@ -153,11 +153,12 @@ class _Fitter:
         weights, tuning = weights_of(start.head), start.tuning
         if not self._settings.corrected:
             return self._trainer(self._targets(None)[0])(tuning["penalty"], weights), tuning
-        ridge = self._ridge(tuning["ridge_penalty"], replace(start.noise, scenarios=start.noise.scenarios[:1]))
-        unblended = weights[:, : self._classes]
-        unblended[:] = (2 * unblended - ridge.weights / ridge.temperature) * tuning["temperature"]
+        estimate = replace(start.noise, scenarios=start.noise.scenarios[:1])
+        ridge = self._ridge(tuning["ridge_penalty"], estimate)
+        # This takes the ridge regression back out of the blend, nearly enough for a start.
+        weights[:, : self._classes] = (2 * weights[:, : self._classes] - _calibrated(ridge)) * tuning["temperature"]
         weights = self._trainer(self._targets(ridge)[0])(tuning["penalty"], weights)
-        return _blended(weights, tuning["temperature"], ridge), tuning
+        return _blended(self._judged(weights, tuning["penalty"], estimate), ridge), tuning
 
     def _targets(self, ridge: Candidate | None) -> tuple[Targets, LabelNoise | None]:
         """Expectation-maximisation refines the ridge regression's noise model: each round learns the last posterior."""
@@ -193,18 +194,26 @@ class _Fitter:
     def _judged(self, weights: Array, penalty: float, start: LabelNoise | None) -> Candidate:
         logits, allowed = self.logits(weights), self._settings.noise_model
         score, calibration, noise = held_out_fit(logits, self._labels, allow_mistakes=allowed, start=start)
-        return Candidate(weights, penalty, logits, score, calibration.temperature, noise)
+        return Candidate(weights, penalty, logits, score, calibration, noise)
 
     def _agreement(self, weights: Array) -> float:
         return float(pick(self._votes, self.logits(weights).argmax(1)).mean())
 
 
-def _blended(weights: Array, temperature: float, ridge: Candidate) -> Array:
+def _blended(trained: Candidate, ridge: Candidate) -> Array:
     """The mean of a trained head's and a ridge regression's calibrated logits, with the trained head's variance.
 
     Ridge regression is the steadier where mistakes are spread widely, and the mean of the two beats either. It is the
     one on the labels themselves: through the other images' posteriors, a later round has seen a little of each label.
     """
-    logits = weights[:, : ridge.weights.shape[1]]
-    logits[:] = (logits / temperature + ridge.weights / ridge.temperature) / 2
+    weights, classes = trained.weights.copy(), ridge.weights.shape[1]
+    weights[:, :classes] = (_calibrated(trained) + _calibrated(ridge)) / 2
+    return weights
+
+
+def _calibrated(candidate: Candidate) -> Array:
+    """The weights of its calibrated logits."""
+    offsets = candidate.calibration.offsets
+    weights = candidate.weights[:, : len(offsets)] / candidate.calibration.temperature
+    weights[..., -1] += offsets
     return weights

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from dubio._arrays import Array
+from dubio._arrays import TINY, Array
 from dubio._console import progress
 from dubio._head.lbfgs import minimise
 from dubio._head.loss import Loss
@@ -16,10 +16,12 @@ from dubio._ridge import Ridge
 
 FOLDS = 5
 _IMAGES_AT_ONCE = 512
+_RIDGE_GAIN = 8.0  # It brings least-squares outputs near the scale of logits, by which the noise model ranks images.
 # Training stops when a step promises less than this many nats for each image, or after this many passes.
 _TOLERANCE, _MOST_PASSES = 1e-4, 40
 # The loss's usual curvature in the logit of an image's own class, in all the other logits together, and in the variance
 _OWN_CURVATURE, _OTHER_CURVATURE, _VARIANCE_CURVATURE = 0.3, 0.2, 0.25
+_MOST_IMBALANCE = 1.5  # on the log scale, over the root of a class's size: three standard deviations of chance
 
 
 class Members:
@@ -52,11 +54,13 @@ class Members:
         if penalty not in self._solvers:
             total = sum(self._grams)
             self._solvers[penalty] = [Ridge(total - gram, penalty) for gram in self._grams]
-        targets = (shares - shares.mean(0)).astype(np.float32)
-        moments = np.stack([targets[rows].T @ block for rows, block in zip(self._rows, self._blocks, strict=True)])
+        shares, sums = shares.astype(np.float32), np.stack([block.sum(0) for block in self._blocks])
+        moments = np.stack([shares[rows].T @ block for rows, block in zip(self._rows, self._blocks, strict=True)])
+        moments = (moments.sum(0) - moments) * self._class_weights(moments[..., -1])[..., None]
+        moments -= shares.mean(0)[:, None] * (sums.sum(0) - sums)[:, None]  # This centres the targets.
         weights = np.zeros_like(moments)
-        for own, solver, others in zip(weights, self._solvers[penalty], moments.sum(0) - moments, strict=True):
-            own[:, :-1] = solver.solve(others[:, :-1].T).T
+        for own, solver, others in zip(weights, self._solvers[penalty], moments, strict=True):
+            own[:, :-1] = _RIDGE_GAIN * solver.solve(others[:, :-1].T).T
         return weights
 
     def train(
@@ -72,6 +76,8 @@ class Members:
         untrained = np.zeros((FOLDS, len(loss.initial_bias()), self.width), np.float32)
         untrained[..., -1] = loss.initial_bias()
         transition = None if targets.transition is None else targets.transition.astype(np.float32)
+        counts = np.stack([np.bincount(targets.labels[rows], minlength=loss.classes) for rows in self._rows])
+        class_weights = self._class_weights(counts)
 
         def cost(weights: Array) -> tuple[float, Array]:
             gradient = penalty * (weights - untrained)
@@ -83,7 +89,9 @@ class Members:
                 for part in _parts(len(rows), batch_size or _IMAGES_AT_ONCE):
                     outputs, ids = (flat @ block[part].T).reshape(FOLDS - 1, weights.shape[1], -1), rows[part]
                     losses, slopes = loss(outputs, targets.labels[ids], targets.trusted[ids], transition)
-                    value += float(losses.sum(dtype=np.float64))
+                    image_weights = class_weights[learners][:, targets.labels[ids]]
+                    value += float((image_weights * losses).sum(dtype=np.float64))
+                    slopes *= image_weights[:, None]
                     total += slopes.reshape(len(flat), -1) @ block[part]
                 gradient[learners] += total.reshape(FOLDS - 1, -1, self.width)
             return value, gradient
@@ -92,6 +100,19 @@ class Members:
         tolerance, most_passes = _TOLERANCE * len(self.folds) * (FOLDS - 1), most_passes or _MOST_PASSES
         with progress(f"Training with the penalty {penalty:.2g}", most_passes) as advance:
             return minimise(cost, untrained if start is None else start, curvature, tolerance, most_passes, advance)
+
+    @staticmethod
+    def _class_weights(counts: Array) -> Array:
+        """[members, classes]: weights that make up for the chance in the classes' `counts` [folds, classes].
+
+        The folds ignore labels, so a small class's images are often held out together, and are then judged by the
+        member that has seen the fewest of them. A larger imbalance than chance explains comes from groups, and stays.
+        """
+        totals = counts.sum(0)
+        learnt = (totals - counts).clip(min=0)
+        expected = np.outer(learnt.sum(1), totals) / totals.sum()
+        limit = np.exp(_MOST_IMBALANCE / np.sqrt(totals + 1))
+        return ((expected + TINY) / (learnt + TINY)).clip(1 / limit, limit).astype(np.float32)
 
     def _curvature(self, labels: Array, classes: int) -> Array:
         """[classes + 1, coordinates]: about the diagonal of a member's Hessian, whose coordinates are uncorrelated."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dubio._arrays import Array
+from dubio._noise.calibration import Calibration
 from dubio._noise.model import LabelNoise
 
 # A search goes on in steps of this factor while they gain this many nats.
@@ -16,7 +17,7 @@ class Candidate:
     penalty: float
     logits: Array  # out of fold
     score: float  # the log-likelihood of the labels under those logits
-    temperature: float
+    calibration: Calibration
     noise: LabelNoise | None
 
 
