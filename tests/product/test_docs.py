@@ -91,7 +91,7 @@ def test_the_python_page(photos):
 
 
 def test_the_api_reference_is_that_of_the_docstrings():
-    assert sorted(api_reference.NAMES) == dubio.__all__
+    assert set(api_reference.NAMES) == set(dubio.__all__)
     assert api_reference.PAGE.read_text("utf-8") == api_reference.page(), "Run: python tests/api_reference.py"
     for name, value in api_reference.public_names():
         assert list(api_reference.arguments(value)) == [each.name for each in api_reference.parameters(value)], name

@@ -138,8 +138,11 @@ def _typical(run: Run, images: LabelledImages, details: TrainingDetails, cards: 
 
 
 def _corrections(dataset: Dataset) -> list[tuple[str, str]] | None:
-    """The next corrections file must hold these too, as it takes their file's place."""
+    """The next corrections file holds these too. An image with copies is listed once, by the path that was checked."""
     checked = dataset.images.take(dataset.images.checked)
+    paths = {check.name for check in dataset.checks}
+    checked = checked.take(np.argsort([name not in paths for name in checked.names], kind="stable"))
+    checked = checked.take(checked.distinct()[0])
     labels = {name: dataset.classes[label] for name, label in zip(checked.names, checked.labels, strict=True)}
     rows = list((labels | dict.fromkeys(dataset.dropped, "")).items())
     return rows if len(json.dumps(rows)) <= BUDGETS["corrections"] else None

@@ -6,6 +6,7 @@ import numpy as np
 
 from dubio._arrays import Array
 from dubio._data.dataset import Dataset, LabelledImages
+from dubio._head import HeadCache
 from dubio._inference.held_out import HeldOut
 from dubio._noise.issues import annotator_accuracy, find_label_issues
 from dubio._noise.labels import Labels
@@ -39,7 +40,14 @@ def to_learn(dataset: Dataset) -> tuple[LabelledImages, Labels, Array]:
 
 
 def judge(
-    dataset: Dataset, held_out: HeldOut, logits: Array, noise: LabelNoise, settings: TrainSettings, *, tune: bool
+    dataset: Dataset,
+    held_out: HeldOut,
+    logits: Array,
+    noise: LabelNoise,
+    settings: TrainSettings,
+    *,
+    tune: bool,
+    cache: HeadCache | None = None,
 ) -> Judgement:
     """`held_out` has the images of `to_learn`, and `logits` are theirs, as free of their own labels as can be."""
     rows = dataset.images.take(dataset.split != "test")
@@ -49,7 +57,9 @@ def judge(
     estimate, views = fit_estimate(held_out, evidence, unlearnt, settings, tune=tune)
     likeliest = posterior.argmax(1) if settings.noise_model else held_out.images.labels
     random = np.random.default_rng(settings.seed)
-    ood = OOD_DETECTORS[settings.novelty].fit(held_out.features[:, 0], likeliest, labels.groups, unlearnt, random)
+    ood = OOD_DETECTORS[settings.novelty].fit(
+        held_out.features[:, 0], likeliest, labels.groups, unlearnt, random, cache
+    )
     training_images = TrainingImages(
         rows.names,
         rows.digests,

@@ -38,7 +38,7 @@ def refit(run: Run, checks: list[Check], device: str, cache: HeadCache) -> Run:
     )
     extractor = FeatureExtractor(run.network(device), run.backbone.tiles, cached=False)
     held_out = HeldOut(fit.head, extractor, images, fit.folds, features[:, None])
-    judged = judge(dataset, held_out, fit.logits, fit.noise, run.settings, tune=False)
+    judged = judge(dataset, held_out, fit.logits, fit.noise, run.settings, tune=False, cache=cache)
     if not run.estimate.views.whole_only:
         note("Tuning the crops needs the images, so the model looks at whole images until you run `dubio update`.")
     if run.certificate:
