@@ -319,7 +319,8 @@ def test_updating_keeps_the_options_from_any_folder_and_embeds_only_new_images(c
     assert "june is gone" in cli("update", "run", status=2).err
     assert "on 66 images" in cli("update", "run", "../july").out
     Path("../labels.csv").unlink()
-    assert "lacks most of the run's images" in cli("update", "run", "../july", status=2).err
+    rows[:6].to_csv("../few.csv", index=False)
+    assert "lacks most of the run's images" in cli("update", "run", "../few.csv", status=2).err
 
 
 def test_an_earlier_formats_corrections_become_checks():

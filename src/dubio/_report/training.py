@@ -58,7 +58,7 @@ def save_with_report(
 ) -> Saved:
     def files() -> dict[str, str]:
         pictures = {} if replaced else {GALLERY_FILE: json.dumps(GALLERY_SCHEMA.write(gallery))}
-        return {_REPORT_FILE: training_report(run, gallery), **pictures}
+        return {_REPORT_FILE: training_report(run, up_to_date(gallery, run)), **pictures}
 
     return save_run(run, folder, files, replaced, refitted=refitted)
 
@@ -74,7 +74,6 @@ def training_report(run: Run, gallery: Gallery) -> str:
     headline = Headline(f"{accuracy.estimate:.1%}", kind, summary.describe_accuracy(run))
     if run.zero_shot and kind == "estimated":
         headline = replace(headline, figure="Unknown", kind="")
-    gallery = up_to_date(gallery, run)
     if gallery.examples_for != way_of_answering(run):
         gallery = replace(gallery, examples=[])
     return Page(

@@ -15,6 +15,7 @@ from dubio._models.backbones import Backbone
 from dubio._models.heads import Head
 from dubio._noise.targets import Targets
 from dubio._training.checkpoint import Checkpoint
+from dubio._training.loop import DivergedError
 from dubio._training.methods import classifier_for, method_for
 from dubio._training.recipe import NetworkTask, Recipe
 from dubio._training.trainer import Trained, Trainer, mixed_seed, seed_torch
@@ -76,9 +77,14 @@ class _Trainings:
             _restore(trainer, self._unfinished)
             note(f"Resuming after epoch {len(self._unfinished['history'])}.")
             self._unfinished = {}
-        for _ in trainer.epochs(description):
-            if self._checkpoint:
-                self._checkpoint.save(self._finished | trainer.state())
+        try:
+            for _ in trainer.epochs(description):
+                if self._checkpoint:
+                    self._checkpoint.save(self._finished | trainer.state())
+        except DivergedError:
+            if self._checkpoint:  # Resuming would diverge again, and the checkpoint would block a try at another rate.
+                self._checkpoint.remove()
+            raise
 
 
 def _restore(trainer: Trainer, state: dict[str, Tensor]) -> None:

@@ -16,6 +16,10 @@ _WARM_UP_SHARE = 0.05
 _MAX_SKIPPED_IN_A_ROW, _STEPS_BETWEEN_CHECKS = 30, 100
 
 
+class DivergedError(DubioError):
+    pass
+
+
 @dataclass(frozen=True)
 class Schedule:
     images: int
@@ -90,7 +94,7 @@ def _step_if(finite: Tensor, optimiser: torch.optim.Optimizer) -> None:
 
 def _refuse_divergence(skipped_in_a_row: Tensor, schedule: Schedule) -> None:
     if skipped_in_a_row.item() >= min(_MAX_SKIPPED_IN_A_ROW, schedule.steps):
-        raise DubioError("Training diverged: the loss is not finite. Try a lower --learning-rate.")
+        raise DivergedError("Training diverged: the loss is not finite. Try a lower --learning-rate.")
 
 
 def optimiser_state(optimiser: torch.optim.Optimizer, names: dict[Tensor, str]) -> dict[str, Tensor]:
