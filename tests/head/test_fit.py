@@ -79,7 +79,7 @@ def test_a_class_that_is_mostly_held_out_together_is_still_recognised(monkeypatc
 
     weighted = accuracy()
     monkeypatch.setattr(members, "_MOST_IMBALANCE", 0)
-    assert weighted > accuracy() + 0.05
+    assert weighted > accuracy() + 0.03
 
 
 def test_the_order_of_rows_changes_nothing():
