@@ -24,7 +24,7 @@ from dubio._noise.model import Evidence, LabelNoise, Scenario, wrong_log_odds
 
 _BOUND = 12.0  # on every log-odds, where nothing is left to gain and the exponentials are safe
 _STEPS, _TILTS = 60, 4
-_TOLERANCE, _MEMORY = 0.1, 30
+_TOLERANCE, _MEMORY = 0.1, 30  # In `_units`, a gradient this small leaves a few hundredths of a nat to gain.
 _Z = np.sqrt(2 * constants.INTERVAL_NATS)
 
 
@@ -62,7 +62,10 @@ def fit_noise(
     best = min(noisy, clean, key=penalised.value) if graded and noisy is not clean else clean
     if graded and rough is not penalised:
         best = penalised.minimum(best)
-    scenarios = [_corrected(Scenario(best), checks, 0)]
+    line, covariance = _check_line(Scenario(best), checks)
+    scenarios = [Scenario(best, shift=float(line[0]), slope=float(line[1]))]
+    # What mistakes shared with the model may still add falls as checks narrow the shift.
+    shared = float(constants.SHARED_MISTAKES * covariance[0, 0] / constants.CHECK_SHIFT**2)
     if with_range:
         penalty = constants.STRUCTURE_PENALTY * np.sqrt(images / objective.dependence)
         limit = objective.value(best) + penalty / 2
@@ -75,7 +78,7 @@ def fit_noise(
         most = Scenario(replace(objective, structure_penalty=-penalty).extreme(close[0] if graded else noisy, 1))
         scenarios += [_corrected(fewest, checks, -1), _corrected(most, checks, 1)]
     # Errors that cluster in groups make the dependence larger, and dividing by it would favour the model that has them.
-    score, shared = -penalised.value(best) * objective.dependence, _shared_error_log_odds(checks, best)
+    score = -penalised.value(best) * objective.dependence
     return LabelNoise(unit, observations.mean_margin, observations.pairs, scenarios, score, shared)
 
 
@@ -129,11 +132,13 @@ def _telling_pairs(logits: Array, labels: Labels) -> Array:
     """
     classes, scores = logits.shape[1], log_softmax(logits, axis=1)
     weights = labels.weight / _dependence(logits, labels)
-    seen = _confusions(logits, labels, weights)
+    seen, lightest = _confusions(logits, labels, weights), labels.weight.min(initial=1)
     anchors = np.zeros((classes, classes))  # for each class, the labels of the images that score highest for it
     for index, total in enumerate(np.bincount(labels.label, labels.weight, classes)):
         # They hold half as many votes as the class has. A count that lies across that limit is taken in part.
-        order = np.argsort(-scores[labels.image, index])
+        enough, falling = min(int(total / 2 / lightest), len(labels.image) - 1), -scores[labels.image, index]
+        highest = np.argpartition(falling, enough)[: enough + 1]
+        order = highest[np.argsort(falling[highest])]
         share = 1 - ((labels.weight[order].cumsum() - total // 2) / labels.weight[order]).clip(0, 1)
         anchors[index] = np.bincount(labels.label[order], share * weights[order], classes)
     own = anchors.diagonal()
@@ -276,15 +281,10 @@ class _Objective:
 
 
 def _corrected(scenario: Scenario, checked: Observations, direction: int) -> Scenario:
-    """Correct a scenario by what people found. An end of the range also adds the error of that correction."""
+    """Correct an end of the range by what people found, and add the error of that correction."""
     line, covariance = _check_line(scenario, checked)
     variance = covariance[0, 0] * (1 - covariance[0, 0] / constants.CHECK_SHIFT**2)  # It is 0 with no checks.
     return replace(scenario, shift=float(line[0] + direction * _Z * np.sqrt(max(variance, 0))), slope=float(line[1]))
-
-
-def _shared_error_log_odds(checked: Observations, best: Parameters) -> float:
-    """The log-odds that mistakes shared with the model may still add, which falls as checks narrow the shift."""
-    return float(constants.SHARED_MISTAKES * _check_line(Scenario(best), checked)[1][0, 0] / constants.CHECK_SHIFT**2)
 
 
 def _check_line(scenario: Scenario, checked: Observations) -> tuple[Array, Array]:

@@ -172,7 +172,7 @@ class Likelihood:
         by_class = by_image.sum(0)
         return Parameters(
             log_temperature=-_cells(class_residuals) @ _cells(logits) / np.exp(parameters.log_temperature),
-            hardness_slope=_cells(by_image) @ _cells(observations.hardness),
+            hardness_slope=float(_cells(by_image) @ _cells(observations.hardness)),
             plausibility=(labels.weight * mistakes.sum(1)) @ observations.label_logits
             - _cells(expected) @ _cells(logits),
             log_odds=by_class.sum(),
