@@ -186,7 +186,7 @@ def test_ctrl_c_prints_the_command_that_resumes(cli, photos, monkeypatch, method
     assert "Resuming after epoch 1" in cli(*shlex.split(printed)[1:]).err
     assert contents("my run") == expected
     assert "already finished" in cli(*shlex.split(printed)[1:]).err
-    assert "finished run on other data or options" in cli(*shlex.split(printed)[1:], "--seed", 1, status=2).err
+    assert "finished run on other data, checks or options" in cli(*shlex.split(printed)[1:], "--seed", 1, status=2).err
 
 
 def test_resuming_keeps_the_features_already_computed(cli, photos, backbone, monkeypatch):

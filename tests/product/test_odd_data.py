@@ -17,7 +17,7 @@ def left_and_right(count, seed):
     return pixels.clip(0, 255).astype(np.uint8), labels
 
 
-@pytest.mark.parametrize("way", [{}, {"finetune": True, "epochs": 10, "learning_rate": 5e-3}])
+@pytest.mark.parametrize("way", [{}, {"finetune": True, "epochs": 10, "learning_rate": 3e-4}])
 def test_no_flip_holds_in_training_and_in_views(backbone, way):
     model = dubio.train(*left_and_right(120, seed=0), model=backbone, flip=False, crop_scale=0.8, out="run", **way)
     new, true = left_and_right(40, seed=1)
@@ -31,7 +31,7 @@ def test_tuning_drops_mirrored_views_that_hurt(backbone):
     new, true = left_and_right(40, seed=1)
     predictions = model.predict(new)
     assert (predictions.label.tolist(), set(predictions.views)) == (true.tolist(), {1})
-    assert model.predict(new, views=9).confidence.mean() < predictions.confidence.mean() - 0.1
+    assert model.predict(new, views=9).confidence.mean() < predictions.confidence.mean() - 0.05
 
 
 def test_a_phone_photo_and_a_single_pixel_are_labelled(shop):

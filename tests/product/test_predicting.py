@@ -85,7 +85,8 @@ def test_a_strange_image_is_unfamiliar(model):
 
 def test_a_lower_error_answers_fewer_and_lists_more_candidates(backbone):
     images, true = pictures(1500, seed=0, blur=35)
-    model = dubio.train(images, mislabel(true, 0.1), model=backbone)
+    checks = pd.DataFrame({"path": range(500), "label": true[:500]})  # Without any, it may promise nothing.
+    model = dubio.train(images, mislabel(true, 0.1), corrections=checks, model=backbone)
     strict, lax = (model.evaluate(*pictures(1500, seed=1, blur=35), max_error=error) for error in (0.05, 0.2))
     assert 0.2 < strict["answered"] < lax["answered"]
     assert strict["error_when_answered"] <= 0.05 < lax["error_when_answered"]

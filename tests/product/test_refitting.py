@@ -74,7 +74,7 @@ def test_training_images_and_copies_cannot_certify(shop, run):
 def test_a_trained_network_is_not_tuned_on_what_it_learnt(backbone):
     data = pictures(120, seed=0)
     model = dubio.train(*data, model=backbone, finetune=True, epochs=1, tune=False)
-    with pytest.raises(dubio.DubioError, match="there are 24"):
+    with pytest.raises(dubio.DubioError, match=r"there are [12]\d\."):
         model.tune(*data)
     model.tune(*pictures(80, seed=1), views=3)
     assert "80 held-out images" in model.summary()

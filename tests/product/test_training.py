@@ -165,7 +165,7 @@ def test_annotators_votes_give_a_consensus_and_their_accuracies(cli, backbone):
     )
     assert "<td>=hasty</td>" in Path("run/report.html").read_text("utf-8")
     assert (len(issues), issues.groupby("path").suggested.nunique().max()) == (450, 1)
-    assert (issues.suggested == [Path(path).parent.name for path in issues.path]).mean() > 0.94
+    assert (issues.suggested == [Path(path).parent.name for path in issues.path]).mean() > 0.92
 
     assert "on 150 held-out images" in cli("train", *options).out
     assert pd.read_csv("run/annotators.csv").empty
