@@ -19,6 +19,8 @@ _IMAGES_AT_ONCE = 512
 _RIDGE_GAIN = 8.0  # It brings least-squares outputs near the scale of logits, by which the noise model ranks images.
 # Training stops when a step promises less than this many nats for each image, or after this many passes.
 _TOLERANCE, _MOST_PASSES = 1e-4, 40
+# Held-out accuracy hardly moves after a dozen passes, so further ones may cover only this many images times classes.
+_ENOUGH_PASSES, _MOST_CELLS_PASSED = 12, 100_000_000
 # The loss's usual curvature in the logit of an image's own class, in all the other logits together, and in the variance
 _OWN_CURVATURE, _OTHER_CURVATURE, _VARIANCE_CURVATURE = 0.3, 0.2, 0.25
 _MOST_IMBALANCE = 1.5  # on the log scale, over the root of a class's size: three standard deviations of chance
@@ -97,7 +99,11 @@ class Members:
             return value, gradient
 
         curvature = self._curvature(targets.labels, loss.classes)[: untrained.shape[1]] + penalty
-        tolerance, most_passes = _TOLERANCE * len(self.folds) * (FOLDS - 1), most_passes or _MOST_PASSES
+        affordable = max(_ENOUGH_PASSES, _MOST_CELLS_PASSED // (len(self.folds) * loss.classes))
+        tolerance, most_passes = (
+            _TOLERANCE * len(self.folds) * (FOLDS - 1),
+            most_passes or min(affordable, _MOST_PASSES),
+        )
         with progress(f"Training with the penalty {penalty:.2g}", most_passes) as advance:
             return minimise(cost, untrained if start is None else start, curvature, tolerance, most_passes, advance)
 
