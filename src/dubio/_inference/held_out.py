@@ -27,7 +27,10 @@ class HeldOut:
         return len(self.images)
 
     def take(self, chosen: Array) -> Self:
-        return replace(self, images=self.images.take(chosen), folds=self.folds[chosen], features=self.features[chosen])
+        part = replace(self, images=self.images.take(chosen), folds=self.folds[chosen], features=self.features[chosen])
+        if "whole" in vars(self):
+            vars(part)["whole"] = self.whole.take(chosen)
+        return part
 
     def sample(self, most: int, seed: int, among: Array | None = None) -> Self:
         positions = np.arange(len(self)) if among is None else np.flatnonzero(among)

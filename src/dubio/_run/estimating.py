@@ -63,7 +63,8 @@ def fit_estimate(
     chosen = np.random.default_rng(settings.seed).permutation(np.flatnonzero(unlearnt))
     most = min(_MOST_ESTIMATED, _MOST_ESTIMATED_CELLS // images.head.readout.classes)
     estimated, tried = np.sort(chosen[:most]), chosen[:_MOST_TUNED]
-    whole = images.take(estimated).whole
+    # Where all images are used, their outputs are computed once, and the samples below take theirs from those.
+    whole = images.whole if len(estimated) == len(images) else images.take(estimated).whole
     fit = _Fit(DrawnViews.whole_only(whole), evidence.take(estimated), settings)
     widest = widest_plan(images.take(np.sort(tried)).whole, settings, views)
     plan = replace(widest, thresholds=median_thresholds(whole, fit.calibration), margin=0.0)
