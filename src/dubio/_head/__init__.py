@@ -2,7 +2,6 @@
 
 from dubio._head.fit import HeadFit, HeadStart, fit_head
 from dubio._head.loss import NUMPY_METHODS
-from dubio._head.members import FOLDS
 from dubio._head_cache import HeadCache
 
-__all__ = ["FOLDS", "NUMPY_METHODS", "HeadCache", "HeadFit", "HeadStart", "fit_head"]
+__all__ = ["NUMPY_METHODS", "HeadCache", "HeadFit", "HeadStart", "fit_head"]

@@ -10,7 +10,7 @@ from dubio._console import progress
 from dubio._data.splits import content_folds, content_keys
 from dubio._head.kernel import fit_kernel, still_suits
 from dubio._head.loss import NUMPY_METHODS, Loss
-from dubio._head.members import FOLDS, Members, weights_of
+from dubio._head.members import Members, fold_count, weights_of
 from dubio._head.names import Sample, weigh_names
 from dubio._head.tuning import Candidate, best_penalty
 from dubio._head_cache import HeadCache
@@ -77,12 +77,13 @@ def fit_head(
     learnt, folds = ~validation, np.full(len(features), NO_FOLD)
     inputs, taught = (features[learnt], labels.take(learnt)) if validation.any() else (features, labels)
     own_digests = np.asarray(digests)[learnt]
-    folds[learnt] = content_folds(own_digests, taught.groups, FOLDS, settings.seed)
+    count = len(start.head.bias) if start else fold_count(len(inputs), classes)  # A check must move no image.
+    folds[learnt] = content_folds(own_digests, taught.groups, count, settings.seed)
     keys, kernel = content_keys(own_digests, settings.seed), start.head.kernel if start else None
     if kernel is None or not still_suits(kernel, inputs, keys):
         kernel, start = fit_kernel(inputs, keys), None
     members = (cache or HeadCache()).get(
-        "members", (inputs, folds, kernel.offset), lambda: Members(inputs, folds[learnt], kernel)
+        "members", (inputs, folds, kernel.offset), lambda: Members(inputs, folds[learnt], kernel, count)
     )
     fitter = _Fitter(members, taught, classes, settings)
     start = start if start and fitter.can_start_from(start) else None

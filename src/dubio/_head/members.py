@@ -14,7 +14,9 @@ from dubio._models.readouts import Readout
 from dubio._noise.targets import Targets
 from dubio._ridge import Ridge
 
-FOLDS = 5
+# Folds ignore labels, so by chance one may hold out much of a small class. More folds hold out less, and take longer.
+# With 3 to 10 images a class, ten folds took the F1 of flags from 0.53 to 0.59, and the accuracy from 46% to 49%.
+_FOLDS, _FOLDS_FOR_SMALL_CLASSES, _SMALL_CLASS = 5, 10, 30
 _IMAGES_AT_ONCE = 512
 _RIDGE_GAIN = 8.0  # It brings least-squares outputs near the scale of logits, by which the noise model ranks images.
 # Training stops when a step promises less than this many nats for each image, or after this many passes.
@@ -26,12 +28,17 @@ _OWN_CURVATURE, _OTHER_CURVATURE, _VARIANCE_CURVATURE = 0.3, 0.2, 0.25
 _MOST_IMBALANCE = 1.5  # on the log scale, over the root of a class's size: three standard deviations of chance
 
 
+def fold_count(images: int, classes: int) -> int:
+    return _FOLDS_FOR_SMALL_CLASSES if images < _SMALL_CLASS * classes else _FOLDS
+
+
 class Members:
     """The images' kernel coordinates, fold by fold. The last coordinate is 1, so the last weight is the bias."""
 
-    def __init__(self, features: Array, folds: Array, kernel: KernelMap) -> None:
+    def __init__(self, features: Array, folds: Array, kernel: KernelMap, count: int) -> None:
+        self.count = count
         self.kernel, self.folds, self.width = kernel, folds, len(kernel.offset) + 1
-        self._rows = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
+        self._rows = [np.flatnonzero(folds == fold) for fold in range(self.count)]
         self._blocks = [np.ones((len(rows), self.width), np.float32) for rows in self._rows]
         for rows, block in zip(self._rows, self._blocks, strict=True):
             for part in _parts(len(rows), _IMAGES_AT_ONCE):
@@ -75,7 +82,7 @@ class Members:
         batch_size: int | None = None,
     ) -> Array:
         """Minimise the sum of the images' losses and `penalty`/2 times the squared distance from an untrained head."""
-        untrained = np.zeros((FOLDS, len(loss.initial_bias()), self.width), np.float32)
+        untrained = np.zeros((self.count, len(loss.initial_bias()), self.width), np.float32)
         untrained[..., -1] = loss.initial_bias()
         transition = None if targets.transition is None else targets.transition.astype(np.float32)
         counts = np.stack([np.bincount(targets.labels[rows], minlength=loss.classes) for rows in self._rows])
@@ -85,23 +92,23 @@ class Members:
             gradient = penalty * (weights - untrained)
             value = float(np.vdot(gradient, gradient)) / penalty / 2
             for fold, (rows, block) in enumerate(zip(self._rows, self._blocks, strict=True)):
-                learners = np.arange(FOLDS) != fold
+                learners = np.arange(self.count) != fold
                 flat = weights[learners].reshape(-1, self.width)
                 total = np.zeros_like(flat)
                 for part in _parts(len(rows), batch_size or _IMAGES_AT_ONCE):
-                    outputs, ids = (flat @ block[part].T).reshape(FOLDS - 1, weights.shape[1], -1), rows[part]
+                    outputs, ids = (flat @ block[part].T).reshape(self.count - 1, weights.shape[1], -1), rows[part]
                     losses, slopes = loss(outputs, targets.labels[ids], targets.trusted[ids], transition)
                     image_weights = class_weights[learners][:, targets.labels[ids]]
                     value += float((image_weights * losses).sum(dtype=np.float64))
                     slopes *= image_weights[:, None]
                     total += slopes.reshape(len(flat), -1) @ block[part]
-                gradient[learners] += total.reshape(FOLDS - 1, -1, self.width)
+                gradient[learners] += total.reshape(self.count - 1, -1, self.width)
             return value, gradient
 
         curvature = self._curvature(targets.labels, loss.classes)[: untrained.shape[1]] + penalty
         affordable = max(_ENOUGH_PASSES, _MOST_CELLS_PASSED // (len(self.folds) * loss.classes))
         tolerance, most_passes = (
-            _TOLERANCE * len(self.folds) * (FOLDS - 1),
+            _TOLERANCE * len(self.folds) * (self.count - 1),
             most_passes or min(affordable, _MOST_PASSES),
         )
         with progress(f"Training with the penalty {penalty:.2g}", most_passes) as advance:

@@ -69,7 +69,7 @@ class FittedHead:
         outputs = self.readout(xp.moveaxis(flat.reshape(-1, *self.bias.shape), 1, 0))
         logits = self.names(outputs[..., :classes], features) if self.names else outputs[..., :classes]
         log_variance = outputs[..., -1:] * (1 if self.readout.has_variance else math.nan)
-        # The heads of five folds are averaged as logits, and the networks of an ensemble as probabilities.
+        # The folds' heads are averaged as logits, and the networks of an ensemble as probabilities.
         pooled = logsumexp(log_softmax(logits), 0) if self.ensemble else logits.mean(0), log_variance.mean(0)
         if folds is not None:
             own = folds, np.arange(len(folds))

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 import scipy  # It loads `stats` on first use, and predicting seldom needs that.
-from scipy.special import rel_entr
+from scipy.special import betaincinv, rel_entr
 
 from dubio._arrays import Array, positions
 from dubio._selective.sequential import log_e_value
@@ -142,4 +142,4 @@ def sums_above(confidence: Array, thresholds: Array, values: Array) -> Array:
 
 def upper_bound(wrong: Array, count: Array) -> Array:
     """Clopper and Pearson's one-sided bound on an error rate."""
-    return np.where(wrong < count, scipy.stats.beta.ppf(1 - DELTA, wrong + 1, np.maximum(count - wrong, 1e-9)), 1.0)
+    return np.where(wrong < count, betaincinv(wrong + 1, np.maximum(count - wrong, 1e-9), 1 - DELTA), 1.0)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dubio._arrays import Array
 from dubio._console import progress
-from dubio._head.members import FOLDS, Members
+from dubio._head.members import Members
 from dubio._inference.devices import Runtime
 from dubio._noise.targets import Targets
 from dubio._settings import TrainSettings
@@ -29,7 +29,7 @@ def comparison_trainer(
     """A function from a weight penalty to the members' weights. The matrices are small, so it works on the CPU."""
     method, coordinates = method_for(settings, classes), torch.from_numpy(members.coordinates())
     labels, trusted = torch.from_numpy(targets.labels), torch.from_numpy(targets.trusted)
-    learns = torch.from_numpy(members.folds) != torch.arange(method.networks * FOLDS)[:, None] % FOLDS
+    learns = torch.from_numpy(members.folds) != torch.arange(method.networks * members.count)[:, None] % members.count
     batch_size, rate = settings.batch_size or _BATCH_SIZE, settings.learning_rate or _LEARNING_RATE
     epochs = settings.epochs or max(_FEWEST_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(len(labels) / batch_size)))
     schedule, runtime = Schedule(len(labels), epochs, batch_size), Runtime(torch.device("cpu"))
@@ -55,7 +55,7 @@ def comparison_trainer(
                 head.jitter()
             method.begin(labels, len(learns), epochs)
             list(run_epochs(losses, method, optimiser, schedule, runtime, advance))
-        return torch.cat([head.weight, head.bias[None]]).detach().permute(1, 2, 0)[:FOLDS].numpy()
+        return torch.cat([head.weight, head.bias[None]]).detach().permute(1, 2, 0)[: members.count].numpy()
 
     def accuracy(hyperparameters: Array) -> float:
         method.hyperparameters = hyperparameters

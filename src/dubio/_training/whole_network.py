@@ -9,7 +9,6 @@ import torch
 from dubio._arrays import Array
 from dubio._console import note
 from dubio._data.splits import content_folds
-from dubio._head import FOLDS
 from dubio._inference.devices import Runtime, choose_runtime, explained_gpu_errors
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.precision import network_on
@@ -31,7 +30,7 @@ from dubio._training.task import Regularisers, Task, Training
 from dubio._training.trainer import Trained
 
 # Fine-tuning holds out a fifth of the images and training from scratch a sixth, up to about this many.
-_FEWEST_FOLDS, _ENOUGH_TO_VALIDATE = 6, 5000
+_VALIDATION_FOLDS, _FEWEST_FOLDS, _ENOUGH_TO_VALIDATE = 5, 6, 5000
 
 _PATCH_IMAGES = 500
 
@@ -61,7 +60,7 @@ def finetune(
     probe = train_frozen(replace(task, settings=task.settings.without_finetuning()), pretrained)
     record, fold = probe.record, NO_FOLD
     if not task.validation.any():
-        fold = _fairest(record.folds, FOLDS)
+        fold = _fairest(record.folds, _VALIDATION_FOLDS)
         task = replace(task, validation=_enough_of(record.folds == fold, task.labels.groups, task.settings.seed))
     validation, noise = task.validation, from_main(lambda: fit_noise(record.logits, task.labels, with_range=False))
     learnt = record.features[~validation]
