@@ -46,7 +46,7 @@ def photos(backbone, monkeypatch):
     """The folders that the examples name, and a tiny backbone in place of the download."""
     for module in (fitting, audit):
         monkeypatch.setattr(module, "load_backbone", lambda _, *rest: load_backbone(backbone, *rest))
-    images, true = pictures(90, seed=0, blur=10)
+    images, true = pictures(180, seed=0, blur=10)
     paths = write_folders("photos", images, mislabel(true, 0.1))
     write_folders("new", *pictures(6, seed=1))
     write_folders("checked", *pictures(240, seed=2, blur=10))

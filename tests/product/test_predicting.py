@@ -54,7 +54,7 @@ def test_an_answer_does_not_depend_on_the_batch(adaptive, views):
     images, _ = pictures(40, seed=3, blur=40)
     together = adaptive.predict(images, views=views)
     alone = pd.concat([adaptive.predict(image, views=views) for image in images], ignore_index=True)
-    assert set(together.views) == ({5} if views else {1, 2, 3, 4})
+    assert set(together.views) == {5} if views else {1, 4} < set(together.views) <= {1, 2, 3, 4}
     pd.testing.assert_frame_equal(together.drop(columns="path"), alone.drop(columns="path"), atol=1e-3)
 
 

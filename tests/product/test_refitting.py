@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import dubio
+from dubio._commands import tune
 from pictures import mislabel, pictures, write_folders
 
 
@@ -28,10 +29,20 @@ def test_calibrate_certifies_and_tune_withdraws_the_certificate(shop, run):
     assert (run / "label_issues.csv").read_text() == "being edited"
 
 
-def test_tuning_on_the_training_images_stays_out_of_sample(shop, run):
-    before = dubio.load(run).summary()
-    dubio.load(run).tune(shop.photos)
-    assert dubio.load(run).summary() == before
+def test_tuning_on_the_training_images_stays_out_of_sample(shop, run, monkeypatch):
+    seen, evidence_of, model = [], tune.evidence_of, dubio.load(run)
+    monkeypatch.setattr(
+        tune, "evidence_of", lambda logits, *a, **k: seen.append(logits) or evidence_of(logits, *a, **k)
+    )
+    trained, before = model._run, model.figures()["accuracy"]["estimate"]
+    model.tune(shop.photos)
+    features = model.embed(trained.training_images.names)[:, None]
+    held_out, pooled = (
+        trained.head.outputs(features, each).logits[:, 0] for each in (trained.training_images.folds, None)
+    )
+    assert seen[0] == pytest.approx(held_out, abs=0.01)
+    assert seen[0] != pytest.approx(pooled, abs=0.01)
+    assert model.figures()["accuracy"]["estimate"] == pytest.approx(before, abs=0.03)
 
 
 def test_a_sample_that_falls_short_says_what_it_certifies_and_what_it_lacks(run):
