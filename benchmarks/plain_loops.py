@@ -32,9 +32,9 @@ def one_view(run: Run, paths: Sequence[str]) -> np.ndarray:
     return run.calibration.logits(run.head.rows(features)[:, :-1])
 
 
-def train_with_cleanlab(model: str, paths: Sequence[str], labels: np.ndarray) -> LogisticRegression:
+def train_with_cleanlab(model: str, size: int, paths: Sequence[str], labels: np.ndarray) -> LogisticRegression:
     """One pass of features, and no search for any setting."""
-    backbone = fetch_backbone(model, None).eval()
+    backbone = fetch_backbone(model, size).eval()
     features = _in_batches(backbone, paths, backbone.architecture.image_size)
     features, regression = normalize(features - features.mean(0)), LogisticRegression(C=10, max_iter=300)
     held_out = cross_val_predict(regression, features, labels, cv=5, method="predict_proba")
@@ -52,4 +52,4 @@ def _in_batches(network: Callable[[Tensor], Tensor], paths: Sequence[str], size:
 
 if __name__ == "__main__":
     table = pd.read_csv(sys.argv[1])
-    train_with_cleanlab(TrainSettings.model, table.path.tolist(), pd.factorize(table.label)[0])
+    train_with_cleanlab(TrainSettings.model, int(sys.argv[2]), table.path.tolist(), pd.factorize(table.label)[0])

@@ -34,6 +34,7 @@ def main(
     clothing: Path | None = None,
     works: tuple[str, ...] = _WORKS,
     earlier: Path | None = None,
+    image_size: int = 224,
     runs: Path = Path("runs/speed"),
 ) -> None:
     """Measure the missing groups if the data are given, then print all results. Each ratio is to its group's first row.
@@ -42,6 +43,7 @@ def main(
         clothing: The data.
         works: Measure only these groups.
         earlier: The src folder of release 0.2.0, to compare training with.
+        image_size: The side of the network's input, in the groups that train.
         runs: Where the runs and the cache are kept.
     """
     cells = Cells("speed")
@@ -51,15 +53,15 @@ def main(
         noisy.train.to_csv(table := runs / "labels.csv", index=False)
         os.environ["DUBIO_CACHE"] = str(runs / "cache")
         groups = {
-            "train": partial(_training, table, runs, earlier),
-            "train again": partial(_training_again, table, runs, earlier),
+            "train": partial(_training, table, runs, earlier, image_size),
+            "train again": partial(_training_again, table, runs, earlier, image_size),
             "first answer": partial(_first_answers, runs / "run", noisy.test.path[0]),
             "predict": partial(_predicting, clothing / "train", runs, noisy.test),
             "large photos": partial(_large_photos, runs / "run", noisy.test),
             "demo": partial(_demo, runs / "demo"),
         }
         for work in works:
-            cells.fill({"work": work}, partial(_with_ratios, groups[work]))
+            cells.fill({"work": work, "image_size": image_size}, partial(_with_ratios, groups[work]))
     print(cells.table(["work", "way"], _COLUMNS))
 
 
@@ -79,19 +81,21 @@ def _run_of(way: str, runs: Path) -> Path:
     return runs / ("run" if way == "dubio" else way)
 
 
-def _training(table: Path, runs: Path, earlier: Path | None) -> Iterator[Record]:
-    peer = [sys.executable, Path(__file__).with_name("plain_loops.py"), table]
+def _training(table: Path, runs: Path, earlier: Path | None, size: int) -> Iterator[Record]:
+    """The photos are too small for the trial of tiles at the default size, so it is left out at any other too."""
+    peer = [sys.executable, Path(__file__).with_name("plain_loops.py"), table, size]
     yield {"way": "features, logistic regression and cleanlab"} | timed(peer)
     for way, environment in _releases(runs, earlier).items():
         for folder in (environment["DUBIO_CACHE"], _run_of(way, runs)):
             shutil.rmtree(folder, ignore_errors=True)
-        yield {"way": way} | timed([*DUBIO, "train", table, "--out", _run_of(way, runs)], environment)
+        train = [*DUBIO, "train", table, "--out", _run_of(way, runs), "--image-size", size, "--tiles", 1]
+        yield {"way": way} | timed(train, environment)
 
 
-def _training_again(table: Path, runs: Path, earlier: Path | None) -> Iterator[Record]:
+def _training_again(table: Path, runs: Path, earlier: Path | None, size: int) -> Iterator[Record]:
     issues = dubio.load(runs / "run").label_issues()[:_CORRECTED]
     pd.DataFrame({"path": issues.path, "label": issues.suggested}).to_csv(runs / "corrections.csv", index=False)
-    again = ["--overwrite", "--corrections", runs / "corrections.csv"]
+    again = ["--image-size", size, "--tiles", 1, "--overwrite", "--corrections", runs / "corrections.csv"]
     for way, environment in _releases(runs, earlier).items():
         for _ in range(_REPEATS):
             yield {"way": way} | timed([*DUBIO, "train", table, "--out", _run_of(way, runs), *again], environment)
