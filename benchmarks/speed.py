@@ -25,7 +25,7 @@ import dubio
 
 _CORRECTED, _PHOTOS, _REPEATS = 100, 64, 3
 _COLUMNS = {"seconds": ".2f", "ratio": ".3f", "accuracy": ".1%", "peak_gb": ".2f"}
-_WORKS = ("train", "train again", "first answer", "predict", "large photos", "demo")
+_WORKS = ("train", "train again", "check", "first answer", "predict", "large photos", "demo")
 Record = dict[str, Any]
 
 
@@ -55,6 +55,7 @@ def main(
         groups = {
             "train": partial(_training, table, runs, earlier, image_size),
             "train again": partial(_training_again, table, runs, earlier, image_size),
+            "check": partial(_checks, runs),
             "first answer": partial(_first_answers, runs / "run", noisy.test.path[0]),
             "predict": partial(_predicting, clothing / "train", runs, noisy.test),
             "large photos": partial(_large_photos, runs / "run", noisy.test),
@@ -101,6 +102,9 @@ def _training_again(table: Path, runs: Path, earlier: Path | None, size: int) ->
             yield {"way": way} | timed([*DUBIO, "train", table, "--out", _run_of(way, runs), *again], environment)
     for _ in range(_REPEATS):
         yield {"way": "dubio update"} | timed([*DUBIO, "update", runs / "run"])
+
+
+def _checks(runs: Path) -> Iterator[Record]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         first, *later = process.submit(_checking, runs / "run").result()
     yield {"way": "model.check, the first after loading", "seconds": first}

@@ -611,6 +611,8 @@ class Model:
         return replace(self._run.history_of_checks(), checks=self._checks(), classes=frozenset())
 
     def _learn(self, new: list[Check]) -> None:
+        from threadpoolctl import threadpool_limits
+
         from dubio._head import HeadCache
         from dubio._report.training import claimed_for_updating
         from dubio._run.refitting import refit
@@ -623,7 +625,8 @@ class Model:
             if not new:
                 return
             try:
-                with claimed_for_updating(saved):
+                # A refit is many small products, on which NumPy's and SciPy's threads would only hinder each other.
+                with claimed_for_updating(saved), threadpool_limits(1, "blas"):
                     self._update(refit(run, self._checks(), self._device, self._head_cache), refitted=True)
             except DubioError as error:
                 raise DubioError(f"The checks are saved, but the model has not learnt them. {error}") from error
