@@ -17,10 +17,10 @@ from stored_features import Problem, Verdict
 
 from dubio._arrays import Array
 from dubio._head.names import Sample, weigh_names
-from dubio._models.pretrained import fetch_backbone, fetch_names
 from dubio._models.text_tower import NameVectors
 from dubio._noise.labels import Labels
 from dubio._settings import CAPTIONED_MODEL, TrainSettings
+from dubio._torch.models.pretrained import fetch_backbone, fetch_names
 
 # The larger two run in fewer bits, so that a CPU can afford the benchmark.
 _PRECISIONS = {

@@ -17,9 +17,9 @@ from sklearn.preprocessing import normalize
 from torch import Tensor
 from torchvision.transforms import v2
 
-from dubio._models.pretrained import fetch_backbone
 from dubio._run.run import Run
 from dubio._settings import TrainSettings
+from dubio._torch.models.pretrained import fetch_backbone
 
 _BATCH_SIZE = 8  # faster than 32 on a CPU
 _TO_TENSOR = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])

@@ -13,7 +13,6 @@ from dubio._arrays import Array
 from dubio._data.readers.options import ReadOptions
 from dubio._data.reading import read_every_image
 from dubio._head import fit_head
-from dubio._inference.devices import choose_runtime
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.precision import network_on
 from dubio._models.loading import load_backbone
@@ -21,6 +20,7 @@ from dubio._noise.fit import fit_noise
 from dubio._noise.issues import find_label_issues
 from dubio._noise.labels import Labels
 from dubio._settings import TrainSettings
+from dubio._torch.devices import choose_runtime
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from dubio._models.loading import load_backbone
 from dubio._run.fitting import train_run
 from dubio._selective.metrics import expected_calibration_error
 from dubio._settings import DEFAULT_BINS, TrainSettings
-from dubio._training import whole_network
+from dubio._torch.training import whole_network
 from dubio._training.task import Regularisers, Task
 
 _CIFAR_IMAGES, _CIFAR_TEST_IMAGES = 2_400, 3_000

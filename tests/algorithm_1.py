@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from dubio._torch.training.random_boxes import published_boxes
 from dubio._tta.crops import crop
-from dubio._tta.random_boxes import published_boxes
 from dubio._tta.swarm import minimise
 
 Network = Callable[[Tensor], tuple[Tensor, Tensor]]  # from images to logits and log-variances

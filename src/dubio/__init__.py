@@ -10,13 +10,12 @@ from dubio import _console  # noqa: F401 (it sets the logger up, before the call
 from dubio._errors import DubioError
 from dubio._no_class import NO_CLASS
 from dubio._torch_extra import is_installed as _is_installed
-from dubio._torch_extra import require_torch as _require_torch
 
 if TYPE_CHECKING:
     from dubio._functions import audit, load, train, update
     from dubio._model import Model
-    from dubio._models.losses import UANLLLoss
-    from dubio._multi_view import MultiView
+    from dubio._nn.losses import UANLLLoss
+    from dubio._nn.multi_view import MultiView
     from dubio._noise_model import NoiseModel
 
 __all__ = [
@@ -50,20 +49,17 @@ _MODULES = {
     "load": "_functions",
     "train": "_functions",
     "update": "_functions",
-    "MultiView": "_multi_view",
+    "MultiView": "_nn.multi_view",
     "NoiseModel": "_noise_model",
-    "UANLLLoss": "_models.losses",
+    "UANLLLoss": "_nn.losses",
 }
-_FOR_TORCH = ("MultiView", "UANLLLoss")
 if not _is_installed("torch"):  # `import *` and `help` would fail on them.
-    __all__ = [name for name in __all__ if name not in _FOR_TORCH]
+    __all__ = [name for name in __all__ if name not in ("MultiView", "UANLLLoss")]
 
 
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'dubio' has no attribute {name!r}")
-    if name in _FOR_TORCH:
-        _require_torch(f"dubio.{name}", alone=True)
     return getattr(importlib.import_module(f"dubio.{_MODULES[name]}"), name)
 
 

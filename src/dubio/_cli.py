@@ -433,7 +433,7 @@ def reproduce(
 ) -> None:
     """Run the paper's experiments on CIFAR-10, and make its tables and figures."""
     require_torch("dubio reproduce")
-    from dubio._commands.reproduce import reproduce
+    from dubio._torch.reproduce.command import reproduce
 
     result(reproduce(options))
 

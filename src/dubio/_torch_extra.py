@@ -1,4 +1,4 @@
-"""The one check for the `torch` extra. Call it before importing a module that imports torch."""
+"""The one check for the `torch` extra."""
 
 import functools
 from importlib.util import find_spec

@@ -7,8 +7,8 @@ from dubio._head.lbfgs import minimise
 from dubio._head.loss import Loss
 from dubio._ridge import Ridge
 from dubio._settings import TrainSettings
-from dubio._training.methods import method_for
-from dubio._training.methods.base import Batch
+from dubio._torch.training.methods import method_for
+from dubio._torch.training.methods.base import Batch
 
 
 @pytest.mark.parametrize("method", ["uanll", "mse", "ce"])

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import dubio
 from dubio._settings import TrainSettings
-from dubio._training.methods import method_for
-from dubio._training.methods.base import Batch
+from dubio._torch.training.methods import method_for
+from dubio._torch.training.methods.base import Batch
 
 
 def sample(seed, classes, images=5):

@@ -60,12 +60,12 @@ def cli(capsys):
 @pytest.fixture(autouse=True)
 def finetuning_wins(monkeypatch):
     """The probe mostly wins on these pictures, and the tests of a whole network would then test the probe."""
-    monkeypatch.setattr("dubio._training.whole_network.clearly_better", lambda *_: True)
+    monkeypatch.setattr("dubio._torch.training.whole_network.clearly_better", lambda *_: True)
 
 
 @pytest.fixture
 def quick_probe(monkeypatch):
     """Every step of the probe, but few of each, for tests that do not depend on how good it is."""
-    monkeypatch.setattr("dubio._training.probe._FEWEST_STEPS", 8)
+    monkeypatch.setattr("dubio._torch.training.probe._FEWEST_STEPS", 8)
     monkeypatch.setattr("dubio._head.fit._EM_ROUNDS", 1)
     monkeypatch.setattr("dubio._noise.fit._STEPS", 8)

@@ -10,10 +10,10 @@ from typing import get_args
 import torch
 
 import dubio
-from dubio._inference import devices
 from dubio._noise import fit
 from dubio._settings import MethodName
-from dubio._training import loader, probe, whole_network
+from dubio._torch import devices
+from dubio._torch.training import loader, probe, whole_network
 from dubio._training.checkpoint import Checkpoint
 from pictures import pictures
 from stand_in_device import DEVICE

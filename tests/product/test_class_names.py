@@ -10,7 +10,7 @@ import transformers
 import dubio
 from dubio._data.classes import named_classes
 from dubio._data.reading import read_dataset
-from dubio._models.pretrained import fetch_backbone, fetch_names
+from dubio._torch.models.pretrained import fetch_backbone, fetch_names
 from pictures import CLASSES, mislabel, pictures, write_captioned, write_folders
 
 pytestmark = pytest.mark.usefixtures("quick_probe")

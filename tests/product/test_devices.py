@@ -11,12 +11,13 @@ import pytest
 import torch
 
 import dubio
-from dubio import _cli, _processes, _shell
-from dubio._inference import devices, hardware
-from dubio._inference.devices import Runtime
-from dubio._inference.torch_network import TorchNetwork
-from dubio._reproduce import protocol
-from dubio._training.trainer import Trainer
+from dubio import _cli, _shell
+from dubio._inference import hardware
+from dubio._torch import devices, processes
+from dubio._torch.devices import Runtime
+from dubio._torch.network import TorchNetwork
+from dubio._torch.reproduce import protocol
+from dubio._torch.training.trainer import Trainer
 from pictures import pictures, write_folders, write_transformer
 
 pytestmark = pytest.mark.usefixtures("quick_probe")
@@ -63,7 +64,7 @@ def test_a_gpu_that_torch_counts_but_cannot_use_is_passed_over(cli, backbone, mo
 def test_only_the_networks_buffers_are_sent_between_processes(backbone, monkeypatch):
     """The weight average has a buffer on the CPU, which NCCL cannot send."""
     sent = []
-    monkeypatch.setattr(_processes, "agree_on_buffers", lambda module: sent.extend(dict(module.named_buffers())))
+    monkeypatch.setattr(processes, "agree_on_buffers", lambda module: sent.extend(dict(module.named_buffers())))
     dubio.train(*pictures(12, seed=0), model=backbone, **FINETUNE)
     assert sum(name.endswith("network.bn1.running_mean") for name in sent) == 4
     assert "started" not in sent
@@ -135,7 +136,7 @@ def test_a_certificate_in_16_bits_does_not_cover_32(backbone):
     model.calibrate(*pictures(200, seed=1, blur=10), max_error=0.1)
     assert dubio.load("run").evaluate(*pictures(9, seed=2))["promise"] == "certified"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dubio._inference.devices.choose_runtime", lambda *_: Runtime(torch.device("cpu")))
+        patch.setattr("dubio._torch.devices.choose_runtime", lambda *_: Runtime(torch.device("cpu")))
         assert dubio.load("run").evaluate(*pictures(9, seed=2))["promise"] == "estimated"
 
 

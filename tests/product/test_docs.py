@@ -20,11 +20,11 @@ from dubio import _onnx
 from dubio._cli import app
 from dubio._commands import audit
 from dubio._models.loading import load_backbone
-from dubio._reproduce.protocol import PROFILES
-from dubio._reproduce.results import Results, read_results
-from dubio._reproduce.tables import markdown, tables
 from dubio._run import fitting
-from dubio._training.methods import METHODS
+from dubio._torch.reproduce.protocol import PROFILES
+from dubio._torch.reproduce.results import Results, read_results
+from dubio._torch.reproduce.tables import markdown, tables
+from dubio._torch.training.methods import METHODS
 from pictures import mislabel, pictures, write_folders
 
 ROOT = Path(__file__).parents[2]

@@ -10,10 +10,10 @@ from bs4 import BeautifulSoup
 import dubio
 from dubio._inference import heat_maps as mappers
 from dubio._models.architecture import Architecture
-from dubio._models.backbones import Backbone
-from dubio._models.heat import heat_maps
-from dubio._models.pretrained import fetch_backbone
 from dubio._run.explanations import explain, log_odds_gradient
+from dubio._torch.heat import heat_maps, torch_heat_mapper
+from dubio._torch.models.backbones import Backbone
+from dubio._torch.models.pretrained import fetch_backbone
 from pictures import CLASSES, pictures, write_dinov2, write_folders, write_transformer
 
 
@@ -72,7 +72,7 @@ def tiled_run(tmp_path_factory):
 def test_dinov2_has_the_same_maps_without_torch(tiled_run, monkeypatch):
     images, answers = list(pictures(3, seed=5)[0]), np.arange(3)
     found = list(explain(tiled_run, images, answers, "cpu"))
-    monkeypatch.setattr(mappers, "_of_dinov2", lambda backbone: mappers._in_torch(backbone, "cpu"))
+    monkeypatch.setattr(mappers, "_of_dinov2", lambda backbone: torch_heat_mapper(backbone, "cpu"))
     for own, expected in zip(found, explain(tiled_run, images, answers, "cpu"), strict=True):
         assert own.heat.shape == (8, 8)
         assert own.heat == pytest.approx(expected.heat, abs=1e-3 * float(expected.heat.std()))

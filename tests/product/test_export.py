@@ -97,7 +97,7 @@ def test_the_file_pays_only_for_the_views_that_it_needs(exported):
 
 
 def test_an_ensemble_with_a_sampled_readout_and_a_density(backbone, monkeypatch):
-    monkeypatch.setattr("dubio._training.probe._FEWEST_STEPS", 8)
+    monkeypatch.setattr("dubio._torch.training.probe._FEWEST_STEPS", 8)
     options = {"method": "lvcm", "novelty": "gmm", "ensemble": 2, "finetune": True, "epochs": 1, "noise_model": False}
     model = dubio.train(*pictures(360, seed=0), model=backbone, tune=False, **options)
     assert model._run.ood.threshold is not None

@@ -106,7 +106,7 @@ def test_a_precision_that_blurs_the_images_together_is_passed_over(
 
     monkeypatch.setenv("DUBIO_CACHE", "own")
     monkeypatch.setattr(precision.Int8Network, "__call__", coarse)
-    monkeypatch.setattr("dubio._inference.devices.has_bfloat16_instructions", lambda: instructions)
+    monkeypatch.setattr("dubio._torch.devices.has_bfloat16_instructions", lambda: instructions)
     assert dubio.train(*pictures(30, seed=0), model=captioned, tune=False)._run.precision == expected
     assert f"Using {expected}, because int8 is too coarse" in capsys.readouterr().err
 
@@ -116,9 +116,9 @@ def test_a_failing_quantiser_leaves_float32_under_auto(captioned, monkeypatch):
         raise AssertionError("It is not a valid graph.")
 
     monkeypatch.setenv("DUBIO_CACHE", "own")
-    monkeypatch.setattr("dubio._inference.torch_export.exported_backbone", lambda *_, **__: onnx.ModelProto())
+    monkeypatch.setattr("dubio._torch.export.exported_backbone", lambda *_, **__: onnx.ModelProto())
     monkeypatch.setattr("onnxruntime.quantization.quantize_dynamic", fail)
-    monkeypatch.setattr("dubio._inference.devices.has_bfloat16_instructions", lambda: False)
+    monkeypatch.setattr("dubio._torch.devices.has_bfloat16_instructions", lambda: False)
     assert dubio.train(*pictures(30, seed=0), model=captioned, tune=False)._run.precision == "float32"
     with pytest.raises(dubio.DubioError, match="pass --device cpu"):
         dubio.train(*pictures(30, seed=0), model=captioned, tune=False, device="cpu-int8")

@@ -9,11 +9,11 @@ import torch
 from safetensors.numpy import load_file
 
 import dubio
-from dubio._models.pretrained import fetch_backbone
 from dubio._noise.labels import Labels
 from dubio._noise.model import Evidence
+from dubio._torch.models.pretrained import fetch_backbone
+from dubio._torch.training.finetuning import clearly_better, freeze_all_but
 from dubio._training.checkpoint import Checkpoint
-from dubio._training.finetuning import clearly_better, freeze_all_but
 from pictures import mislabel, pictures, write_dinov2
 
 
@@ -54,7 +54,7 @@ def test_a_network_that_learns_what_the_probe_cannot_see_is_kept(backbone):
 
 
 def test_it_starts_from_the_probe_and_leaves_the_earlier_blocks_alone(backbone, monkeypatch, quick_probe):
-    monkeypatch.setattr("dubio._training.whole_network.clearly_better", lambda *_: True)
+    monkeypatch.setattr("dubio._torch.training.whole_network.clearly_better", lambda *_: True)
     options = {"model": backbone, "finetune": True, "blocks": 1, "epochs": 1, "tune": False}
     model = dubio.train(*pictures(90, seed=0, blur=10), learning_rate=1e-6, **options)
     assert model.evaluate(*pictures(90, seed=1, blur=10))["accuracy"] > 0.9

@@ -21,8 +21,8 @@ from dubio._cli import main
 from dubio._files import creating_folder
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.predictor import Predictor
+from dubio._torch.training.trainer import Trainer
 from dubio._training.checkpoint import Checkpoint
-from dubio._training.trainer import Trainer
 from pictures import mislabel, pictures, write_folders
 
 

@@ -10,9 +10,9 @@ from scipy.special import softmax
 
 import dubio
 from dubio._data.images import load_image
-from dubio._inference.devices import Runtime
 from dubio._inference.features import FeatureExtractor
 from dubio._settings import VoteRule
+from dubio._torch.devices import Runtime
 from dubio._tta.views import Crops, ViewPlan
 from pictures import CLASSES, mislabel, pictures, write_folders
 

@@ -15,18 +15,18 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop
 
 from dubio import DubioError
-from dubio._models.pretrained import untrained_cnn9
 from dubio._noise.labels import Labels
 from dubio._noise.targets import Targets
-from dubio._reproduce import cell as cell_module
-from dubio._reproduce import cifar, memorising, protocol
-from dubio._reproduce.protocol import PROFILES, Cell
-from dubio._reproduce.results import Difference, read_results
-from dubio._reproduce.views import Bank
 from dubio._settings import ReproduceSettings
-from dubio._training.ensemble import train_networks
-from dubio._training.recipe import NetworkTask
-from dubio._tta.random_boxes import published_boxes
+from dubio._torch.models.pretrained import untrained_cnn9
+from dubio._torch.reproduce import cell as cell_module
+from dubio._torch.reproduce import cifar, memorising, protocol
+from dubio._torch.reproduce.protocol import PROFILES, Cell
+from dubio._torch.reproduce.results import Difference, read_results
+from dubio._torch.reproduce.views import Bank
+from dubio._torch.training.ensemble import train_networks
+from dubio._torch.training.random_boxes import published_boxes
+from dubio._torch.training.recipe import NetworkTask
 from dubio._tta.views import ViewOutputs
 
 IMAGES = 40

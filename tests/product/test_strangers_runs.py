@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dubio
-from dubio._models.pretrained import fetch_backbone
 from dubio._run.folder import checksum_of
+from dubio._torch.models.pretrained import fetch_backbone
 from pictures import pictures, write_transformer
 
 SAVED = Path(__file__).parents[1] / "saved_runs" / "format-1" / "run"

@@ -130,7 +130,7 @@ def test_a_dataframe_with_groups(backbone):
 
 
 def test_a_diverging_run_is_explained_and_not_saved(backbone, monkeypatch, tmp_path):
-    monkeypatch.setattr("dubio._training.methods.uanll.squared_error", lambda p, q: (p - q).sum(-1) * torch.nan)
+    monkeypatch.setattr("dubio._torch.training.methods.uanll.squared_error", lambda p, q: (p - q).sum(-1) * torch.nan)
     with pytest.raises(dubio.DubioError, match="diverged"):
         dubio.train(*pictures(30, seed=0), out="run", model=backbone, finetune=True)
     assert not (tmp_path / "run").exists()

@@ -35,7 +35,8 @@ for command in (
 """
 AGAIN = """
 import sys, onnxruntime, dubio
-from dubio._inference import hardware, precision
+from dubio._inference import hardware
+from dubio._inference import precision
 precision._FEWEST_WEIGHTS, hardware._LINUX_DRIVERS, onnxruntime.InferenceSession = 0, (), None
 assert dubio.train("photos", model="model")._run.precision == "int8"
 assert "onnx" not in sys.modules, "A graph was built."

@@ -13,9 +13,9 @@ from dubio._data.dataset import LabelledImages
 from dubio._inference import features, predictor
 from dubio._noise import fit
 from dubio._run import folder
-from dubio._training import probe, whole_network
+from dubio._torch.training import probe, whole_network
+from dubio._torch.training.trainer import Trainer
 from dubio._training.checkpoint import Checkpoint
-from dubio._training.trainer import Trainer
 
 data, nine, convolutional, transformer = sys.argv[1:]
 probe._FEWEST_STEPS, fit._STEPS = 8, 8  # How good the probe is does not matter here.

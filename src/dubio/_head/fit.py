@@ -184,7 +184,7 @@ class _Fitter:
                 loss, targets, penalty, start, settings.epochs, settings.batch_size
             )
         require_torch(f"--method {settings.method}")
-        from dubio._training.probe import comparison_trainer
+        from dubio._torch.training.probe import comparison_trainer
 
         train = comparison_trainer(members, targets, self._classes, settings, _FIRST_PENALTY)
         return lambda penalty, _: train(penalty)

@@ -1,6 +1,6 @@
 """The losses `uanll`, `mse` and `ce` through a transition matrix, with their gradients, in NumPy.
 
-They are those that `dubio._training.methods` trains a whole network with. With p the softmax of the logits, T the
+They are those that `dubio._torch.training.methods` trains a whole network with. With p the softmax of the logits, T the
 transition matrix, r = p·T, q the smoothed label y, e = ‖r − q‖² and s the log-variance:
 
     uanll = ½·(½·(exp(−s)·e/K + s) − ln r[y])       the mean of equation 7 over K, and the label's cross-entropy

@@ -18,7 +18,7 @@ def answering_network(backbone: StoredBackbone, device: str, precision: str | No
         return network_on(backbone, device, mixed=False)
 
     require_torch("This run's backbone")
-    from dubio._inference.devices import choose_runtime, has_bfloat16_instructions
+    from dubio._torch.devices import choose_runtime, has_bfloat16_instructions
 
     backbone.module()  # Weights that do not fit their description are refused at once.
     if kept and mixed is None:

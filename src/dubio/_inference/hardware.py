@@ -29,7 +29,7 @@ def is_cpu(device: str) -> bool:
         require_torch(f"--device {device}")
     elif not has_torch():
         raise ArgumentError(f"There is no device '{device}' here. --device must be one of: auto, cpu, {INT8_DEVICE}.")
-    from dubio._inference.devices import choose_runtime
+    from dubio._torch.devices import choose_runtime
 
     return choose_runtime(device).device.type == "cpu"
 

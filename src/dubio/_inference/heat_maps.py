@@ -19,7 +19,12 @@ HeatMapper = Callable[[Array, Gradient], tuple[Array, Array]]
 
 def heat_mapper(backbone: StoredBackbone, device: str) -> HeatMapper:
     """It computes in float32, whatever the run's precision."""
-    return _of_dinov2(backbone) if is_cpu(device) and backbone.is_dinov2 else _in_torch(backbone, device)
+    if is_cpu(device) and backbone.is_dinov2:
+        return _of_dinov2(backbone)
+    require_torch("A heat map of this run's backbone")
+    from dubio._torch.heat import torch_heat_mapper
+
+    return torch_heat_mapper(backbone, device)
 
 
 def _of_dinov2(backbone: StoredBackbone) -> HeatMapper:
@@ -36,25 +41,5 @@ def _of_dinov2(backbone: StoredBackbone) -> HeatMapper:
         of_class_token, of_mean_patch = np.split(gradient(features), 2, axis=1)
         heat = (patches - patches.mean((0, 1))) @ (of_class_token + of_mean_patch)[..., None]
         return heat.reshape(-1, *grid), features
-
-    return maps
-
-
-def _in_torch(backbone: StoredBackbone, device: str) -> HeatMapper:
-    require_torch("A heat map of this run's backbone")
-    import torch
-
-    from dubio._inference.devices import choose_runtime, explained_gpu_errors
-    from dubio._models.heat import heat_maps
-
-    place = choose_runtime(device).device
-
-    def maps(images: Array, gradient: Gradient) -> tuple[Array, Array]:
-        def score(features: torch.Tensor) -> torch.Tensor:
-            return features * torch.from_numpy(gradient(features.detach().cpu().numpy())).to(place)
-
-        with explained_gpu_errors():
-            heat, features = heat_maps(backbone.module().to(place), torch.from_numpy(images).to(place), score)
-        return heat.cpu().numpy(), features.cpu().numpy()
 
     return maps

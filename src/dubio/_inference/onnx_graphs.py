@@ -31,7 +31,7 @@ def backbone_graph(backbone: StoredBackbone, *, int8: bool) -> onnx.ModelProto:
     if backbone.is_dinov2:
         return dinov2_graph(backbone.architecture, backbone.dinov2_weights(), "int8" if int8 else "standard")
     module = backbone.module()
-    from dubio._inference.torch_export import exported_backbone
+    from dubio._torch.export import exported_backbone
 
     graph = exported_backbone(module, any_batch=not int8)
     return _quantised("quantize_dynamic", graph, op_types_to_quantize=["MatMul"]) if int8 else graph

@@ -37,8 +37,8 @@ def network_on(backbone: StoredBackbone, device: str, mixed: bool | None = None)
     if on_cpu and backbone.is_dinov2 and not mixed:
         return Float32Network(backbone)
     require_torch("--mixed-precision" if backbone.is_dinov2 else "This run's backbone")
-    from dubio._inference.devices import choose_runtime
-    from dubio._inference.torch_network import TorchNetwork
+    from dubio._torch.devices import choose_runtime
+    from dubio._torch.network import TorchNetwork
 
     return TorchNetwork(backbone, choose_runtime(device, mixed))
 
@@ -97,7 +97,7 @@ def _fast_paths(backbone: StoredBackbone) -> Iterator[Network]:
                 network.check()
             yield network
     if not backbone.is_dinov2:  # An exported file could not keep a certificate in bfloat16.
-        from dubio._inference.devices import has_bfloat16_instructions
+        from dubio._torch.devices import has_bfloat16_instructions
 
         if agreed(has_bfloat16_instructions()):
             yield network_on(backbone, "cpu", mixed=True)

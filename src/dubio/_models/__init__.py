@@ -1,4 +1,4 @@
-"""Backbones, heads, the classifier that joins them, and the loss."""
+"""Backbones and heads as a run holds them, and loading a backbone by its name."""
 
 import warnings
 

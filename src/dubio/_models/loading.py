@@ -37,7 +37,7 @@ def load_backbone(name: str, image_size: int | None, seed: int = 0) -> StoredBac
     if (architecture := _dinov2_architecture(name)) and (weights := _weights(name)):
         return _dinov2(name, replace(architecture, image_size=image_size or architecture.image_size), weights)
     require_torch(_needed_by(name))
-    from dubio._models.pretrained import fetch_backbone
+    from dubio._torch.models.pretrained import fetch_backbone
 
     return StoredBackbone.of(fetch_backbone(name, image_size, seed))
 
@@ -48,7 +48,7 @@ def load_names(
     """None if the model that this backbone came from has no text tower."""
     if not str(backbone.architecture.config.get("model_type")).startswith(MODEL_TYPES):
         return None
-    from dubio._models.pretrained import fetch_names
+    from dubio._torch.models.pretrained import fetch_names
 
     return fetch_names(name, classes, descriptions)
 

@@ -13,7 +13,7 @@ from dubio._processes import from_main
 from dubio._torch_extra import require_torch
 
 if TYPE_CHECKING:
-    from dubio._models.backbones import Backbone
+    from dubio._torch.models.backbones import Backbone
 
 CAUSE = "<cause>"
 
@@ -63,15 +63,10 @@ class StoredBackbone:
     def module(self) -> "Backbone":
         if self._module is None:
             require_torch("This run's backbone")
-            import torch
-
-            from dubio._models.backbones import Backbone
+            from dubio._torch.models.backbones import Backbone
 
             try:
-                with torch.random.fork_rng(devices=[]):  # Building a network draws random numbers.
-                    # Torch needs arrays that it may write to, and a run's may be mapped from a file.
-                    weights = {name: torch.tensor(array) for name, array in self.weights.items()}
-                    self._module = Backbone.restored(self.architecture, weights)
+                self._module = Backbone.from_arrays(self.architecture, self.weights)
             except Exception as error:  # Each library refuses a wrong description in its own way.
                 raise self._refusal(error) from error
         return self._module

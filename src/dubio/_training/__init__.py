@@ -24,7 +24,7 @@ def train_classifier(
     """`pretrained` runs the task's backbone as it is before training."""
     if task.settings.frozen:
         return train_frozen(task, pretrained)
-    from dubio._training.whole_network import train_whole_network
+    from dubio._torch.training.whole_network import train_whole_network
 
     return train_whole_network(task, pretrained, regularisers, checkpoint)
 

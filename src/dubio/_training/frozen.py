@@ -37,7 +37,7 @@ def zero_shot_head(names: NameVectors, features: Array, settings: TrainSettings)
     if settings.method in NUMPY_METHODS:
         bias = Loss.of(settings, names.classes).initial_bias()
     else:
-        from dubio._training.methods import method_for
+        from dubio._torch.training.methods import method_for
 
         bias = method_for(settings, names.classes).initial_bias().numpy()
     weight = np.zeros((features.shape[1], 1, len(bias)), np.float32)

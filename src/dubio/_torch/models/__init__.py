@@ -1,0 +1,1 @@
+"""Backbones, heads and the classifier that joins them, as torch modules."""

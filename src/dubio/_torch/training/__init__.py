@@ -1,0 +1,1 @@
+"""The one training loop, the trainer of whole networks, and the methods."""
