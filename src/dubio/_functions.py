@@ -16,7 +16,8 @@ from dubio._errors import ArgumentError
 from dubio._model import LabelMap, Model, PathLike
 from dubio._processes import from_main, process_count
 from dubio._report.gallery import read_gallery
-from dubio._run.folder import load_run
+from dubio._run.folder import Saved, load_run
+from dubio._run.run import Run
 from dubio._settings import (
     TrainSettings,
     column_name,
@@ -117,9 +118,9 @@ def update(
 
     folder, device = user_path("run", run), validated("device", device, str | None)
     added = [user_path("data", each) for each in (data if isinstance(data, list | tuple) else [data])]
-    earlier = load_run(folder)[0]
+    earlier, saved = load_run(folder)
     if was_trained_in_memory(earlier) and corrections is not None and not added:
-        model = load(folder, device=device or "auto")
+        model = _model_of(earlier, saved, device or "auto")
         model._learn(checks_in_corrections(earlier, corrections))
         return model
     request = request_to_update(earlier, folder, added, corrections, device)
@@ -200,6 +201,9 @@ def load(run: PathLike, *, device: "str | torch.device" = "auto") -> Model:
         from dubio._inference.hardware import check_device
 
         check_device(name)
-    loaded, saved = load_run(folder)
-    loaded.network(name)  # A device or a network that cannot be used is refused now.
-    return Model(loaded, from_main(lambda: read_gallery(folder)), saved, name)
+    return _model_of(*load_run(folder), name)
+
+
+def _model_of(run: Run, saved: Saved, device: str) -> Model:
+    run.network(device)  # A device or a network that cannot be used is refused now.
+    return Model(run, from_main(lambda: read_gallery(saved.folder)), saved, device)

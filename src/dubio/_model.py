@@ -18,7 +18,6 @@ from dubio._commands.embed import embed
 from dubio._commands.predict import predict
 from dubio._data.checks import Check, Reason
 from dubio._data.cleaned import check_destination
-from dubio._data.consensus import name_annotators
 from dubio._data.corrections import lay_checks_over
 from dubio._data.draws import Draw, find_drawn_files
 from dubio._data.manifest import Manifest
@@ -34,11 +33,10 @@ from dubio._inference.predictor import Predictor
 from dubio._processes import from_main
 from dubio._report.gallery import Gallery
 from dubio._report.notebook import model_html, with_pictures
-from dubio._run.check_log import append_checks, read_checks
+from dubio._run.check_log import read_checks
 from dubio._run.folder import Saved
 from dubio._run.run import Run
-from dubio._run.samples import read_draws, with_draw, write_draws
-from dubio._run.shipping import for_shipping
+from dubio._run.samples import read_draws, with_draw
 from dubio._run.summary import describe_run, figures_of
 from dubio._settings import (
     DEFAULT_BINS,
@@ -310,8 +308,8 @@ class Model:
         )
         if file := None if report is None else user_path("report", report):
             check_replaceable(file, "evaluate", "--report")
-        manifest = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
-        evaluation = Evaluation.of(self._run, predictor, read_to_score(manifest, self._for_reading()))
+        manifest, model = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
+        evaluation = Evaluation.of(self._run, predictor, read_to_score(manifest, model))
         if file:
             write_evaluation_report(evaluation, self._gallery, bins, file, self._device)
         return evaluation.scores(bins)
@@ -350,9 +348,9 @@ class Model:
 
         views = validated("views", views, int | None)
         with claimed_for_updating(self._saved):
-            manifest = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
+            manifest, model = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
             lay_checks_over(manifest, None, self._history(), self._run.named)
-            dataset = read_to_tune(manifest, self._for_reading())
+            dataset = read_to_tune(manifest, model)
             self._update(tune_run(self._run, dataset, self._device, views))
 
     def review(
@@ -389,7 +387,8 @@ class Model:
         earlier = self._draws()
         draw = review_run(self._run, listed, file, self._device, max_error, count)
         self._own_draws = with_draw(earlier, draw)
-        self._record_draws()
+        if self._saved:
+            self._saved.record_draws(self._own_draws)
 
     def calibrate(
         self,
@@ -432,10 +431,10 @@ class Model:
 
         max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
         with claimed_for_updating(self._saved):
-            manifest = self._list(
+            manifest, model = self._list(
                 data, labels, path_column, label_column, annotator, image_root, label_map, group, with_unread=True
             )
-            sample = read_to_certify(manifest, self._for_reading())
+            sample = read_to_certify(manifest, model)
             self._update(calibrate_run(self._run, sample, self._device, max_error))
 
     def clean(
@@ -475,7 +474,7 @@ class Model:
             raise DubioError("`data` must be one folder, table or data set. Clean several in turn.")
         predictor = self._predictor(AnswerSettings()) if switch("suggestions", suggestions) else None
         check_destination(target := user_path("out", out), user_path("data", data) if is_path(data) else None)
-        manifest = self._list(
+        manifest, _ = self._list(
             data, None, path_column, label_column, annotator, image_root, label_map, optional=bool(self._run.named)
         )
         clean_data(self._run, self._history(), manifest, corrections, unlabelled_folder(unlabelled), predictor, target)
@@ -540,8 +539,8 @@ class Model:
         if shipped and any(check.name for check in from_main(lambda: read_checks(folder))):
             raise DubioError(f"{folder} holds checks, which are never deleted, and their paths. Choose another --out.")
         with destination(folder, overwrite=switch("overwrite", overwrite)):
-            self._saved = replace(save_with_report(*self._to_save(self._run, shipped), folder), shipped=shipped)
-            self._record_draws()
+            self._saved = save_with_report(self._run, self._gallery, folder, shipped=shipped)
+            self._saved.record_draws(self._own_draws)
 
     def _predictions(
         self,
@@ -577,8 +576,8 @@ class Model:
         *,
         with_unread: bool = False,
         optional: bool = False,
-    ) -> Manifest:
-        """With `optional`, the images need no labels."""
+    ) -> tuple[Manifest, SavedModel]:
+        """The listed images, and what reading them needs to know of the model. With `optional`, they need no labels."""
         options = ReadOptions(
             path_column=column_name("path_column", path_column),
             label_column=column_name("label_column", label_column),
@@ -587,24 +586,16 @@ class Model:
             image_root=image_folder(image_root),
             mapped=frozenset({"-1"}.intersection(self.classes)),  # Otherwise it would be read as no label.
             labels_optional=optional,
+            default_annotator=self._run.settings.annotator,
         )
         manifest = mapped_manifest(data, labels, options, label_map, with_unread=with_unread)
+        draws = self._draws()
         if image_root is None:
-            find_drawn_files(manifest.entries, self._draws())
-        if annotator is None and self._run.settings.annotator:
-            name_annotators(manifest.entries, self._run.settings.annotator)
-        return manifest
-
-    def _for_reading(self) -> SavedModel:
-        return SavedModel(self.classes, self._run.pixel_scale, self._draws())
+            find_drawn_files(manifest.entries, draws)
+        return manifest, SavedModel(self.classes, self._run.pixel_scale, draws)
 
     def _checks(self) -> list[Check]:
-        """Another process may have added some to the run folder. A shipped folder holds them without their paths."""
-        if self._saved is None or self._saved.shipped:
-            return self._run.checks
-        folder = self._saved.folder
-        saved = dict.fromkeys(from_main(lambda: read_checks(folder)))
-        return [*(check for check in self._run.checks if check not in saved), *saved]
+        return self._saved.all_checks(self._run.checks) if self._saved else self._run.checks
 
     def _history(self) -> History:
         """Other data may lack some of the run's classes, which is no reason to ask about its checks."""
@@ -620,7 +611,7 @@ class Model:
         with _CHECKING:
             run = replace(self._run, checks=[*self._run.checks, *new])
             if saved := self._saved:
-                from_main(lambda: append_checks(saved.folder, self._to_save(run, saved.shipped)[0].checks))
+                saved.add_checks(run.checks)
             self._run, self._head_cache = run, self._head_cache or HeadCache()
             if not new:
                 return
@@ -635,17 +626,9 @@ class Model:
         """Those in the run folder, and those that this object drew, which the folder may not have been able to take."""
         return functools.reduce(with_draw, self._own_draws, read_draws(self._saved.folder) if self._saved else [])
 
-    def _record_draws(self) -> None:
-        if self._saved:
-            write_draws(self._saved.folder, self._own_draws, with_paths=not self._saved.shipped)
-
-    def _to_save(self, run: Run, shipped: bool) -> tuple[Run, Gallery]:
-        return (for_shipping(run), Gallery()) if shipped else (run, self._gallery)
-
     def _update(self, run: Run, *, refitted: bool = False) -> None:
-        from dubio._report.training import save_with_report
+        from dubio._report.training import update_with_report
 
-        if saved := self._saved:
-            updated = save_with_report(*self._to_save(run, saved.shipped), saved.folder, saved, refitted=refitted)
-            self._saved = replace(updated, shipped=saved.shipped)
+        if self._saved:
+            self._saved = update_with_report(run, self._gallery, self._saved, refitted=refitted)
         self._run = run

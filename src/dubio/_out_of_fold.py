@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from dubio._arrays import Array
-from dubio._noise.labels import Labels
 
 # In place of a fold's number: no part of the model has learnt the image's label, or every part has.
 NO_FOLD, LEARNT = -1, -2
@@ -16,4 +15,3 @@ class OutOfFold:
     features: Array  # [images, width]
     logits: Array  # [images, classes], as free of the image's own label as the way of training allows
     folds: Array  # [images]; the head that has not learnt the image, or NO_FOLD, or LEARNT
-    labels: Labels  # each image's votes, its checked class and its group

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from dubio._console import counted, note, quoted
-from dubio._data.checks import Check, Reason
+from dubio._data.checks import Check, Reason, notes_on_new_classes
 from dubio._data.corrections import as_checks, checks_in, open_corrections
 from dubio._data.manifest import ClassFinder, Manifest, label_key
 from dubio._data.matching import Matcher, Target
 from dubio._data.paths import is_path
 from dubio._data.readers.sequences import as_list
-from dubio._data.text import cell_text, tidy
+from dubio._data.text import cell_text
 from dubio._errors import DubioError
 from dubio._no_class import NO_CLASS
 from dubio._run.refitting import entries_of
@@ -32,13 +32,13 @@ def checks_of(run: Run, paths: object, labels: object, shown: Mapping[str, Reaso
         if isinstance(verdict, Iterable) and not isinstance(verdict, str | bytes):
             raise DubioError(f"Label {position} is a {type(verdict).__name__}. Pass one class name for each image.")
         text = "" if verdict is NO_CLASS else cell_text(verdict)
-        label, target = tidy(known.find(text) or text), matcher.match(name, f"Path {position}")
+        label, target = known.spell(text), matcher.match(name, f"Path {position}")
         if label_key(decided.setdefault(target, label)) != label_key(label):
             raise DubioError(f"{quoted([name])} is checked twice, as {quoted([decided[target], label])}. Keep one.")
         without_class.update([target.name] * (verdict is NO_CLASS))
     checks = as_checks(decided, matcher, run.checks)
-    if new := sorted({label for label in decided.values() if label and not known.find(label)}):
-        note(f"The checks add new classes: {quoted(new)}. Check the spelling.")
+    for line in notes_on_new_classes("checks", decided.values(), known):
+        note(line)
     return [
         replace(
             check,

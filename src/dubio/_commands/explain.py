@@ -8,6 +8,7 @@ import pandas as pd
 from dubio._commands.predict import predict
 from dubio._console import note
 from dubio._data.images import ImageSource
+from dubio._data.tables import UNREADABLE
 from dubio._errors import DubioError
 from dubio._inference.predictor import Predictor
 from dubio._report.decks import chance, script_data
@@ -26,7 +27,7 @@ def explain_images(
     if len(names) < len(images[0]):
         note(f"Explaining the first {len(names)} of {len(images[0]):,} images.")
     table = pd.concat(predict(predictor, names, sources, True), ignore_index=True)
-    if (table := table[table.status != "unreadable"]).empty:
+    if (table := table[table.status != UNREADABLE]).empty:
         raise DubioError("None of these images can be read, so there is nothing to explain.")
     probabilities = table.iloc[:, -len(run.classes) :].to_numpy()
     answers = np.array([run.classes.index(label) for label in table.label])

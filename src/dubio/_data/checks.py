@@ -105,14 +105,14 @@ def apply_checks(manifest: Manifest, checks: Sequence[Check], named: Iterable[st
     known = ClassFinder({entry.label for entry in manifest.entries if entry.label}.union(named))
     outcomes: Counter[str] = Counter()
     dropped: dict[str, str] = {}
-    new_classes: set[str] = set()
+    labels: set[str] = set()
     for entry, check in zip(manifest.entries, deciding(checks, manifest.entries), strict=True):
         if check is None:
             continue
-        if label := tidy(known.find(check.label) or check.label):
+        if label := known.spell(check.label):
             outcome = "confirmed" if label_key(label) == label_key(entry.label) else "changed"
             outcomes[outcome if tidy(entry.label) else "added"] += entry.vote_count or 1
-            new_classes.update([] if known.find(label) else [label])
+            labels.add(label)
         else:
             dropped[entry.name] = entry.digest
         if not entry.checked:  # A check that is replaced does not become a vote.
@@ -125,6 +125,10 @@ def apply_checks(manifest: Manifest, checks: Sequence[Check], named: Iterable[st
         f"Corrections: {counted(outcomes['changed'], 'label')} changed, {outcomes['confirmed']:,} confirmed, "
         f"{added}{counted(len(dropped), 'image')} dropped."
     )
-    if new_classes:
-        manifest.notes.append(f"The corrections add new classes: {quoted(sorted(new_classes))}. Check the spelling.")
+    manifest.notes += notes_on_new_classes("corrections", labels, known)
     return dropped
+
+
+def notes_on_new_classes(subject: str, labels: Iterable[str], known: ClassFinder) -> list[str]:
+    new = sorted({label for label in labels if label and not known.find(label)})
+    return [f"The {subject} add new classes: {quoted(new)}. Check the spelling."] if new else []

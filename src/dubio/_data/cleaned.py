@@ -24,7 +24,16 @@ from dubio._data.manifest import Entry, TableRow
 from dubio._data.paths import is_file
 from dubio._data.readers.table_sources import TABLE_SUFFIXES
 from dubio._data.table_files import header_key
-from dubio._data.tables import CLEAN_LABEL, ORIGINAL, SOURCE, is_image_cell, path_text, without_added, write_csv
+from dubio._data.tables import (
+    CLEAN_LABEL,
+    ORIGINAL,
+    SOURCE,
+    LabelSource,
+    is_image_cell,
+    path_text,
+    without_added,
+    write_csv,
+)
 from dubio._data.text import cell_text, class_key, folder_for_class, is_reserved
 from dubio._errors import DubioError
 from dubio._files import creating_folder, replacing_file, writing
@@ -38,7 +47,7 @@ class Cleaned:
     entry: Entry
     label: str
     original: str
-    source: str  # given, checked or suggested; empty if it has no label
+    source: LabelSource
     kept: bool = True
 
 
@@ -132,7 +141,7 @@ def _together(votes: list[Cleaned]) -> Cleaned:
         return votes[0]
     label = consensus([replace(each.entry, label=each.label, checked=each.source == "checked") for each in kept])
     original = consensus([replace(each.entry, label=each.original, checked=False) for each in kept])
-    source = "given" if class_key(label) == class_key(original) else "suggested"
+    source: LabelSource = "given" if class_key(label) == class_key(original) else "suggested"
     source = "checked" if any(each.source == "checked" for each in kept) else source
     return Cleaned(kept[0].entry, label, original, source if label else "")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from dubio._data.manifest import Entry
-from dubio._data.text import cell_text, class_key, fold, tidy
+from dubio._data.text import class_key, fold, tidy
 
 
 def consensus(rows: Sequence[Entry]) -> str:
@@ -23,10 +23,3 @@ def consensus(rows: Sequence[Entry]) -> str:
     most = max(votes.values(), default=0)
     leading = [key for key, count in votes.items() if count == most]
     return min(tidy(row.label) for row in voting if class_key(row.label) in leading) if len(leading) == 1 else ""
-
-
-def name_annotators(entries: Sequence[Entry], column: str) -> None:
-    """Say who gave each label, in those tables that have such a column and name nobody otherwise."""
-    for entry in entries:
-        if entry.row and not entry.annotator and column in entry.row.table.columns:
-            entry.annotator = tidy(cell_text(entry.row.cells()[entry.row.table.columns.index(column)]))

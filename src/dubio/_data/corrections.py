@@ -77,8 +77,7 @@ def checks_in(
         for vote in votes:
             if len(vote.labels) > 1:
                 raise DubioError(f"{where}: {quoted([written])} has the labels {quoted(vote.labels)}. Keep one.")
-            text = "".join(vote.labels)
-            label = tidy(known.find(text) or text)
+            label = known.spell("".join(vote.labels))
             if own and not voted and label_key(own[0].label) != label_key(label):
                 raise DubioError(
                     f"{where}: {quoted([written])} is corrected twice, to {quoted([own[0].label, label])}. "

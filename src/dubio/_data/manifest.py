@@ -118,6 +118,10 @@ class ClassFinder:
                 return next(iter(found.values()))
         return None
 
+    def spell(self, label: str) -> str:
+        """The label as its class is spelt, or as it is if it names no known class."""
+        return tidy(self.find(label) or label)
+
 
 def unify_spellings(manifest: Manifest) -> None:
     """Give each class one spelling: the commonest in the training labels as they came."""

@@ -3,22 +3,21 @@
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import get_args
 
 from dubio._data.draws import POSITION
 from dubio._data.manifest import Entry
 from dubio._data.paths import is_file
 from dubio._data.table_files import header_key
-from dubio._data.tables import Table
+from dubio._data.tables import SOURCE, STATUSES, UNREADABLE, LabelSource, Table
 from dubio._data.text import fold
 from dubio._errors import DubioError
 from dubio._files import replacing_text
 
 # A folder that `dubio clean --suggestions` wrote lists here the digests of the files that the model labelled.
 SUGGESTED_FILE = ".dubio-suggested.json"
-_STATUSES = {"ok", "unsure", "unfamiliar", "unreadable", ""}
 _PREDICTED = {"label", "candidates", "status"}
 _ISSUES_LABELS = {"given", "suggested", "predicted", "original"}
-_SOURCES = {"given", "checked", "suggested", ""}
 
 
 def refuse_as_corrections(table: Table) -> None:
@@ -72,7 +71,8 @@ def list_suggested(folder: Path, digests: list[str]) -> None:
 def _holds_predictions(table: Table) -> bool:
     keys = set(map(header_key, table.columns))
     statuses = _column(table, "status")
-    return "confidence" in keys and ("candidates" in keys or (any(statuses) and set(statuses) <= _STATUSES))
+    own_statuses = any(statuses) and set(statuses) <= {*STATUSES, UNREADABLE, ""}
+    return "confidence" in keys and ("candidates" in keys or own_statuses)
 
 
 def _holds_label_issues(table: Table) -> bool:
@@ -82,8 +82,8 @@ def _holds_label_issues(table: Table) -> bool:
 def _label_sources(table: Table) -> list[str]:
     """Each row's source, if `dubio clean` wrote the table. One that was cleaned twice has two such columns."""
     keys = list(map(header_key, table.columns))
-    columns = [_column(table, key) for key in keys if key.rstrip("0123456789") == "labelsource"]
-    own = [texts for texts in columns if any(texts) and set(texts) <= _SOURCES]
+    columns = [_column(table, key) for key in keys if key.rstrip("0123456789") == header_key(SOURCE)]
+    own = [texts for texts in columns if any(texts) and set(texts) <= set(get_args(LabelSource))]
     return ["suggested" if "suggested" in row else row[-1] for row in zip(*own, strict=True)]
 
 

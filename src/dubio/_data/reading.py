@@ -33,7 +33,7 @@ from dubio._data.readers.options import ReadOptions
 from dubio._data.split_names import split_of
 from dubio._data.splits import find_conflicts, keep_groups_in_one_split
 from dubio._data.text import cell_text, fold, natural_key, tidy
-from dubio._data.unlabelled import MOST_SUGGESTED, NO_LABEL, add_unlabelled, random_key, take_unlabelled
+from dubio._data.unlabelled import MOST_SUGGESTED, UNLABELLED, add_unlabelled, random_key, take_unlabelled
 from dubio._errors import ArgumentError, DubioError
 from dubio._processes import require_same_input
 
@@ -72,7 +72,7 @@ def read_dataset(
     refuse_doubtful(manifest, named)
     refuse_several(manifest)
     unlabelled = take_unlabelled(manifest)
-    manifest.skip(NO_LABEL, lambda entry: not tidy(entry.label))
+    manifest.skip(UNLABELLED, lambda entry: not tidy(entry.label))
     _require_images(manifest, unlabelled, named)
     unify_spellings(manifest)
     if not named:
@@ -105,7 +105,7 @@ def read_every_image(
     loose = [Path(name) for name, reason in manifest.skipped if reason == LOOSE]
     manifest.skipped = [(name, reason) for name, reason in manifest.skipped if reason != LOOSE]
     manifest.entries += [Entry(file.as_posix(), file, "", split_of(file.parent.name) or "train") for file in loose]
-    manifest.skip(NO_LABEL, lambda entry: entry.left_out)
+    manifest.skip(UNLABELLED, lambda entry: entry.left_out)
     unify_spellings(manifest)
     deep = check_images(manifest)
     if not manifest.entries:
@@ -159,11 +159,14 @@ def checked_map(label_map: object) -> dict[str, str]:
 
 def _require_images(manifest: Manifest, unlabelled: list[Entry], named: Mapping[str, str]) -> None:
     if not (manifest.entries or (named and unlabelled)):
-        manifest.skipped += [(entry.name, NO_LABEL) for entry in unlabelled]
+        manifest.skipped += [(entry.name, UNLABELLED) for entry in unlabelled]
         cure = "\nTo start without labels, name the classes with --classes." if unlabelled and manifest.advice else ""
-        raise DubioError(
-            f"No images with labels could be read from {manifest.origin}. {manifest.explanation()}".strip() + cure
-        )
+        raise no_labelled_images(manifest, cure)
+
+
+def no_labelled_images(manifest: Manifest, cure: str) -> DubioError:
+    cause = f"No images with labels could be read from {manifest.origin}. {manifest.explanation()}"
+    return DubioError(cause.strip() + cure)
 
 
 def check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:

@@ -14,8 +14,9 @@ from dubio._data.draws import Draw, in_order_of_drawing
 from dubio._data.labels import refuse_several
 from dubio._data.manifest import Entry, Manifest, match_classes
 from dubio._data.own_files import refuse_as_truth
-from dubio._data.reading import announced, assemble, check_images, put_on_scale
+from dubio._data.reading import announced, assemble, check_images, no_labelled_images, put_on_scale
 from dubio._data.text import tidy
+from dubio._data.unlabelled import UNLABELLED
 from dubio._errors import DubioError
 from dubio._noise.truth import NO_LABEL, OTHER_CLASS
 
@@ -89,7 +90,7 @@ def _labelled(manifest: Manifest, model: SavedModel) -> tuple[list[Entry], list[
     labelled = [entry for entry in manifest.entries if tidy(entry.label)]
     names = {entry.name for entry in labelled}
     unlabelled = {entry.name: entry for entry in manifest.entries if entry.name not in names}
-    manifest.skipped += [(name, "no label") for name in unlabelled]
+    manifest.skipped += [(name, UNLABELLED) for name in unlabelled]
     return _examined(manifest, labelled, model), list(unlabelled.values())
 
 
@@ -117,10 +118,8 @@ def _known_rows(manifest: Manifest, entries: list[Entry], model: SavedModel, *, 
 
 def _require_labels(manifest: Manifest, labelled: list[Entry]) -> None:
     if not labelled:
-        raise DubioError(
-            f"No images with labels could be read from {manifest.origin}. {manifest.explanation()}".strip()
-            + "\nIf the images have no labels yet, `dubio review` draws a sample of them to check."
-        )
+        cure = "\nIf the images have no labels yet, `dubio review` draws a sample of them to check."
+        raise no_labelled_images(manifest, cure)
 
 
 def _one_row_each(entries: list[Entry], classes: list[str]) -> LabelledImages:

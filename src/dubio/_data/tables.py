@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
+from typing import Literal, TextIO
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,8 @@ from dubio._errors import DubioError
 
 # `dubio clean` ends a table with the first two. It uses the third for the labels if `label` has another use.
 ORIGINAL, SOURCE, CLEAN_LABEL = "original_label", "label_source", "clean_label"
+LabelSource = Literal["given", "checked", "suggested", ""]  # in the column SOURCE; empty if there is no label
+STATUSES, UNREADABLE = ("ok", "unsure", "unfamiliar"), "unreadable"  # in the `status` column of predictions
 _NEEDS_QUOTES = re.compile(r'[,;|"\t\r\n]|^[\s\ufeff]')
 
 

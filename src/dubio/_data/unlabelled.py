@@ -13,7 +13,7 @@ from dubio._data.text import tidy
 from dubio._errors import ArgumentError, DubioError
 from dubio._settings import user_path
 
-NO_LABEL = "no label"
+UNLABELLED = "no label"  # as the reason that an image is skipped
 # Each one costs a pass through the backbone, and a person labels only a few hundred in a round.
 MOST_SUGGESTED = 2_000
 

@@ -154,7 +154,7 @@ class _Fitter:
         weights, tuning = weights_of(start.head), start.tuning
         if not self._settings.corrected:
             return self._trainer(self._targets(None)[0])(tuning["penalty"], weights), tuning
-        estimate = replace(start.noise, scenarios=start.noise.scenarios[:1])
+        estimate = start.noise.without_range()
         ridge = self._ridge(tuning["ridge_penalty"], estimate)
         # This takes the ridge regression back out of the blend, nearly enough for a start.
         weights[:, : self._classes] = (2 * weights[:, : self._classes] - _calibrated(ridge)) * tuning["temperature"]

@@ -15,7 +15,7 @@ from dubio._data.blank import contrast
 from dubio._data.dataset import LabelledImages
 from dubio._data.depth import PixelScale
 from dubio._data.images import ImageSource, on_scale, try_images
-from dubio._data.tables import text_column
+from dubio._data.tables import STATUSES, UNREADABLE, text_column
 from dubio._inference.features import FeatureExtractor, Network
 from dubio._inference.held_out import HeldOut
 from dubio._models.fitted_head import FittedHead
@@ -30,7 +30,6 @@ from dubio._tta.voting import Answers, answer, vote
 
 # The name of each image that was not read, or not all of it, and the reason.
 Faults = list[tuple[str, str]]
-STATUSES = ("ok", "unsure", "unfamiliar")
 Mismatch = Literal["views", "precision", "runtime"]
 
 
@@ -173,7 +172,7 @@ class Predictor:
             "path": text_column(names),
             "label": text_column(column(np.array(self.classes, object)[decision.label], "")),
             "confidence": column(decision.confidence, np.nan),
-            "status": column(np.array(STATUSES, object)[decision.status], "unreadable").tolist(),
+            "status": column(np.array(STATUSES, object)[decision.status], UNREADABLE).tolist(),
             "variance": column(decision.variance, np.nan),
             "views": column(views.drawn.sum(1), 0),
             "candidates": [candidates.get(position, []) for position in range(len(images))],

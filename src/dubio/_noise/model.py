@@ -88,6 +88,9 @@ class LabelNoise:
         parameters = self.scenarios[0].parameters
         return Calibration(float(self.unit * np.exp(parameters.log_temperature)), parameters.offsets)
 
+    def without_range(self) -> Self:
+        return replace(self, scenarios=self.scenarios[:1])
+
     def transition(self, logits: Array, labels: Labels) -> Array:
         """[true, given]: the chance of each label."""
         some = np.arange(0, len(logits), 1 + logits.size // MOST_CELLS)

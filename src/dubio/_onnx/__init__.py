@@ -12,11 +12,12 @@ from dubio._arrays import Array
 from dubio._console import counted, note
 from dubio._data.images import ImageSource, load_images, on_scale
 from dubio._data.readers import list_images
+from dubio._data.tables import STATUSES
 from dubio._errors import DubioError
 from dubio._files import replacing_file
 from dubio._inference.onnx_graphs import backbone_graph, one_at_a_time, static_graph
 from dubio._inference.onnx_network import Int8Network
-from dubio._inference.predictor import STATUSES, Predictor
+from dubio._inference.predictor import Predictor
 from dubio._onnx.assembly import assembled
 from dubio._onnx.check import MOST_COMPARED, Comparison, generated_images, worth_comparing
 from dubio._onnx.promise import obstacles

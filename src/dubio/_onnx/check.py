@@ -9,8 +9,9 @@ from PIL import Image
 
 from dubio._arrays import Array
 from dubio._console import counted
+from dubio._data.tables import STATUSES
 from dubio._inference.onnx_network import session_of, thread_count
-from dubio._inference.predictor import STATUSES, Predictor
+from dubio._inference.predictor import Predictor
 from dubio._tta.views import NO_CROPS
 
 MOST_COMPARED = 32

@@ -35,6 +35,7 @@ from dubio._run.folder import (
     save_run,
 )
 from dubio._run.run import Run
+from dubio._run.shipping import for_shipping
 from dubio._selective.risk import CertifiedRisk
 
 _REPORT_FILE = "report.html"
@@ -53,14 +54,26 @@ def claimed_for_updating(saved: Saved | None) -> AbstractContextManager[None]:
     return claimed(saved.folder, _UPDATED_FILES) if saved else nullcontext()
 
 
-def save_with_report(
-    run: Run, gallery: Gallery, folder: Path, replaced: Saved | None = None, *, refitted: bool = False
-) -> Saved:
-    def files() -> dict[str, str]:
-        pictures = {} if replaced else {GALLERY_FILE: json.dumps(GALLERY_SCHEMA.write(gallery))}
-        return {_REPORT_FILE: training_report(run, up_to_date(gallery, run)), **pictures}
+def save_with_report(run: Run, gallery: Gallery, folder: Path, *, shipped: bool = False) -> Saved:
+    """A `shipped` run is written without its pictures and paths."""
+    if shipped:
+        run, gallery = for_shipping(run), Gallery()
 
-    return save_run(run, folder, files, replaced, refitted=refitted)
+    def files() -> dict[str, str]:
+        return _report(run, gallery) | {GALLERY_FILE: json.dumps(GALLERY_SCHEMA.write(gallery))}
+
+    return replace(save_run(run, folder, files), shipped=shipped)
+
+
+def update_with_report(run: Run, gallery: Gallery, saved: Saved, *, refitted: bool) -> Saved:
+    if saved.shipped:
+        run, gallery = for_shipping(run), Gallery()
+    updated = save_run(run, saved.folder, lambda: _report(run, gallery), saved, refitted=refitted)
+    return replace(updated, shipped=saved.shipped)
+
+
+def _report(run: Run, gallery: Gallery) -> dict[str, str]:
+    return {_REPORT_FILE: training_report(run, up_to_date(gallery, run))}
 
 
 def training_report(run: Run, gallery: Gallery) -> str:
@@ -106,7 +119,7 @@ def _script_data(run: Run, gallery: Gallery) -> dict[str, Any]:
         *finding_decks(gallery),
         conflict_deck(gallery),
     ]
-    # A gallery of format 1 has no key.
+    # A gallery that was deleted, or left out for shipping, has no key.
     key = gallery.key or hashlib.sha256("".join(run.training_images.digests).encode()).hexdigest()
     return script_data(key, run.classes, decks, gallery.typical) | {
         "earlier": [[csv_cell(path), csv_cell(label)] for path, label in gallery.corrections or ()],

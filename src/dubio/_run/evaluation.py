@@ -10,8 +10,9 @@ from dubio._arrays import Array, pick
 from dubio._console import counted, note, some_of
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.sample import Sample
+from dubio._data.tables import STATUSES
 from dubio._inference.held_out import HeldOut
-from dubio._inference.predictor import STATUSES, Predictor
+from dubio._inference.predictor import Predictor
 from dubio._noise.truth import OTHER_CLASS
 from dubio._run.auditing import leaks_among
 from dubio._run.run import Run

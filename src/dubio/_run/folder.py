@@ -18,6 +18,8 @@ import safetensors.numpy
 
 from dubio._audit.issues import IMAGE_ISSUES_FILE, issue_table
 from dubio._console import note
+from dubio._data.checks import Check
+from dubio._data.draws import Draw
 from dubio._data.tables import write_csv
 from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, replacing_in
@@ -26,7 +28,9 @@ from dubio._processes import from_main
 from dubio._run.check_log import append_checks, read_checks
 from dubio._run.migrations import checks_before_format_3, migrate
 from dubio._run.run import ANNOTATOR_COLUMNS, Run
+from dubio._run.samples import write_draws
 from dubio._run.schema import FORMAT, SCHEMA, Record
+from dubio._run.shipping import without_paths
 from dubio._run.store import Store, UnreadStore
 from dubio._run.tensors import assembled, backbone_tensors, ood_score, tensors_of
 
@@ -45,7 +49,19 @@ class Saved:
     folder: Path
     checksum: str  # of the weights file; it ties the record to its weights
     store_checksum: str | None  # It stays the same through `tune`, `calibrate` and `check`.
+    has_int8_graph: bool
     shipped: bool = False  # Whether `Model.save` left the pictures and paths out, which an update must then do too.
+
+    def all_checks(self, own: list[Check]) -> list[Check]:
+        """These and any that another process has added. Those in a shipped folder lack the paths that a refit needs."""
+        saved = {} if self.shipped else dict.fromkeys(from_main(lambda: read_checks(self.folder)))
+        return [*(check for check in own if check not in saved), *saved]
+
+    def add_checks(self, checks: list[Check]) -> None:
+        from_main(lambda: append_checks(self.folder, without_paths(checks) if self.shipped else checks))
+
+    def record_draws(self, draws: list[Draw]) -> None:
+        write_draws(self.folder, draws, with_paths=not self.shipped)
 
 
 def save_run(
@@ -75,7 +91,7 @@ def load_run(folder: Path) -> tuple[Run, Saved]:
     checks = [*(checks_before_format_3(run) if saved_format < 3 else []), *from_main(lambda: read_checks(folder))]
     store = UnreadStore(partial(_read_store, folder.absolute(), each)) if (each := record.images_sha256) else None
     run = replace(run, checks=list(dict.fromkeys(checks)), kept_store=store)
-    return run, Saved(folder.absolute(), record.weights_sha256, record.images_sha256)
+    return run, Saved(folder.absolute(), record.weights_sha256, record.images_sha256, bool(run.backbone.int8_graph))
 
 
 def checksum_of(content: dict[str, Any]) -> str:
@@ -111,12 +127,15 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
         raise DubioError(f"{folder} now holds another run. Load it again.")
     files = {WEIGHTS_FILE: safetensors.numpy.save(tensors_of(run))}
     # Only a certificate adds to the backbone, when it is the first use of int8.
-    if not earlier.get("backbone_sha256") or (run.certificate and run.certificate.precision != run.backbone.precision):
+    if not (replaced and earlier.get("backbone_sha256")) or (run.backbone.int8_graph and not replaced.has_int8_graph):
         files[BACKBONE_FILE] = safetensors.numpy.save(backbone_tensors(run.backbone))
     if not replaced and ((store := run.store()) or current(folder, STORE_FILE).exists()):
         files[STORE_FILE] = store.to_bytes() if store else b""  # The pictures of an earlier run must not outlive it.
     if refitted or not replaced:
         files |= _tables(run, folder)
+    # A refit does not audit, so the image issues change only where shipping numbers the images anew.
+    if replaced and not replaced.shipped:
+        files.pop(IMAGE_ISSUES_FILE, None)
 
     def checksum(name: str, key: str) -> str | None:
         return (_sha256(files[name]) if files[name] else None) if name in files else earlier.get(key)
@@ -150,13 +169,14 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
     )
     content = SCHEMA.write(record)
     texts = {RECORD_FILE: json.dumps(content | {"sha256": checksum_of(content)}, indent=1) + "\n"} | companions()
-    append_checks(folder, run.checks)
+    if not refitted:  # A refit's checks were saved before it began.
+        append_checks(folder, run.checks)
     with replacing_in(folder) as new:
         for name, each in files.items():
             (new / name).write_bytes(each)
         for name, text in texts.items():
             (new / name).write_text(text, "utf-8")
-    return Saved(folder.absolute(), record.weights_sha256, record.images_sha256)
+    return Saved(folder.absolute(), record.weights_sha256, record.images_sha256, bool(run.backbone.int8_graph))
 
 
 def _tables(run: Run, folder: Path) -> dict[str, bytes]:

@@ -26,10 +26,14 @@ def for_shipping(run: Run) -> Run:
     issues = run.image_issues and [
         each._replace(path=unnamed(each.path), related=unnamed(each.related)) for each in run.image_issues
     ]
-    checks = [replace(check, name="", written="", sketch=b"") for check in run.checks if _by_content(check)]
+    checks = without_paths(run.checks)
     return replace(
         with_model_name(run), training_images=images, image_issues=issues, kept_store=None, checks=checks, options=None
     )
+
+
+def without_paths(checks: list[Check]) -> list[Check]:
+    return [replace(check, name="", written="", sketch=b"") for check in checks if _by_content(check)]
 
 
 def _by_content(check: Check) -> bool:

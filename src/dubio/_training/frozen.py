@@ -25,7 +25,7 @@ def train_frozen(task: Task, extractor: FeatureExtractor) -> Training:
         note("--learning-rate has no effect here, as the head on a frozen backbone finds its own step lengths.")
     inputs = features, task.labels, task.images.pixel_digests, task.validation, task.classes, task.settings
     fit = from_main(lambda: fit_head(*inputs, names=task.names, unlabelled=unlabelled))
-    record = OutOfFold(features, fit.logits, fit.folds, task.labels)
+    record = OutOfFold(features, fit.logits, fit.folds)
     return Training(task.backbone, extractor, fit.head, record, [], task.settings, fit.names, fit)
 
 

@@ -15,6 +15,7 @@ class ReadOptions:
     image_root: Path | None = None
     mapped: frozenset[str] = frozenset()  # The folded labels in --label-map. A folder of such a name is a class.
     labels_optional: bool = False  # as when the class names can stand in for them
+    default_annotator: str | None = None  # Unlike `annotator`, this column may be missing.
 
     @property
     def columns(self) -> dict[str, str]:

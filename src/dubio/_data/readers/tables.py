@@ -30,7 +30,8 @@ _NO_FILE = Path(os.devnull, "no path")  # Nothing can lie inside a device.
 
 def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
     table = with_mturk_columns(table)
-    named = {"--group": options.group, "--annotator": options.annotator or table.annotators_in}
+    default = options.default_annotator if options.default_annotator in table.columns else None
+    named = {"--group": options.group, "--annotator": options.annotator or table.annotators_in or default}
     taken = {option: table.named_column(name, option) for option, name in named.items() if name is not None}
     groups, annotators = (table.texts(taken[option]) if option in taken else [""] * len(table.rows) for option in named)
     paths = table.path_column(options.path_column)

@@ -62,7 +62,8 @@ def finetune(
     if not task.validation.any():
         fold = _fairest(record.folds, _VALIDATION_FOLDS)
         task = replace(task, validation=_enough_of(record.folds == fold, task.labels.groups, task.settings.seed))
-    validation, noise = task.validation, from_main(lambda: fit_noise(record.logits, task.labels, with_range=False))
+    assert probe.fit is not None
+    validation, noise = task.validation, probe.fit.noise.without_range()
     learnt = record.features[~validation]
     outputs = probe.head.outputs(learnt[:, None], np.full(len(learnt), fold)).rows()[:, 0]
     start = agreed(linear_start(learnt, outputs[:, : task.classes + probe.head.readout.has_variance]))
@@ -128,7 +129,7 @@ def _judged_by_probe(
     logits, own = noise.calibration.logits(probed), head.outputs(held_out_features[:, None]).logits[:, 0]
     own_noise = from_main(lambda: fit_noise(own, labels.take(validation), with_range=False))
     logits[validation] = own_noise.calibration.logits(own)
-    record = OutOfFold(features, logits, np.where(validation, NO_FOLD, LEARNT), labels)
+    record = OutOfFold(features, logits, np.where(validation, NO_FOLD, LEARNT))
     return Training(task.backbone, extractor, head, record, trained.history, task.settings)
 
 
@@ -140,8 +141,9 @@ def _patch_probe(task: Task) -> _Probe:
     pixels = torch.from_numpy(np.stack(list(some.load(patches.SIDE, ahead=32)))).permute(0, 3, 1, 2) / 255
     backbone, runtime = StoredBackbone.of(agreed(patches.patch_backbone(pixels))), Runtime(_runtime(task).device)
     task = replace(task, settings=TrainSettings(seed=seed), backbone=backbone)
-    logits = train_frozen(task, FeatureExtractor(TorchNetwork(backbone, runtime), cached=False)).record.logits
-    return from_main(lambda: fit_noise(logits, task.labels, with_range=False)), logits
+    fit = train_frozen(task, FeatureExtractor(TorchNetwork(backbone, runtime), cached=False)).fit
+    assert fit is not None
+    return fit.noise.without_range(), fit.logits
 
 
 def _fairest(folds: Array, count: int) -> int:
