@@ -10,7 +10,7 @@ from dubio._data.readers import list_images, read_manifest
 from dubio._data.readers.options import ReadOptions
 from dubio._data.reading import read_dataset
 from dubio._errors import DubioError
-from dubio._run.estimating import labels_of as votes_of
+from dubio._run.training_set import labels_of as votes_of
 
 FORMATS = ["json", "json-min", "csv"]
 

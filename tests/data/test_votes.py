@@ -17,7 +17,7 @@ from dubio._data.tables import read_table
 from dubio._errors import DubioError
 from dubio._noise.fit import fit_noise
 from dubio._noise.labels import UNCHECKED, Labels
-from dubio._run.estimating import labels_of
+from dubio._run.training_set import labels_of
 
 
 def saved(header, rows):

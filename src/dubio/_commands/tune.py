@@ -11,8 +11,9 @@ from dubio._noise.fit import evidence_of
 from dubio._out_of_fold import LEARNT
 from dubio._processes import from_main
 from dubio._run.auditing import groups_with_copies, leaks_among
-from dubio._run.estimating import fit_estimate, labels_of
+from dubio._run.estimating import fit_estimate
 from dubio._run.run import Run
+from dubio._run.training_set import labels_of
 
 _FEWEST_TO_TUNE = 50
 

@@ -7,7 +7,6 @@ import numpy as np
 from dubio._arrays import Array, margins
 from dubio._data.dataset import LabelledImages
 from dubio._inference.held_out import HeldOut
-from dubio._noise.labels import UNCHECKED, Labels
 from dubio._noise.model import Evidence
 from dubio._processes import agreed
 from dubio._run.run import Estimate
@@ -33,20 +32,6 @@ class ViewSample:
     images: LabelledImages
     crops: Crops
     drawn: DrawnViews
-
-
-def labels_of(rows: LabelledImages, classes: list[str]) -> tuple[Labels, list[str]]:
-    """The rows as votes on distinct images, and the annotators' names. A corrected row keeps its original vote."""
-    (first, image), numbers = rows.distinct(), {name: number for number, name in enumerate(classes)}
-    original = np.array([numbers.get(name, -1) for name in rows.originals], np.int64)
-    if (original < 0).all():  # Every label came from the corrections.
-        original = rows.labels
-    voting = original >= 0  # The original may be empty, or of a class that the corrections have emptied.
-    names, annotator = np.unique(np.array(rows.annotators, object)[voting], return_inverse=True)
-    checked = np.full(len(first), UNCHECKED)
-    checked[image[rows.checked]] = rows.labels[rows.checked]
-    people = rows.people()[voting] if rows.vote_counts.any() else None
-    return Labels(image[voting], original[voting], annotator, checked, rows.groups[first], people), names.tolist()
 
 
 def fit_estimate(

@@ -18,9 +18,10 @@ from dubio._models.text_tower import NameVectors
 from dubio._noise.fit import fit_noise
 from dubio._processes import from_main
 from dubio._run.auditing import audit_for_training
-from dubio._run.judging import judge, to_learn
+from dubio._run.judging import judge
 from dubio._run.run import Run
 from dubio._run.training_details import TrainingDetails
+from dubio._run.training_set import TrainingSet
 from dubio._settings import CAPTIONED_MODEL, INT8_DEVICE, TrainSettings
 from dubio._training import train_classifier
 from dubio._training.checkpoint import Checkpoint
@@ -35,26 +36,27 @@ def train_run(
     backbone: StoredBackbone | None = None,
 ) -> tuple[Run, TrainingDetails]:
     """A `backbone` takes the place of the one that the settings name, and those are then followed to the letter."""
-    (images, labels, validation), classes, issues = to_learn(dataset), len(dataset.classes), None
+    data, issues = TrainingSet.of(dataset), None
     given, backbone = (
         backbone is not None,
         backbone or load_backbone(settings.model, settings.image_size, settings.seed),
     )
     names = None if given else read_names(dataset, settings, backbone)
-    pretrained = pretrained_extractor(backbone, settings, images)
+    pretrained = pretrained_extractor(backbone, settings, data.images)
     if not given:
         dataset, issues = audit_for_training(dataset, None if settings.from_scratch else pretrained)
-        images, labels, validation = to_learn(dataset)
-        settings = _without_harmful_mirroring(settings, pretrained, images)
+        data = TrainingSet.of(dataset)
+        settings = _without_harmful_mirroring(settings, pretrained, data.images)
     if settings.frozen:
         note(f"Training on {pretrained.network.describe()}.")
-    task = Task(backbone, images, labels, validation, classes, settings, names, dataset.unlabelled)
+    images, labels = data.images, data.labels
+    task = Task(backbone, images, labels, data.validation, len(dataset.classes), settings, names, dataset.unlabelled)
     training = train_classifier(task, pretrained, regularisers, checkpoint)
 
     record, settings = training.record, training.settings
     noise = training.fit.noise if training.fit else from_main(lambda: fit_noise(record.logits, labels))
     held_out = HeldOut(training.head, training.extractor, images, record.folds, record.features[:, None])
-    judged = judge(dataset, held_out, record.logits, noise, settings, tune=settings.tune)
+    judged = judge(data, held_out, record.logits, noise, settings, tune=settings.tune)
     run = Run(
         classes=dataset.classes,
         settings=settings,
@@ -72,8 +74,7 @@ def train_run(
         blank_threshold=blank_threshold(images.contrasts, images.labels),
         image_issues=issues,
     )
-    image_of_row = dataset.images.take(dataset.split != "test").distinct()[1]
-    return run, TrainingDetails(dataset, record, image_of_row, judged.views, training.extractor.fingerprint)
+    return run, TrainingDetails(dataset, record, data.image_of_row, judged.views, training.extractor.fingerprint)
 
 
 def read_names(dataset: Dataset, settings: TrainSettings, backbone: StoredBackbone) -> NameVectors | None:

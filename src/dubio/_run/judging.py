@@ -1,23 +1,21 @@
 """From a fitted head to what a run says: which labels are wrong, how good it is, and which images are unfamiliar."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from dubio._arrays import Array
-from dubio._data.dataset import Dataset, LabelledImages
 from dubio._head import HeadCache
 from dubio._inference.held_out import HeldOut
 from dubio._noise.issues import annotator_accuracy, find_label_issues
-from dubio._noise.labels import Labels
 from dubio._noise.model import Evidence, LabelNoise
 from dubio._ood import OOD_DETECTORS, OodDetector
 from dubio._out_of_fold import LEARNT
 from dubio._processes import agreed
-from dubio._run.estimating import ViewSample, fit_estimate, labels_of
+from dubio._run.estimating import ViewSample, fit_estimate
 from dubio._run.run import Annotator, Estimate, LabelQuality, TrainingImages
+from dubio._run.training_set import TrainingSet
 from dubio._settings import TrainSettings
-from dubio._training import require_enough
 
 
 @dataclass(frozen=True)
@@ -29,18 +27,8 @@ class Judgement:
     views: ViewSample
 
 
-def to_learn(dataset: Dataset) -> tuple[LabelledImages, Labels, Array]:
-    """The distinct images of train and val with their commonest labels, all their votes, and which are val."""
-    rows = dataset.images.take(used := dataset.split != "test")
-    first, labels = rows.distinct()[0], labels_of(rows, dataset.classes)[0]
-    images = replace(rows.take(first), labels=labels.counts(len(dataset.classes)).argmax(1))
-    validation = dataset.split[used][first] == "val"
-    require_enough(images.take(~validation))
-    return images, labels, validation
-
-
 def judge(
-    dataset: Dataset,
+    data: TrainingSet,
     held_out: HeldOut,
     logits: Array,
     noise: LabelNoise,
@@ -49,9 +37,8 @@ def judge(
     tune: bool,
     cache: HeadCache | None = None,
 ) -> Judgement:
-    """`held_out` has the images of `to_learn`, and `logits` are theirs, as free of their own labels as can be."""
-    rows = dataset.images.take(dataset.split != "test")
-    (labels, annotators), image_of_row = labels_of(rows, dataset.classes), rows.distinct()[1]
+    """`held_out` has `data.images`, and `logits` are theirs, as free of their own labels as can be."""
+    rows, labels, image_of_row = data.rows, data.labels, data.image_of_row
     unlearnt, posterior = held_out.folds != LEARNT, noise.posterior(logits, labels)
     evidence = noise.evidence(logits, labels) if settings.noise_model else Evidence.trusting(labels, logits.shape[1])
     estimate, views = fit_estimate(held_out, evidence, unlearnt, settings, tune=tune)
@@ -69,9 +56,9 @@ def judge(
         noise.calibration.logits(logits).argmax(1)[image_of_row],
         rows.originals,
         rows.checked,
-        dataset.dropped,
+        data.dataset.dropped,
     )
-    named = zip(annotators, *(each.tolist() for each in annotator_accuracy(posterior, labels)), strict=False)
+    named = zip(data.annotators, *(each.tolist() for each in annotator_accuracy(posterior, labels)), strict=False)
     quality = LabelQuality(noise, noise.wrong_share(logits, labels), [Annotator(*each) for each in named if each[0]])
     ood, training_images, quality = agreed((ood, training_images, quality))
     return Judgement(training_images, quality, estimate, ood, views)

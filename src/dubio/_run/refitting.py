@@ -5,20 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from dubio._console import note, quoted
+from dubio._console import note
 from dubio._data.checks import Check, deciding
-from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.image_stats import NO_STATS
 from dubio._data.manifest import Entry
-from dubio._data.text import natural_key
-from dubio._errors import DubioError
 from dubio._head import HeadCache, HeadStart, fit_head
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.held_out import HeldOut
 from dubio._processes import from_main
-from dubio._run.judging import judge, to_learn
+from dubio._run.judging import judge
 from dubio._run.run import Run
-from dubio._run.store import Store, Vote
+from dubio._run.training_set import TrainingSet
 
 
 def refit(run: Run, checks: list[Check], device: str, cache: HeadCache) -> Run:
@@ -27,8 +24,8 @@ def refit(run: Run, checks: list[Check], device: str, cache: HeadCache) -> Run:
     if not (store and store.votes and run.settings.frozen and run.label_quality and run.names is None):
         note("The checks are saved. This run learns them when it is next trained, as by `dubio update`.")
         return _with_marks(run, checks)
-    dataset = _checked_dataset(store, checks)
-    images, labels, validation = to_learn(dataset)
+    data = TrainingSet.of(dataset := store.dataset(checks))
+    images, labels, validation = data.images, data.labels, data.validation
     features = store.images.features[[store.positions[digest] for digest in images.pixel_digests]]
     same_classes = dataset.classes == run.classes
     start = HeadStart(run.head, run.label_quality.noise, run.head_tuning) if same_classes else None
@@ -38,7 +35,7 @@ def refit(run: Run, checks: list[Check], device: str, cache: HeadCache) -> Run:
     )
     extractor = FeatureExtractor(run.network(device), run.backbone.tiles, cached=False)
     held_out = HeldOut(fit.head, extractor, images, fit.folds, features[:, None])
-    judged = judge(dataset, held_out, fit.logits, fit.noise, run.settings, tune=False, cache=cache)
+    judged = judge(data, held_out, fit.logits, fit.noise, run.settings, tune=False, cache=cache)
     if not run.estimate.views.whole_only:
         note("Tuning the crops needs the images, so the model looks at whole images until you run `dubio update`.")
     if run.certificate:
@@ -78,36 +75,6 @@ def entries_of(run: Run) -> list[Entry]:
         )
         entries.append(Entry(name, Path(file or name), "", digest=digest, pixel_digest=of_pixels, stats=stats))
     return entries
-
-
-def _checked_dataset(store: Store, checks: list[Check]) -> Dataset:
-    votes, dropped = list[Vote](), {}
-    for vote, check in zip(store.votes, deciding(checks, store.votes), strict=True):
-        if check and not check.label:
-            dropped[vote.name] = vote.digest
-        elif vote.split != "test" and (check or vote.label) and vote.pixel_digest in store.positions:
-            votes.append(vote._replace(label=check.label, checked=True) if check else vote)
-    classes = sorted({vote.label for vote in votes if vote.split == "train"}, key=natural_key)
-    if len(classes) < 2:
-        raise DubioError(f"The checks leave only the classes {quoted(classes)}, and a model needs at least two.")
-    numbers = {name: number for number, name in enumerate(classes)}
-    votes = [vote for vote in votes if vote.label in numbers]
-    column = dict(zip(Vote._fields, zip(*votes, strict=True), strict=True))
-    images = LabelledImages(
-        names=list(column["name"]),
-        sources=[Path()] * len(column["name"]),
-        labels=np.array([numbers[label] for label in column["label"]], np.int64),
-        groups=np.array(column["group"], np.int64),
-        digests=list(column["digest"]),
-        pixel_digests=list(column["pixel_digest"]),
-        checked=np.array(column["checked"], bool),
-        originals=list(column["original"]),
-        annotators=list(column["annotator"]),
-        stats=[NO_STATS] * len(column["name"]),
-        vote_counts=np.array(column["people"], np.int64),
-        tallies=np.array(column["tally"], np.int64),
-    )
-    return Dataset(classes, images, np.array(column["split"]), "the run", [], [], [], dropped=dropped)
 
 
 def _with_marks(run: Run, checks: list[Check]) -> Run:

@@ -4,13 +4,21 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple, Self
 
+import numpy as np
 import safetensors.numpy
 
 from dubio._arrays import Array, json_array
 from dubio._audit.training_index import TrainingIndex
-from dubio._data.dataset import Dataset
+from dubio._console import quoted
+from dubio._data.checks import Check, deciding
+from dubio._data.dataset import Dataset, LabelledImages
+from dubio._data.image_stats import NO_STATS
+from dubio._data.manifest import ClassFinder
+from dubio._data.text import natural_key
+from dubio._errors import DubioError
 
 
 class Vote(NamedTuple):
@@ -48,6 +56,37 @@ class Store:
         learnt = dataset.images.take(dataset.split != "test") + dataset.unlabelled
         votes = list(map(Vote._make, zip(*columns, strict=True)))
         return cls(TrainingIndex.of(learnt.take(learnt.distinct()[0]), features), votes, encoder)
+
+    def dataset(self, checks: list[Check]) -> Dataset:
+        """The train and val rows with these checks laid over them. It has no pixels."""
+        known = ClassFinder({vote.label for vote in self.votes if vote.label})
+        votes, dropped = list[Vote](), {}
+        for vote, check in zip(self.votes, deciding(checks, self.votes), strict=True):
+            if check and not check.label:
+                dropped[vote.name] = vote.digest
+            elif vote.split != "test" and (check or vote.label) and vote.pixel_digest in self.positions:
+                votes.append(vote._replace(label=known.spell(check.label), checked=True) if check else vote)
+        classes = sorted({vote.label for vote in votes if vote.split == "train"}, key=natural_key)
+        if len(classes) < 2:
+            raise DubioError(f"The checks leave only the classes {quoted(classes)}, and a model needs at least two.")
+        numbers = {name: number for number, name in enumerate(classes)}
+        votes = [vote for vote in votes if vote.label in numbers]
+        column = dict(zip(Vote._fields, zip(*votes, strict=True), strict=True))
+        images = LabelledImages(
+            names=list(column["name"]),
+            sources=[Path()] * len(column["name"]),
+            labels=np.array([numbers[label] for label in column["label"]], np.int64),
+            groups=np.array(column["group"], np.int64),
+            digests=list(column["digest"]),
+            pixel_digests=list(column["pixel_digest"]),
+            checked=np.array(column["checked"], bool),
+            originals=list(column["original"]),
+            annotators=list(column["annotator"]),
+            stats=[NO_STATS] * len(column["name"]),
+            vote_counts=np.array(column["people"], np.int64),
+            tallies=np.array(column["tally"], np.int64),
+        )
+        return Dataset(classes, images, np.array(column["split"]), "the run", [], [], [], dropped=dropped)
 
     @cached_property
     def positions(self) -> dict[str, int]:
