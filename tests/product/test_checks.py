@@ -245,6 +245,16 @@ def test_checks_stay_until_they_are_forgotten(own):
     assert checked(train(own, forget_checks=True)) == checked(train(own)) == {}
 
 
+def test_a_restarted_job_finds_its_run_finished_though_it_has_not_learnt_a_later_check(own):
+    Path("run/images.safetensors").unlink()  # Without its store, the run cannot be refitted.
+    dubio.load("run").check(own.paths[1:4], [None, "hat", OTHER[Path(own.paths[3]).parent.name]])
+    resumed = {"out": "run", "resume": True, "model": own.model, "tune": False, "flip": False, "balance": True}
+    assert len(checked(dubio.train("photos", **resumed))) == 3
+    Path(own.paths[3]).unlink()
+    with pytest.raises(dubio.DubioError, match="other data, checks or options"):
+        dubio.train("photos", **resumed)
+
+
 def test_checks_follow_a_class_that_is_renamed(own):
     dubio.load("run").check(own.paths[1], "red")
     content = Path(own.paths[1]).read_bytes()

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from dubio._arrays import Array
 from dubio._console import note
-from dubio._data.checks import Check, remembered
+from dubio._data.checks import Check, deciding_rows, remembered
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.destinations import refuse_inside_any, sources_of
 from dubio._data.matching import History
@@ -27,7 +28,7 @@ from dubio._run.check_log import read_checks
 from dubio._run.fitting import train_run
 from dubio._run.folder import RECORD_FILE, Saved, load_run
 from dubio._run.options import Options, Source
-from dubio._run.run import Run
+from dubio._run.run import Run, TrainingImages
 from dubio._run.store import Store
 from dubio._run.suggestions import suggest_labels
 from dubio._run.zero_shot import is_zero_shot, zero_shot_run
@@ -192,25 +193,29 @@ def _following(folder: Path, earlier: Run | None, run: Run, gallery: Gallery) ->
 def _finished(folder: Path, dataset: Dataset, settings: TrainSettings) -> tuple[Run, Gallery, Saved]:
     """A job that always passes --resume may be started once more after it has ended."""
     run, saved = load_run(folder)
-    images = dataset.images.take(dataset.split != "test")
     # Training may have switched mirroring off, or kept the frozen backbone.
     settings = settings.without_finetuning() if run.history and run.settings.frozen else settings
     settings = replace(settings, device=run.settings.device, flip=settings.flip and run.settings.flip)
-    given = (settings, dataset.classes, dataset.named, images.digests, images.labels.tolist(), images.checked.tolist())
-    trained = run.training_images
-    if given != (
-        run.settings,
-        run.classes,
-        run.named,
-        trained.digests,
-        trained.issues.given.tolist(),
-        trained.checked.tolist(),
-    ):
+    if (settings, dataset.named) != (run.settings, run.named) or not _has_same_labels(run, dataset):
         raise DubioError(
             f"{folder} holds a finished run on other data, checks or options. Pass --overwrite, or another --out."
         )
     note(f"The training in {folder} has already finished.")
     return run, from_main(lambda: read_gallery(folder)), saved
+
+
+def _has_same_labels(run: Run, dataset: Dataset) -> bool:
+    """A run that cannot be refitted may hold checks that it has not learnt. They make no difference here."""
+    images, trained = dataset.images.take(dataset.split != "test"), run.training_images
+    own_checks = run.checks if dataset.checks == run.checks else []
+
+    def undecided(rows: LabelledImages | TrainingImages, classes: list[str], labels: Array) -> list[object]:
+        found = deciding_rows(own_checks, rows.names, rows.digests, rows.pixel_digests)
+        each = zip(found, rows.digests, labels, rows.checked, strict=True)
+        return [(digest, classes[label], checked) for check, digest, label, checked in each if not check]
+
+    same = undecided(images, dataset.classes, images.labels) == undecided(trained, run.classes, trained.issues.given)
+    return same and set(trained.digests) <= {*images.digests, *dataset.dropped.values()}
 
 
 def _check(folder: Path, overwrite: bool, resume: bool) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image
@@ -48,6 +48,12 @@ class Identified(Protocol):
     def digest(self) -> str: ...
     @property
     def pixel_digest(self) -> str: ...
+
+
+class _Row(NamedTuple):
+    name: str
+    digest: str
+    pixel_digest: str
 
 
 def keys(image: Identified) -> list[str]:
@@ -98,6 +104,12 @@ def deciding(checks: Sequence[Check], images: Sequence[Identified]) -> list[Chec
         dropped if dropped and own[0] in kept else next((latest[key] for key in own if key in latest), None)
         for own, dropped in zip(own_keys, as_copies, strict=True)
     ]
+
+
+def deciding_rows(
+    checks: Sequence[Check], names: list[str], digests: list[str], pixel_digests: list[str]
+) -> list[Check | None]:
+    return deciding(checks, list(map(_Row, names, digests, pixel_digests)))
 
 
 def apply_checks(manifest: Manifest, checks: Sequence[Check], named: Iterable[str] = ()) -> dict[str, str]:

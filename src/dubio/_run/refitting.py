@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dubio._console import note
-from dubio._data.checks import Check, deciding
+from dubio._data.checks import Check, deciding_rows
 from dubio._data.image_stats import NO_STATS
 from dubio._data.manifest import Entry
 from dubio._head import HeadCache, HeadStart, fit_head
@@ -79,11 +79,7 @@ def entries_of(run: Run) -> list[Entry]:
 
 def _with_marks(run: Run, checks: list[Check]) -> Run:
     images, numbers = run.training_images, {name: number for number, name in enumerate(run.classes)}
-    rows = [
-        Entry(name, Path(), "", digest=digest, pixel_digest=of_pixels)
-        for name, digest, of_pixels in zip(images.names, images.digests, images.pixel_digests, strict=True)
-    ]
-    found, issues = deciding(checks, rows), images.issues
+    found, issues = deciding_rows(checks, images.names, images.digests, images.pixel_digests), images.issues
     checked = np.array([check is not None for check in found], bool)
     labels = np.array([numbers.get(check.label, -1) if check else -1 for check in found], np.int64)
     given = np.where(labels < 0, issues.given, labels)
