@@ -10,8 +10,9 @@ import numpy as np
 from cells import Cells
 
 from dubio._arrays import Array
+from dubio._run.fixed_sample_risk import FixedSampleRisk
 from dubio._selective.certification import checks_needed
-from dubio._selective.risk import CertifiedRisk, FixedSampleRisk, RiskBound, lowest_rate, upper_bound
+from dubio._selective.risk import CertifiedRisk, RiskBound, lowest_rate, upper_bound
 
 MAX_ERROR, TRIALS, STEP, MOST = 0.05, 1000, 50, 2000
 COVERAGE = np.arange(1, 201) / 200

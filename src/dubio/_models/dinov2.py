@@ -16,7 +16,7 @@ from dubio._models.architecture import Architecture
 # Raise this with any change to the graphs that are built from these weights, as it keys the cache.
 GRAPH_VERSION = 1
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu", "swish")
-# Runs of format 1 hold the names that transformers used in memory. These give a checkpoint's names for them.
+# Weights may be saved under the names that transformers uses in memory. These give a checkpoint's names for them.
 _RENAMED = {
     "attention.q_proj": "attention.attention.query",
     "attention.k_proj": "attention.attention.key",
@@ -97,7 +97,7 @@ def is_dinov2(architecture: Architecture) -> bool:
     except (TypeError, LookupError):  # transformers says what is wrong with such a config.
         return False
     usual = config.hidden_act in ACTIVATIONS and "head_dim" not in values
-    return fits and usual and architecture.pooling in ("class", "first")
+    return fits and usual and architecture.pooling == "class"
 
 
 def checked_weights(architecture: Architecture, saved: Mapping[str, Array]) -> dict[str, Array]:

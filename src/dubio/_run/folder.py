@@ -26,7 +26,7 @@ from dubio._files import CHECKPOINT_FILE, current, replacing_in
 from dubio._models.stored import CAUSE
 from dubio._processes import from_main
 from dubio._run.check_log import append_checks, read_checks
-from dubio._run.migrations import checks_before_format_3, migrate
+from dubio._run.migrations import migrate, migrate_store
 from dubio._run.run import ANNOTATOR_COLUMNS, Run
 from dubio._run.samples import write_draws
 from dubio._run.schema import FORMAT, SCHEMA, Record
@@ -77,8 +77,7 @@ def load_run(folder: Path) -> tuple[Run, Saved]:
     files = from_main(lambda: [_verified(folder, name, each) for name, each in checksums.items() if each])
     with _reading_record(folder):
         tensors = {name: array for file in files for name, array in safetensors.numpy.load(file).items()}
-        saved_format = content["format"]
-        migrate(content, tensors)
+        unlogged = migrate(content, tensors)
         record = SCHEMA.read(content, Record)
     written_with = ", ".join(f"{name} {number}" for name, number in record.versions.items())
     failure = (
@@ -88,7 +87,7 @@ def load_run(folder: Path) -> tuple[Run, Saved]:
         run = assembled(record, tensors, failure)
     except Exception as error:  # Each wrong shape fails in its own way.
         raise DubioError(failure.replace(CAUSE, str(error)[:300])) from error
-    checks = [*(checks_before_format_3(run) if saved_format < 3 else []), *from_main(lambda: read_checks(folder))]
+    checks = [*unlogged, *from_main(lambda: read_checks(folder))]
     store = UnreadStore(partial(_read_store, folder.absolute(), each)) if (each := record.images_sha256) else None
     run = replace(run, checks=list(dict.fromkeys(checks)), kept_store=store)
     return run, Saved(folder.absolute(), record.weights_sha256, record.images_sha256, bool(run.backbone.int8_graph))
@@ -213,7 +212,7 @@ def _read_store(folder: Path, checksum: str) -> Store | None:
         note(f"{folder / STORE_FILE} is {fault}, so only exact copies of training images are recognised.")
         return None
     with _reading_record(folder):
-        return Store.from_bytes(content)
+        return Store.from_tensors(migrate_store(safetensors.numpy.load(content)))
 
 
 def _sha256(content: bytes) -> str:

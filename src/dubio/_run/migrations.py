@@ -1,5 +1,6 @@
 """Runs of earlier formats, brought up to date in memory. Each step works on plain values, and takes one format up."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -7,28 +8,22 @@ import numpy as np
 
 from dubio._arrays import Array, json_array
 from dubio._data.checks import Check, Verdict, unreadable_key
-from dubio._run.run import Run
 
 _Content = dict[str, Any]
 _Tensors = dict[str, Array]
 
 
-def migrate(content: _Content, tensors: _Tensors) -> None:
+def migrate(content: _Content, tensors: _Tensors) -> list[Check]:
+    """Returns the checks that the run holds outside its log."""
     while step := _STEPS.get(content["format"]):
         step(content, tensors)
         content["format"] += 1
+    return content.pop("checks", [])
 
 
-def checks_before_format_3(run: Run) -> list[Check]:
-    """Those formats kept only what the corrections had done to the training images."""
-    images, checks = run.training_images, []
-    for row in np.flatnonzero(images.checked):
-        name, label = images.names[row], run.classes[images.issues.given[row]]
-        checks.append(Check(images.pixel_digests[row], "label", label, name, name, time=""))
-    for name, digest in images.dropped.items():
-        verdict: Verdict = "drop copy" if digest in images.digests else "drop"
-        checks.append(Check(digest or unreadable_key(name), verdict, "", name, name, time=""))
-    return list(dict.fromkeys(checks))
+def migrate_store(tensors: _Tensors) -> _Tensors:
+    """Format 2 kept no votes. Its file outlives an update of the run, so the run's format does not tell."""
+    return {"votes": json_array([[], ""])} | tensors
 
 
 def _from_format_1(content: _Content, tensors: _Tensors) -> None:
@@ -71,7 +66,35 @@ def _from_format_2(content: _Content, tensors: _Tensors) -> None:
         lost = certificate["precision"] == "int8" and "network.int8_graph" not in tensors
         certificate["runtime"] = "dubio 0.2 or earlier" if lost else None
         if measured := certificate["measured"]:
-            measured["unconfirmed"] = measured["coverage"] = None
+            measured["unconfirmed"] = None
+            measured["coverage"] = certificate["risk"]["coverage"]
+    backbone = content["backbone"]
+    if backbone["pooling"] == "first" and backbone["config"].get("model_type") == "dinov2":
+        backbone["pooling"] = "class"  # The class token is the only one before its patches.
+    _rename(content, novelty_score="ood_score", novelty_threshold="ood_threshold", descriptions="named")
+    if quality := content["label_quality"]:
+        _rename(quality["noise"], unseen="shared_error_log_odds")
+        for scenario in quality["noise"]["scenarios"]:
+            _rename(scenario, blind="outlier_share")
+    content["checks"] = _checks_of_format_2(content["classes"], tensors)
+
+
+def _checks_of_format_2(classes: list[str], tensors: _Tensors) -> list[Check]:
+    """It kept only what the corrections had done to the training images."""
+    names, dropped = (json.loads(tensors[f"images.{key}"].tobytes()) for key in ("names", "dropped"))
+    digests, checks = {digest.tobytes().hex() for digest in tensors["images.digests"]}, []
+    for row in np.flatnonzero(tensors["images.checked"]):
+        image, label = tensors["images.pixel_digests"][row].tobytes().hex(), classes[tensors["images.given"][row]]
+        checks.append(Check(image, "label", label, names[row], names[row], time=""))
+    for name, digest in dropped.items():
+        verdict: Verdict = "drop copy" if digest in digests else "drop"
+        checks.append(Check(digest or unreadable_key(name), verdict, "", name, name, time=""))
+    return checks
+
+
+def _rename(content: _Content, **new_keys: str) -> None:
+    for old, new in new_keys.items():
+        content[new] = content.pop(old)
 
 
 _STEPS: dict[int, Callable[[_Content, _Tensors], None]] = {1: _from_format_1, 2: _from_format_2}

@@ -33,7 +33,7 @@ from dubio._out_of_fold import NO_FOLD
 from dubio._run.options import Options
 from dubio._run.store import Store, UnreadStore
 from dubio._selective.metrics import Diagnostics
-from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets, RiskBound
+from dubio._selective.risk import EstimatedRisk, PredictionSets, RiskBound
 from dubio._settings import AnswerSettings, TrainSettings
 from dubio._tta.views import ViewPlan
 from dubio._tta.voting import needs_variance
@@ -61,9 +61,9 @@ class Measured:
     accuracy: Interval | None  # None if too many of the drawn images were not checked
     answers: list[int]  # the checked answers at the error rate that was certified, by the class that was answered
     wrong: list[int]
-    # The last two are None in a certificate of format 2, whose `answers` and `wrong` include the unconfirmed ones.
-    unconfirmed: int | None  # the answers that nobody checked, which the bound counts as wrong
-    coverage: list[float] | None  # the share of the sample that is answered at each of the risk's thresholds
+    # The answers that nobody checked, which the bound counts as wrong. None if the two lists include them.
+    unconfirmed: int | None
+    coverage: list[float]  # the share of the sample that is answered at each of the risk's thresholds
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,11 @@ class Certificate:
     """What is fitted on a random sample with checked labels."""
 
     calibration: Calibration
-    risk: CertifiedRisk | FixedSampleRisk
+    risk: RiskBound
     sets: PredictionSets
     precision: str  # as `Runtime` names it
-    measured: Measured | None  # None in a certificate of format 1
-    runtime: str | None  # as `Network` names it; formats 1 and 2 did not record it
+    measured: Measured | None  # None if it was not recorded
+    runtime: str | None  # as `Network` names it, if that is known
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ class Run:
     head_tuning: dict[str, float] = field(default_factory=dict)  # what a refit of the head starts from
     ood: OodDetector
     training_images: TrainingImages
-    label_quality: LabelQuality | None  # None in a run that began in format 1
+    label_quality: LabelQuality | None  # None if no noise model has judged its labels
     history: list[dict[str, float]]
     estimate: Estimate
     certificate: Certificate | None = None
@@ -165,10 +165,10 @@ class Run:
     names: NameFindings | None = None  # None unless the model has a text tower
     named: dict[str, str] = field(default_factory=dict)  # the classes in --classes, with any descriptions
     blank_threshold: float = 0.0  # An image with less contrast is unfamiliar.
-    image_issues: list[ImageIssue] | None = None  # None in a run that began in format 1
+    image_issues: list[ImageIssue] | None = None  # None if its images were not audited
     kept_store: Store | UnreadStore | None = None
     checks: list[Check] = field(default_factory=list)  # oldest first
-    options: Options | None = None  # None in a run of an earlier format, and in one that has been shipped
+    options: Options | None = None  # None if they are not known, as in a run that has been shipped
 
     def store(self) -> Store | None:
         return self.kept_store.store if isinstance(self.kept_store, UnreadStore) else self.kept_store
@@ -218,7 +218,7 @@ class Run:
     def answered(self, max_error: float) -> float:
         """The share of images that get an answer: as a certificate's sample measured it, or else as estimated."""
         level, measured = self.risk.level(max_error), self.certificate and self.certificate.measured
-        coverage = measured.coverage if measured and measured.coverage else self.risk.coverage
+        coverage = measured.coverage if measured else self.risk.coverage
         return 0.0 if level is None else float(coverage[level])
 
     def metrics(self) -> RunMetrics:

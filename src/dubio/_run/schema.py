@@ -19,10 +19,11 @@ from dubio._models.names import Lookalike, NameFindings
 from dubio._noise.calibration import Calibration
 from dubio._noise.likelihood import Parameters
 from dubio._noise.model import Interval, LabelNoise, Scenario
+from dubio._run.fixed_sample_risk import FixedSampleRisk
 from dubio._run.options import Options, Source
 from dubio._run.run import Annotator, Certificate, Changes, Estimate, LabelQuality, Measured, RunMetrics
 from dubio._selective.metrics import Diagnostics
-from dubio._selective.risk import CertifiedRisk, EstimatedRisk, FixedSampleRisk, PredictionSets
+from dubio._selective.risk import CertifiedRisk, EstimatedRisk, PredictionSets, RiskBound
 from dubio._settings import TrainSettings
 from dubio._tta.views import Crops, ViewPlan
 
@@ -68,6 +69,8 @@ class Schema:
         self._converter = converter = cattrs.Converter(detailed_validation=False)
         converter.register_structure_hook_func(lambda kind: kind == Array, lambda values, _: np.array(values, float))
         converter.register_unstructure_hook_func(lambda kind: kind == Array, np.ndarray.tolist)
+        converter.register_structure_hook_func(lambda kind: kind is RiskBound, self._read_certified)
+        converter.register_unstructure_hook_func(lambda kind: kind is RiskBound, self.write)
         for kind, listed in keys.items():
             names: Any = {key.split("=")[-1]: override(rename=key.split("=")[0]) for key in listed.split()}
             if differing := names.keys() ^ {field.name for field in fields(kind)}:
@@ -80,6 +83,9 @@ class Schema:
 
     def read(self, content: object, kind: type[_T]) -> _T:
         return self._converter.structure(content, kind)
+
+    def _read_certified(self, content: dict[str, Any], _: object) -> RiskBound:
+        return self.read(content, CertifiedRisk) if "counts" in content else self.read(content, FixedSampleRisk)
 
 
 # A class comes after those that it holds. `MultiView.state_dict` saves the first three too, and has no migrations.
@@ -95,8 +101,8 @@ SCHEMA = Schema(
         Interval: "estimate low high",
         Parameters: """log_temperature hardness_slope plausibility log_odds offsets class_log_odds annotator_log_odds
             pair_affinity""",
-        Scenario: "parameters blind=outlier_share shift slope",
-        LabelNoise: "unit mean_margin pairs scenarios log_posterior unseen=shared_error_log_odds",
+        Scenario: "parameters outlier_share shift slope",
+        LabelNoise: "unit mean_margin pairs scenarios log_posterior shared_error_log_odds",
         Annotator: "name images accuracy",
         LabelQuality: "noise wrong_share annotators",
         Diagnostics: "raw calibrated images answers right views",
@@ -115,8 +121,8 @@ SCHEMA = Schema(
         Source: "typed full from_run",
         Options: "data image_root unlabelled model label_map settings",
         Record: """format classes settings versions weights_sha256 backbone_sha256 images_sha256 issues_sha256 options
-            head_tuning            backbone precision tiles pixel_scale
-            novelty_score=ood_score novelty_threshold=ood_threshold blank_threshold label_quality estimate certificate
-            history changes names descriptions=named""",
+            head_tuning backbone precision tiles pixel_scale
+            ood_score ood_threshold blank_threshold label_quality estimate certificate
+            history changes names named""",
     }
 )

@@ -101,9 +101,8 @@ class Store:
         return safetensors.numpy.save(self.images.tensors() | {"votes": json_array([self.votes, self.encoder])})
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        tensors = safetensors.numpy.load(content)
-        votes, encoder = json.loads(tensors["votes"].tobytes()) if "votes" in tensors else ([], "")
+    def from_tensors(cls, tensors: dict[str, Array]) -> Self:
+        votes, encoder = json.loads(tensors["votes"].tobytes())
         return cls(TrainingIndex.from_tensors(tensors), list(map(Vote._make, votes)), encoder)
 
 
