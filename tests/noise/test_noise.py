@@ -36,8 +36,8 @@ def literal_label_chance(parameters, z, true, given, annotator):
     hardness = np.clip(1.2 - (z[true] - max(z[others])), -3, 3)
     wrong = expit(-1 + parameters.class_log_odds[true] + parameters.annotator_log_odds[annotator] + 0.4 * hardness)
     affinity = dict(zip([(0, 1), (2, 0)], parameters.pair_affinity, strict=True))
-    appeal = {k: np.exp(affinity.get((true, k), 0) + 0.5 * z[k]) for k in others}
-    return 1 - wrong if given == true else wrong * appeal[given] / sum(appeal.values())
+    confusion = {k: np.exp(affinity.get((true, k), 0) + 0.5 * z[k]) for k in others}
+    return 1 - wrong if given == true else wrong * confusion[given] / sum(confusion.values())
 
 
 def test_the_likelihood_and_the_posterior_equal_the_literal_ones():

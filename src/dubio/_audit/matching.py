@@ -24,7 +24,7 @@ def typical_class_size(labels: Array) -> float:
 
 
 def largest_set(labels: Array) -> int:
-    """More images than half a class are what the class looks like, and no burst."""
+    """Cap a set of copies at half the typical class size."""
     return int(np.clip(typical_class_size(labels) // 2, *constants.LARGEST_SET))
 
 

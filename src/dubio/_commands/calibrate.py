@@ -158,7 +158,7 @@ def _new_images(run: Run, predictor: Predictor, images: LabelledImages) -> HeldO
     if (leaked := leaks_among(run, sample.images, sample.features[:, 0])).any():
         note(f"Left out {counted(int(leaked.sum()), 'near-duplicate')} of training images.")
     new = sample.take(~leaked)
-    # The first image of each group stands for it, as the others are no new draws. No label has a say in the order.
+    # Only a group's first image counts, as the others are not independent. The order does not depend on labels.
     kept = np.unique(groups_with_copies(new.images, new.features[:, 0]), return_index=True)[1]
     if len(kept) < len(new):
         note(f"Left out {counted(len(new) - len(kept), 'image')}, as copies and groups count once.")

@@ -33,7 +33,7 @@ def predict(
 
 
 def check_replaceable(file: Path) -> None:
-    """Earlier predictions may be replaced. Anything else might be the labels or an image, named by a slip."""
+    """Earlier predictions may be replaced. Anything else might be the labels or an image, named by mistake."""
     with writing(file):
         if file.is_dir():
             raise DubioError(f"{file} is a folder. Give --out a file name, such as {file / 'predictions.csv'}.")

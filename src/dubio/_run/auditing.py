@@ -59,7 +59,7 @@ def groups_with_copies(images: LabelledImages, features: Array) -> Array:
     def find() -> Array:
         first, image_of_row = images.distinct()
         graph, distinct = neighbour_graph(features[first], constants.NEIGHBOURS), images.take(first)
-        # No label has a say, as a sample must not be chosen by its labels.
+        # Labels are not used here, as a sample must not be chosen by its labels.
         nothing, largest = np.zeros(len(first), bool), largest_set(np.full(len(first), -1))
         copies = find_near_duplicates(graph, Thumbnails.of(distinct.stats), largest, nothing)
         return joined_groups(images.groups, copies.sets[image_of_row])
