@@ -16,5 +16,5 @@ from dubio._torch.training.recipe import Recipe
 )
 def test_a_small_batch_lowers_the_default_rate_from_scratch(options, rate):
     network = nn.ModuleDict({"backbone": nn.Linear(2, 2), "head": nn.Linear(2, 2)})
-    recipe = Recipe.default(1000, train_settings({"model": "cnn9-small"} | options), None)
+    recipe = Recipe.default(1000, train_settings({"model": "cnn9-small"} | options))
     assert recipe.optimiser([network]).param_groups[0]["lr"] == pytest.approx(rate)

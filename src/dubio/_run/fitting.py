@@ -25,13 +25,12 @@ from dubio._run.training_set import TrainingSet
 from dubio._settings import CAPTIONED_MODEL, INT8_DEVICE, TrainSettings
 from dubio._training import train_classifier
 from dubio._training.checkpoint import Checkpoint
-from dubio._training.task import Regularisers, Task
+from dubio._training.task import Task
 
 
 def train_run(
     dataset: Dataset,
     settings: TrainSettings,
-    regularisers: Regularisers | None = None,
     checkpoint: Checkpoint | None = None,
     backbone: StoredBackbone | None = None,
 ) -> tuple[Run, TrainingDetails]:
@@ -51,7 +50,7 @@ def train_run(
         note(f"Training on {pretrained.network.describe()}.")
     images, labels = data.images, data.labels
     task = Task(backbone, images, labels, data.validation, len(dataset.classes), settings, names, dataset.unlabelled)
-    training = train_classifier(task, pretrained, regularisers, checkpoint)
+    training = train_classifier(task, pretrained, checkpoint)
 
     record, settings = training.record, training.settings
     noise = training.fit.noise if training.fit else from_main(lambda: fit_noise(record.logits, labels))

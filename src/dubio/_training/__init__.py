@@ -13,20 +13,18 @@ from dubio._settings import TrainSettings
 from dubio._torch_extra import require_torch
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.frozen import train_frozen
-from dubio._training.task import Regularisers, Task, Training
+from dubio._training.task import Task, Training
 
 _FEWEST_IMAGES, _FEWEST_GROUPS = 4, 2
 
 
-def train_classifier(
-    task: Task, pretrained: FeatureExtractor, regularisers: Regularisers | None, checkpoint: Checkpoint | None
-) -> Training:
+def train_classifier(task: Task, pretrained: FeatureExtractor, checkpoint: Checkpoint | None) -> Training:
     """`pretrained` runs the task's backbone as it is before training."""
     if task.settings.frozen:
         return train_frozen(task, pretrained)
     from dubio._torch.training.whole_network import train_whole_network
 
-    return train_whole_network(task, pretrained, regularisers, checkpoint)
+    return train_whole_network(task, pretrained, checkpoint)
 
 
 def check_settings(settings: TrainSettings) -> None:

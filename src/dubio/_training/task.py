@@ -1,7 +1,6 @@
 """What training is given, and what it gives back."""
 
 from dataclasses import dataclass
-from typing import Self
 
 from dubio._arrays import Array
 from dubio._data.dataset import LabelledImages
@@ -38,15 +37,3 @@ class Training:
     settings: TrainSettings  # They say that the backbone is frozen if fine-tuning has lost to the probe.
     names: NameFindings | None = None
     fit: HeadFit | None = None  # for a frozen backbone, with the noise model of the record's logits
-
-
-@dataclass(frozen=True)
-class Regularisers:
-    """Guards against memorising wrong labels."""
-
-    early_learning: float = 0.0
-    weight_average: bool = False
-
-    @classmethod
-    def default(cls, settings: TrainSettings) -> Self:
-        return cls(early_learning=1.0, weight_average=True) if settings.finetune and settings.corrected else cls()

@@ -26,9 +26,8 @@ from dubio._torch.reproduce.cifar import CLASSES, HUMAN_LABELS, Cifar
 from dubio._torch.training.loop import Schedule
 from dubio._torch.training.methods.base import Batch, Method
 from dubio._torch.training.random_boxes import published_boxes
-from dubio._torch.training.recipe import NetworkTask, Recipe
+from dubio._torch.training.recipe import NetworkTask, Recipe, Regularisers
 from dubio._torch.training.trainer import Trainer
-from dubio._training.task import Regularisers
 
 MAIN_ROWS = ("uanll", "ce", "mse")  # those that the paper ran itself
 VIEWS, VIEW_SCALE, TRAINING_SCALE, SMOOTHING, BINS = 50, 0.4, 0.1, 0.4, 32

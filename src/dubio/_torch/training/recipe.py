@@ -19,7 +19,7 @@ from dubio._torch.devices import Runtime
 from dubio._torch.models.backbones import Backbone
 from dubio._torch.models.classifier import Classifier
 from dubio._torch.training.loop import Schedule
-from dubio._training.task import Regularisers, Task
+from dubio._training.task import Task
 
 _WEIGHT_DECAY = 0.05
 _SCRATCH_BATCH, _SCRATCH_RATE = 64, 2e-3
@@ -47,6 +47,18 @@ class NetworkTask:
 
 
 @dataclass(frozen=True)
+class Regularisers:
+    """Guards against memorising wrong labels."""
+
+    early_learning: float = 0.0
+    weight_average: bool = False
+
+    @classmethod
+    def default(cls, settings: TrainSettings) -> Self:
+        return cls(early_learning=1.0, weight_average=True) if settings.finetune and settings.corrected else cls()
+
+
+@dataclass(frozen=True)
 class Recipe:
     schedule: Schedule
     optimiser: Callable[[Sequence[Classifier]], torch.optim.Optimizer]
@@ -55,10 +67,10 @@ class Recipe:
     start: Array | None = None  # [width + 1, outputs]: the head's first weights and bias
 
     @classmethod
-    def default(cls, images: int, settings: TrainSettings, regularisers: Regularisers | None) -> Self:
+    def default(cls, images: int, settings: TrainSettings) -> Self:
         schedule = _schedule(images, settings)
         optimiser = functools.partial(_optimiser, settings=settings, batch_size=schedule.batch_size)
-        return cls(schedule, optimiser, regularisers or Regularisers.default(settings))
+        return cls(schedule, optimiser, Regularisers.default(settings))
 
 
 def _schedule(images: int, settings: TrainSettings) -> Schedule:

@@ -27,7 +27,7 @@ from dubio._torch.training.recipe import NetworkTask, Recipe
 from dubio._torch.training.trainer import Trained
 from dubio._training.checkpoint import Checkpoint
 from dubio._training.frozen import train_frozen
-from dubio._training.task import Regularisers, Task, Training
+from dubio._training.task import Task, Training
 
 # Fine-tuning holds out a fifth of the images and training from scratch a sixth, up to about this many.
 _VALIDATION_FOLDS, _FEWEST_FOLDS, _ENOUGH_TO_VALIDATE = 5, 6, 5000
@@ -37,9 +37,7 @@ _PATCH_IMAGES = 500
 _Probe = tuple[LabelNoise, Array]  # a linear probe's noise model and out-of-fold logits
 
 
-def train_whole_network(
-    task: Task, pretrained: FeatureExtractor, regularisers: Regularisers | None, checkpoint: Checkpoint | None
-) -> Training:
+def train_whole_network(task: Task, pretrained: FeatureExtractor, checkpoint: Checkpoint | None) -> Training:
     runtime = _runtime(task)
     note(f"Training on {runtime.describe()}.")
     with (
@@ -47,13 +45,11 @@ def train_whole_network(
         explained_gpu_errors("Train again with a smaller --batch-size or --image-size"),
     ):
         if task.settings.finetune:
-            return finetune(task, pretrained, regularisers, checkpoint)
-        return train_from_scratch(task, regularisers, checkpoint)
+            return finetune(task, pretrained, checkpoint)
+        return train_from_scratch(task, checkpoint)
 
 
-def finetune(
-    task: Task, pretrained: FeatureExtractor, regularisers: Regularisers | None, checkpoint: Checkpoint | None
-) -> Training:
+def finetune(task: Task, pretrained: FeatureExtractor, checkpoint: Checkpoint | None) -> Training:
     """The network starts from one of the probe's heads. Both are judged on the fold that this head has not learnt."""
     if task.settings.blocks:  # A wrong number is refused before the long work.
         freeze_all_but(copy.deepcopy(task.backbone.module()), task.settings.blocks)
@@ -67,7 +63,7 @@ def finetune(
     learnt = record.features[~validation]
     outputs = probe.head.outputs(learnt[:, None], np.full(len(learnt), fold)).rows()[:, 0]
     start = agreed(linear_start(learnt, outputs[:, : task.classes + probe.head.readout.has_variance]))
-    recipe = replace(Recipe.default(len(learnt), task.settings, regularisers), start=start)
+    recipe = replace(Recipe.default(len(learnt), task.settings), start=start)
     trained = train_networks(_for_torch(task), recipe, _targets(task, (noise, record.logits)), checkpoint)
 
     backbone, extractor = _finished(trained, task)
@@ -82,12 +78,12 @@ def finetune(
     return replace(probe, history=trained.history)
 
 
-def train_from_scratch(task: Task, regularisers: Regularisers | None, checkpoint: Checkpoint | None) -> Training:
+def train_from_scratch(task: Task, checkpoint: Checkpoint | None) -> Training:
     if not task.validation.any():
         count = max(_FEWEST_FOLDS, len(task.images) // _ENOUGH_TO_VALIDATE)
         folds = content_folds(task.images.pixel_digests, task.images.groups, count, task.settings.seed)
         task = replace(task, validation=folds == _fairest(folds, count))
-    recipe, probe = Recipe.default(int((~task.validation).sum()), task.settings, regularisers), _patch_probe(task)
+    recipe, probe = Recipe.default(int((~task.validation).sum()), task.settings), _patch_probe(task)
     targets = _targets(task, probe)
     trained = train_networks(
         _for_torch(task), recipe, targets.hedged() if task.settings.corrected else targets, checkpoint
