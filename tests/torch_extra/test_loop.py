@@ -10,15 +10,15 @@ from dubio._torch.training.loop import Schedule, run_epochs
 from dubio._torch.training.weight_average import WeightAverage
 
 
-def train(factors, *, fused=True):
+def train(factors, *, fused=True, dtype=torch.float32):
     """One epoch, in which each step's loss is a weight times one of the factors."""
     weight, method = torch.nn.Parameter(torch.ones(1)), SimpleNamespace(start_epoch=id, rate_share=lambda _: 1)
     optimiser, schedule = torch.optim.AdamW([weight], 0.1, fused=fused), Schedule(2 * len(factors), 1, 2)
 
     def losses(_):
-        return (weight.sum() * factor for factor in factors)
+        return (weight.to(dtype).sum().float() * factor for factor in factors)
 
-    [loss] = run_epochs(losses, method, optimiser, schedule, Runtime(torch.device("cpu")), id)
+    [loss] = run_epochs(losses, method, optimiser, schedule, Runtime(torch.device("cpu"), dtype), id)
     return weight.item(), optimiser.state[weight]["step"].item(), loss
 
 
@@ -32,6 +32,18 @@ def test_only_many_skipped_steps_in_a_row_end_the_training():
     train([torch.nan] * 29 + [1] + [torch.nan] * 29)
     with pytest.raises(DubioError, match="diverged"):
         train([1] + [torch.nan] * 30 + [1])
+
+
+def test_finding_a_scale_for_float16_is_no_divergence():
+    """A gradient of 8 overflows at the first four scales."""
+    assert train([8] * 3, dtype=torch.float16)[1] == 0
+    assert train([8] * 6, dtype=torch.float16)[1] == 2
+
+
+@pytest.mark.parametrize("factors", [[torch.nan] * 3, [1e30] * 50], ids=["loss", "gradient at every scale"])
+def test_what_no_scale_makes_finite_is_divergence_in_float16_too(factors):
+    with pytest.raises(DubioError, match="diverged"):
+        train(factors, dtype=torch.float16)
 
 
 def test_no_step_reads_a_value_from_the_device(monkeypatch):

@@ -73,8 +73,11 @@ def run_epochs(
             gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
             finite = torch.nn.utils.get_total_norm(gradients).isfinite()
             _step_if(finite, optimiser)
+            failed = ~finite
+            if scaler.is_enabled():  # Its scale starts high, and is halved until the gradients fit in float16.
+                failed &= ~loss.isfinite() | (scaler.scale(torch.ones_like(total)) <= 1)
             scaler.update()
-            total, skipped = total + loss.detach().where(finite, 0), (skipped + 1) * ~finite
+            total, skipped = total + loss.detach().where(finite, 0), (skipped + 1) * failed
             most_skipped = most_skipped.maximum(skipped)
             if (step + 1) % _STEPS_BETWEEN_CHECKS == 0:
                 _refuse_divergence(most_skipped, schedule)
