@@ -1,6 +1,7 @@
 """Where torch runs a network, and in what precision."""
 
 import functools
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from dubio._torch.processes import join
 _BATCH_PIXELS = {"cpu": 4 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}
 
 _note_once = functools.cache(note)
+_SETTING_PRECISION = threading.Lock()  # Torch has one such setting for all threads.
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,20 @@ class Runtime:
     def autocast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
+
+    @contextmanager
+    def without_tf32(self) -> Iterator[None]:
+        """By default cuDNN rounds float32 to 11 bits in a convolution, and the answers are then not a CPU's."""
+        if self.device.type != "cuda" or self.dtype != torch.float32:
+            yield
+            return
+        with _SETTING_PRECISION:
+            convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+            before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+            try:
+                yield
+            finally:
+                convolutions.fp32_precision = before
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:

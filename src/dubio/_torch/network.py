@@ -43,5 +43,6 @@ class TorchNetwork(Network):
     @torch.no_grad()
     def _features(self, pixels: Array, views: Array, prepare: Prepare) -> Array:
         images = prepare(*(torch.from_numpy(each).to(self._runtime.device) for each in (pixels, views)))
-        with self._runtime.autocast():
-            return self._module.eval()(images).float().cpu().numpy()
+        with self._runtime.autocast(), self._runtime.without_tf32():
+            features = self._module.eval()(images)
+        return features.float().cpu().numpy()
