@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from dubio._arrays import Array
 from dubio._errors import DubioError
@@ -33,6 +33,10 @@ class StoredBackbone:
         # transformers gives its weights' portable names by saving them, which it does only in the main process.
         weights = from_main(lambda: {name: tensor.cpu().numpy() for name, tensor in module.weights().items()})
         return cls(module.architecture, weights, None, _module=module)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The module may be on a GPU that the reader lacks, and the weights are enough to build it again."""
+        return vars(self) | {"_module": None}
 
     @property
     def image_size(self) -> int:
