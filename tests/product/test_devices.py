@@ -46,7 +46,7 @@ def test_every_way_of_training_keeps_its_tensors_on_the_device(backbone, caption
     assert "numpy" in faults.pop("numpy").splitlines()[-1]
     assert "no float64" in faults.pop("float64")
     assert not faults, "\n".join(f"{name}: {trace}" for name, trace in faults.items())
-    assert outcome["cases"] >= 19
+    assert outcome["cases"] >= 23
 
 
 def test_a_gpu_that_torch_counts_but_cannot_use_is_passed_over(cli, backbone, monkeypatch):
@@ -82,6 +82,16 @@ def test_mps_gets_no_channels_last(monkeypatch, quick_probe):
     with torch.nn.modules.module.register_module_forward_pre_hook(watch):
         dubio.train(*pictures(12, seed=0), model="cnn9-small", epochs=1, tune=False)
     assert set(contiguous) == {True}
+
+
+def test_float32_on_cuda_is_not_tf32_and_leaves_the_callers_setting():
+    convolutions = torch.backends.cudnn.conv
+    assert convolutions.fp32_precision == "tf32"
+    with Runtime(torch.device("cuda")).without_tf32():
+        assert convolutions.fp32_precision == "ieee"
+    with pytest.raises(torch.OutOfMemoryError), Runtime(torch.device("cuda")).without_tf32():
+        out_of_memory()
+    assert convolutions.fp32_precision == "tf32"
 
 
 def test_an_operation_that_mps_lacks_is_explained():

@@ -175,6 +175,16 @@ def test_cells_are_stored_skipped_and_tabled(data, cli, monkeypatch):
     assert "another scale" in cli(*command, status=2).err
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="It needs an NVIDIA GPU, and torch finds none.")
+@pytest.mark.parametrize("method", ["uanll", "coteaching", "ensemble", "dubio"])
+def test_a_cell_runs_on_cuda(method, data, cli):
+    options = ["--rate", "0.4", "--seed", "42", "--method", method, "--device", "cuda"]
+    assert "without compilation" not in cli("reproduce", "--data", data, "--out", "out", *options).err
+    [result] = read_results(Path("out/cpu"), PROFILES["cpu"])
+    assert result.machine.startswith(torch.cuda.get_device_name())
+    assert np.isfinite([epoch["training_loss"] for epoch in result.history]).all()
+
+
 def test_agreement_is_counted_for_each_kind_of_label():
     given, true = np.array([1, 1, 1, 1, 0, 0, 1, 0]), np.zeros(8, int)
     assert memorising.agreement(np.array([1, 1, 1, 0, 0, 2, 0, 0]), given, true, np.arange(8) >= 6) == {
