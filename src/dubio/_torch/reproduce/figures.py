@@ -68,6 +68,11 @@ def _curves(results: Results, rates: list[float | None]) -> Figure:
                     _band(above, epochs, [[10 * epoch["validation_loss"] for epoch in each] for each in histories], 0)
         above.set_title(results.heading(rate))
         below.set_xlabel("Epoch")
+    # One epoch's loss can be thousands of times the others', so the axis ends just above the first epoch's.
+    curves = [np.asarray(line.get_ydata()) for axes in grid[0] for line in axes.lines]
+    lowest, first = min(map(np.min, curves)), max(curve[0] for curve in curves)
+    if max(map(np.max, curves)) > first > lowest:
+        grid[0, 0].set_ylim(lowest - 0.1 * (first - lowest), first + 0.1 * (first - lowest))
     grid[0, 0].set_ylabel("UANLL's validation loss")
     grid[1, 0].set_ylabel("Validation labels matched, %")
     grid[1, 0].legend()

@@ -119,12 +119,14 @@ def _scale(name: ProfileName, results: Results) -> str:
 def _accuracy(results: Results, methods: list[str], rates: list[float | None]) -> str:
     rows = []
     for method in methods:
-        rules = [*SOFT_RULES, *HARD_RULES] if method in MAIN_ROWS else ["MVWCo-S"]
+        rules, own = [*SOFT_RULES, *HARD_RULES] if method in MAIN_ROWS else ["MVWCo-S"], []
         for way in ["whole"] if method == "gmm" else [*_WAYS, *rules]:
             ours = [_spread((each.accuracy.get(way) for each in results.at(method, rate)), ".1%") for rate in rates]
             quoted = _QUOTED_ACCURACY.get((method, way), (None,) * len(_QUOTED_RATES))
             if not way.startswith("MVWCe") or any(quoted):
-                rows.append([TITLES[method] if way == "whole" else "", _WAYS.get(way, way), *ours, *quoted])
+                own.append([TITLES[method] if way == "whole" else "", _WAYS.get(way, way), *ours, *quoted])
+        if filled := [row for row in own if any(row[2:])]:
+            rows += [row for row in own if row[0] or row in filled]  # The first row has the method's name.
     theirs = ["Paper: clean", "Paper: 20%", "Paper: 40%"]
     return _table(["Method", "Views", *map(results.heading, rates), *theirs], rows)
 
