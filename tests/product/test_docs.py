@@ -22,7 +22,7 @@ from dubio._commands import audit
 from dubio._models.loading import load_backbone
 from dubio._run import fitting
 from dubio._torch.reproduce.protocol import PROFILES
-from dubio._torch.reproduce.results import Results, read_results
+from dubio._torch.reproduce.results import TITLES, Results, read_results
 from dubio._torch.reproduce.tables import markdown, tables
 from dubio._torch.training.methods import METHODS
 from pictures import mislabel, pictures, write_folders
@@ -121,10 +121,22 @@ def test_the_deployment_scripts_are_the_tested_ones():
         assert (ROOT / f"examples/{name}.py").read_text().endswith(block)
 
 
-@pytest.mark.parametrize(("profile", "page"), [("cpu-long", "reproduction"), ("cpu", "reproduction-tables")])
+@pytest.mark.parametrize(
+    ("profile", "page"),
+    [("paper", "reproduction-paper"), ("cpu-long", "reproduction-long"), ("cpu", "reproduction-tables")],
+)
 def test_the_reproduction_pages_hold_the_tables_of_their_cells(profile, page):
     cells = read_results(ROOT / "benchmarks/results/reproduce" / profile, PROFILES[profile])
     assert markdown(tables(profile, Results(cells, "two-way"))) in (ROOT / f"docs/{page}.md").read_text("utf-8")
+
+
+def test_the_reproductions_first_table_is_that_of_the_papers_cells():
+    results = Results(read_results(ROOT / "benchmarks/results/reproduce/paper", PROFILES["paper"]), "two-way")
+    page = (ROOT / "docs/reproduction.md").read_text("utf-8")
+    assert results.all
+    for each in results.all:
+        figures = " | ".join(f"{100 * each.accuracy[way]:.1f}" for way in ("whole", "cropped", "MVWCo-S"))
+        assert f"| {TITLES[each.cell.method]} | {results.heading(each.cell.rate)} | {figures} |" in page
 
 
 def test_links_lead_somewhere():
