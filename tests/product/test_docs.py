@@ -42,10 +42,10 @@ def commands(page):
 
 
 @pytest.fixture
-def photos(backbone, monkeypatch):
+def photos(dinov2, monkeypatch):
     """The folders that the examples name, and a tiny backbone in place of the download."""
     for module in (fitting, audit):
-        monkeypatch.setattr(module, "load_backbone", lambda _, *rest: load_backbone(backbone, *rest))
+        monkeypatch.setattr(module, "load_backbone", lambda _, *rest: load_backbone(dinov2, *rest))
     images, true = pictures(180, seed=0, blur=10)
     paths = write_folders("photos", images, mislabel(true, 0.1))
     write_folders("new", *pictures(6, seed=1))

@@ -1,6 +1,7 @@
 """What `--device auto` does on a CPU with a network that is large enough to gain from fewer bits."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -99,11 +100,13 @@ def test_crops_and_tiles_are_exported_in_int8(captioned, certified, monkeypatch)
 
 @pytest.mark.parametrize(("instructions", "expected"), [(True, "bfloat16"), (False, "float32")])
 def test_a_precision_that_blurs_the_images_together_is_passed_over(
-    captioned, monkeypatch, capsys, instructions, expected
+    captioned, certified, monkeypatch, capsys, instructions, expected
 ):
     def coarse(self, *given, exact=precision.Int8Network.__call__):
         return exact(self, *given) + 10
 
+    # A cache without features, but with the graph that `certified` has converted, as that takes long.
+    shutil.copytree(os.environ["DUBIO_CACHE"], "own", ignore=shutil.ignore_patterns("*.sqlite*"))
     monkeypatch.setenv("DUBIO_CACHE", "own")
     monkeypatch.setattr(precision.Int8Network, "__call__", coarse)
     monkeypatch.setattr("dubio._torch.devices.has_bfloat16_instructions", lambda: instructions)

@@ -21,6 +21,8 @@ from dubio._cli import main
 from dubio._files import creating_folder
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.predictor import Predictor
+from dubio._settings import SCRATCH_MODELS
+from dubio._torch.devices import Runtime
 from dubio._torch.training.trainer import Trainer
 from dubio._training.checkpoint import Checkpoint
 from pictures import mislabel, pictures, write_folders
@@ -44,10 +46,14 @@ def _own_cache_and_one_thread(tmp_path, monkeypatch, quick_probe):
     torch.set_num_threads(threads)
 
 
+@pytest.fixture(autouse=True)
+def _features_in_three_chunks(monkeypatch):
+    monkeypatch.setattr(Runtime, "batch_size", lambda *_: 32)
+
+
 @pytest.fixture
 def finetune(photos, backbone):
-    """At this size the features come in three chunks."""
-    options = ["--model", backbone, "--finetune", "--epochs", "3", "--image-size", "80", "--no-tune"]
+    options = ["--model", backbone, "--finetune", "--epochs", "3", "--no-tune"]
     return ["train", str(photos), *options]
 
 
@@ -157,7 +163,7 @@ def test_a_disk_that_fills_is_named_and_loses_nothing(finetune, run, capfd, room
 
 
 def test_two_runs_share_a_cache(cli, photos, backbone):
-    command = ["train", str(photos), "--model", backbone, "--image-size", "80"]
+    command = ["train", str(photos), "--model", backbone]
     expected, features = unbroken(cli, command)
     children = [in_child([*command, "--out", out]) for out in "ab"]
     assert [exit_code(child) for child in children] == [0, 0]
@@ -167,6 +173,7 @@ def test_two_runs_share_a_cache(cli, photos, backbone):
 
 @pytest.mark.parametrize("method", ["uanll", "ce"])
 def test_ctrl_c_prints_the_command_that_resumes(cli, photos, monkeypatch, method):
+    monkeypatch.setitem(SCRATCH_MODELS, "cnn9-small", 16)  # A narrower network, as what it learns does not matter.
     command = [
         "train",
         photos,
@@ -190,7 +197,7 @@ def test_ctrl_c_prints_the_command_that_resumes(cli, photos, monkeypatch, method
 
 
 def test_resuming_keeps_the_features_already_computed(cli, photos, backbone, monkeypatch):
-    command = ["train", photos, "--model", backbone, "--image-size", 120, "--no-tune", "--no-flip"]
+    command = ["train", photos, "--model", backbone, "--no-tune", "--no-flip"]
     expected, _ = unbroken(cli, command)
     on_call(monkeypatch, FeatureCache, "write", 2, press_ctrl_c)
     cli(*command, "--out", "run", status=130)

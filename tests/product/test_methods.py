@@ -31,6 +31,12 @@ CASES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _few_samples(monkeypatch):
+    """lvcm would spend most of its time drawing a thousand samples for each image."""
+    monkeypatch.setattr("dubio._torch.training.methods.lvcm._MOST_IN_A_BATCH", 0)
+
+
 @pytest.mark.parametrize("options", CASES.values(), ids=CASES)
 def test_it_learns_flags_saves_and_loads(options, backbone):
     images, true = pictures(360, seed=0, blur=12)

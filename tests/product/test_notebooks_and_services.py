@@ -37,9 +37,9 @@ def logger():
     logger.setLevel(logging.INFO)
 
 
-def test_a_notebook_shows_pictures_and_no_warning(shop, backbone):
+def test_a_notebook_shows_pictures_and_no_warning(shop, dinov2):
     cells = [
-        f"import dubio; model = dubio.train({str(shop.photos)!r}, model={backbone!r}, tune=False); model",
+        f"import dubio; model = dubio.train({str(shop.photos)!r}, model={dinov2!r}, tune=False); model",
         "model.label_issues().query('flagged').head(3)",
         "model.label_issues().groupby('given').score.mean().to_frame()",
         "import pickle; assert b'dubio._' not in pickle.dumps(model.label_issues())",

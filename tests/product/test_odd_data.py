@@ -40,7 +40,8 @@ def test_a_phone_photo_and_a_single_pixel_are_labelled(shop):
     assert dubio.load(shop.run).predict(["phone.jpg", "dot.png"]).label.tolist() == ["red", "green"]
 
 
-def test_200_classes(backbone):
+def test_200_classes(backbone, monkeypatch):
+    monkeypatch.setattr("dubio._head.kernel.MAX_LANDMARKS", 256)  # The head's time grows with landmarks times classes.
     random = np.random.default_rng(0)
     patterns, labels = random.uniform(0, 255, (200, 4, 4, 3)), np.arange(1400) % 200
     images = random.normal(patterns[labels], 2).clip(0, 255).astype(np.uint8)

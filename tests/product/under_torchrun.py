@@ -13,6 +13,7 @@ from dubio._data.dataset import LabelledImages
 from dubio._inference import features, predictor
 from dubio._noise import fit
 from dubio._run import folder
+from dubio._torch.devices import Runtime
 from dubio._torch.training import probe, whole_network
 from dubio._torch.training.trainer import Trainer
 from dubio._training.checkpoint import Checkpoint
@@ -65,8 +66,9 @@ def step(name, *arguments):
 predictor.try_images, LabelledImages.load = recorded_images, recorded_labelled
 Trainer._loss, folder._save = recorded_loss, counted_save
 features._FEWEST_IN_A_CHUNK = 4
+Runtime.batch_size = lambda *_: 12  # Even these few images then come in several chunks.
 once = ["--no-tune", "--no-flip"]  # Either would look at some images again.
-step("frozen", "train", data, "--out", "frozen", "--model", convolutional, "--image-size", "128", *once)
+step("frozen", "train", data, "--out", "frozen", "--model", convolutional, *once)
 step("tune", "tune", "frozen", data)
 step("predict", "predict", "frozen", nine, "--views", "8", "--out", "nine.csv")
 step("taken", "train", data, "--out", "frozen", "--model", convolutional)
