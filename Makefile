@@ -20,12 +20,12 @@ demo: .venv/bare
 
 # The tests' networks are too small to gain from threads, so the cores go to processes.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The default path, from a wheel without any extra, away from the checkout.
 test-bare:
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && cd "$$scratch" && \
-	$(PYTHON) -m venv venv && venv/bin/python -m pip install --quiet "$(CURDIR)" && \
+	$(PYTHON) -m venv venv && venv/bin/python -m pip install --quiet --no-compile "$(CURDIR)" && \
 	DUBIO_CACHE=cache HF_HUB_OFFLINE=1 venv/bin/python "$(CURDIR)/tests/bare_install.py"
 
 lint: install

@@ -9,6 +9,11 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The slow tests start first, so that no process is left with a long one when the others have finished."""
+    items.sort(key=lambda item: item.path.parent.name != "product")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
