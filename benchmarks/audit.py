@@ -16,10 +16,6 @@ import planted
 from cells import SEEDS, Cells
 
 import dubio
-from dubio._data.reading import read_dataset
-from dubio._models.loading import load_backbone
-from dubio._run.fitting import pretrained_extractor
-from dubio._settings import TrainSettings
 
 _COPIES_OF_EACH_KIND, _JUNK_OF_EACH_KIND, _LOOK_ALIKES = 25, 6, 300
 _BURSTS, _FRAMES, _BURST_SEEDS = 60, 6, range(5)
@@ -103,10 +99,9 @@ def _datalab(table: pd.DataFrame) -> _Found:
     """On the features that dubio uses."""
     from cleanlab import Datalab
 
-    settings, images = TrainSettings(tune=False), read_dataset(table[["path", "label"]]).images
-    extractor = pretrained_extractor(load_backbone(settings.model, None), settings, images)
-    lab, paths = Datalab({"label": images.labels}, label_name="label"), np.array(images.names)
-    lab.find_issues(features=extractor.of(images)[:, 0], issue_types={"near_duplicate": {}, "outlier": {}})
+    features = dubio.train(table[["path", "label"]], tune=False, flip=False).embed(list(table.path))
+    lab, paths = Datalab({"label": pd.factorize(table.label)[0]}, label_name="label"), table.path.to_numpy()
+    lab.find_issues(features=features, issue_types={"near_duplicate": {}, "outlier": {}})
     near = lab.get_issues("near_duplicate").near_duplicate_sets
     pairs = [(path, paths[other]) for path, others in zip(paths, near, strict=True) for other in others]
     return pairs, paths[lab.get_issues("outlier").is_outlier_issue]
@@ -134,9 +129,9 @@ def _bursts(clothing: Path, seed: int) -> list[dict[str, object]]:
         for name, way in ways.items():
             with way:
                 model = dubio.train(table, seed=seed, tune=False)
-            interval, true = model._run.estimate.accuracy, model.evaluate(test)["accuracy"]
-            holds = float(interval.low <= true <= interval.high)
-            records.append({"groups": name, **vars(interval), "test accuracy": true, "holds": holds})
+            interval, true = model.figures()["accuracy"], model.evaluate(test)["accuracy"]
+            holds = float(interval["low"] <= true <= interval["high"])
+            records.append({"groups": name, **interval, "test accuracy": true, "holds": holds})
     return records
 
 

@@ -25,12 +25,12 @@ from PIL import Image, ImageOps
 
 import dubio
 
-# All that runs only for the audit. Glances are taken in the threads that check the images.
+# All that runs only for the audit. An image's statistics are taken in the threads that check the images.
 _PARTS = {
     "dubio._data.images.stats_of": time.thread_time,
     "dubio._run.auditing.audit_images": time.process_time,
     "dubio._commands.train.with_findings": time.process_time,
-    "dubio._audit.album.Album.to_bytes": time.process_time,
+    "dubio._audit.training_index.TrainingIndex.tensors": time.process_time,
 }
 _SIZES, _COPIES = (10_000, 100_000), 0.01
 
@@ -42,7 +42,13 @@ def main(*, clothing: Path | None = None, cifar: Path | None = None) -> None:
         cells.fill({"command": "train, 2,021 photos"}, partial(_apart, _train, clothing))
     for count in _SIZES if cifar else ():
         cells.fill({"command": f"audit, {count:,} images"}, partial(_apart, _audit, cifar, count))
-    columns = {"seconds": ".1f", "glances": ".1f", "rest of the audit": ".1f", "peak_gb": ".2f", "copies found": ".1%"}
+    columns = {
+        "seconds": ".1f",
+        "image stats": ".1f",
+        "rest of the audit": ".1f",
+        "peak_gb": ".2f",
+        "copies found": ".1%",
+    }
     print(cells.table(["command"], columns))
 
 
@@ -85,7 +91,7 @@ def _timed() -> Iterator[dict[str, float]]:
         def timed(*arguments: object, **options: object) -> object:
             before, result = _PARTS[name](), function(*arguments, **options)
             taken = _PARTS[name]() - before
-            spent["glances" if "stats_of" in name else "rest of the audit"] += taken
+            spent["image stats" if "stats_of" in name else "rest of the audit"] += taken
             return result
 
         return timed

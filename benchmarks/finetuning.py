@@ -39,7 +39,7 @@ def _score(labels: LabelSet, out: Path, options: dict[str, object]) -> list[dict
     start = time.process_time()
     model = dubio.train(labels.train, out=out, resume=True, tune=False, **options)
     issues, cost = model.label_issues(), {"cpu_minutes": (time.process_time() - start) / 60}
-    kept = {"kept": float(model._run.settings.finetune)}
+    kept = {"kept": float(", fine-tuned on " in model.summary())}
     return [model.evaluate(labels.test) | labels.flag_scores(issues.path[issues.flagged]) | cost | kept]
 
 
