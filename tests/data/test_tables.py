@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from dubio._data import table_files
-from dubio._data.tables import read_table, write_csv
+from dubio._data.tables import read_table, with_rows, write_csv
 from dubio._data.text import class_of_folder, folder_for_class, is_reserved
 from dubio._errors import DubioError
 
@@ -20,9 +20,10 @@ PAIRS = [("a.jpg", "café"), ("b.jpg", "007"), ("c.jpg", "NA")]
 def pairs(content=None, name="t.csv", path=None, label=None):
     if content is not None:
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    table = read_table(Path(name), [path, label])
+    table = with_rows(read_table(Path(name), list(filter(None, [path, label]))))
     paths = table.path_column(path)
-    return list(zip(table.texts(paths), table.texts(table.label_column(label, [paths])), strict=True))
+    labels = table.label_column([paths]) if label is None else table.named_column(label, "--label-column")
+    return list(zip(table.texts(paths), table.texts(labels), strict=True))
 
 
 def written(frame, **options):

@@ -14,9 +14,7 @@ from dubio._data.depth import PixelScale
 from dubio._data.faults import UnreadableImageError, describe_faults
 from dubio._data.image_stats import ImageStats
 from dubio._data.images import ImageSource, Scaled, load_image, map_ahead
-from dubio._data.manifest import (
-    Entry,
-)
+from dubio._data.manifest import Entry
 from dubio._data.splits import number_groups
 from dubio._data.text import class_key, fold
 from dubio._errors import DubioError
@@ -87,20 +85,11 @@ class LabelledImages:
         """The images at these positions, or where this mask is true."""
         wanted = np.asarray(indices)
         chosen = (np.flatnonzero(wanted) if wanted.dtype == bool else wanted).tolist()
-        return LabelledImages(
-            names=[self.names[index] for index in chosen],
-            sources=[self.sources[index] for index in chosen],
-            labels=self.labels[chosen],
-            groups=self.groups[chosen],
-            digests=[self.digests[index] for index in chosen],
-            pixel_digests=[self.pixel_digests[index] for index in chosen],
-            checked=self.checked[chosen],
-            originals=[self.originals[index] for index in chosen],
-            annotators=[self.annotators[index] for index in chosen],
-            stats=[self.stats[index] for index in chosen],
-            vote_counts=self.vote_counts[chosen],
-            tallies=self.tallies[chosen],
-        )
+        taken: list[Any] = [
+            [column[index] for index in chosen] if isinstance(column, list) else column[chosen]
+            for column in vars(self).values()
+        ]
+        return LabelledImages(*taken)
 
     def people(self) -> np.ndarray:
         """`vote_counts`, averaged over the table rows that count one image's votes, as copies are no second opinion."""

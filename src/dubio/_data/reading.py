@@ -18,14 +18,7 @@ from dubio._data.faults import describe_faults
 from dubio._data.image_stats import SIDE, stats_of
 from dubio._data.images import Examined, map_ahead, on_scale, with_image
 from dubio._data.labels import map_labels, refuse_doubtful, refuse_several
-from dubio._data.manifest import (
-    LOOSE,
-    Entry,
-    Manifest,
-    compare_splits,
-    training_classes,
-    unify_spellings,
-)
+from dubio._data.manifest import LOOSE, Entry, Manifest, compare_splits, training_classes, unify_spellings
 from dubio._data.masks import note_on_masks
 from dubio._data.matching import History
 from dubio._data.readers import image_folder, read_manifest
@@ -86,8 +79,7 @@ def read_dataset(
         with_named(manifest, named, any_unlabelled=bool(unlabelled)) if named else (training_classes(manifest), {})
     )
     compare_splits(manifest, classes)
-    if scale := choose_scale([levels for entry, levels in deep if entry.split != "test"]):
-        put_on_scale(manifest, deep, scale)
+    scale = _put_on_one_scale(manifest, deep)
     known = {entry.pixel_digest for entry in manifest.entries}
     others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
     count = len(others) + beyond if len(others) else 0
@@ -111,8 +103,7 @@ def read_every_image(
     if not manifest.entries:
         faults = "\n".join(describe_faults(manifest.skipped)) or "Check the path."
         raise DubioError(f"No images could be read from {manifest.origin}. {faults}")
-    if scale := choose_scale([levels for entry, levels in deep if entry.split != "test"]):
-        put_on_scale(manifest, deep, scale)
+    scale = _put_on_one_scale(manifest, deep)
     classes = sorted({entry.label for entry in manifest.entries} - {""}, key=natural_key)
     split = np.array([entry.split for entry in manifest.entries], dtype="U5")
     images = LabelledImages.of(manifest.entries, classes)
@@ -137,9 +128,7 @@ def read_unlabelled(
 ) -> LabelledImages:
     """Check images that have no label, but for those whose pixels are `known`. Faults are added to `skipped`."""
     manifest = Manifest("", "", entries=entries, skipped=skipped)
-    deep = check_images(manifest)
-    if scale:
-        put_on_scale(manifest, deep, scale)
+    put_on_scale(manifest, check_images(manifest), scale)
     new = [entry for entry in manifest.entries if entry.pixel_digest not in known]
     return LabelledImages.of(new)
 
@@ -184,15 +173,21 @@ def check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:
     return deep
 
 
-def put_on_scale(manifest: Manifest, deep: list[tuple[Entry, Levels]], scale: PixelScale) -> None:
+def _put_on_one_scale(manifest: Manifest, deep: list[tuple[Entry, Levels]]) -> PixelScale | None:
+    scale = choose_scale([levels for entry, levels in deep if entry.split != "test"])
+    put_on_scale(manifest, deep, scale)
+    return scale
+
+
+def put_on_scale(manifest: Manifest, deep: list[tuple[Entry, Levels]], scale: PixelScale | None) -> None:
     """They were checked before the scale was known, and look different on it."""
 
     def rescale(entry: Entry) -> None:
         entry.source = on_scale(entry.source, scale)
         entry.stats = with_image(entry.source, SIDE, stats_of)
 
-    list(map_ahead(rescale, (entry for entry, _ in deep), ahead=64))
-    if deep:
+    if deep and scale:
+        list(map_ahead(rescale, (entry for entry, _ in deep), ahead=64))
         manifest.notes.append(f"In the {counted(len(deep), 'image')} with more than 8 bits, {scale}.")
 
 

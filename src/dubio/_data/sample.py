@@ -99,9 +99,7 @@ def _examined(manifest: Manifest, entries: list[Entry], model: SavedModel) -> li
     refuse_several(manifest)
     _require_labels(manifest, [entry for entry in entries if tidy(entry.label)])
     manifest.entries = list(entries)
-    deep = check_images(manifest)
-    if deep and model.scale:
-        put_on_scale(manifest, deep, model.scale)
+    put_on_scale(manifest, check_images(manifest), model.scale)
     return entries
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from dubio._console import quoted
 from dubio._data.text import class_key, fold
 
 SPLITS = ("train", "val", "test")
@@ -22,6 +23,11 @@ def split_of(name: str) -> str | None:
     """The split of a name such as `Training_set`, `test1`, `val_images` or `test-00000-of-00002`."""
     found = _NAME.fullmatch(_SHARD_NUMBER.sub("", class_key(name)))
     return _WORDS[found[1]] if found else None
+
+
+def unknown_split(name: str) -> str:
+    """The reason that such a split's images are skipped."""
+    return f"the split {quoted([name])} is not train, val or test"
 
 
 def is_plain_split(name: str) -> bool:

@@ -102,9 +102,7 @@ class Table:
     def image_columns(self) -> list[int]:
         return [i for i in range(len(self.columns)) if any(map(_is_image_or_its_name, self._first(i)))]
 
-    def label_column(self, name: str | None, taken: Sequence[int]) -> int:
-        if name is not None:
-            return self.named_column(name, "--label-column")
+    def label_column(self, taken: Sequence[int]) -> int:
         found = self.label_columns(taken)
         if self.answers is not None and not found:
             raise DubioError(
@@ -169,13 +167,11 @@ def _is_image_or_its_name(value: object) -> bool:
     return is_image_cell(value) or has_image_suffix(text := path_text(value)) or has_image_suffix(text.split("?")[0])
 
 
-def read_table(source: Path | pd.DataFrame, named: Sequence[str | None] = (), *, may_be_empty: bool = False) -> Table:
+def read_table(source: Path | pd.DataFrame, named: Sequence[str] = ()) -> Table:
     """`named` holds the columns that the user asked for, which help to find the header under a title."""
     if isinstance(source, pd.DataFrame):
-        table = _from_frame(source)
-    else:
-        table = _from_file(source, [each for name in named if name is not None for each in parse_form(str(name))[1]])
-    return table if may_be_empty else with_rows(table)
+        return _from_frame(source)
+    return _from_file(source, [each for name in named for each in parse_form(str(name))[1]])
 
 
 def table_of_records(path: Path, records: Sequence[Mapping[str, object]], numbers: Sequence[int]) -> Table:

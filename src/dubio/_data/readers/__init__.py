@@ -28,8 +28,9 @@ from dubio._data.readers.sequences import (
 )
 from dubio._data.readers.table_sources import TABLE_SUFFIXES, is_table_in_memory, open_tables
 from dubio._data.readers.tables import list_table_images, read_table_rows
-from dubio._data.split_names import SPLITS
+from dubio._data.split_names import SPLITS, unknown_split
 from dubio._data.tables import Table, with_rows
+from dubio._data.unlabelled import UNLABELLED
 from dubio._errors import DubioError
 from dubio._settings import user_path
 
@@ -105,12 +106,12 @@ def _read_source(source: object, labels: object, options: ReadOptions) -> tuple[
     """The manifest, and whether it comes from tables."""
     if isinstance(source, Path) and not source.is_dir() and has_image_suffix(source.name):
         raise DubioError(f"{source} is one image. Pass a folder of class folders, or a table of paths and labels.")
-    if tables := open_tables(source, list(options.columns.values())):
+    if tables := open_tables(source, options.named):
         return _read_tables(tables, source, options), True
     if not isinstance(source, Path):
         return read_sequence(source, labels, labels_optional=options.labels_optional), False
     manifest = read_folder(source, options)
-    tables = metadata_tables(source, options) if options.columns or not has_classes(manifest) else []
+    tables = metadata_tables(source, options) if options.named or not has_classes(manifest) else []
     if tables:
         manifest = _read_tables(tables, source, options)
         split_by_folder(manifest, source, options)
@@ -133,8 +134,7 @@ def _read_tables(tables: list[Table], source: object, options: ReadOptions) -> M
     parts = [read_table_rows(with_rows(first), options)]
     for table in rest:
         if table.split not in SPLITS:
-            reason = f"the split {quoted([table.split])} is not train, val or test"
-            parts.append(_left_out(table, options, reason))
+            parts.append(_left_out(table, options, unknown_split(table.split)))
         elif table.rows and set(table.columns) >= set(first.columns):
             parts.append(read_table_rows(table, options))
         else:
@@ -142,7 +142,7 @@ def _read_tables(tables: list[Table], source: object, options: ReadOptions) -> M
                 parts.append(read_table_rows(with_rows(table), options))
             except DubioError as error:
                 parts[0].notes.append(f"Left out {table.name}. {error}")
-                parts.append(_left_out(table, options, "no label"))
+                parts.append(_left_out(table, options, UNLABELLED))
     origin = str(source) if isinstance(source, Path) else "the data set" if rest else first.name
     manifest = join_splits(parts, origin)
     manifest.class_lists += [names for table in tables if isinstance(table, ArrowTable) for names in table.class_lists]
@@ -164,7 +164,7 @@ def _left_out(table: Table, options: ReadOptions, reason: str) -> Manifest:
 def _list_source(source: object, options: ReadOptions) -> _Images:
     if isinstance(source, Path) and not _is_source(source):
         return [(source.as_posix(), source)]
-    if tables := open_tables(source, list(options.columns.values())):
+    if tables := open_tables(source, options.named):
         filled = [table for table in tables if table.rows] or [with_rows(tables[0])]
         manifest = join_splits([list_table_images(table, options) for table in filled], "")
     elif isinstance(source, Path):

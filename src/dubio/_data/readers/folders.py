@@ -21,7 +21,7 @@ _PART = re.compile(
 
 def read_folder(root: Path, options: ReadOptions) -> Manifest:
     folders, files = list_folder(root)
-    splits = split_folders(folders, options)
+    splits = split_folders(root, options)
     manifest = Manifest(str(root), "class folders", [root])
     if not splits:
         _add_class_folders(manifest, root, None)
@@ -48,7 +48,7 @@ def add_unread(manifest: Manifest, root: Path, files: list[Path], options: ReadO
     if not (others := [file for file in files if file not in listed and looks_like_image(file)]):
         return
     known = set(map(_identity, listed))  # A link, or a table's own spelling, is another path to a listed file.
-    splits = split_folders(list_folder(root)[0], options)
+    splits = split_folders(root, options)
     for file in others:
         if _identity(file) not in known:
             top = root / file.relative_to(root).parts[0]
@@ -74,8 +74,9 @@ def are_parts(names: set[str]) -> bool:
     return all(found) and len({each["prefix"] for each in found if each}) == 1
 
 
-def split_folders(folders: list[Path], options: ReadOptions) -> dict[Path, str]:
-    """Those of the folders that are splits, with the training ones first."""
+def split_folders(root: Path, options: ReadOptions) -> dict[Path, str]:
+    """The subfolders that are splits, with the training ones first."""
+    folders = list_folder(root)[0]
     named = zip(folders, splits_among([folder.name for folder in folders]), strict=True)
     splits = {folder: split for folder, split in named if split}
     if any(fold(folder.name) in options.mapped for folder in splits) or not _are_splits(splits, folders):

@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from dubio._data.images import has_image_suffix
-from dubio._data.readers.label_studio import read_tasks, with_answers_by_order, with_label_studio_columns
+from dubio._data.readers.label_studio import read_tasks, with_answers_by_order
 from dubio._data.table_files import read_bytes
 from dubio._data.tables import Table, table_of_records
 from dubio._errors import DubioError
-
-__all__ = ["JSON_SUFFIXES", "read_json", "with_label_studio_columns"]
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 

@@ -69,7 +69,7 @@ def find_label_columns(table: Table, used: Sequence[int], listed: Sequence[int],
         wide = _WideTable(table, free, listed)
         if found := wide.around(named) if named else wide.reading(optional=optional):
             return found
-    return LabelColumns("names", [] if optional and not named else [table.label_column(None, used)])
+    return LabelColumns("names", [] if optional and not named else [table.label_column(used)])
 
 
 def whole_number(text: str) -> int | None:

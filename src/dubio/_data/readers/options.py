@@ -18,15 +18,18 @@ class ReadOptions:
     default_annotator: str | None = None  # Unlike `annotator`, this column may be missing.
 
     @property
-    def columns(self) -> dict[str, str]:
-        """The columns that were named, by their flags."""
-        flags = ("--path-column", "--label-column", "--group", "--annotator")
-        names = (self.path_column, self.label_column, self.group, self.annotator)
-        return {flag: name for flag, name in zip(flags, names, strict=True) if name is not None}
+    def named(self) -> list[str]:
+        """The columns that the caller has named."""
+        return list(self._by_flag().values())
 
     def refuse_for(self, source: str) -> None:
         """Refuse the options that only a table has a use for."""
-        for flag in self.columns:
+        for flag in self._by_flag():
             raise DubioError(f"{flag} names a column, but {source} is not a table. Pass a table.")
         if self.image_root is not None:
             raise DubioError(f"--image-root says where a table's images are, but {source} is not a table.")
+
+    def _by_flag(self) -> dict[str, str]:
+        flags = ("--path-column", "--label-column", "--group", "--annotator")
+        names = (self.path_column, self.label_column, self.group, self.annotator)
+        return {flag: name for flag, name in zip(flags, names, strict=True) if name is not None}

@@ -15,7 +15,8 @@ from dubio._data.readers.arrow import (
     read_parquet,
     read_saved,
 )
-from dubio._data.readers.json_files import JSON_SUFFIXES, read_json, with_label_studio_columns
+from dubio._data.readers.json_files import JSON_SUFFIXES, read_json
+from dubio._data.readers.label_studio import with_label_studio_columns
 from dubio._data.table_files import TEXT_SUFFIXES, UNSUPPORTED_SUFFIXES, WORKBOOK_SUFFIXES
 from dubio._data.tables import Table, read_table
 
@@ -36,7 +37,7 @@ def open_table(source: Path | pd.DataFrame, named: Sequence[str] = ()) -> Table:
     elif isinstance(source, Path) and suffix in JSON_SUFFIXES:
         table = read_json(source)
     else:
-        table = read_table(source, named, may_be_empty=True)
+        table = read_table(source, named)
     return with_label_studio_columns(table)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dubio._console import quoted
 from dubio._data.finding import Locator
 from dubio._data.images import ImageSource, Stored
 from dubio._data.manifest import Entry, Manifest, TableRow
@@ -15,7 +14,7 @@ from dubio._data.readers.mturk import with_mturk_columns
 from dubio._data.readers.options import ReadOptions
 from dubio._data.readers.sequences import in_memory_image
 from dubio._data.readers.votes import votes_by_row
-from dubio._data.split_names import SPLITS, split_of
+from dubio._data.split_names import SPLITS, split_of, unknown_split
 from dubio._data.table_files import LABEL_HEADERS, header_key, matching_columns
 from dubio._data.tables import Table, is_image_cell, path_text
 from dubio._data.text import cell_text, fold, tidy
@@ -68,7 +67,7 @@ def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
             manifest.skipped.append((name, "no path"))
             manifest.unread += entries if any(cell_text(cell).strip() for cell in place.cells()) else []
         elif splits[row] not in SPLITS:
-            manifest.skipped.append((name, f"the split {quoted([splits[row]])} is not train, val or test"))
+            manifest.skipped.append((name, unknown_split(splits[row])))
             manifest.unread += entries
         else:
             manifest.entries += entries
