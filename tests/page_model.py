@@ -182,6 +182,7 @@ class RandomPerson:
 
     def accept_all(self):
         cards = [card for card in self.model.visible("labels") if card.path not in self.model.chosen]
+        cards = [card for card in cards if card.mark == "flagged"]
         if not (cards and self.model.filters["labels"][0]):
             return False
         self.reader.click("#labels .accept-all")
@@ -198,6 +199,7 @@ class RandomPerson:
         if not self.model.chosen:
             return False
         rows = self.reader.save().read_text("utf-8-sig").splitlines()
+        rows = [row.rpartition(",")[0] for row in rows]
         assert sorted(rows) == sorted(["path,label", *map(",".join, self.model.chosen.items())])
         self.model.saved = self.model.chosen
         return True

@@ -16,7 +16,7 @@ from dubio._arrays import Array
 from dubio._audit.issues import issue_table
 from dubio._commands.embed import embed
 from dubio._commands.predict import predict
-from dubio._data.checks import Check, Reason
+from dubio._data.checks import Check
 from dubio._data.cleaned import check_destination
 from dubio._data.corrections import lay_checks_over
 from dubio._data.draws import Draw, find_drawn_files
@@ -69,7 +69,7 @@ class Model:
         self._run, self._gallery, self._saved, self._device = _run, _gallery, _saved, _device
         self._predictors: dict[AnswerSettings, tuple[Run, Predictor]] = {}
         self._own_draws: list[Draw] = []
-        self._shown: dict[str, Reason] = {}
+        self._shown: dict[str, str] = {}
         self._head_cache: HeadCache | None = None
 
     def __repr__(self) -> str:
@@ -118,7 +118,7 @@ class Model:
 
         Returns:
             `wrong_share`, the share of training labels that are wrong, and `accuracy`. Each has an `estimate` and the
-            `low` and `high` end of its range. A figure that nothing supports is None.
+            `low` and `high` end of its 95% interval. The ends rest on spot checks, and are None until there are some.
 
         Example:
             >>> accuracy = model.figures()["accuracy"]["estimate"]
@@ -127,6 +127,9 @@ class Model:
 
     def next_checks(self, count: int = 10) -> pd.DataFrame:
         """List the images that a person should check next. It leaves out those that have been checked.
+
+        Two in three are those that the model is least sure of. The third is a spot check, drawn at random. Answer every
+        card, also where the label is right, as the intervals rest on that.
 
         Args:
             count: The most images to list.
@@ -143,10 +146,24 @@ class Model:
         if (count := validated("count", count, int)) < 0:
             raise ArgumentError(f"--count must be 0 or more, not {count}.")
         cards = next_checks(self._run, count)
-        self._shown |= {card.path: card.shown_because for card in cards}
+        self._shown |= {card.path: card.reason for card in cards}
         return with_pictures(queue_table(cards), self._gallery)
 
-    def check(self, paths: object, labels: object) -> None:
+    def sure_mistakes(self) -> pd.DataFrame:
+        """List the wrong labels whose suggestion the model is surest of, to be skimmed and accepted in bulk.
+
+        Returns:
+            The columns of `next_checks`, ordered by pair of classes. The reason is always bulk.
+
+        Example:
+            >>> sure = model.sure_mistakes()
+            >>> model.check(sure.path, sure.suggested, bulk=True)
+        """
+        from dubio._run.queue import queue_table, sure_mistakes
+
+        return with_pictures(queue_table(sure_mistakes(self._run)), self._gallery)
+
+    def check(self, paths: object, labels: object, *, bulk: bool = False) -> None:
         """Save what a person has decided about some images, and fit the model again. It needs none of the images.
 
         The checks are on the disk before the fit starts. They stay with each image's content through every later
@@ -156,6 +173,7 @@ class Model:
         Args:
             paths: The images, as `next_checks` or `label_issues` names them.
             labels: For each, its true class. None drops the image, and `dubio.NO_CLASS` says that it fits no class.
+            bulk: Nobody has looked at each image. The labels are replaced, but do not count as checked.
 
         Example:
             >>> cards = model.next_checks(3)
@@ -163,7 +181,7 @@ class Model:
         """
         from dubio._commands.check import checks_of
 
-        self._learn(checks_of(self._run, paths, labels, self._shown))
+        self._learn(checks_of(self._run, paths, labels, self._shown, bulk=switch("bulk", bulk)))
 
     def image_issues(self) -> pd.DataFrame:
         """List what the audit found in the training data: copies, leaks, outliers, and blank, dark or blurry images.
@@ -351,7 +369,7 @@ class Model:
             manifest, model = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
             lay_checks_over(manifest, None, self._history(), self._run.named)
             dataset = read_to_tune(manifest, model)
-            self._update(tune_run(self._run, dataset, self._device, views))
+            self._update(tune_run(self._run, dataset, self._checks(), self._device, views))
 
     def review(
         self,

@@ -1,6 +1,6 @@
 """The noise model on plain arrays, for anybody's classifier."""
 
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from dubio._arrays import Array
 from dubio._errors import DubioError
 from dubio._noise.fit import fit_noise
-from dubio._noise.inputs import headers_of, logits_of, read_inputs, read_probabilities
-from dubio._noise.issues import find_label_issues
-from dubio._noise.labels import UNCHECKED
-from dubio._noise.model import Interval
+from dubio._noise.inputs import headers_of, logits_of, read_checks, read_features, read_inputs, read_probabilities
+from dubio._noise.issues import find_label_issues, vote_scores
+from dubio._noise.labels import UNCHECKED, Shown
+from dubio._noise.queue import reason_for, with_spot_checks
+from dubio._noise.spot_checks import Interval, wrong_share
 from dubio._selective.estimation import estimate_errors
-from dubio._selective.risk import EstimatedRisk, PredictionSets
-from dubio._settings import DEFAULT_MAX_ERROR, validated
+from dubio._settings import DEFAULT_MAX_ERROR, switch, validated
 from dubio._tta.voting import Answers
 
 
@@ -27,10 +27,11 @@ class NoiseModel:
             headers. For several votes, [images, annotators] with -1, NaN or `pd.NA` for no vote.
         probabilities: [images, classes], as an array or a DataFrame. They must be out of sample, as from
             `cross_val_predict`. If they are all 0 or 1, nothing tells a wrong label from a wrong answer, so none is
-            flagged and the ranges are wide.
+            flagged.
         checked: Each image's true class where a person has checked it, and otherwise -1 or NaN.
-            Leave `labels` as they were given.
+            Leave `labels` as they were given. These correct and teach, but are not taken for a random sample.
         groups: A name or number for each image. Images that share one are not independent, such as frames of one burst.
+        features: [images, width], such as a backbone's. With them, a check says more about the images that are like it.
 
     Example:
         >>> noise = dubio.NoiseModel(labels, probabilities)
@@ -43,15 +44,62 @@ class NoiseModel:
         *,
         checked: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        features: ArrayLike | None = None,
     ) -> None:
-        inputs = read_inputs(labels, probabilities, checked, groups)
-        self._classes, self._headers = inputs.classes, inputs.headers
-        self._logits = logits = logits_of(inputs.probabilities)
-        self._labels = votes = inputs.labels
-        self._noise = fit_noise(logits, votes, graded=not np.isin(inputs.probabilities, (0, 1)).all())
-        self._evidence = self._noise.evidence(logits, votes)
-        self._calibration = self._evidence.calibration(logits)
-        self._wrong_share = self._noise.wrong_share(logits, votes)
+        self._inputs = inputs = read_inputs(labels, probabilities, checked, groups)
+        self._classes, self._headers, self._labels = inputs.classes, inputs.headers, inputs.labels
+        self._logits = logits_of(inputs.probabilities)
+        self._features = None if features is None else read_features(features, len(self._logits))
+        self._noise = fit_noise(self._logits, self._labels)
+        self._offered, self._has_class = self._labels.review.shown.copy(), np.ones(len(self._logits), bool)
+        self._learn()
+
+    def next_checks(self, count: int = 10) -> pd.DataFrame:
+        """List the images that a person should check next, as `Model.next_checks` does.
+
+        Args:
+            count: The most images to list.
+
+        Returns:
+            The columns given, suggested and reason. The index is each image's position.
+
+        Example:
+            >>> cards = noise.next_checks(10)
+        """
+        labels, issues = self._labels, self._issue_table()
+        issues = issues[~issues.index.duplicated() & (labels.checked[issues.index] == UNCHECKED)]
+        images, done = issues.index.to_numpy(), int(np.sum(labels.review.shown != Shown.BY_USER))
+        orders = (images[np.argsort(each, kind="stable")] for each in (-issues.doubt, labels.review.places[images]))
+        cards, spot_checks = with_spot_checks(next(orders), next(orders), done, validated("count", count, int))
+        self._offered[cards], issues = np.where(spot_checks, Shown.RANDOM, Shown.BY_MODEL), issues.loc[cards]
+        return issues[["given", "suggested"]].assign(reason=list(map(reason_for, issues.flagged, spot_checks)))
+
+    def check(self, images: ArrayLike, labels: ArrayLike, *, bulk: bool = False) -> None:
+        """Learn from a person's checks. The scores, the calibration, the threshold and the intervals all follow.
+
+        Args:
+            images: Their positions, as in the index of `next_checks`.
+            labels: For each, its true class. `dubio.NO_CLASS` says that it fits none, which leaves it out.
+            bulk: Nobody has looked at each image. The labels are replaced, but do not count as checked.
+
+        Example:
+            >>> cards = noise.next_checks(3)
+            >>> noise.check(cards.index, cards.suggested)
+        """
+        images, classes = read_checks(images, labels, self._inputs)
+        checked, review = self._labels.checked.copy(), self._labels.review
+        accepted, shown = review.accepted.copy(), review.shown.copy()
+        if switch("bulk", bulk):
+            accepted[images], checked[images] = classes, UNCHECKED
+        else:
+            checked[images], shown[images] = classes, self._offered[images]
+        has_class = self._has_class.copy()
+        has_class[images] = classes != UNCHECKED
+        if not has_class[self._labels.image].any():
+            raise DubioError("These checks would leave no labelled image.")
+        review = replace(review, accepted=accepted, shown=shown)
+        self._labels, self._has_class = replace(self._labels, checked=checked, review=review), has_class
+        self._learn()
 
     @property
     def transition(self) -> Array:
@@ -61,7 +109,7 @@ class NoiseModel:
             >>> noise.transition.shape
             (3, 3)
         """
-        return self._noise.transition(self._logits, self._labels)
+        return self._noise.transition(self._logits, self._inputs.labels)
 
     @property
     def wrong_share(self) -> float:
@@ -74,12 +122,12 @@ class NoiseModel:
 
     @property
     def wrong_share_range(self) -> tuple[float, float]:
-        """The least and the most of the labels that may be wrong. Checked labels narrow it.
+        """The 95% interval of that share. It rests on the spot checks of `next_checks`, and is 0 to 1 without any.
 
         Example:
             >>> least, most = noise.wrong_share_range
         """
-        return self._wrong_share.low, self._wrong_share.high
+        return _ends(self._wrong_share)
 
     def label_issues(self) -> pd.DataFrame:
         """List the labels, with those most likely to be wrong first.
@@ -91,16 +139,7 @@ class NoiseModel:
         Example:
             >>> suspects = noise.label_issues().query("flagged").index
         """
-        labels, posterior = self._labels, self._noise.posterior(self._logits, self._labels)
-        known = labels.checked[labels.image]
-        issues = find_label_issues(posterior, labels, labels.image, np.where(known == UNCHECKED, labels.label, known))
-        columns = {
-            "given": self._classes[issues.given],
-            "suggested": self._classes[issues.suggested],
-            "score": issues.score,
-            "flagged": issues.flagged,
-        }
-        return pd.DataFrame(columns, labels.image).iloc[issues.worst_first()]
+        return self._issue_table().drop(columns="doubt")
 
     def calibrate(self, probabilities: ArrayLike) -> Array:
         """Turn the classifier's probabilities into the chance of each true class.
@@ -126,13 +165,12 @@ class NoiseModel:
         """Estimate how often the calibrated answer is the true class.
 
         Returns:
-            The estimate, and the ends of its 95% interval.
+            The estimate, and the ends of its 95% interval. They rest on spot checks, and are 0 and 1 without any.
 
         Example:
             >>> estimate, low, high = noise.accuracy()
         """
-        accuracy = self._estimates[2]
-        return accuracy.estimate, accuracy.low, accuracy.high
+        return self._accuracy.estimate, *_ends(self._accuracy)
 
     def threshold(self, max_error: float = DEFAULT_MAX_ERROR) -> float:
         """Find the calibrated confidence from which answers are estimated to keep an error rate.
@@ -146,10 +184,28 @@ class NoiseModel:
         Example:
             >>> answered = confidence >= noise.threshold(0.05)
         """
-        return self._estimates[0].threshold(validated("max_error", max_error, float))
+        return self._risk.threshold(validated("max_error", max_error, float))
 
-    @cached_property
-    def _estimates(self) -> tuple[EstimatedRisk, PredictionSets, Interval]:
-        probabilities = self._calibration.probabilities(self._logits)
+    def _learn(self) -> None:
+        kept, labels = self._has_class, self._labels.take(self._has_class)
+        without_class = int(np.sum(self._labels.review.shown[~kept] == Shown.RANDOM))
+        labels, logits = replace(labels, review=replace(labels.review, without_class=without_class)), self._logits[kept]
+        beliefs = self._noise.beliefs(logits, labels, None if self._features is None else self._features[kept])
+        evidence, settled = self._noise.evidence(logits, labels, beliefs), labels.settled[labels.image]
+        given = np.where(settled == UNCHECKED, labels.label, settled)
+        self._issues = find_label_issues(beliefs.posterior, labels, labels.image, given)
+        self._issue_images = np.flatnonzero(kept)[labels.image]
+        self._wrong_share = wrong_share(vote_scores(beliefs.posterior, labels), beliefs.without_spot_checks, labels)
+        self._calibration = evidence.calibration(logits)
+        probabilities = self._calibration.probabilities(logits)
         answers = Answers(probabilities.argmax(1), probabilities)
-        return estimate_errors(self._logits, self._evidence, answers)
+        self._risk, _, self._accuracy = estimate_errors(logits, evidence, answers)
+
+    def _issue_table(self) -> pd.DataFrame:
+        issues = self._issues
+        columns = vars(issues) | {"given": self._classes[issues.given], "suggested": self._classes[issues.suggested]}
+        return pd.DataFrame(columns, self._issue_images).iloc[issues.worst_first()]
+
+
+def _ends(interval: Interval) -> tuple[float, float]:
+    return interval.low or 0.0, 1.0 if interval.high is None else interval.high

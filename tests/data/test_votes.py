@@ -16,7 +16,7 @@ from dubio._data.reading import read_dataset
 from dubio._data.tables import read_table
 from dubio._errors import DubioError
 from dubio._noise.fit import fit_noise
-from dubio._noise.labels import UNCHECKED, Labels
+from dubio._noise.labels import UNCHECKED, Labels, Review
 from dubio._run.training_set import labels_of
 
 
@@ -119,7 +119,7 @@ def test_counts_weigh_as_that_many_peoples_votes(make_images):
     long = cells.loc[cells.index.repeat(cells.value), ["path", "label"]].sort_values("path").assign(by=range(12))
 
     def weights(data):
-        labels = labels_of(data.images, data.classes)[0]
+        labels = labels_of(data.images, data.classes, [])[0]
         assert not labels.one_each
         return labels.counts(2).tolist(), labels.take(np.array([1])).summed(np.ones(labels.image.tolist().count(1)))
 
@@ -138,11 +138,11 @@ def test_counts_give_the_estimates_of_the_same_votes_in_rows():
     random, true = np.random.default_rng(0), np.arange(90) % 3
     logits = random.normal(size=(90, 3)) + 3 * np.eye(3)[true]
     counts = random.multinomial(9, 0.7 * np.eye(3)[true] + 0.1)
-    (image, label), images = counts.nonzero(), (np.full(90, UNCHECKED), np.arange(90))
+    (image, label), images = counts.nonzero(), (np.full(90, UNCHECKED), np.arange(90), Review.by_user(90))
     people = counts[image, label]
     counted = Labels(image, label, 0 * image, *images, people)
     named = Labels(image.repeat(people), label.repeat(people), np.tile(np.arange(9), 90), *images)
-    first, second = (fit_noise(logits, each).wrong_share(logits, each).estimate for each in (counted, named))
+    first, second = (fit_noise(logits, each).transition(logits, each) for each in (counted, named))
     assert first == pytest.approx(second, abs=0.005)
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from dubio._head import HeadCache, HeadStart, fit_head, kernel, members
 from dubio._head.tuning import best_penalty
-from dubio._noise.labels import Labels
+from dubio._noise.issues import vote_scores
+from dubio._noise.labels import Labels, Shown
 from dubio._noise.synthetic import asymmetric_noise, symmetric_noise
 from dubio._out_of_fold import NO_FOLD
 from dubio._settings import TrainSettings
@@ -37,16 +38,15 @@ TRUE = np.arange(500) % 4
 FEATURES, GIVEN = features_of(TRUE), asymmetric_noise(TRUE, {0: 1, 2: 3}, 0.35, seed=0)
 
 
-def posterior(found, labels):
-    return found.noise.posterior(found.logits, labels)
+def wrong_share(found, labels):
+    return vote_scores(found.beliefs.posterior, labels).mean()
 
 
 @pytest.mark.parametrize("method", ["uanll", "ce", "mse"])
 def test_it_learns_the_true_classes_through_look_alike_mistakes(method):
     found = fit(FEATURES, GIVEN, method=method)
     assert np.mean(found.noise.calibration.logits(found.logits).argmax(1) == TRUE) > 0.93
-    share = found.noise.wrong_share(found.logits, Labels.single(GIVEN))
-    assert share.estimate == pytest.approx(np.mean(GIVEN != TRUE), abs=0.03)
+    assert wrong_share(found, Labels.single(GIVEN)) == pytest.approx(np.mean(GIVEN != TRUE), abs=0.03)
 
 
 def test_the_variance_is_higher_where_labels_are_often_wrong():
@@ -97,9 +97,21 @@ def test_successive_refits_end_where_a_cold_fit_does(noise_model, step):
     cold = fit(FEATURES, labels, noise_model=noise_model)
     assert found.tuning is first.tuning
     assert np.array_equal(found.folds, first.folds)
-    assert np.abs(posterior(found, labels) - posterior(cold, labels)).mean() < 0.005
-    warm_share, cold_share = (vars(each.noise.wrong_share(each.logits, labels)) for each in (found, cold))
-    assert warm_share == pytest.approx(cold_share, abs=0.01)
+    assert np.abs(found.beliefs.posterior - cold.beliefs.posterior).mean() < 0.005
+    assert wrong_share(found, labels) == pytest.approx(wrong_share(cold, labels), abs=0.01)
+
+
+def test_the_head_learns_from_a_few_checks_what_all_labels_have_wrong():
+    cluster = np.arange(500) % 8
+    features, true, given = features_of(cluster, 0.8), cluster // 2, np.where(cluster == 1, 1, cluster // 2)
+    labels, some = Labels.single(given), np.arange(500) < 40
+    review = replace(labels.review, shown=some * Shown.RANDOM, places=np.arange(500))
+    before, after = (
+        fit(features, labels),
+        fit(features, replace(labels, checked=np.where(some, true, -1), review=review)),
+    )
+    accuracies = [np.mean(each.head.rows(features, each.folds)[:, :4].argmax(1) == true) for each in (before, after)]
+    assert accuracies[0] < 0.88 < 0.96 < accuracies[1]
 
 
 def test_a_refit_reuses_the_factorisations_until_an_image_is_dropped(monkeypatch):
@@ -118,13 +130,12 @@ def test_a_refit_reuses_the_factorisations_until_an_image_is_dropped(monkeypatch
     [
         (500, np.where(np.arange(500) < 9, 4, GIVEN), {}),
         (500, GIVEN.clip(max=2), {}),
-        (500, 3 - GIVEN, {}),
         (200, GIVEN, {}),
         (500, GIVEN, {"method": "ce"}),
         (500, GIVEN, {"noise_model": False}),
         (500, GIVEN, {"epochs": 2}),
     ],
-    ids=["class added", "class emptied", "renumbered", "other images", "method", "no noise model", "epochs"],
+    ids=["class added", "class emptied", "other images", "method", "no noise model", "epochs"],
 )
 def test_a_start_that_does_not_fit_is_ignored(rows, given, options):
     data, start = (FEATURES[:rows], given[:rows]), fit(FEATURES, GIVEN).start
@@ -159,7 +170,7 @@ def test_classes_of_three_to_ten_images_are_learnt_and_seldom_flagged():
     true = np.repeat(np.arange(16), 3 + np.arange(16) % 8)
     found = fit(features := features_of(true, 0.6), true)
     assert np.mean(found.head.rows(features)[:, :16].argmax(1) == true) == 1
-    assert found.noise.wrong_share(found.logits, Labels.single(true)).estimate < 0.03
+    assert wrong_share(found, Labels.single(true)) < 0.03
 
 
 def test_with_many_classes_the_default_head_is_as_good_as_cross_entropys():

@@ -13,7 +13,7 @@ from dubio._noise.calibration import Calibration
 from dubio._noise.fit import evidence_of, fit_noise
 from dubio._noise.inputs import read_inputs
 from dubio._noise.issues import find_label_issues, flag_threshold
-from dubio._noise.labels import Labels, design_effect
+from dubio._noise.labels import Labels, Review, design_effect
 from dubio._noise.likelihood import Likelihood, Observations, Parameters
 from dubio._noise.synthetic import asymmetric_noise, symmetric_noise
 from dubio._selective.metrics import expected_calibration_error
@@ -24,7 +24,8 @@ def small_case():
     """Twenty images, of which half have a second vote and three are checked."""
     (logits, true), random = calibrated_logits(20, 3, 1.5, seed=0), np.random.default_rng(0)
     image, checked = np.r_[0:20, 0:10], np.where(np.arange(20) % 7 == 0, true, -1)
-    labels = Labels(image, symmetric_noise(true[image], 3, 0.4, seed=1), np.arange(30) // 20, checked, np.arange(20))
+    given = symmetric_noise(true[image], 3, 0.4, seed=1)
+    labels = Labels(image, given, np.arange(30) // 20, checked, np.arange(20), Review.by_user(20))
     arrays = (random.normal(0, 0.5, size) for size in (3, 3, 2, 2))
     return Parameters(-0.3, 0.4, 0.5, -1.0, *arrays), Observations.of(
         logits, labels, 2.0, 1.2, np.array([[0, 2], [1, 0]])
@@ -89,16 +90,6 @@ def test_a_network_that_gives_every_image_the_same_answer_is_not_believed():
     assert Calibration.fitted(logits, likelihood, 1.0).probabilities(logits).max() < 0.3
 
 
-def test_checks_that_contradict_the_fit_leave_the_answers_sound():
-    logits, true = calibrated_logits(1000, 8, 3, seed=0)
-    labels = Labels.single(symmetric_noise(true, 8, 0.25, seed=0))
-    noise = fit.fit_noise(logits, labels)
-    surprised = replace(noise, scenarios=[replace(each, shift=1.0, slope=-0.6) for each in noise.scenarios])
-    calibrated = surprised.evidence(logits, labels).calibration(logits).probabilities(logits)
-    assert expected_calibration_error(calibrated.max(1), calibrated.argmax(1) == true, 15) < 0.05
-    assert surprised.wrong_share(logits, labels).estimate > noise.wrong_share(logits, labels).estimate + 0.05
-
-
 def test_a_model_whose_errors_come_in_groups_does_not_win_by_it():
     logits, true = calibrated_logits(600, 5, 4, seed=0)
     labels = replace(Labels.single(symmetric_noise(true, 5, 0.2, seed=0)), groups=np.arange(600) // 20)
@@ -143,6 +134,16 @@ def test_look_alike_classes_are_found():
     assert model.transition == pytest.approx(expected, abs=0.06)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_classes_that_swap_two_fifths_of_their_labels_are_not_merged(seed):
+    logits, true = calibrated_logits(3200, 8, 3, seed)
+    given = asymmetric_noise(true, {each: each ^ 1 for each in range(8)}, 0.4, seed)
+    logits[:, ::2] = logits[:, 1::2] = logits.reshape(-1, 4, 2).max(2)  # A head on such labels hardly parts the two.
+    logits += 0.2 * calibrated_logits(3200, 8, 3, seed)[0]
+    answers = fit_noise(logits, Labels.single(given), cautious=False).calibration.logits(logits).argmax(1)
+    assert min(np.mean(answers[true == each] == each) for each in range(8)) > 0.6
+
+
 def test_a_rare_class_is_neither_condemned_nor_spared():
     probabilities, true = calibrated_probabilities(3000, 4, 3.5, seed=0, shares=[0.8, 0.15, 0.04, 0.01])
     labels = symmetric_noise(true, 4, 0.1, seed=0)
@@ -178,14 +179,6 @@ def test_a_weak_model_of_many_classes_does_not_condemn_the_labels():
     assert model.label_issues().flagged.mean() < 0.03
 
 
-def test_the_blind_spots_of_a_weak_model_lie_within_its_ranges():
-    logits, true = calibrated_logits(4000, 10, 2, seed=0)
-    logits[:320] = np.roll(logits[:320], 1, axis=0)
-    model = dubio.NoiseModel(true, softmax(logits, axis=1))
-    assert model.wrong_share_range[0] < 0.005
-    assert model.accuracy()[1] <= (logits.argmax(1) == true).mean() <= model.accuracy()[2]
-
-
 @pytest.mark.parametrize("images", [60, 200, 2000])
 def test_a_few_mistakes_between_two_easy_classes_are_found(images):
     logits, true = calibrated_logits(images, 2, 9, seed=0)
@@ -194,18 +187,14 @@ def test_a_few_mistakes_between_two_easy_classes_are_found(images):
     assert (flagged == (labels != true)).all()
 
 
-def test_the_interval_covers_the_true_accuracy_and_the_threshold_keeps_its_promise():
-    covered, errors = 0, []
+def test_the_threshold_keeps_its_aim_before_checks():
+    errors = []
     for seed in range(10):
         probabilities, true = calibrated_probabilities(21_000, 5, 2.5, seed)
         model = dubio.NoiseModel(symmetric_noise(true[:1000], 5, 0.3, seed + 99), probabilities[:1000])
         new = model.calibrate(probabilities[1000:])
         right, answered = new.argmax(1) == true[1000:], new.max(1) >= model.threshold(0.05)
-        _, low, high = model.accuracy()
-        covered += low <= right.mean() <= high
         errors.append(1 - right[answered].mean() if answered.any() else np.nan)
-        assert high - low < 0.2
-    assert covered >= 9
     assert np.isfinite(errors).sum() >= 8
     assert np.nanmax(errors) < 0.06
 
@@ -214,7 +203,7 @@ def test_mistakes_on_hard_images_are_noticed_only_where_they_are():
     slopes, random = [], np.random.default_rng(0)
     for world in (simulation.World(noise=noise) for noise in ("uniform", "people")):
         logits, true = world.images_of(6000, random)
-        noise = fit_noise(logits, Labels.single(world.labels_of(logits, true, random)), with_range=False)
+        noise = fit_noise(logits, Labels.single(world.labels_of(logits, true, random)), cautious=False)
         slopes.append(noise.scenarios[0].parameters.hardness_slope)
     assert slopes[0] < 0.1 < 0.3 < slopes[1]
 
@@ -288,7 +277,7 @@ def test_repeating_a_vote_adds_no_evidence():
     logits, true = calibrated_logits(300, 3, 2, seed=0)
     once = Labels.single(symmetric_noise(true, 3, 0.2, seed=0))
     thrice = replace(once, image=once.image.repeat(3), label=once.label.repeat(3), annotator=once.annotator.repeat(3))
-    first, second = (fit_noise(logits, each, with_range=False).posterior(logits, each) for each in (once, thrice))
+    first, second = (fit_noise(logits, each, cautious=False).posterior(logits, each) for each in (once, thrice))
     assert first == pytest.approx(second, abs=0.02)
 
 
@@ -304,12 +293,13 @@ def test_repeating_a_vote_adds_no_evidence():
     ],
 )
 def test_a_slice_of_the_simulation(name):
-    trials = [simulation.trial(simulation.WORLDS[name], seed) for seed in range(5)]
-    assert sum(each["interval_holds"] for each in trials) >= 4
-    assert sum(each["range_holds"] for each in trials) >= 4
-    assert sum(each["broken"] for each in trials) <= 1
+    trials = [simulation.trial(simulation.WORLDS[name], seed, (0, 100)) for seed in range(5)]
+    assert sum(each[100]["accuracy_holds"] for each in trials) >= 4
+    assert sum(each[100]["wrong_holds"] for each in trials) >= 4
+    assert sum(each[0]["broken"] for each in trials) <= 1
+    assert all((each[100]["error"] or 0) <= 0.065 for each in trials)
     if "clean" in name:
-        assert np.mean([each["flagged"] for each in trials]) < 0.01
+        assert np.mean([each[0]["flagged"] for each in trials]) < 0.01
 
 
 @pytest.mark.parametrize(
@@ -416,7 +406,7 @@ def test_counts_of_votes_are_refused_with_a_line_that_converts_them():
 @pytest.mark.parametrize("classes", [2, 3])
 def test_of_two_doubtful_votes_the_likelier_is_suggested_and_not_flagged(classes):
     image, given = np.repeat(np.arange(20), 2), np.arange(40) % 2
-    labels = Labels(image, given, given, np.full(20, -1), np.arange(20))
+    labels = Labels(image, given, given, np.full(20, -1), np.arange(20), Review.by_user(20))
     issues = find_label_issues(np.tile([0.45, 0.55, 0][:classes], (20, 1)), labels, image, given)
     assert issues.flagged.tolist() == [True, False] * 20
     assert set(issues.suggested) == {1}
@@ -426,8 +416,10 @@ def test_counted_votes_give_the_start_that_as_many_rows_give():
     (logits, true), random = calibrated_logits(300, 4, 3, seed=0), np.random.default_rng(0)
     image, people = np.repeat(np.arange(300), 2), np.tile([5, 1], 300)
     label = np.column_stack([true, (true + (random.random(300) < 0.8)) % 4]).ravel()
-    counted = Labels(image, label, np.zeros(600, int), np.full(300, -1), np.arange(300), people)
-    rows = Labels(image.repeat(people), label.repeat(people), np.arange(1800) % 6, counted.checked, counted.groups)
+    counted = Labels(image, label, np.zeros(600, int), np.full(300, -1), np.arange(300), Review.by_user(300), people)
+    rows = replace(
+        counted, image=image.repeat(people), label=label.repeat(people), annotator=np.arange(1800) % 6, people=None
+    )
     first, second = (fit._noisy_start(fit._observe(logits, each, 10_000)[1], 1) for each in (counted, rows))
     assert len(first.pair_affinity)
     assert first.vector() == pytest.approx(second.vector())

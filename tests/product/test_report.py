@@ -12,15 +12,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from scipy.optimize import minimize
-from scipy.special import expit, logit
 from selenium.webdriver import Keys
 
 import browsers
 import dubio
 from browsers import LAPTOP, PHONE, Reader
 from dubio._data.reading import read_dataset
-from dubio._noise.constants import CHECK_SHIFT, CHECK_SLOPE
 from dubio._report.gallery import Card
 from dubio._report.pictures import BUDGETS, pictured
 from dubio._report.training import training_report
@@ -91,7 +88,7 @@ def test_the_audits_copies_go_at_once_unless_their_labels_differ(reader, backbon
     assert reader.texts("#copies .path")[:2] == [paths[2].as_posix(), paths[32].as_posix()]
     reader.click('[data-action="dropCopies"]')
     rows = pd.read_csv(reader.save(), keep_default_na=False)
-    assert dict(rows.to_numpy()) == {paths[30].as_posix(): "", paths[31].as_posix(): ""}
+    assert dict(rows[["path", "label"]].to_numpy()) == {paths[30].as_posix(): "", paths[31].as_posix(): ""}
 
 
 def test_an_enlarged_mistake_is_explained(reader, shop):
@@ -210,28 +207,33 @@ def test_the_newest_word_on_an_image_stands_whether_the_page_or_the_file_had_it(
     gallery = replace(messy.gallery, corrections=[(edited.path, "purple"), (changed.path, "")])
     Path("report.html").write_text(training_report(messy.model._run, gallery))
     reader.reload()
-    assert pd.read_csv(reader.save()).to_numpy().tolist() == [[edited.path, "purple"], [changed.path, changed.given]]
+    assert pd.read_csv(reader.save()).to_numpy()[:, :2].tolist() == [
+        [edited.path, "purple"],
+        [changed.path, changed.given],
+    ]
 
 
-def test_the_wrong_labels_that_remain_follow_the_choices(reader, messy):
-    def remaining():
-        return int(re.match(r"About (\d+) wrong", reader.texts("#labels .outlook")[0])[1])
-
-    scores = messy.model.label_issues().set_index("path").score.clip(1e-6, 1 - 1e-6)
+def test_the_saved_file_says_why_each_card_was_decided(reader, cli, messy):
+    folder, cards = Path(shutil.copytree(messy.folder, "here")), messy.gallery.cards
     reader.open(messy.page)
-    assert remaining() == pytest.approx(scores.sum(), abs=0.6)
-    reader.press(Keys.RIGHT, "akakakak")
-    chosen = [card.path for card in messy.gallery.cards[:8]]
-    seen, rest = (logit(each.to_numpy()) for each in (scores[chosen], scores.drop(chosen)))
+    reader.press(Keys.RIGHT, "kk", Keys.RIGHT, "k")
+    assert "1 spot check above has no choice" in reader.texts("#labels .outlook")[0]
+    reader.press(Keys.LEFT, Keys.LEFT, "k", Keys.RIGHT, "kk")
+    assert reader.texts("#labels .outlook") == [""]
+    sure = next(card for card in cards[::-1] if card.mark == "flagged")
+    reader.click("#labels .search")
+    reader.press(sure.path)
+    reader.click("#labels .accept-all")
+    reasons = pd.read_csv(saved := reader.save()).set_index("path").reason.to_dict()
+    assert reasons == {card.path: card.mark or "doubtful" for card in cards[:6]} | {sure.path: "bulk"}
 
-    def cost(line):
-        chances = expit(seen + line[0] + line[1] * seen)
-        prior = (line[0] / CHECK_SHIFT) ** 2 + (line[1] / CHECK_SLOPE) ** 2
-        return prior / 2 - np.log(chances[::2]).sum() - np.log(1 - chances[1::2]).sum()
-
-    shift, slope = minimize(cost, [0, 0]).x
-    assert remaining() == pytest.approx(expit(rest + shift + slope * rest).sum(), abs=0.8)
-    assert abs(remaining() - expit(rest).sum()) > 2
+    cli("update", folder / "run", "--corrections", saved)
+    model = dubio.load(folder / "run")
+    assert "a random sample of 2 images" in model.summary()
+    assert model.label_issues().set_index("path").loc[sure.path, ["given", "checked"]].tolist() == [
+        sure.suggested,
+        False,
+    ]
 
 
 def test_a_sample_is_checked_in_order_and_certifies(reader, cli, run):
@@ -274,7 +276,7 @@ def test_names_stay_text_in_the_page_and_come_back_whole(reader, backbone):
     reader.press(Keys.ENTER, "r")
     assert reader.texts('#picker [role="option"]') == sorted(ODD_NAMES.values())
     assert reader.all("b:not(h1 b, figcaption b, .quiet b), i:not(.bar i, .unsaved), u, s, img[onerror]") == []
-    assert not pd.read_csv(file).stack().str.startswith("=").any()
+    assert not pd.read_csv(file, keep_default_na=False).stack().str.startswith("=").any()
     corrected = read_dataset(table, corrections=file)
     labels = dict(zip(corrected.images.names, np.array(corrected.classes)[corrected.images.labels], strict=True))
     assert [labels[card.path] for card in cards[:12]] == [card.suggested for card in cards[:12]]

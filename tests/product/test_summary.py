@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dubio
-from dubio._noise.model import Interval
+from dubio._noise.spot_checks import Interval
 from dubio._run.changes import changes_since
 from dubio._run.summary import describe_run
 from dubio._settings import VoteRule
@@ -19,15 +19,23 @@ def trained(shop):
 @pytest.mark.parametrize(
     ("share", "expected", "advises_checks"),
     [
-        (Interval(0.0, 0.0, 0.01), "About 0.0% look wrong (between 0.0% and 1.0%)", False),
-        (Interval(0.0, 0.0, 0.3), "cannot tell how many are wrong: between 0.0% and 30.0%", True),
-        (Interval(0.3, 0.22, 0.4), "About 30.0% look wrong (between 22.0% and 40.0%)", True),
+        (Interval(0.0, 0.0, 0.01), "About 0.0% are wrong (95% interval 0.0% to 1.0%)", False),
+        (Interval(0.0), "How many are wrong is not known", True),
+        (Interval(0.3, 0.22, 0.4), "About 30.0% are wrong (95% interval 22.0% to 40.0%)", True),
     ],
 )
 def test_a_wide_range_is_not_passed_off_as_a_figure(trained, share, expected, advises_checks):
     summary = describe_run(replace(trained, label_quality=replace(trained.label_quality, wrong_share=share)))
     assert expected in summary
-    assert ("Checking about 100" in summary) == advises_checks
+    assert ("would measure it to within 5 points" in summary) == advises_checks
+
+
+def test_nothing_is_claimed_before_checks(shop, trained):
+    figures, summary = dubio.load(shop.run).figures(), describe_run(trained)
+    assert [each[end] for each in figures.values() for end in ("low", "high")] == [None] * 4
+    for text in (summary, (shop.run / "report.html").read_text()):
+        assert "95% interval" not in text
+        assert "at most" not in text.partition("<script")[0]
 
 
 def test_a_class_that_is_given_up_is_named(trained):

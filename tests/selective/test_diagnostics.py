@@ -14,7 +14,7 @@ def test_the_plots_show_the_truth_through_wrong_labels():
     logits, true = calibrated_logits(20_000, 4, 2, seed=0)
     logits /= 3
     evidence = evidence_of(
-        logits, Labels.single(symmetric_noise(true, 4, 0.3, seed=0)), allow_mistakes=True, with_range=False
+        logits, Labels.single(symmetric_noise(true, 4, 0.3, seed=0)), allow_mistakes=True, cautious=False
     )
     probabilities = evidence.calibration(logits).probabilities(logits)
     answers = Answers(probabilities.argmax(1), probabilities)

@@ -87,7 +87,7 @@ def calibrate_run(run: Run, sample: Sample, device: str, max_error: float) -> Ru
 def _measured(outcome: _Outcome, risk: CertifiedRisk, max_error: float) -> Measured:
     answers, threshold = outcome.answers, risk.threshold(max_error)
     accuracy, confidence = measured_accuracy(answers, outcome.labels, outcome.absent), answers.confidence.mean()
-    if accuracy and not accuracy.low - _FAR_OFF <= confidence <= accuracy.high + _FAR_OFF:
+    if accuracy and not (accuracy.low or 0) - _FAR_OFF <= confidence <= (accuracy.high or 0) + _FAR_OFF:
         note(
             f"The confidence averages {confidence:.0%} here, but {accuracy.estimate:.0%} are right. The certificate "
             "holds all the same. To mend the confidence, run `dubio tune` on other checked images, and certify again."
@@ -133,10 +133,10 @@ def _failure(run: Run, outcome: _Outcome, threshold: float, max_error: float) ->
     """The measured errors, if they are clearly more than is accepted or than the estimate allows."""
     sure = outcome.answered(threshold) & outcome.checked
     wrong, checked = int(outcome.wrong.sum()), int(outcome.checked.sum())
-    wrong_though_sure = int(outcome.wrong[sure].sum())
+    wrong_though_sure, accuracy = int(outcome.wrong[sure].sum()), run.estimate.accuracy
     if not (
         refutes(wrong_though_sure, int(sure.sum()), max_error)
-        or refutes(wrong, checked, max(max_error, 1 - run.estimate.accuracy.low))
+        or refutes(wrong, checked, max(max_error, 1 - (accuracy.estimate if accuracy.low is None else accuracy.low)))
     ):
         return ""
     surest = f", and so are {wrong_though_sure:,} of the {sure.sum():,} that it is sure of" if sure.any() else ""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dubio._console import counted, note, quoted
-from dubio._data.checks import Check, Reason, notes_on_new_classes
+from dubio._data.checks import REASONS, Check, notes_on_new_classes
 from dubio._data.corrections import as_checks, checks_in, open_corrections
 from dubio._data.manifest import ClassFinder, Manifest, label_key
 from dubio._data.matching import Matcher, Target
@@ -14,12 +14,13 @@ from dubio._data.readers.sequences import as_list
 from dubio._data.text import cell_text
 from dubio._errors import DubioError
 from dubio._no_class import NO_CLASS
+from dubio._run.queue import next_checks
 from dubio._run.refitting import entries_of
 from dubio._run.run import Run
 
 
-def checks_of(run: Run, paths: object, labels: object, shown: Mapping[str, Reason]) -> list[Check]:
-    """`shown` says why the model offered each image that it did."""
+def checks_of(run: Run, paths: object, labels: object, shown: Mapping[str, str], *, bulk: bool) -> list[Check]:
+    """`shown` has the reason of each card that this model has offered."""
     if is_path(paths):
         paths, labels = [paths], [labels]
     names = [Path(path).as_posix() if isinstance(path, Path) else cell_text(path) for path in _list(paths, "paths")]
@@ -39,11 +40,15 @@ def checks_of(run: Run, paths: object, labels: object, shown: Mapping[str, Reaso
     checks = as_checks(decided, matcher, run.checks)
     for line in notes_on_new_classes("checks", decided.values(), known):
         note(line)
+    # Another process may have offered the cards, as when they were labelled overnight. The same run offers the same.
+    if not (bulk or shown.keys() >= set(names)):
+        offered = {card.path: card.reason for card in next_checks(run, len(names))}
+        shown = offered if offered.keys() == {check.name for check in checks} else shown
     return [
         replace(
             check,
             verdict="no class" if check.name in without_class else check.verdict,
-            reason=shown.get(check.name, "user"),
+            reason="bulk" if bulk else REASONS.get(shown.get(check.name, ""), "user"),
         )
         for check in checks
     ]

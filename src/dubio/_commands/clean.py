@@ -85,7 +85,9 @@ def _cleaned(entry: Entry, suggestions: dict[tuple[str, str], str]) -> Cleaned:
     given = _before(entry)
     original = given if entry.unmapped is None else tidy(entry.unmapped)
     if entry.checked:
-        return Cleaned(entry, entry.label, original, "checked", kept=bool(entry.label))
+        return Cleaned(
+            entry, entry.label, original, "suggested" if entry.in_bulk else "checked", kept=bool(entry.label)
+        )
     for key in keys(entry):
         if suggested := suggestions.get((key, class_key(given))):
             return Cleaned(entry, suggested, original, "suggested")

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dubio._console import counted, note
+from dubio._data.checks import Check
 from dubio._data.dataset import Dataset
 from dubio._errors import DubioError
 from dubio._noise.fit import evidence_of
@@ -18,7 +19,7 @@ from dubio._run.training_set import labels_of
 _FEWEST_TO_TUNE = 50
 
 
-def tune_run(run: Run, dataset: Dataset, device: str, views: int | None) -> Run:
+def tune_run(run: Run, dataset: Dataset, checks: list[Check], device: str, views: int | None) -> Run:
     images = dataset.images if set(dataset.split) == {"test"} else dataset.images.take(dataset.split != "test")
     learnt = run.training_images.folds_of(images) == LEARNT
     if learnt.any():
@@ -32,12 +33,11 @@ def tune_run(run: Run, dataset: Dataset, device: str, views: int | None) -> Run:
         note(f"Left out {counted(int(leaked.sum()), 'near-duplicate')} of training images.")
     held_out, images = held_out.take(~leaked), images.take(~leaked[image_of_row])
     _require_enough(len(held_out))
-    labels, every = labels_of(images, run.classes)[0], np.ones(len(held_out), bool)
+    labels, every = labels_of(images, run.classes, checks)[0], np.ones(len(held_out), bool)
     labels = replace(labels, groups=groups_with_copies(held_out.images, held_out.features[:, 0]))
     # These labels may be by other people than the training labels, so they get a noise model of their own.
-    evidence = from_main(
-        lambda: evidence_of(held_out.whole.logits[:, 0], labels, allow_mistakes=run.settings.noise_model)
-    )
+    logits, features, allowed = held_out.whole.logits[:, 0], held_out.features[:, 0], run.settings.noise_model
+    evidence = from_main(lambda: evidence_of(logits, labels, features, allow_mistakes=allowed))
     estimate, _ = fit_estimate(held_out, evidence, every, run.settings, tune=True, views=views, thorough=True)
     if run.certificate:
         note("The certificate held for the earlier settings only. Run `dubio calibrate` again to renew it.")

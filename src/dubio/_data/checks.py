@@ -13,12 +13,22 @@ from PIL import Image
 from dubio._console import counted, quoted
 from dubio._data.manifest import ClassFinder, Manifest, label_key
 from dubio._data.text import tidy
+from dubio._noise.queue import BULK, DOUBTFUL, FLAGGED, SPOT_CHECK, UNLABELLED
 
 DROPPED = "dropped by the corrections"
 # "drop copy" drops one file of an image that has others. "forget" withdraws every check before it.
 Verdict = Literal["label", "drop", "drop copy", "no class", "forget"]
-# Why the image was shown: the user brought it, the model chose it, or it was drawn at random as a spot check.
-Reason = Literal["user", "model", "random"]
+# Why the image was shown: the user brought it, the model chose it, or it was drawn at random as a spot check. "bulk"
+# means that nobody looked: the model's suggestion was accepted together with others.
+Reason = Literal["user", "model", "random", "bulk"]
+# What each word in the `reason` column of a table means.
+REASONS: dict[str, Reason] = {
+    FLAGGED: "model",
+    DOUBTFUL: "model",
+    UNLABELLED: "model",
+    SPOT_CHECK: "random",
+    BULK: "bulk",
+}
 
 _SKETCH_SIDE = 16
 # Two sketches are of one picture if they differ by less than this share of its contrast, plus this many grey levels.
@@ -130,6 +140,7 @@ def apply_checks(manifest: Manifest, checks: Sequence[Check], named: Iterable[st
         if not entry.checked:  # A check that is replaced does not become a vote.
             entry.original = tidy(entry.label)
         entry.label, entry.checked, entry.several = label, True, False
+        entry.in_bulk = check.reason == "bulk"
     manifest.skip(DROPPED, lambda entry: entry.checked and not entry.label)
 
     added = f"{outcomes['added']:,} added, " if outcomes["added"] else ""

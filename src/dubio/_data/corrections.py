@@ -9,7 +9,7 @@ import pandas as pd
 
 from dubio._console import counted, quoted, some_of
 from dubio._data.checking import identify
-from dubio._data.checks import Check, Verdict, apply_checks, deciding, keys, now, remembered, sketch_of
+from dubio._data.checks import REASONS, Check, Verdict, apply_checks, deciding, keys, now, remembered, sketch_of
 from dubio._data.consensus import consensus
 from dubio._data.manifest import ClassFinder, Entry, Manifest, label_key, map_options
 from dubio._data.matching import History, Matcher, Target
@@ -21,7 +21,7 @@ from dubio._data.readers.table_sources import open_table
 from dubio._data.readers.votes import votes_by_row
 from dubio._data.table_files import LABEL_HEADERS, header_key, matching_columns
 from dubio._data.tables import Table, path_text
-from dubio._data.text import tidy
+from dubio._data.text import fold, tidy
 from dubio._errors import DubioError
 from dubio._settings import user_path
 
@@ -90,7 +90,13 @@ def checks_in(
     labels = {target: label for target, label in labels.items() if label or not voted}
     checks = zip(as_checks(labels, matcher, earlier), labels, strict=True)
     manifest.notes += [*table.notes, *matcher.notes()]
-    return _news(earlier, [replace(check, written=rows[target][0].name) for check, target in checks])
+    shown = (
+        dict(zip(names, table.texts(table.columns.index("reason")), strict=True)) if "reason" in table.columns else {}
+    )
+    read = [replace(check, written=rows[target][0].name) for check, target in checks]
+    return _news(
+        earlier, [replace(each, reason=REASONS.get(fold(shown.get(each.written, "")), "user")) for each in read]
+    )
 
 
 def as_checks(labels: dict[Target, str], matcher: Matcher, earlier: Sequence[Check]) -> list[Check]:
@@ -127,14 +133,23 @@ def _with_old_paths(rows: set[tuple[str, str]], earlier: Sequence[Check], matche
 
 
 def _news(earlier: Sequence[Check], read: list[Check]) -> list[Check]:
-    """A row that is passed again as it was is no new check, and so does not undo a later one."""
+    """A row that is passed again as it was is no new check, and so does not undo a later one.
+
+    A look at a card is new, though, if its label had only been accepted in bulk.
+    """
 
     def subject(check: Check) -> tuple[str, str]:
         return check.image, check.name if check.verdict == "drop copy" else ""
 
     said = {subject(check): label_key(check.label) for check in remembered(earlier) if check.written}
     standing = {subject(check): label_key(check.label) for check in remembered(earlier)}
-    return [c for c in read if label_key(c.label) not in (said.get(subject(c)), standing.get(subject(c)))]
+    in_bulk = {subject(check): check.reason == "bulk" for check in remembered(earlier)}
+    return [
+        check
+        for check in read
+        if label_key(check.label) not in (said.get(subject(check)), standing.get(subject(check)))
+        or (in_bulk.get(subject(check)) and check.reason in ("model", "random"))
+    ]
 
 
 def _of_files_saved_again(checks: Sequence[Check], matcher: Matcher) -> list[Check]:

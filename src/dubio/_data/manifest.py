@@ -47,6 +47,7 @@ class Entry:
     unmapped: str | None = None  # The label before --label-map renamed it.
     left_out: bool = False  # --label-map has taken its label away.
     checked: bool = False
+    in_bulk: bool = False  # whether that check only accepted a suggestion together with others
     original: str | None = None  # The label before a correction replaced it.
     digest: str = ""
     pixel_digest: str = ""

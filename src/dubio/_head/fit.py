@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dubio._arrays import Array, normalised, pick
+from dubio._arrays import Array, normalised
 from dubio._console import progress
 from dubio._data.splits import content_folds, content_keys
 from dubio._head.kernel import fit_kernel, still_suits
 from dubio._head.loss import NUMPY_METHODS, Loss
 from dubio._head.members import Members, fold_count, weights_of
 from dubio._head.names import Sample, weigh_names
+from dubio._head.relearning import Relearner, calibrated_weights
 from dubio._head.tuning import Candidate, best_penalty
 from dubio._head_cache import HeadCache
 from dubio._models.fitted_head import FittedHead
@@ -23,14 +24,13 @@ from dubio._noise.fit import fit_noise, held_out_fit
 from dubio._noise.labels import Labels
 from dubio._noise.model import LabelNoise
 from dubio._noise.targets import Targets
+from dubio._noise.teaching import Beliefs
 from dubio._out_of_fold import NO_FOLD
 from dubio._settings import TrainSettings
 from dubio._torch_extra import require_torch
 
 _FIRST_RIDGE_PENALTY, _FIRST_PENALTY = 1.0, 0.1  # where the searches start
 _EM_ROUNDS = 4
-# An earlier fit serves as a start until the share of labels that its head agrees with has moved by this much.
-_MOST_CHANGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,10 @@ class HeadStart:
 class HeadFit:
     head: FittedHead
     folds: Array  # [images]; NO_FOLD for validation images
-    logits: Array  # [images, classes], each from the member that has not learnt the image
-    noise: LabelNoise  # fitted to these logits, with its range
+    # [images, classes], each from the member that has not learnt the image, and before the head relearnt from checks
+    logits: Array
+    noise: LabelNoise  # fitted to these logits
+    beliefs: Beliefs
     tuning: dict[str, float]  # the penalties and scales that were chosen, which a later fit can start from
     names: NameFindings | None
 
@@ -82,24 +84,38 @@ def fit_head(
     keys, kernel = content_keys(own_digests, settings.seed), start.head.kernel if start else None
     if kernel is None or not still_suits(kernel, inputs, keys):
         kernel, start = fit_kernel(inputs, keys), None
-    members = (cache or HeadCache()).get(
+    cache = cache or HeadCache()
+    members = cache.get(
         "members", (inputs, folds, kernel.offset), lambda: Members(inputs, folds[learnt], kernel, count)
     )
-    fitter = _Fitter(members, taught, classes, settings)
-    start = start if start and fitter.can_start_from(start) else None
-    weights, tuning = fitter.refit(start) if start else fitter.fit()
+    readout = Readout.of(settings, classes)
 
-    head, findings = members.fitted_head(weights, fitter.readout), None
-    logits = np.empty((len(features), classes), np.float32)
-    logits[learnt], logits[validation] = fitter.logits(weights), _logits(head, features[validation])
-    if names:
-        others = features[:0] if unlabelled is None else unlabelled
-        samples = Sample(inputs, logits[learnt]), taught, Sample(others, _logits(head, others))
-        evidence, findings = weigh_names(names, *samples, allow_mistakes=settings.noise_model)
-        head, logits = replace(head, names=evidence), evidence(logits, features)
-    return HeadFit(
-        head, folds, logits, fit_noise(logits, labels, start=start.noise if start else None), tuning, findings
-    )
+    def fitted_to(own: Labels) -> tuple[Array, HeadFit]:
+        fitter = _Fitter(members, own.take(learnt) if validation.any() else own, classes, settings)
+        usable = start if start and fitter.can_start_from(start) else None
+        weights, tuning = fitter.refit(usable) if usable else fitter.fit()
+        head, findings = members.fitted_head(weights, readout), None
+        logits = np.empty((len(features), classes), np.float32)
+        logits[learnt], logits[validation] = fitter.logits(weights), _logits(head, features[validation])
+        if names:
+            others = features[:0] if unlabelled is None else unlabelled
+            samples = Sample(inputs, logits[learnt]), taught, Sample(others, _logits(head, others))
+            evidence, findings = weigh_names(names, *samples, allow_mistakes=settings.noise_model)
+            head, logits = replace(head, names=evidence), evidence(logits, features)
+        noise = fit_noise(logits, own, start=usable.noise if usable else None)
+        return weights, HeadFit(head, folds, logits, noise, noise.beliefs(logits, own, features), tuning, findings)
+
+    if names or not settings.corrected or settings.method not in NUMPY_METHODS:  # These learn checks as labels.
+        return fitted_to(labels)[1]
+    # The first fit sees no check. So it serves all later checks, and they can be compared with what it expected.
+    given = labels.as_given()
+    votes = given.image, given.label, given.annotator, given.weight, given.checked, given.groups
+    weights, fit = cache.get("head", (features, folds, kernel.offset, *votes), lambda: fitted_to(given))
+    if not labels.teaching.any():
+        return fit
+    relearn = Relearner(members, learnt, kernel(features[validation]), Loss.of(settings, classes), settings, fit.tuning)
+    weights, beliefs = relearn(weights, fit.logits, fit.noise, labels, features)
+    return replace(fit, head=members.fitted_head(weights, readout), beliefs=beliefs)
 
 
 def _logits(head: FittedHead, features: Array) -> Array:
@@ -138,28 +154,25 @@ class _Fitter:
         if ridge and self._settings.corrected:
             weights = _blended(trained, ridge)
             tuning |= {"ridge_penalty": ridge.penalty, "temperature": trained.calibration.temperature}
-        return weights, tuning | {"agreement": self._agreement(weights)}
+        return weights, tuning
 
     def can_start_from(self, start: HeadStart) -> bool:
         """With a limit on the passes, each refit would add to those of the fits before it."""
         settings, tuning = self._settings, start.tuning
         if settings.method not in NUMPY_METHODS or settings.epochs or start.head.readout != self.readout:
             return False
-        if "agreement" not in tuning or ("ridge_penalty" in tuning) != settings.corrected:
-            return False
-        return abs(self._agreement(weights_of(start.head)) - tuning["agreement"]) <= _MOST_CHANGE
+        return "penalty" in tuning and ("ridge_penalty" in tuning) == settings.corrected
 
     def refit(self, start: HeadStart) -> tuple[Array, dict[str, float]]:
         """As `fit`, with the choices that were made then. The earlier weights are only where the solver starts."""
         weights, tuning = weights_of(start.head), start.tuning
         if not self._settings.corrected:
             return self._trainer(self._targets(None)[0])(tuning["penalty"], weights), tuning
-        estimate = start.noise.without_range()
-        ridge = self._ridge(tuning["ridge_penalty"], estimate)
+        ridge = self._ridge(tuning["ridge_penalty"], start.noise)
         # This takes the ridge regression back out of the blend, nearly enough for a start.
         weights[:, : self._classes] = (2 * weights[:, : self._classes] - _calibrated(ridge)) * tuning["temperature"]
         weights = self._trainer(self._targets(ridge)[0])(tuning["penalty"], weights)
-        return _blended(self._judged(weights, tuning["penalty"], estimate), ridge), tuning
+        return _blended(self._judged(weights, tuning["penalty"], start.noise), ridge), tuning
 
     def _targets(self, ridge: Candidate | None) -> tuple[Targets, LabelNoise | None]:
         """Expectation-maximisation refines the ridge regression's noise model: each round learns the last posterior."""
@@ -171,7 +184,7 @@ class _Fitter:
                 weights = self._members.ridge(noise.posterior(logits, self._labels), ridge.penalty)
                 # A small sample may have too few images of each class to tell which are mixed up.
                 logits, cells = self.logits(weights), MOST_CELLS if done == _EM_ROUNDS else MOST_CELLS_TO_COMPARE
-                noise = fit_noise(logits, self._labels, with_range=False, most_cells=cells, start=noise)
+                noise = fit_noise(logits, self._labels, cautious=False, most_cells=cells, start=noise)
                 advance(1)
         return Targets.allowing_for(noise, logits, self._labels), noise
 
@@ -197,9 +210,6 @@ class _Fitter:
         score, calibration, noise = held_out_fit(logits, self._labels, allow_mistakes=allowed, start=start)
         return Candidate(weights, penalty, logits, score, calibration, noise)
 
-    def _agreement(self, weights: Array) -> float:
-        return float(pick(self._votes, self.logits(weights).argmax(1)).mean())
-
 
 def _blended(trained: Candidate, ridge: Candidate) -> Array:
     """The mean of a trained head's and a ridge regression's calibrated logits, with the trained head's variance.
@@ -214,7 +224,4 @@ def _blended(trained: Candidate, ridge: Candidate) -> Array:
 
 def _calibrated(candidate: Candidate) -> Array:
     """The weights of its calibrated logits."""
-    offsets = candidate.calibration.offsets
-    weights = candidate.weights[:, : len(offsets)] / candidate.calibration.temperature
-    weights[..., -1] += offsets
-    return weights
+    return calibrated_weights(candidate.weights, candidate.calibration)

@@ -47,7 +47,7 @@ def weigh_names(
     head_weight, weight, offsets = 0.0, 1.0, np.zeros(classes)
     if count:
         # This noise model has not seen the names. One that had could trust misleading names over all labels.
-        evidence = evidence_of(labelled.logits, labels, allow_mistakes=allow_mistakes, with_range=False)
+        evidence = evidence_of(labelled.logits, labels, allow_mistakes=allow_mistakes, cautious=False)
         calibration, likelihood = evidence.calibration(labelled.logits), evidence.likelihoods[0]
         inputs = np.stack([calibration.logits(head), raw - centre])
         worth = 1 / design_effect(likelihood.argmax(1) != labelled.logits.argmax(1), labels.groups)

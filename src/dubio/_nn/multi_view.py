@@ -121,7 +121,7 @@ class MultiView(nn.Module):
 
         plan = ViewPlan(replace(self._bank, count=0), "mean", {}, margin=None)
         whole = bank.logits[:, 0]
-        evidence = evidence_of(whole, Labels.single(labels), allow_mistakes=noise_model, with_range=False)
+        evidence = evidence_of(whole, Labels.single(labels), allow_mistakes=noise_model, cautious=False)
         calibration = evidence.calibration(whole)
         credit = evidence.debiased(calibration.probabilities(whole))
         tuning = tune_views(bank, calibration, credit, self._seed) if self._bank.count else None

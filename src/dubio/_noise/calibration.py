@@ -22,10 +22,11 @@ class Calibration:
         return cls(1.0, np.zeros(classes))
 
     @classmethod
-    def fitted(cls, raw: Array, likelihood: Array, dependence: float) -> Self:
+    def fitted(cls, raw: Array, likelihood: Array, dependence: float, *, is_posterior: bool = False) -> Self:
         """Fit to labels that are known by their `likelihood` [images, classes] under each true class.
 
-        `dependence` images count as one observation.
+        `dependence` images count as one observation. With `is_posterior`, those numbers are already the chance of each
+        true class, and the fit minimises the cross-entropy.
         """
         unit, by_class = logit_unit(raw), np.bincount(likelihood.argmax(1), minlength=raw.shape[1])
         sizes = np.sqrt(np.append(len(raw), by_class) / 10 + 1)  # They give every parameter a similar curvature.
@@ -35,13 +36,17 @@ class Calibration:
         def cost(point: Array) -> tuple[float, Array]:
             log_temperature, offsets = point[0] / sizes[0], point[1:] / sizes[1:]
             prior = softmax(scaled / np.exp(log_temperature) + offsets, axis=1)
-            evidence = (joint := prior * likelihood + TINY**2).sum(1, keepdims=True)
-            residual = (joint / evidence - prior) / dependence
+            if is_posterior:
+                posterior, fit = likelihood, np.vdot(likelihood, np.log(prior + TINY**2))
+            else:
+                evidence = (joint := prior * likelihood + TINY**2).sum(1, keepdims=True)
+                posterior, fit = joint / evidence, np.log(evidence).sum()
+            residual = (posterior - prior) / dependence
             penalty, penalty_gradient = student_penalty(offsets, OFFSET_SCALE)
             deviation = (log_temperature - expected) / LOG_TEMPERATURE_SPREAD
             slope = deviation / LOG_TEMPERATURE_SPREAD + np.vdot(residual, scaled) / np.exp(log_temperature)
             gradient = np.append(slope, penalty_gradient - residual.sum(0)) / sizes
-            return penalty + deviation**2 / 2 - np.log(evidence).sum() / dependence, gradient
+            return penalty + deviation**2 / 2 - fit / dependence, gradient
 
         # With every parameter bounded, L-BFGS-B would begin with a step as long as the gradient, and could get lost.
         bounds = [(-MAX_LOG_TEMPERATURE * sizes[0], MAX_LOG_TEMPERATURE * sizes[0]), *[(None, None)] * raw.shape[1]]

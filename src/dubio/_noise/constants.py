@@ -15,23 +15,48 @@ OFFSET_SCALE = 0.25
 STUDENT_SCALE = 0.5
 # So does S, with this scale over √(classes − 1): the more pairs there are, the more stand out by chance.
 PAIR_SCALE = 2.25
+# Two classes swap labels if the other's label is on this share of the surest images of each. Weak models stay under it.
+LEAST_SWAPPED = 0.25
 # Hardness is clipped at this many standard deviations, so that a few images cannot decide its slope.
 MOST_HARDNESS = 3.0
-# Where wrong labels and a weak model explain the data equally well, the estimate is to blame the model.
+# A model is never quite calibrated, and wrong labels can mimic that: on clean labels they gained up to 0.3 nats each,
+# times the model's error rate. So they are believed outright only if they gain this much, plus a few nats.
+MISFIT_PER_ERROR, MISFIT_NATS = 0.45, 2.0
+# The verdict turns over this share of that allowance, plus those nats, so that one more image changes it little.
+MISFIT_SPREAD = 0.2
+# Where they gain less, the estimate leans toward blaming the model: calling all labels wrong costs this many nats.
 NATS_FOR_ALL_WRONG = 30.0
+# Each then also costs up to this much, which leaves only those that the model is sure of. The full cost is what clears
+# resnet18's clean CIFAR labels at that error rate. It falls steeply, as solar's real mistakes at 0.13 gain as little.
+MISFIT_PENALTY, WEAK_ERROR, WEAKNESS_POWER = 0.26, 0.28, 4
 
-# The range. A 95% interval holds all fits within this many nats of the best.
-INTERVAL_NATS = 1.92
-# Labels hardly tell s and γ from the model's own errors. Each end pulls them its way by this many nats times √images.
+# The cautious fit, which sets the threshold until checks say more. It lies this many nats from the best.
+CAUTIOUS_NATS = 1.92
+# Labels hardly tell s and γ from the model's own errors. It pulls them toward 0 by this many nats times √images.
 STRUCTURE_PENALTY = 0.6
-# A weak model is at times sure and wrong. The low end takes the share of such images as its error rate to this power,
-# which is what clean labels show at worst. The estimate takes none: wrong labels would make up for too many.
+# A weak model is at times sure and wrong. It takes the share of such images as the error rate to this power, which is
+# what clean labels show at worst. The estimate takes none: wrong labels would make up for too many.
 OUTLIER_POWER = 2
-# Mistakes that the model has learnt too are invisible. Until checks say more, they may add this much to the log-odds.
-SHARED_MISTAKES = 1.5
+# Its lead over the estimate falls by a factor of e with this many checks that the model asked for.
+CHECKS_TO_TRUST = 25
 
-# Checks correct the log-odds of a wrong label by a line. These are the standard deviations of its shift and slope.
-CHECK_SHIFT, CHECK_SLOPE = 1.0, 0.3
+# Checks. These were chosen on LabelMe's one vote, clothing's similar40, and half of fashion at 112 pixels.
+# The standard deviations of a, b and u in `teaching.py`. The last is so wide that it rules nothing out.
+CHECK_SHIFT, CHECK_SLOPE, SELECTION_SHIFT = 1.5, 0.25, 100.0
+# ε: no class is so unlikely that checks on similar images cannot make it the likeliest.
+POSTERIOR_FLOOR = 0.003
+# That floor follows the prior, plus this much for all classes together. With more, sure answers seem wrong too often.
+FLOOR_OF_UNLIKELY = 0.1
+# The kernel: how much similar images have in common, and how fast that falls as their features and their priors differ.
+NEIGHBOUR_VARIANCE, FEATURE_DECAY, PRIOR_DECAY = 9.0, 2.0, 4.0
+# The share of checks that are taken to be slips, so that one cannot overturn all its neighbours.
+CHECK_ERROR = 0.02
+# With this many checks, the head that has learnt them counts as much as the head on the labels alone.
+CHECKS_FOR_HALF = 30
+# One card in this many is a spot check. With one in two, LabelMe's labels end 1.5 points worse.
+SPOT_CHECK_EVERY = 3
+# A flagged label is a sure mistake if its suggestion is at least this likely.
+SURE = 0.98
 
 # No label is flagged that is at least four times as likely to be right as wrong.
 LOWEST_FLAGGED = 0.2

@@ -1,4 +1,4 @@
-"""Fitting the noise model: the likeliest parameters, and those with the fewest and the most wrong labels."""
+"""Fitting the noise model to the labels alone: the likeliest parameters, and cautious ones that blame the model."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,68 +18,53 @@ from dubio._noise.calibration import (
     logit_unit,
     student_penalty,
 )
-from dubio._noise.labels import UNCHECKED, Labels, design_effect
+from dubio._noise.labels import Labels, design_effect
 from dubio._noise.likelihood import Likelihood, Observations, Parameters
-from dubio._noise.model import Evidence, LabelNoise, Scenario, wrong_log_odds
+from dubio._noise.model import Evidence, LabelNoise, Scenario
 
 _BOUND = 12.0  # on every log-odds, where nothing is left to gain and the exponentials are safe
 _STEPS, _TILTS = 60, 4
 _TOLERANCE, _MEMORY = 0.1, 30  # In `_units`, a gradient this small leaves a few hundredths of a nat to gain.
-_Z = np.sqrt(2 * constants.INTERVAL_NATS)
+_Z = np.sqrt(2 * constants.CAUTIOUS_NATS)
 
 
 def fit_noise(
     logits: Array,
     labels: Labels,
     *,
-    with_range: bool = True,
-    graded: bool = True,
+    cautious: bool = True,
     most_cells: int = constants.MOST_CELLS,
     start: LabelNoise | None = None,
 ) -> LabelNoise:
-    """Fit to labels, and to the logits of a model that has not learnt them.
+    """Fit to the given labels, and to the logits of a model that has not learnt them. Checks play no part.
 
-    Unless the logits are `graded`, as a decision tree's are not, nothing tells the model's errors from wrong labels.
-    The estimate then takes the labels as true, and only the range's upper end does not. A `start` is a fit to similar
-    logits and labels, of the same classes.
+    A `start` is a fit to similar logits and labels, of the same classes.
     """
-    unit, observations, checks = _observe(logits, labels, most_cells)
+    unit, observations = _observe(logits, labels.as_given(), most_cells)
     objective = _Objective(observations, _dependence(observations.logits, observations.labels))
     images, annotators = len(observations.labels), int(labels.annotator.max(initial=0)) + 1
-    penalised = replace(objective, noise_penalty=constants.NATS_FOR_ALL_WRONG * objective.dependence / images)
-    # There may be two optima, of which one blames the labels and the other the model. A small sample is enough to tell
-    # which is better, as that one is then fitted on all.
-    rough = penalised.on(_sample(observations.logits, constants.MOST_CELLS_TO_COMPARE))
+    # One fit blames the labels and the other the model. A small sample is enough to compare them.
+    rough = objective.on(_sample(observations.logits, constants.MOST_CELLS_TO_COMPARE))
     if start is None:
         guess = _noisy_start(observations, annotators)
-        noisy, clean = rough.minimum(guess), replace(rough, trusting=True).minimum(guess.at(0 * guess.vector()))
-        if graded:
-            clean = rough.minimum(replace(clean, log_odds=-_BOUND / 2))
-    else:  # The ends of its range lie near those two optima.
-        ends = start.scenarios[1:] or start.scenarios
-        found = [rough.minimum(_carried_over(each, start.pairs, observations.pairs, annotators)) for each in ends]
-        clean, noisy = found[0], found[-1]
-    best = min(noisy, clean, key=penalised.value) if graded and noisy is not clean else clean
-    if graded and rough is not penalised:
-        best = penalised.minimum(best)
-    line, covariance = _check_line(Scenario(best), checks)
-    scenarios = [Scenario(best, shift=float(line[0]), slope=float(line[1]))]
-    # What mistakes shared with the model may still add falls as checks narrow the shift.
-    shared = float(constants.SHARED_MISTAKES * covariance[0, 0] / constants.CHECK_SHIFT**2)
-    if with_range:
+    else:
+        guess = _carried_over(start.unpenalised, start.pairs, observations.pairs, annotators)
+    noisy = rough.minimum(guess)
+    clean = replace(replace(rough, trusting=True).minimum(guess.at(0 * guess.vector())), log_odds=-_BOUND / 2)
+    penalised = replace(objective, noise_penalty=_noise_penalty(rough, noisy, clean))
+    best = penalised.minimum(noisy)
+    if penalised.value(clean) < penalised.value(best):
+        best = penalised.minimum(clean)
+    scenarios = [Scenario(best)]
+    if cautious:
         penalty = constants.STRUCTURE_PENALTY * np.sqrt(images / objective.dependence)
-        limit = objective.value(best) + penalty / 2
-        close = [each for each in (noisy, best, clean) if each is best or objective.value(each) <= limit]
-        fewest = Scenario(best)
-        if graded:
-            outliers = (1 - float(Likelihood(best, observations).prior.max(1).mean())) ** constants.OUTLIER_POWER
-            lenient = replace(penalised, structure_penalty=penalty, outlier_share=outliers)
-            fewest = Scenario(lenient.extreme(close[-1], -1), outliers)
-        most = Scenario(replace(objective, structure_penalty=-penalty).extreme(close[0] if graded else noisy, 1))
-        scenarios += [_corrected(fewest, checks, -1), _corrected(most, checks, 1)]
+        outliers = (1 - float(Likelihood(best, observations).prior.max(1).mean())) ** constants.OUTLIER_POWER
+        lenient = replace(penalised, structure_penalty=penalty, outlier_share=outliers)
+        nearest = clean if objective.value(clean) <= objective.value(best) + penalty / 2 else best
+        scenarios.append(Scenario(lenient.fewest_wrong(nearest), outliers))
     # Errors that cluster in groups make the dependence larger, and dividing by it would favour the model that has them.
-    score = -penalised.value(best) * objective.dependence
-    return LabelNoise(unit, observations.mean_margin, observations.pairs, scenarios, score, shared)
+    score = -objective.value(best) * objective.dependence
+    return LabelNoise(unit, observations.mean_margin, observations.pairs, scenarios, score, noisy)
 
 
 def held_out_fit(
@@ -87,19 +72,22 @@ def held_out_fit(
 ) -> tuple[float, Calibration, LabelNoise | None]:
     """A quick fit for choosing among models: the labels' log-likelihood, the calibration, and any noise model."""
     if allow_mistakes:
-        noise = fit_noise(logits, labels, with_range=False, most_cells=constants.MOST_CELLS_TO_COMPARE, start=start)
+        noise = fit_noise(logits, labels, cautious=False, most_cells=constants.MOST_CELLS_TO_COMPARE, start=start)
         score, rest = noise.log_posterior, ~_sample(logits, constants.MOST_CELLS_TO_COMPARE)
         if rest.any():
-            score += noise.log_likelihood(logits[rest], labels.take(rest))
+            score += noise.log_likelihood(logits[rest], labels.take(rest).as_given())
         return score, noise.calibration, noise
     evidence = Evidence.trusting(labels, logits.shape[1])
     calibration = evidence.calibration(logits)
     return float(evidence.log_likelihoods(calibration.probabilities(logits)).sum()), calibration, None
 
 
-def evidence_of(logits: Array, labels: Labels, *, allow_mistakes: bool, with_range: bool = True) -> Evidence:
+def evidence_of(
+    logits: Array, labels: Labels, features: Array | None = None, *, allow_mistakes: bool, cautious: bool = True
+) -> Evidence:
     if allow_mistakes:
-        return fit_noise(logits, labels, with_range=with_range).evidence(logits, labels)
+        noise = fit_noise(logits, labels, cautious=cautious)
+        return noise.evidence(logits, labels, noise.beliefs(logits, labels, features))
     return Evidence.trusting(labels, logits.shape[1])
 
 
@@ -108,20 +96,28 @@ def _sample(logits: Array, most_cells: int) -> Array:
     return np.argsort(np.random.default_rng(0).permutation(len(logits))) < most_cells // logits.shape[1]
 
 
-def _observe(logits: Array, labels: Labels, most_cells: int) -> tuple[float, Observations, Observations]:
-    """The unit of the logits, the images to fit on, and all those that have been checked."""
-    images, unit, pairs = len(logits), logit_unit(logits), _telling_pairs(logits, labels)
+def _observe(logits: Array, labels: Labels, most_cells: int) -> tuple[float, Observations]:
+    """The unit of the logits, and the images to fit on."""
+    unit, pairs, sample = logit_unit(logits), _telling_pairs(logits, labels), _sample(logits, most_cells)
     mean_margin = float(margins(logits).mean() / unit)
-    # Choosing which images to check by their scores biases nothing. Recording only the mistakes among them does, so
-    # checks that confirm no label at all are no sample, and the fit goes by the original labels alone.
-    if not (labels.checked[labels.image] == labels.label).any():
-        labels = replace(labels, checked=np.full(images, UNCHECKED))
-    sample = np.flatnonzero(_sample(logits, most_cells))
-    checked = np.flatnonzero((labels.checked != UNCHECKED) & (np.bincount(labels.image, minlength=images) > 0))
-    fitted, checks = (
-        Observations.of(logits[each], labels.take(each), unit, mean_margin, pairs) for each in (sample, checked)
-    )
-    return unit, fitted, checks
+    return unit, Observations.of(logits[sample], labels.take(sample), unit, mean_margin, pairs)
+
+
+def _noise_penalty(objective: "_Objective", noisy: Parameters, clean: Parameters) -> float:
+    """The nats that each wrong label costs, unless wrong labels explain more than the model's own misfit could."""
+    observations = objective.observations
+    labels, fitted = observations.labels, Likelihood(noisy, observations)
+    wrong = labels.weight @ (1 - fitted.posterior[labels.image, labels.label]) / objective.dependence
+    error = 1 - fitted.prior.max(1).mean()
+    allowance = constants.MISFIT_PER_ERROR * error * wrong + constants.MISFIT_NATS
+    gain = objective.value(clean) - objective.value(noisy)
+    doubt = expit((allowance - gain) / (constants.MISFIT_SPREAD * allowance + constants.MISFIT_NATS))
+    # The evidence lies in how the disagreement falls as the margin grows. Ties, as in a decision tree, hold none.
+    counts = np.unique(margins(observations.logits), return_counts=True)[1]
+    ties = counts @ (counts - 1) / counts.sum() ** 2
+    of_weakness = constants.MISFIT_PENALTY * min(1, error / constants.WEAK_ERROR) ** constants.WEAKNESS_POWER
+    of_size = constants.NATS_FOR_ALL_WRONG * objective.dependence / len(labels)
+    return float(doubt * (of_weakness + of_size) - ties * np.log1p(-ties))
 
 
 def _telling_pairs(logits: Array, labels: Labels) -> Array:
@@ -141,8 +137,11 @@ def _telling_pairs(logits: Array, labels: Labels) -> Array:
         order = highest[np.argsort(falling[highest])]
         share = 1 - ((labels.weight[order].cumsum() - total // 2) / labels.weight[order]).clip(0, 1)
         anchors[index] = np.bincount(labels.label[order], share * weights[order], classes)
-    own = anchors.diagonal()
-    return np.array(np.nonzero((seen > 1.5) & (own - anchors.T > _Z * np.sqrt(own + anchors.T))))
+    lead, variance = anchors.diagonal() - anchors.T, anchors.diagonal() + anchors.T
+    # Classes that swap many labels have small leads, which are then added up. With one pair alone, a fit merges them.
+    mixed = (constants.LEAST_SWAPPED * variance < anchors.T) & (lead > 0)
+    mutual = mixed & mixed.T & (lead + lead.T > _Z * np.sqrt(variance + variance.T))
+    return np.array(np.nonzero((seen > 1.5) & (mutual | (lead > _Z * np.sqrt(variance)))))
 
 
 def _confusions(logits: Array, labels: Labels, weights: Array) -> Array:
@@ -169,9 +168,8 @@ def _noisy_start(observations: Observations, annotators: int) -> Parameters:
     return Parameters(-1.0, 0.0, 0.0, logit(rate), np.zeros(classes), by_class, np.zeros(annotators), affinity)
 
 
-def _carried_over(earlier: Scenario, earlier_pairs: Array, pairs: Array, annotators: int) -> Parameters:
+def _carried_over(parameters: Parameters, earlier_pairs: Array, pairs: Array, annotators: int) -> Parameters:
     """An earlier fit's parameters, for these pairs and this many annotators. New ones start at 0."""
-    parameters = earlier.parameters
     affinity = dict(zip(map(tuple, earlier_pairs.T.tolist()), parameters.pair_affinity, strict=True))
     same_people = len(parameters.annotator_log_odds) == annotators
     return replace(
@@ -194,11 +192,7 @@ class _Objective:
 
     def on(self, sample: Array) -> Self:
         """For the images where `sample` is true."""
-        if sample.all():
-            return self
-        return replace(
-            self, observations=self.observations.take(sample), noise_penalty=self.noise_penalty / sample.mean()
-        )
+        return self if sample.all() else replace(self, observations=self.observations.take(sample))
 
     def value(self, parameters: Parameters) -> float:
         parts = (
@@ -232,17 +226,17 @@ class _Objective:
             minimize(cost, start.vector() * units, jac=True, bounds=bounds * units[:, None], options=options).x / units
         )
 
-    def extreme(self, start: Parameters, direction: int) -> Parameters:
-        """An end of the profile-likelihood interval for the number of wrong labels.
+    def fewest_wrong(self, start: Parameters) -> Parameters:
+        """The low end of the profile-likelihood interval for the number of wrong labels.
 
-        Tilting the likelihood toward more or fewer of them moves every parameter along that profile. The search is for
-        the tilt whose fit is `INTERVAL_NATS` worse than the best.
+        Tilting the likelihood toward fewer of them moves every parameter along that profile. The search is for
+        the tilt whose fit is `CAUTIOUS_NATS` worse than the best.
         """
         found = self.minimum(start)
-        lowest, allowed = self.value(found), constants.INTERVAL_NATS
+        lowest, allowed = self.value(found), constants.CAUTIOUS_NATS
         tilt, too_small, too_large = 2 * _Z * np.sqrt(self.dependence / len(self.observations.labels)), 0.0, np.inf
         for _ in range(_TILTS):
-            tried = self.minimum(found, direction * min(tilt, _Z))
+            tried = self.minimum(found, -min(tilt, _Z))
             loss = max(self.value(tried) - lowest, allowed / 16)
             found, too_small, too_large = (tried, tilt, too_large) if loss < 1.5 * allowed else (found, too_small, tilt)
             if 0.8 * allowed < loss < 1.5 * allowed:
@@ -278,36 +272,3 @@ class _Objective:
         by_image = by_class * len(labels) / max(by_class.sum(), 1)  # The calibration learns once from each image.
         sizes = np.hstack([len(labels), [by_class.sum()] * 3, by_image, by_class, by_annotator, 2 * by_pair])
         return np.sqrt(sizes / 10 / self.dependence + 3)
-
-
-def _corrected(scenario: Scenario, checked: Observations, direction: int) -> Scenario:
-    """Correct an end of the range by what people found, and add the error of that correction."""
-    line, covariance = _check_line(scenario, checked)
-    variance = covariance[0, 0] * (1 - covariance[0, 0] / constants.CHECK_SHIFT**2)  # It is 0 with no checks.
-    return replace(scenario, shift=float(line[0] + direction * _Z * np.sqrt(max(variance, 0))), slope=float(line[1]))
-
-
-def _check_line(scenario: Scenario, checked: Observations) -> tuple[Array, Array]:
-    """A logistic regression of the checks' outcomes on the model's log-odds for them: its line, and their covariance.
-
-    In the likelihood thousands of unchecked labels outvote a hundred checks wherever the model is a little wrong.
-    This regression uses only checked images.
-    """
-    voted = checked.labels.plurality(checked.logits.shape[1])
-    wrong, line = voted != checked.labels.checked, np.zeros(2)
-    precision = hessian = np.diag(np.array([constants.CHECK_SHIFT, constants.CHECK_SLOPE]) ** -2)
-    if len(wrong):
-        likelihood = Likelihood(scenario.parameters, checked, scenario.outlier_share)
-        log_odds = wrong_log_odds(likelihood.prior * likelihood.of_votes, voted)
-        inputs = np.column_stack([np.ones(len(wrong)), log_odds])
-        weight = 1 / design_effect(wrong, checked.labels.groups)
-
-        def cost(point: Array) -> tuple[float, Array]:
-            fitted = log_odds + inputs @ point
-            value = point @ precision @ point / 2 + weight * (np.logaddexp(0, fitted) - wrong * fitted).sum()
-            return value, precision @ point + weight * (expit(fitted) - wrong) @ inputs
-
-        line = minimize(cost, line, jac=True).x
-        chances = expit(log_odds + inputs @ line)
-        hessian = precision + weight * (inputs.T * chances * (1 - chances)) @ inputs
-    return line, np.linalg.inv(hessian)

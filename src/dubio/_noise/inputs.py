@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from dubio._arrays import Array
 from dubio._console import counted, quoted
 from dubio._errors import DubioError
-from dubio._noise.labels import UNCHECKED, Labels
+from dubio._no_class import NO_CLASS
+from dubio._noise.labels import UNCHECKED, Labels, Review
 from dubio._settings import MAX_CLASSES
 
 # Trees and neighbours give exact zeros, which say "unlikely" and not "impossible".
@@ -74,6 +75,26 @@ def read_probabilities(probabilities: ArrayLike) -> Array:
             "Each row of `probabilities` must be non-negative and sum to 1. For logits, apply softmax first."
         )
     return values
+
+
+def read_features(features: ArrayLike, images: int) -> Array:
+    values = _array("features", features)
+    if not (_is_numeric(values) and values.ndim == 2 and len(values) == images and np.isfinite(values).all()):
+        raise DubioError(f"Expected `features` to be finite numbers [{images:,}, width], one row for each image.")
+    return values.astype(np.float32)
+
+
+def read_checks(images: ArrayLike, labels: ArrayLike, inputs: Inputs) -> tuple[Array, Array]:
+    """The images' positions, and each one's column of the probabilities, or `UNCHECKED` if it fits no class."""
+    positions, verdicts = _array("images", images).ravel(), np.ravel(np.asarray(labels, object))
+    if not (_is_numeric(positions) and positions.dtype != bool and np.isin(positions, range(len(inputs.labels))).all()):
+        raise DubioError(f"Expected `images` to be positions from 0 to {len(inputs.labels) - 1:,}.")
+    if len(verdicts) != len(positions) or pd.isna(verdicts).any():
+        raise DubioError(f"Expected a class in `labels` for each of the {counted(len(positions), 'image')}.")
+    named, columns = np.array([each is not NO_CLASS for each in verdicts], bool), np.full(len(verdicts), UNCHECKED)
+    names = list(map(_text, inputs.classes))
+    columns[named] = _columns("labels", verdicts[named], names, names, gaps=False)
+    return positions.astype(np.int64), columns
 
 
 def logits_of(probabilities: Array) -> Array:
@@ -230,6 +251,5 @@ def _labels(votes: Array, checks: Array, groups: ArrayLike | None) -> Labels:
     if len(names) != images or not len(image):
         raise DubioError(f"Expected some labels, and as many groups as the {images:,} rows of probabilities.")
     numbers = pd.factorize(names)[0]
-    return Labels(
-        image, votes[image, annotator], annotator, checks, np.where(numbers < 0, images + np.arange(images), numbers)
-    )
+    numbers = np.where(numbers < 0, images + np.arange(images), numbers)
+    return Labels(image, votes[image, annotator], annotator, checks, numbers, Review.by_user(images))

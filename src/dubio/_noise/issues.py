@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubio._arrays import Array
-from dubio._noise.constants import LOWEST_FLAGGED
+from dubio._noise.constants import LOWEST_FLAGGED, SURE
 from dubio._noise.labels import UNCHECKED, Labels
 
 
@@ -17,6 +17,12 @@ class LabelIssues:
     suggested: Array  # the consensus of an image's labels and of the model, if any of its labels is flagged
     score: Array  # the chance that the label is wrong
     flagged: Array
+    doubt: Array  # the chance that the image's likeliest class is not its true one
+
+    @property
+    def sure(self) -> Array:
+        """True for the mistakes whose suggestion is safe enough to accept without a look."""
+        return self.flagged & (self.doubt <= 1 - SURE)
 
     def worst_first(self) -> Array:
         return np.argsort(-self.score, kind="stable")
@@ -35,7 +41,14 @@ def find_label_issues(posterior: Array, labels: Labels, image: Array, given: Arr
     choices = np.where(np.isin(np.arange(len(posterior)), image[~flagged])[:, None], -1.0, posterior)
     choices[image[flagged], given[flagged]] = -1
     choices[image[~flagged], given[~flagged]] = posterior[image[~flagged], given[~flagged]]
-    return LabelIssues(given, choices.argmax(1)[image], score, flagged)
+    doubt = np.maximum(1 - posterior.max(1)[image], np.minimum(score, 1 - score)).clip(0)
+    return LabelIssues(given, choices.argmax(1)[image], score, flagged, doubt)
+
+
+def vote_scores(posterior: Array, labels: Labels) -> Array:
+    """[votes]: the chance that each is wrong, or that the class which has replaced it is."""
+    settled = labels.settled[labels.image]
+    return (1 - posterior[labels.image, np.where(settled == UNCHECKED, labels.label, settled)]).clip(0, 1)
 
 
 def flag_threshold(scores: Array) -> float:

@@ -1,6 +1,7 @@
 """Labels as evidence: any number of votes on each image, and perhaps a class that a person has checked."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 from typing import Self
 
@@ -12,6 +13,36 @@ from dubio._arrays import TINY, Array
 UNCHECKED = -1
 
 
+class Shown(IntEnum):
+    """Why a person saw an image that they checked."""
+
+    BY_USER = 0
+    BY_MODEL = 1
+    RANDOM = 2
+
+
+@dataclass(frozen=True)
+class Review:
+    """How the checks came about. Each array has an entry for each image."""
+
+    shown: Array
+    accepted: Array  # the suggestion that was accepted in bulk, without a look, or UNCHECKED
+    places: Array  # random numbers, in whose order spot checks are drawn
+    without_class: int = 0  # the spot checks that fit no class, and so are not among the images
+
+    @classmethod
+    def by_user(cls, images: int) -> Self:
+        places = np.random.default_rng(0).permutation(images)
+        return cls(np.full(images, Shown.BY_USER), np.full(images, UNCHECKED), places)
+
+    def take(self, images: Array) -> Self:
+        """The spot checks without a class are taken in proportion."""
+        share = len(self.shown[images]) / max(len(self.shown), 1)
+        return type(self)(
+            self.shown[images], self.accepted[images], self.places[images], round(share * self.without_class)
+        )
+
+
 @dataclass(frozen=True)
 class Labels:
     image: Array  # [votes]; the position of the image that each vote is on
@@ -19,6 +50,7 @@ class Labels:
     annotator: Array  # [votes]; numbers from 0
     checked: Array  # [images]; the true class, or UNCHECKED
     groups: Array  # [images]; equal for images that are not independent of each other
+    review: Review
     # [votes]; how many unnamed people gave the vote, where they were only counted, and otherwise 0
     people: Array | None = None
 
@@ -26,7 +58,7 @@ class Labels:
     def single(cls, label: Array) -> Self:
         """One vote on each image, and nothing else."""
         each = np.arange(len(label))
-        return cls(each, label, np.zeros_like(each), np.full_like(each, UNCHECKED), each)
+        return cls(each, label, np.zeros_like(each), np.full_like(each, UNCHECKED), each, Review.by_user(len(each)))
 
     def __len__(self) -> int:
         return len(self.checked)
@@ -59,18 +91,37 @@ class Labels:
         """[images, ...]: the sum over each image's votes, with their weights."""
         return of_votes if self.one_each else np.asfortranarray(self._by_image @ of_votes)
 
+    @cached_property
+    def settled(self) -> Array:
+        """[images]: the class that has replaced an image's votes, by a check or in bulk, or UNCHECKED."""
+        return np.where(self.checked == UNCHECKED, self.review.accepted, self.checked)
+
+    @cached_property
+    def teaching(self) -> Array:
+        """[images]: true for the checks that can be compared with given labels."""
+        return (self.checked != UNCHECKED) & (self.as_given().checked == UNCHECKED)
+
+    def as_given(self) -> Self:
+        """The labels before any review. A check stays only if it is all that tells of its image or of its class."""
+        stays = ~(np.isin(np.arange(len(self)), self.image) & np.isin(self.settled, self.label))
+        review = replace(self.review, accepted=np.full(len(self), UNCHECKED))
+        return replace(self, checked=np.where(stays, self.settled, UNCHECKED), review=review)
+
     def counts(self, classes: int) -> Array:
-        """[images, classes]: the votes for each class. A checked image has one, for its true class."""
-        counts = np.zeros((len(self), classes), np.float32)
-        np.add.at(counts, (self.image, self.label), self.weight)
-        known = np.flatnonzero(self.checked != UNCHECKED)
+        """[images, classes]: the votes for each class. An image that is settled has one, for that class."""
+        counts, known = self._votes(classes), np.flatnonzero(self.settled != UNCHECKED)
         counts[known] = 0
-        counts[known, self.checked[known]] = 1
+        counts[known, self.settled[known]] = 1
         return counts
 
     def plurality(self, classes: int) -> Array:
         """[images]: the class with the most votes, whatever a check has found. A tie goes to the first."""
-        return replace(self, checked=np.full(len(self), UNCHECKED)).counts(classes).argmax(1)
+        return self._votes(classes).argmax(1)
+
+    def _votes(self, classes: int) -> Array:
+        counts = np.zeros((len(self), classes), np.float32)
+        np.add.at(counts, (self.image, self.label), self.weight)
+        return counts
 
     def take(self, images: Array) -> Self:
         """The labels of the images at these positions, or where this mask is true."""
@@ -79,7 +130,7 @@ class Labels:
         kept = place[self.image] >= 0
         votes = place[self.image[kept]], self.label[kept], self.annotator[kept]
         people = None if self.people is None else self.people[kept]
-        return type(self)(*votes, self.checked[images], self.groups[images], people)
+        return type(self)(*votes, self.checked[images], self.groups[images], self.review.take(images), people)
 
 
 def design_effect(values: Array, groups: Array) -> float:

@@ -1,35 +1,31 @@
 """Which images a person should look at next: suspect labels, spot checks, and images that have no label."""
 
 import numpy as np
-from scipy.special import expit, logit
 
 from dubio._arrays import Array, margins, unit
+from dubio._noise.constants import SPOT_CHECK_EVERY
 
-# The queue holds every flagged label, and goes on while one card in twenty is expected to be wrong.
-_LOWEST_QUEUED, _FEWEST_QUEUED = 0.05, 24
-_SPOT_CHECK_EVERY, _MOST_SPOT_CHECKS = 10, 40
+# Why a card is shown, as users read it.
+FLAGGED, SPOT_CHECK, DOUBTFUL, UNLABELLED = "flagged", "spot check", "doubtful", "unlabelled"
+BULK = "bulk"
 
 
-def review_order(score: Array, flagged: Array, shared_error_log_odds: float) -> tuple[Array, Array]:
-    """The positions of the labels to review, worst first, and which of those are spot checks.
+def reason_for(flagged: bool, is_spot_check: bool) -> str:
+    return SPOT_CHECK if is_spot_check else FLAGGED if flagged else DOUBTFUL
 
-    The worst labels say little to the noise model, which is nearly sure of them. A check's Fisher information about
-    the log-odds of a mistake is p(1 − p), so the labels that are not flagged are sampled in proportion to that. p is
-    taken at the range's upper end, which adds `shared_error_log_odds`, as that is what the checks are to rule out.
+
+def with_spot_checks(chosen: Array, random_order: Array, done: int, count: int) -> tuple[Array, Array]:
+    """At most `count` of the `chosen` cards, of which every third gives way to the next in the random order.
+
+    Also returns which are spot checks. `done` cards came before, so that asking for one at a time gives the same mix.
     """
-    order = np.argsort(-score, kind="stable")
-    queued = flagged[order] | (score[order] >= _LOWEST_QUEUED) | (np.arange(len(order)) < _FEWEST_QUEUED)
-    others = order[~flagged[order] & (np.arange(len(order)) >= _FEWEST_QUEUED)]
-    count = min(int(queued.sum()) // (_SPOT_CHECK_EVERY - 1), _MOST_SPOT_CHECKS, len(others))
-    chance = expit(logit(score[others].clip(1e-6, 1 - 1e-6)) + shared_error_log_odds)
-    information = np.cumsum(chance * (1 - chance))
-    # Systematic sampling spreads them evenly. They are shuffled, so that any number of the first is spread too.
-    targets = (np.arange(count) + 0.5) / max(count, 1) * information.max(initial=0)
-    spots = np.random.default_rng(0).permutation(np.unique(others[np.searchsorted(information, targets)]))
-    suspects = order[queued & ~np.isin(order, spots)]
-    places = np.minimum((_SPOT_CHECK_EVERY - 1) * np.arange(1, len(spots) + 1), len(suspects))
-    merged = np.insert(suspects, places, spots)
-    return merged, np.isin(merged, spots)
+    cards, lists = dict[int, bool](), (iter(chosen.tolist()), iter(random_order.tolist()))
+    for position in range(done + 1, done + 1 + min(count, len(chosen))):
+        for is_spot_check in (True, False) if position % SPOT_CHECK_EVERY == 0 else (False,):
+            if (card := next((each for each in lists[is_spot_check] if each not in cards), None)) is not None:
+                cards[card] = is_spot_check
+                break
+    return np.array(list(cards), np.int64), np.array(list(cards.values()), bool)
 
 
 def labelling_order(probabilities: Array, features: Array, most: int) -> Array:

@@ -20,14 +20,14 @@ class Targets:
 
     @classmethod
     def trusting(cls, labels: Labels, classes: int) -> Self:
-        return cls(labels.counts(classes).argmax(1), labels.checked != UNCHECKED, None)
+        return cls(labels.counts(classes).argmax(1), labels.settled != UNCHECKED, None)
 
     @classmethod
     def allowing_for(cls, noise: LabelNoise, logits: Array, labels: Labels) -> Self:
         """The transition matrix is that of one vote. An image with any other evidence gets its likeliest class."""
         counts = labels.counts(logits.shape[1])
         posterior = noise.posterior(logits, labels)
-        one_vote = np.isclose(counts.max(1), 1) & np.isclose(counts.sum(1), 1) & (labels.checked == UNCHECKED)
+        one_vote = np.isclose(counts.max(1), 1) & np.isclose(counts.sum(1), 1) & (labels.settled == UNCHECKED)
         return cls(
             np.where(one_vote, counts.argmax(1), posterior.argmax(1)), ~one_vote, noise.transition(logits, labels)
         )

@@ -113,7 +113,8 @@ def _at_rate(evaluation: Evaluation, max_error: float) -> AtRate:
     if answered.any():
         chosen = float(answered.mean()), float(wrong[answered].mean())
         lines = [f"It answers {counted(int(answered.sum()), 'image')}, and {chosen[1]:.1%} of those answers are wrong."]
-    lines.append(f"The promise, at most {summary.percent(max_error)}, was {evaluation.predictor.promise}.")
+    rate, certified = summary.percent(max_error), evaluation.predictor.promise == "certified"
+    lines.append(f"The promise, at most {rate}, was certified." if certified else f"The aim, {rate}, was estimated.")
     if evaluation.refuted(threshold, max_error):
         lines.append(summary.REFUTED)
     marked = (

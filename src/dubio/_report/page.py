@@ -61,6 +61,7 @@ class Page:
     data: dict[str, Any]  # for the script
     changes: Sequence[str] = ()
     measured: Measured | None = None
+    flags_on_cards: int = 0
     annotators: Sequence[Mapping[Any, Any]] = ()
     reasons: Sequence[Why | None] = ()  # for the first mistakes
 

@@ -2,20 +2,16 @@
 
 import hashlib
 import json
-import math
-from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from dubio._audit.issues import IMAGE_ISSUES_FILE
 from dubio._data.tables import csv_cell
 from dubio._files import claimed
-from dubio._noise.constants import CHECK_SHIFT, CHECK_SLOPE, SHARED_MISTAKES
 from dubio._report.cards import up_to_date
 from dubio._report.charts import Chart, diagnostic_charts, error_chart, training_charts
 from dubio._report.decks import Deck, chance, conflict_deck, describe_guess, script_data
@@ -108,6 +104,9 @@ def training_report(run: Run, gallery: Gallery) -> str:
         data=_script_data(run, gallery),
         changes=summary.describe_changes(run),
         measured=measured,
+        flags_on_cards=int(
+            np.isin(run.training_images.names, [card.path for card in gallery.cards]) @ issues.flagged.astype(int)
+        ),
         annotators=run.annotators().to_dict("records"),
     ).html()
 
@@ -123,25 +122,6 @@ def _script_data(run: Run, gallery: Gallery) -> dict[str, Any]:
     key = gallery.key or hashlib.sha256("".join(run.training_images.digests).encode()).hexdigest()
     return script_data(key, run.classes, decks, gallery.typical) | {
         "earlier": [[csv_cell(path), csv_cell(label)] for path, label in gallery.corrections or ()],
-        "remaining": _remaining(run, gallery),
-    }
-
-
-def _remaining(run: Run, gallery: Gallery) -> dict[str, Any]:
-    """What the script needs to correct the scores by a person's choices, as the noise model will when it gets them."""
-    images, on_cards = run.training_images, {card.path: list[float]() for card in gallery.cards}
-    log_odds, others = logit(images.issues.score.clip(1e-6, 1 - 1e-6)).tolist(), Counter[float]()
-    for name, each, checked in zip(images.names, log_odds, images.checked, strict=True):
-        if name in on_cards:
-            on_cards[name].append(round(each, 2))
-        elif not checked:
-            others[round(each, 1)] += 1
-    # Earlier checks have narrowed the correction by this factor.
-    narrowed = math.sqrt(run.label_quality.noise.shared_error_log_odds / SHARED_MISTAKES) if run.label_quality else 1
-    return {
-        "cards": [on_cards[card.path] for card in gallery.cards],
-        "others": list(others.items()),
-        "deviations": [narrowed * CHECK_SHIFT, narrowed * CHECK_SLOPE],
     }
 
 

@@ -45,7 +45,8 @@ def fit_estimate(
     thorough: bool = False,
 ) -> tuple[Estimate, ViewSample]:
     """Unless it is `thorough`, the search gives up early on crops that a frozen backbone gains nothing from."""
-    chosen = np.random.default_rng(settings.seed).permutation(np.flatnonzero(unlearnt))
+    # The spot checks come first in this order, so a sample of the images holds them all.
+    chosen = np.flatnonzero(unlearnt)[np.argsort(evidence.labels.review.places[unlearnt])]
     most = min(_MOST_ESTIMATED, _MOST_ESTIMATED_CELLS // images.head.readout.classes)
     estimated, tried = np.sort(chosen[:most]), chosen[:_MOST_TUNED]
     # Where all images are used, their outputs are computed once, and the samples below take theirs from those.
@@ -84,7 +85,7 @@ class _Fit:
     def __init__(self, drawn: DrawnViews, evidence: Evidence, settings: TrainSettings) -> None:
         self._drawn, self._evidence, self._balance = drawn, evidence, settings.balance
         self._fitted = evidence.calibration(drawn.logits)
-        self._posterior = evidence.posterior(self._fitted.probabilities(drawn.logits))
+        self._posterior = evidence.truth(self._fitted.probabilities(drawn.logits))
         sizes = self._posterior.sum(0) + 1
         self.class_weights = sizes.mean() / sizes if settings.balance else np.ones(len(sizes))
         self.calibration = replace(self._fitted, offsets=self._fitted.offsets + np.log(self.class_weights))
@@ -95,5 +96,8 @@ class _Fit:
     def estimate(self, plan: ViewPlan, view_gain: float | None, by_views: Curve) -> Estimate:
         logits, answers = self._drawn.logits, answer(self._drawn, plan, self.calibration)
         errors = estimate_errors(logits, self._evidence, answers, self.class_weights if self._balance else None)
+        # The curve is of a sample, which measures the gains well and the level poorly.
+        own = np.interp(self._drawn.views().mean(), *np.transpose(by_views)) if by_views else 0
+        by_views = [(views, float(np.clip(errors[2].estimate + each - own, 0, 1))) for views, each in by_views]
         diagnostics = diagnose(self._drawn, answers, self._posterior, self.debiased(logits, self._evidence), by_views)
         return Estimate(plan, view_gain, self.calibration, *errors, diagnostics)

@@ -54,8 +54,9 @@ def train_run(
 
     record, settings = training.record, training.settings
     noise = training.fit.noise if training.fit else from_main(lambda: fit_noise(record.logits, labels))
+    beliefs = training.fit.beliefs if training.fit else from_main(lambda: noise.beliefs(record.logits, labels, None))
     held_out = HeldOut(training.head, training.extractor, images, record.folds, record.features[:, None])
-    judged = judge(data, held_out, record.logits, noise, settings, tune=settings.tune)
+    judged = judge(data, held_out, record.logits, noise, beliefs, settings, tune=settings.tune)
     run = Run(
         classes=dataset.classes,
         settings=settings,

@@ -7,8 +7,11 @@ import numpy as np
 from dubio._arrays import Array
 from dubio._head import HeadCache
 from dubio._inference.held_out import HeldOut
-from dubio._noise.issues import annotator_accuracy, find_label_issues
+from dubio._noise.issues import annotator_accuracy, find_label_issues, vote_scores
+from dubio._noise.labels import UNCHECKED
 from dubio._noise.model import Evidence, LabelNoise
+from dubio._noise.spot_checks import random_sample, wrong_share
+from dubio._noise.teaching import Beliefs
 from dubio._ood import OOD_DETECTORS, OodDetector
 from dubio._out_of_fold import LEARNT
 from dubio._processes import agreed
@@ -32,6 +35,7 @@ def judge(
     held_out: HeldOut,
     logits: Array,
     noise: LabelNoise,
+    beliefs: Beliefs,
     settings: TrainSettings,
     *,
     tune: bool,
@@ -39,8 +43,9 @@ def judge(
 ) -> Judgement:
     """`held_out` has `data.images`, and `logits` are theirs, as free of their own labels as can be."""
     rows, labels, image_of_row = data.rows, data.labels, data.image_of_row
-    unlearnt, posterior = held_out.folds != LEARNT, noise.posterior(logits, labels)
-    evidence = noise.evidence(logits, labels) if settings.noise_model else Evidence.trusting(labels, logits.shape[1])
+    unlearnt, posterior = held_out.folds != LEARNT, beliefs.posterior
+    trusting = not settings.noise_model
+    evidence = Evidence.trusting(labels, logits.shape[1]) if trusting else noise.evidence(logits, labels, beliefs)
     estimate, views = fit_estimate(held_out, evidence, unlearnt, settings, tune=tune)
     likeliest = posterior.argmax(1) if settings.noise_model else held_out.images.labels
     random = np.random.default_rng(settings.seed)
@@ -53,12 +58,13 @@ def judge(
         rows.pixel_digests,
         held_out.folds[image_of_row],
         find_label_issues(posterior, labels, image_of_row, rows.labels),
-        noise.calibration.logits(logits).argmax(1)[image_of_row],
+        beliefs.predicted[image_of_row],
         rows.originals,
-        rows.checked,
+        rows.checked & (labels.checked != UNCHECKED)[image_of_row],
         data.dataset.dropped,
     )
     named = zip(data.annotators, *(each.tolist() for each in annotator_accuracy(posterior, labels)), strict=False)
-    quality = LabelQuality(noise, noise.wrong_share(logits, labels), [Annotator(*each) for each in named if each[0]])
+    share = wrong_share(vote_scores(beliefs.for_figures, labels), beliefs.without_spot_checks, labels)
+    quality = LabelQuality(noise, share, len(random_sample(labels)), [Annotator(*each) for each in named if each[0]])
     ood, training_images, quality = agreed((ood, training_images, quality))
     return Judgement(training_images, quality, estimate, ood, views)

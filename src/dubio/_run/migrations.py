@@ -72,10 +72,16 @@ def _from_format_2(content: _Content, tensors: _Tensors) -> None:
     if backbone["pooling"] == "first" and backbone["config"].get("model_type") == "dinov2":
         backbone["pooling"] = "class"  # The class token is the only one before its patches.
     _rename(content, novelty_score="ood_score", novelty_threshold="ood_threshold", descriptions="named")
+    # Its ranges were the noise model's guesses. No check was drawn with a known chance, so nothing supports them.
+    if content["settings"]["noise_model"]:
+        content["estimate"]["accuracy"] |= {"low": None, "high": None}
     if quality := content["label_quality"]:
-        _rename(quality["noise"], unseen="shared_error_log_odds")
-        for scenario in quality["noise"]["scenarios"]:
-            _rename(scenario, blind="outlier_share")
+        noise, quality["sampled"] = quality["noise"], 0
+        quality["wrong_share"] |= {"low": None, "high": None}
+        scenarios = [{"parameters": each["parameters"], "outlier_share": each["blind"]} for each in noise["scenarios"]]
+        noise["scenarios"], noise["unpenalised"] = scenarios[:2], scenarios[-1]["parameters"]
+        del noise["unseen"]
+    tensors["images.doubt"] = np.minimum(tensors["images.score"], 1 - tensors["images.score"])
     content["checks"] = _checks_of_format_2(content["classes"], tensors)
 
 

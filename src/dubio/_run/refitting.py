@@ -35,7 +35,7 @@ def refit(run: Run, checks: list[Check], device: str, cache: HeadCache) -> Run:
     )
     extractor = FeatureExtractor(run.network(device), run.backbone.tiles, cached=False)
     held_out = HeldOut(fit.head, extractor, images, fit.folds, features[:, None])
-    judged = judge(data, held_out, fit.logits, fit.noise, run.settings, tune=False, cache=cache)
+    judged = judge(data, held_out, fit.logits, fit.noise, fit.beliefs, run.settings, tune=False, cache=cache)
     if not run.estimate.views.whole_only:
         note("Tuning the crops needs the images, so the model looks at whole images until you run `dubio update`.")
     if run.certificate:
@@ -89,5 +89,7 @@ def _with_marks(run: Run, checks: list[Check]) -> Run:
         suggested=np.where(checked, given, issues.suggested),
         score=np.where(checked, 0, issues.score),
         flagged=issues.flagged & ~checked,
+        doubt=np.where(checked, 0, issues.doubt),
     )
+    checked &= [check is None or check.reason != "bulk" for check in found]
     return replace(run, training_images=replace(images, issues=issues, checked=images.checked | checked), checks=checks)

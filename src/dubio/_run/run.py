@@ -27,7 +27,8 @@ from dubio._models.names import NameFindings
 from dubio._models.stored import StoredBackbone
 from dubio._noise.calibration import Calibration
 from dubio._noise.issues import LabelIssues
-from dubio._noise.model import Interval, LabelNoise
+from dubio._noise.model import LabelNoise
+from dubio._noise.spot_checks import Interval
 from dubio._ood import OodDetector
 from dubio._out_of_fold import NO_FOLD
 from dubio._run.options import Options
@@ -112,6 +113,7 @@ class Annotator:
 class LabelQuality:
     noise: LabelNoise
     wrong_share: Interval
+    sampled: int  # the images in the random sample on which the intervals rest
     annotators: list[Annotator]
 
 

@@ -18,7 +18,8 @@ from dubio._models.architecture import Architecture
 from dubio._models.names import Lookalike, NameFindings
 from dubio._noise.calibration import Calibration
 from dubio._noise.likelihood import Parameters
-from dubio._noise.model import Interval, LabelNoise, Scenario
+from dubio._noise.model import LabelNoise, Scenario
+from dubio._noise.spot_checks import Interval
 from dubio._run.fixed_sample_risk import FixedSampleRisk
 from dubio._run.options import Options, Source
 from dubio._run.run import Annotator, Certificate, Changes, Estimate, LabelQuality, Measured, RunMetrics
@@ -101,10 +102,10 @@ SCHEMA = Schema(
         Interval: "estimate low high",
         Parameters: """log_temperature hardness_slope plausibility log_odds offsets class_log_odds annotator_log_odds
             pair_affinity""",
-        Scenario: "parameters outlier_share shift slope",
-        LabelNoise: "unit mean_margin pairs scenarios log_posterior shared_error_log_odds",
+        Scenario: "parameters outlier_share",
+        LabelNoise: "unit mean_margin pairs scenarios log_posterior unpenalised",
         Annotator: "name images accuracy",
-        LabelQuality: "noise wrong_share annotators",
+        LabelQuality: "noise wrong_share sampled annotators",
         Diagnostics: "raw calibrated images answers right views",
         Estimate: "views view_gain calibration risk sets accuracy diagnostics",
         Measured: "accuracy answers wrong unconfirmed coverage",

@@ -86,7 +86,9 @@ class Store:
             vote_counts=np.array(column["people"], np.int64),
             tallies=np.array(column["tally"], np.int64),
         )
-        return Dataset(classes, images, np.array(column["split"]), "the run", [], [], [], dropped=dropped)
+        return Dataset(
+            classes, images, np.array(column["split"]), "the run", [], [], [], dropped=dropped, checks=checks
+        )
 
     @cached_property
     def positions(self) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """How good a run is, in plain words."""
 
+import math
 from collections import Counter
 from dataclasses import asdict, replace
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from dubio._audit.issues import ImageIssue
 from dubio._console import counted, quoted, some_of
 from dubio._noise.issues import commonest_pairs
+from dubio._noise.spot_checks import Interval, checks_for
 from dubio._run.run import Measured, Run, RunMetrics
 from dubio._selective.risk import lowest_rate
 from dubio._settings import CAPTIONED_MODEL, TrainSettings
@@ -16,7 +18,6 @@ from dubio._settings import CAPTIONED_MODEL, TrainSettings
 _PAIRS_SHOWN = 3
 _CLASSES_SHOWN, _FEWEST_TO_JUDGE = 10, 5
 _SELDOM = 0.34  # of a class's images
-_WIDE_RANGE = 0.05
 _WORTH_CHECKING = 0.05  # of the images, which a certificate leaves unanswered and the estimate does not
 _ENOUGH_IN_A_CLASS = 20
 _LEAST_NAMES_WEIGHT = 0.15  # Shuffled names get up to about this much.
@@ -33,7 +34,7 @@ REFUTED = (
     "These images refute the promise: far more answers are wrong than chance explains. If their labels are right and "
     "they are like the images that the model will get, train on such images and certify again."
 )
-_CHECK_MORE = "Checking about 100 labels, also some that are not flagged, narrows that range."
+_SETTLED_WITHIN = 0.05  # of the labels, on either side of the estimate
 
 
 def describe_run(run: Run) -> str:
@@ -83,7 +84,7 @@ def _describe_choice_of_model(run: Run) -> list[str]:
         lines.append("Fine-tuning did not clearly do better on held-out images, so the backbone is unchanged.")
     # The estimate allows for wrong labels, so with enough images what remains is the model's doing.
     enough = np.median(run.estimate.diagnostics.images) >= _ENOUGH_IN_A_CLASS
-    if settings.model == TrainSettings.model and enough and run.estimate.accuracy.high < 1 - settings.max_error:
+    if settings.model == TrainSettings.model and enough and run.estimate.accuracy.estimate < 1 - 2 * settings.max_error:
         lines.append(
             f"The model limits the accuracy. --model {CAPTIONED_MODEL} is stronger on ordinary photos and reads the "
             "class names, but takes three times as long."
@@ -149,7 +150,8 @@ def _score_lines(scores: dict[str, Any], bins: int) -> str:
         "Brier score": f"{scores['brier']:.3f}",
         "Answered": f"{scores['answered']:.1%}",
         "Wrong when answered": ("none answered" if error is None else f"{error:.1%}")
-        + f" (promised: at most {percent(scores['max_error'])}, {scores['promise']}"
+        + f" ({'promised: at most' if scores['promise'] == 'certified' else 'the aim:'} "
+        + f"{percent(scores['max_error'])}, {scores['promise']}"
         + (", and refuted here)" if scores["refuted"] else ")"),
         "Unfamiliar": f"{scores['unfamiliar']:.1%}",
         "Candidates": f"{scores['mean_candidates']:.2f} on average; they hold the label for "
@@ -163,14 +165,17 @@ def describe_accuracy(run: Run) -> list[str]:
     accuracy, settings = run.estimate.accuracy, run.settings
     basis = "allowing for wrong labels" if settings.noise_model else "taking their labels as true"
     lines = [
-        f"About {accuracy.estimate:.1%} (95% interval {accuracy.low:.1%} to {accuracy.high:.1%})"
+        f"About {accuracy.estimate:.1%}{_interval(accuracy)}"
         + (", with all classes weighted equally." if settings.balance else "."),
         f"Estimated on {counted(run.estimate.risk.images, 'held-out image')}, {basis}.",
     ]
+    if accuracy.low is None:
+        lines.append(
+            "No checks confirm that yet. It is too high if the model has learnt a mistake that many labels share."
+        )
     if (measured := run.certificate and run.certificate.measured) and (found := measured.accuracy):
         lines = [
-            f"{found.estimate:.1%} (95% interval {found.low:.1%} to {found.high:.1%}), measured on "
-            f"{counted(run.risk.images, 'checked image')}.",
+            f"{found.estimate:.1%}{_interval(found)}, measured on {counted(run.risk.images, 'checked image')}.",
             f"The estimate from {counted(run.estimate.risk.images, 'held-out image')} was {accuracy.estimate:.1%}"
             + (", with all classes weighted equally." if settings.balance else "."),
         ]
@@ -194,20 +199,17 @@ def describe_labels(run: Run) -> list[str]:
     images, classes, quality = run.training_images, run.classes, run.label_quality
     if run.names and quality is None:
         return ["Too few to learn from yet. The report suggests some, with the most useful first."]
-    issues, flagged = images.issues, f"{images.issues.flagged.sum():,} flagged for review."
-    if quality is None:
+    issues = images.issues
+    share = quality.wrong_share if quality else Interval(float(issues.score.mean()))
+    flagged = f"{issues.flagged.sum():,} flagged for review."
+    if share.low is None or share.high is None:
         lines = [
-            f"About {issues.score.mean():.1%} look wrong. {flagged}",
-            "More may be wrong. Train again for a range.",
+            f"About {share.estimate:.1%} disagree with what the other labels teach. {flagged}",
+            "How many are wrong is not known: labels cannot show a mistake which most of them share.",
         ]
     else:
-        share = quality.wrong_share
-        between = f"between {share.low:.1%} and {share.high:.1%}"
-        if share.high - share.low > max(_WIDE_RANGE, 2 * share.estimate):
-            lines = [f"The labels alone cannot tell how many are wrong: {between}. {flagged}", _CHECK_MORE]
-        else:
-            lines = [f"About {share.estimate:.1%} look wrong ({between}). {flagged}"]
-            lines += [_CHECK_MORE] if share.high - share.low > 2 * _WIDE_RANGE else []
+        lines = [f"About {share.estimate:.1%} are wrong{_interval(share)}. {flagged}"]
+    lines += _describe_checks_needed(run, share)
     if images.checked.any():
         lines.append(f"That counts the {counted(int(images.checked.sum()), 'checked label')} as right.")
     flags = np.column_stack([issues.suggested, issues.given])[issues.flagged]
@@ -222,6 +224,25 @@ def describe_labels(run: Run) -> list[str]:
     return lines
 
 
+def _describe_checks_needed(run: Run, share: Interval) -> list[str]:
+    images, sampled = run.training_images, run.label_quality.sampled if run.label_quality else 0
+    lines = [f"The interval rests on a random sample of {counted(sampled, 'image')}."] if sampled else []
+    if share.low is not None and share.high is not None and share.high - share.low <= 2 * _SETTLED_WITHIN:
+        return lines
+    rows = np.unique(images.pixel_digests, return_index=True)[1]
+    needed = checks_for(_SETTLED_WITHIN, images.issues.score[rows], images.issues.flagged[rows], sampled)
+    count = min(10 * max(1, math.ceil(needed / 10)), int(np.sum(~images.checked[rows])))
+    return [
+        *lines,
+        f"About {counted(count, 'more check' if sampled else 'check')}, in the report's order or from `next_checks`, "
+        f"would measure it to within {100 * _SETTLED_WITHIN:g} points.",
+    ]
+
+
+def _interval(interval: Interval) -> str:
+    return "" if interval.low is None else f" (95% interval {interval.low:.1%} to {interval.high:.1%})"
+
+
 def describe_answers(run: Run, max_error: float) -> list[str]:
     risk, level = run.risk, run.risk.level(max_error)
     if level is None:
@@ -231,18 +252,19 @@ def describe_answers(run: Run, max_error: float) -> list[str]:
         elif (lowest := lowest_rate(risk)) is not None:
             cure = "certify on" if run.certificate else "train with"
             lines.append(f"Pass --max-error {lowest:g}, or {cure} more images.")
-        if not run.certificate and run.training_images.issues.flagged.any():
-            lines.append("Reviewing the flagged labels and the spot checks may be enough, as it narrows the estimate.")
+        if not (run.certificate or run.zero_shot):
+            lines.append("Checking the report's first cards may be enough, as the threshold is cautious until then.")
     else:
-        basis = {
-            "estimated": "estimated from labels that may be wrong",
-            "certified": f"certified on {counted(risk.images, 'checked image')}, with 95% confidence",
-        }
+        answers = f"It answers about {run.answered(max_error):.0%} of images, and"
         lines = [
-            f"It answers about {run.answered(max_error):.0%} of images, and at most {percent(max_error)} of those "
-            "answers are wrong.",
-            f"This promise is {basis[risk.kind]}.",
+            f"{answers} aims for {percent(max_error)} or fewer of those answers to be wrong.",
+            "That is estimated from labels that may be wrong. Only a certificate, from `dubio review`, guarantees it.",
         ]
+        if run.certificate:
+            lines = [
+                f"{answers} at most {percent(max_error)} of those answers are wrong.",
+                f"This promise is certified on {counted(risk.images, 'checked image')}, with 95% confidence.",
+            ]
         # Both shares are of the held-out images, as the sample's may be harder.
         if (estimated := replace(run, certificate=None).answered(max_error)) > risk.coverage[level] + _WORTH_CHECKING:
             lines.append(f"By the estimate it could answer {estimated:.0%}. A larger sample may certify more.")

@@ -17,7 +17,7 @@ from dubio._run.run import Run, TrainingImages
 from dubio._run.schema import Record
 
 # The tensors of each part, in the order of its constructor's arguments.
-_ISSUE_TENSORS = ("images.given", "images.suggested", "images.score", "images.flagged")
+_ISSUE_TENSORS = ("images.given", "images.suggested", "images.score", "images.flagged", "images.doubt")
 _HEAD_TENSORS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "kernel": (KernelMap, ("centre", "landmarks", "projection", "offset")),
     "names": (NameEvidence, ("directions", "offsets", "head_weight")),
@@ -40,7 +40,7 @@ def tensors_of(run: Run) -> dict[str, Array]:
     tensors = {
         **_head_tensors(run.head),
         **{f"novelty.{name}": getattr(run.ood, name) for name in _OOD_TENSORS[ood_score(run)]},
-        **dict(zip(_ISSUE_TENSORS, (issues.given, issues.suggested, issues.score, issues.flagged), strict=True)),
+        **dict(zip(_ISSUE_TENSORS, vars(issues).values(), strict=True)),
         "images.folds": images.folds,
         "images.names": json_array(images.names),
         "images.originals": json_array(images.originals),

@@ -15,7 +15,7 @@ from dubio._models.loading import load_backbone
 from dubio._models.names import NameFindings
 from dubio._noise.calibration import Calibration
 from dubio._noise.issues import LabelIssues
-from dubio._noise.model import Interval
+from dubio._noise.spot_checks import Interval
 from dubio._ood import OOD_DETECTORS
 from dubio._out_of_fold import NO_FOLD
 from dubio._processes import agreed
@@ -58,7 +58,7 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
         identity,
         _unbounded_risk(probabilities.max(1)),
         PredictionSets(np.zeros(1), np.zeros(1)),  # Only the set of all classes is sure to hold the true one.
-        Interval(float(probabilities.max(1).mean()), 0.0, 1.0),
+        Interval(float(probabilities.max(1).mean())),
         Diagnostics([], [], nothing, nothing, nothing, []),
     )
     ood, estimate = agreed((ood, estimate))
@@ -93,6 +93,6 @@ def _listed(
     rows: LabelledImages, head: FittedHead, extractor: FeatureExtractor, dropped: dict[str, str]
 ) -> TrainingImages:
     predicted = head.outputs(extractor.of(rows)).logits[:, 0].argmax(1) if len(rows) else rows.labels
-    issues = LabelIssues(rows.labels, rows.labels, np.zeros(len(rows)), np.zeros(len(rows), bool))
+    issues = LabelIssues(rows.labels, rows.labels, np.zeros(len(rows)), np.zeros(len(rows), bool), np.zeros(len(rows)))
     digests, folds = (rows.digests, rows.pixel_digests), np.full(len(rows), NO_FOLD)
     return TrainingImages(rows.names, *digests, folds, issues, predicted, rows.originals, rows.checked, dropped)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import beta, binom
 
 from dubio._arrays import Array, pick
-from dubio._noise.model import Interval
+from dubio._noise.spot_checks import Interval
 from dubio._noise.truth import NO_LABEL
 from dubio._selective.risk import (
     DELTA,

@@ -6,9 +6,11 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, ndtri
 
-from dubio._arrays import TINY, Array
+from dubio._arrays import TINY, Array, pick
+from dubio._noise import spot_checks
 from dubio._noise.labels import design_effect
-from dubio._noise.model import Evidence, Interval, wrong_log_odds
+from dubio._noise.model import Evidence, wrong_log_odds
+from dubio._noise.spot_checks import Interval
 from dubio._selective.risk import DELTA, LABEL_ONLY, EstimatedRisk, PredictionSets, levels, sums_above, upper_bound
 from dubio._tta.voting import Answers
 
@@ -21,7 +23,8 @@ _SHIFTS, _SHIFT_PRIOR = np.linspace(-6, 6, 49), 1.5
 def estimate_errors(
     logits: Array, evidence: Evidence, answers: Answers, class_weights: Array | None = None
 ) -> tuple[EstimatedRisk, PredictionSets, Interval]:
-    """Each bound is the least favourable of the noise model's scenarios, plus a margin for the sample's size.
+    """Before checks, each bound is that of the noise model's least favourable scenario, plus a margin for the sample's
+    size. As checks come in, it moves to that of the posterior which they have corrected.
 
     With `class_weights`, the accuracy is weighted by them, and the risk is bounded both with and without them.
     """
@@ -30,7 +33,7 @@ def estimate_errors(
     weightings = [np.ones(classes), *([] if class_weights is None else [class_weights])]
     curves, misses = [], []
     for scenario in range(len(evidence.likelihoods)):
-        prior = evidence.calibration(logits, scenario).probabilities(logits)
+        prior = evidence.calibration_in(scenario, logits).probabilities(logits)
         posterior = evidence.posterior(prior, scenario)
         curves.append(
             [_error_curve(prior, posterior, evidence.groups, answers, thresholds, each) for each in weightings]
@@ -38,17 +41,37 @@ def estimate_errors(
         misses.append([_miss_rates(posterior * each, answers) for each in weightings])
 
     errors = np.array([[curve.errors for curve in each] for each in curves])  # [scenarios, weightings, thresholds]
-    sizes = np.array([curve.sizes for curve in curves[0]])
-    bounds = upper_bound(errors.max(0) * sizes, sizes).max(0)
-    risk = EstimatedRisk(len(logits), thresholds, counts / len(logits), errors[0].max(0), bounds.clip(0, 1))
+    sizes, dependence = np.array([curve.sizes for curve in curves[0]]), curves[0][0].dependence
+    bounds, expected = upper_bound(errors.max(0) * sizes, sizes).max(0), errors[0].max(0)
+    missed, estimate = np.max(misses, axis=(0, 1)), 1 - errors[0, -1, -1]
+    if (taught := evidence.taught) is not None:
+        own, own_sizes = np.stack([_plain_errors(taught, answers, thresholds, each) for each in weightings], 1)
+        own_bounds = upper_bound(own * own_sizes / dependence, own_sizes / dependence).max(0)
+        own_missed = np.max([_miss_rates(taught * each, answers) for each in weightings], axis=0)
+        bounds, expected, missed = (
+            after + (1 - evidence.trust) * np.maximum(before - after, 0)
+            for before, after in ((bounds, own_bounds), (expected, own.max(0)), (missed, own_missed))
+        )
+        estimate = 1 - own[-1, -1]
+    risk = EstimatedRisk(len(logits), thresholds, counts / len(logits), expected, bounds.clip(0, 1))
 
-    missed, independent = np.max(misses, axis=(0, 1)), len(logits) / curves[0][0].dependence
+    independent = len(logits) / dependence
     margin = ndtri(1 - DELTA) * np.sqrt(missed * (1 - missed) / independent) + 1 / (independent + 1)
-    sets = PredictionSets(_CUTOFFS, missed + margin)
+    accuracy = Interval(float(estimate))
+    if evidence.certain:
+        accuracy = Interval(float(estimate), *_wilson(estimate, sizes[-1, -1]).clip(0, 1).tolist())
+    elif beliefs := evidence.beliefs:
+        known = beliefs.without_spot_checks, evidence.labels, weightings[-1]
+        accuracy = spot_checks.accuracy(float(estimate), answers.labels, *known)
+    return risk, PredictionSets(_CUTOFFS, missed + margin), accuracy
 
-    accuracies = 1 - errors[:, -1, -1]
-    ends = np.array([accuracies.min(), accuracies.max()]) + _wilson(accuracies[0], sizes[-1, -1]) - accuracies[0]
-    return risk, sets, Interval(float(accuracies[0]), *ends.clip(0, 1).tolist())
+
+def _plain_errors(truth: Array, answers: Answers, thresholds: Array, weights: Array) -> Array:
+    """[2, thresholds]: the error that the chances `truth` imply, and the effective number of answers."""
+    mass = truth @ weights
+    terms = mass - pick(truth, answers.labels) * weights[answers.labels], mass, mass**2
+    wrong, total, squares = (sums_above(answers.confidence, thresholds, each) for each in terms)
+    return np.stack([(wrong / total).clip(0, 1), total**2 / squares])
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def finetune(task: Task, pretrained: FeatureExtractor, checkpoint: Checkpoint | 
         fold = _fairest(record.folds, _VALIDATION_FOLDS)
         task = replace(task, validation=_enough_of(record.folds == fold, task.labels.groups, task.settings.seed))
     assert probe.fit is not None
-    validation, noise = task.validation, probe.fit.noise.without_range()
+    validation, noise = task.validation, probe.fit.noise
     learnt = record.features[~validation]
     outputs = probe.head.outputs(learnt[:, None], np.full(len(learnt), fold)).rows()[:, 0]
     start = agreed(linear_start(learnt, outputs[:, : task.classes + probe.head.readout.has_variance]))
@@ -123,7 +123,7 @@ def _judged_by_probe(
     # On the images that it has not learnt, the network speaks for itself. Calibrating both puts them on one scale.
     head = trained.classifier.fitted_head()
     logits, own = noise.calibration.logits(probed), head.outputs(held_out_features[:, None]).logits[:, 0]
-    own_noise = from_main(lambda: fit_noise(own, labels.take(validation), with_range=False))
+    own_noise = from_main(lambda: fit_noise(own, labels.take(validation), cautious=False))
     logits[validation] = own_noise.calibration.logits(own)
     record = OutOfFold(features, logits, np.where(validation, NO_FOLD, LEARNT))
     return Training(task.backbone, extractor, head, record, trained.history, task.settings)
@@ -139,7 +139,7 @@ def _patch_probe(task: Task) -> _Probe:
     task = replace(task, settings=TrainSettings(seed=seed), backbone=backbone)
     fit = train_frozen(task, FeatureExtractor(TorchNetwork(backbone, runtime), cached=False)).fit
     assert fit is not None
-    return fit.noise.without_range(), fit.logits
+    return fit.noise, fit.logits
 
 
 def _fairest(folds: Array, count: int) -> int:

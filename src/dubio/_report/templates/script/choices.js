@@ -6,6 +6,7 @@ class Choices {
   #chosen = new Map();
   #saved = new Map(); // as they were in the last file that was saved
   #known = new Set(); // the rows, as "path,label", that this page has saved or saved another in place of
+  #reasons = new Map(); // why each image was shown, or "bulk" if it was accepted together with others
   #trained;
   #concerns;
   history = []; // for each step, where it was taken and the choices that it replaced
@@ -22,10 +23,15 @@ class Choices {
   load() {
     const stored = storage.works && storage.read("choices");
     if (stored) [this.#chosen, this.#saved, this.#known] = [new Map(stored.chosen), new Map(stored.saved), new Set(stored.known)];
+    if (stored) this.#reasons = new Map(stored.reasons);
   }
 
   get(image) {
     return this.#chosen.get(image);
+  }
+
+  reason(image) {
+    return this.#reasons.get(image) ?? "";
   }
 
   // The images whose choices the model has not been trained with.
@@ -48,19 +54,19 @@ class Choices {
     return new Map([...this.#trained, ...this.#chosen]);
   }
 
-  // One step of the history. A label that is undefined clears the choice.
+  // One step of the history. A change is an image, a label and a reason. A label that is undefined clears the choice.
   set(changes, where) {
     this.load();
-    const real = changes.filter(([image, label]) => this.get(image) !== label);
+    const real = changes.filter(([image, label, reason = ""]) => this.get(image) !== label || this.reason(image) !== reason);
     if (!real.length) return;
-    this.history.push({ where, before: real.map(([image]) => [image, this.get(image)]) });
-    this.#write(this.#chosen, real);
+    this.history.push({ where, before: real.map(([image]) => [image, this.get(image), this.reason(image)]) });
+    this.#choose(real);
   }
 
   undo() {
     this.load();
     const step = this.history.pop();
-    if (step) this.#write(this.#chosen, step.before);
+    if (step) this.#choose(step.before);
     return step;
   }
 
@@ -77,12 +83,20 @@ class Choices {
     if (edited.length) for (const map of [this.#chosen, this.#saved]) this.#write(map, edited);
   }
 
+  #choose(changes) {
+    for (const [image, , reason] of changes) {
+      if (reason) this.#reasons.set(image, reason);
+      else this.#reasons.delete(image);
+    }
+    this.#write(this.#chosen, changes);
+  }
+
   #write(map, changes) {
     for (const [image, label] of changes) {
       if (typeof label === "string") map.set(image, label);
       else map.delete(image);
     }
-    storage.write("choices", { chosen: [...this.#chosen], saved: [...this.#saved], known: [...this.#known] });
+    storage.write("choices", { chosen: [...this.#chosen], saved: [...this.#saved], known: [...this.#known], reasons: [...this.#reasons] });
   }
 }
 

@@ -72,7 +72,9 @@ class Deck {
   // A whole unfiltered list is never accepted at once, nor is a card that is not on the page or that has a choice.
   acceptable() {
     const { filter, search } = this.filters, shown = decidable && (filter || search.trim()) ? this.elements.length : 0;
-    return this.matching.slice(0, shown).filter((card) => card.guess !== null && choices.get(card.cell) === undefined);
+    // Of the training labels, only flagged ones are: the model does not believe its guess for the others.
+    const believed = (card) => card.guess !== null && (this.name !== "labels" || card.mark === "flagged");
+    return this.matching.slice(0, shown).filter((card) => believed(card) && choices.get(card.cell) === undefined);
   }
 
   paint() {
@@ -84,7 +86,7 @@ class Deck {
     Object.assign(this.part("progress"), { max: this.cards.length, value: reviewed });
     this.part(".progress span").textContent = `${number(reviewed)} of ${number(this.cards.length)} reviewed`;
     this.part(".end").textContent = left ? "" : this.matching.length ? "That is the end of this list." : "No card matches.";
-    this.part(".outlook").textContent = { labels: describeRemaining, sample: describeGap }[this.name]?.(this.cards) ?? "";
+    this.part(".outlook").textContent = { labels: describeSkipped, sample: describeGap }[this.name]?.(this.cards) ?? "";
   }
 
   #setFilters({ filter = "", search = "", unreviewed = false }) {

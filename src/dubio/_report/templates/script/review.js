@@ -7,15 +7,15 @@ const decks = [...document.querySelectorAll(".deck")].map(({ id }) => new Deck(i
 let active = decks.find((deck) => deck.name === place.active) ?? decks[0];
 choices.history = place.history ?? [];
 
-function decide(cards, labelOf) {
+function decide(cards, labelOf, reasonOf = () => "") {
   const where = { deck: active.name, card: active.cards.indexOf(cards[0]) };
-  choices.set(cards.map((card) => [card.cell, labelOf(card)]), where);
+  choices.set(cards.map((card) => [card.cell, labelOf(card), reasonOf(card)]), where);
 }
 
 // A key moves on to the next card, and so does a click on the enlarged one. A click in a deck leaves the pointer's card.
 function choose(label, byKey) {
   if (!decidable || !active.card || label === undefined) return;
-  decide([active.card], () => label);
+  decide([active.card], () => label, (card) => (active.name === "labels" ? card.mark || "doubtful" : ""));
   if (byKey || viewer.dialog.open) active.moveTo(active.position + 1);
 }
 
@@ -32,7 +32,7 @@ const ACTIONS = {
     choose(data.classes[index].cell, byKey);
   },
   clear: () => decidable && active.card && decide([active.card], () => undefined),
-  acceptAll: () => decide(active.acceptable(), (card) => labelFor(card, "accept")),
+  acceptAll: () => decide(active.acceptable(), (card) => labelFor(card, "accept"), () => "bulk"),
   clearAll: () => choices.set(choices.pending().map((image) => [image, undefined]), null),
   undo() {
     const where = choices.undo()?.where;

@@ -1,6 +1,6 @@
 // The table that the page saves.
 function correctionsTable() {
-  return [["path", "label"], ...choices.all()];
+  return [["path", "label", "reason"], ...[...choices.all()].map(([image, label]) => [image, label, choices.reason(image)])];
 }
 
 // It ends before the first card without a choice, as leaving out hard images would make the sample too kind.
@@ -27,6 +27,13 @@ function saveTable() {
   const file = new Blob(["\ufeff", ...table.map((row) => `${row.join(",")}\n`)], { type: "text/csv" });
   make("a", { href: URL.createObjectURL(file), download: byId("save").dataset.file }).click();
   choices.markSaved((image) => images.has(image));
+}
+
+// A spot check that is passed over widens the intervals, as it may have been passed over for being hard.
+function describeSkipped(cards) {
+  const last = cards.findLastIndex((card) => choices.get(card.cell) !== undefined && choices.reason(card.cell) !== "bulk");
+  const skipped = cards.slice(0, Math.max(last, 0)).filter((card) => card.mark === "spot check" && choices.get(card.cell) === undefined);
+  return skipped.length ? `${counted(skipped.length, "spot check")} above ${skipped.length === 1 ? "has" : "have"} no choice yet. The intervals rest on them.` : "";
 }
 
 function describeGap(cards) {
