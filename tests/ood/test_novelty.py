@@ -81,7 +81,8 @@ def test_sensor_noise_is_blank_and_a_small_mark_is_not():
 
 
 def test_nothing_is_blank_where_plain_images_are_a_class():
-    assert blank_threshold(np.array([200.0, 180, 0, 0, 1]), np.array([0, 0, 1, 1, 1])) == 0
+    assert blank_threshold(np.repeat([200.0, 0], [20, 5]), np.repeat([0, 1], [20, 5])) == 0
+    assert blank_threshold(np.repeat([200.0, 0], [20, 1]), np.repeat([0, 1], [20, 1])) == 8
 
 
 def test_a_cache_serves_other_labels_but_not_other_images():

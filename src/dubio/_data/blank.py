@@ -8,6 +8,8 @@ from dubio._arrays import Array, cast
 _GRID = 32
 _MOST_CONTRAST = 8.0  # of 255
 _SHARE_OF_USUAL = 1 / 8
+# Each class is judged with this many typical images added, so that one blank image cannot speak for its class.
+_TYPICAL_ADDED = 3
 
 
 def contrast(pixels: Array) -> float:
@@ -25,7 +27,8 @@ def contrasts(pixels: Array) -> Array:
 
 def blank_threshold(of_images: Array, labels: Array) -> float:
     """The contrast below which an image is blank. Where plain images are a class, such as empty pages, none is."""
-    usual = min(np.median(of_images[labels == label]) for label in np.unique(labels))
+    typical = np.full(_TYPICAL_ADDED, np.median(of_images))
+    usual = min(np.median(np.append(of_images[labels == label], typical)) for label in np.unique(labels))
     return float(least_contrast(np.asarray(usual)))
 
 
