@@ -75,7 +75,7 @@ def test_checks_teach_at_once_and_need_no_image(own):
     model, truth = dubio.load("run"), dict(zip(own.paths, own.true, strict=False))
     shutil.rmtree("photos")
     folds = model._run.training_images.folds
-    cards = model.next_checks(6)
+    cards = model.next_checks(20).query("reason != 'unlabelled'")
     assert list(cards) == ["path", "given", "suggested", "reason"]
     assert (cards.given != cards.path.map(truth)).sum() >= 4
     before = model.figures()["wrong_share"]["estimate"]
@@ -87,7 +87,7 @@ def test_checks_teach_at_once_and_need_no_image(own):
         assert each.figures()["wrong_share"]["estimate"] < before - 0.03
         assert set(each.next_checks(100).path).isdisjoint(cards.path)
         assert (each._run.training_images.folds == folds).all()
-    assert pd.read_csv("run/label_issues.csv").checked.sum() == 6
+    assert pd.read_csv("run/label_issues.csv").checked.sum() == len(cards)
     assert not any(f'"{path}"' in Path("run/report.html").read_text() for path in cards.path)
 
 
