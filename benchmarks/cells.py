@@ -25,9 +25,9 @@ class Cells:
         with self._file.open("a", encoding="utf-8") as file:
             file.write("".join(json.dumps(record) + "\n" for record in records))
 
-    def table(self, by: list[str], columns: dict[str, str]) -> str:
+    def table(self, by: list[str], columns: dict[str, str], where: dict[str, object] | None = None) -> str:
         """Mean ± standard deviation over seeds, as Markdown. `columns` gives each column's number format."""
-        records = pd.DataFrame(self._records())
+        records = pd.DataFrame([each for each in self._records() if (where or {}).items() <= each.items()])
         if records.empty:
             return "Nothing has been measured yet."
         records = records.reindex(columns=records.columns.union(list(columns)))

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dubio._noise.synthetic import asymmetric_noise
+from dubio._noise.synthetic import asymmetric_noise, symmetric_noise
 
-_CIFAR_MISTAKES = {"truck": "automobile", "bird": "airplane", "deer": "horse", "cat": "dog", "dog": "cat"}
+_PAIRS = {"truck": "automobile", "bird": "airplane", "deer": "horse", "cat": "dog"}
+_CIFAR_MISTAKES = {"asymmetric": _PAIRS | {"dog": "cat"}, "two-way": _PAIRS | {b: a for a, b in _PAIRS.items()}}
 
 
 @dataclass(frozen=True)
@@ -32,18 +33,32 @@ def class_folders(folder: Path, labels: str) -> LabelSet:
     return LabelSet(train, pd.concat([clean, rare]).set_index("path").label, test[test.label.isin(train.label)])
 
 
+def inspection(folder: Path, rate: float, seed: int, group: str | None = None) -> LabelSet:
+    """One table gives the true classes and the splits. That share of the training labels is made wrong at random."""
+    table = pd.read_csv(folder / "labels.csv")
+    table = table.assign(path=[str(folder / path) for path in table.path])
+    clean, test = (table[table.split == split].filter(["path", "label", group]) for split in ("train", "test"))
+    numbers, classes = pd.factorize(clean.label, sort=True)
+    train = clean.assign(label=classes[symmetric_noise(numbers, len(classes), rate, seed)])
+    return LabelSet(train, clean.set_index("path").label, test[["path", "label"]], {"group": group})
+
+
 def cifar(folder: Path, labels: str, images: int, test_images: int, image_size: int, seed: int) -> LabelSet:
-    clean = _table(folder / "clean.csv")[:images]
-    train = _asymmetric(clean, seed) if labels == "asymmetric40" else _table(folder / f"{labels}.csv")[:images]
+    """`labels` names a table, or a kind of noise and its rate, such as `two-way20`."""
+    clean, kind = _table(folder / "clean.csv")[:images], labels[:-2]
+    if kind in _CIFAR_MISTAKES:
+        train = _between_pairs(clean, _CIFAR_MISTAKES[kind], int(labels[-2:]) / 100, seed)
+    else:
+        train = _table(folder / f"{labels}.csv")[:images]
     test = _table(folder / "test.csv")[:test_images]
     return LabelSet(train, clean.set_index("path").label, test, {"image_size": image_size})
 
 
-def _asymmetric(clean: pd.DataFrame, seed: int) -> pd.DataFrame:
+def _between_pairs(clean: pd.DataFrame, pairs: dict[str, str], rate: float, seed: int) -> pd.DataFrame:
     classes, numbers = np.unique(clean.label, return_inverse=True)
     number_of = {name: number for number, name in enumerate(classes)}
-    mistakes = {number_of[true]: number_of[given] for true, given in _CIFAR_MISTAKES.items()}
-    return clean.assign(label=classes[asymmetric_noise(numbers, mistakes, 0.4, seed)])
+    mistakes = {number_of[true]: number_of[given] for true, given in pairs.items()}
+    return clean.assign(label=classes[asymmetric_noise(numbers, mistakes, rate, seed)])
 
 
 def _class_folders(folder: Path) -> pd.DataFrame:

@@ -1,11 +1,15 @@
 """Whether the noise model's intervals and promise hold, in simulated worlds whose true classes are known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import cyclopts
 import numpy as np
+import pandas as pd
 from cells import Cells
+from problems import f1
 from scipy.special import expit, logit, softmax
 
 import dubio
@@ -13,8 +17,15 @@ from dubio._arrays import Array, margins
 from dubio._settings import DEFAULT_MAX_ERROR
 
 _RUNS, _POPULATION = 20, 20_000
-_COLUMNS = {"accuracy": ".1%", "estimate": ".1%", "width": ".1%", "interval_holds": ".0%", "range_holds": ".0%"}
-_COLUMNS |= {"broken": ".0%", "answered": ".0%", "flagged": ".1%", "f1": ".2f"}
+_CHECKS = (0, 30, 100, 300)
+_INTERVALS = {"wrong_width": ".1%", "wrong_holds": ".0%", "accuracy_width": ".1%", "accuracy_holds": ".0%"}
+_ANSWERS = {"answered": ".0%", "answerable": ".0%", "error": ".1%", "broken": ".0%"}
+_TABLES = {
+    0: {"accuracy": ".1%", "estimate": ".1%", "flagged": ".1%", "f1": ".2f"} | _ANSWERS,
+    30: _INTERVALS,
+    100: _INTERVALS | _ANSWERS,
+    300: _INTERVALS,
+}
 
 
 @dataclass(frozen=True)
@@ -90,7 +101,8 @@ WORLDS = {
 }
 
 
-def trial(world: World, seed: int) -> dict[str, float | None]:
+def trial(world: World, seed: int, checks: Sequence[int] = _CHECKS) -> dict[int, dict[str, float | None]]:
+    """The scores after each number of checks by a faultless reviewer."""
     random = np.random.default_rng(seed)
     logits, true = world.images_of(world.images // world.frames, random)
     scenes = np.arange(len(true)).repeat(world.frames)
@@ -99,22 +111,33 @@ def trial(world: World, seed: int) -> dict[str, float | None]:
         0, 0.05 * world.separation, (len(scenes), world.classes)
     )
     model = dubio.NoiseModel(labels, world.probabilities(logits), groups=scenes)
-
     new_logits, new_true = world.images_of(_POPULATION, random)
-    new = model.calibrate(world.probabilities(new_logits))
+    scores = {}
+    for done, total in pairwise([0, *checks]):
+        if len(cards := model.next_checks(total - done).index):
+            model.check(cards, [dubio.NO_CLASS if each < 0 else each for each in true[cards]])
+        scores[total] = _scores(model, true, model.calibrate(world.probabilities(new_logits)), new_true)
+    return scores
+
+
+def _scores(model: dubio.NoiseModel, true: Array, new: Array, new_true: Array) -> dict[str, float | None]:
     right, answered = new.argmax(1) == new_true, new.max(1) >= model.threshold(DEFAULT_MAX_ERROR)
-    (estimate, low, high), (least, most) = model.accuracy(), model.wrong_share_range
-    flagged, wrong = model.label_issues().sort_index().flagged.to_numpy(), labels != true
+    (estimate, low, high), (least, most), issues = model.accuracy(), model.wrong_share_range, model.label_issues()
+    wrong, error = issues.given != true[issues.index], 1 - right[answered].mean() if answered.any() else None
+    errors = (~right[np.argsort(-new.max(1))]).cumsum() / np.arange(1, len(right) + 1)
     return {
         "accuracy": right.mean(),
         "estimate": estimate,
-        "width": high - low,
-        "interval_holds": float(low <= right.mean() <= high),
-        "range_holds": float(least <= wrong.mean() <= most),
-        "broken": float(answered.any() and 1 - right[answered].mean() > DEFAULT_MAX_ERROR),
+        "accuracy_width": high - low,
+        "accuracy_holds": float(low <= right.mean() <= high),
+        "wrong_width": most - least,
+        "wrong_holds": float(least - 1e-9 <= wrong.mean() <= most + 1e-9),
+        "error": error,
+        "broken": float((error or 0) > DEFAULT_MAX_ERROR),
         "answered": answered.mean(),
-        "flagged": flagged.mean(),
-        "f1": 2 * (flagged & wrong).sum() / (flagged.sum() + wrong.sum()) if wrong.any() else None,
+        "answerable": (np.flatnonzero(errors <= DEFAULT_MAX_ERROR).max(initial=-1) + 1) / len(right),
+        "flagged": issues.flagged.mean(),
+        "f1": f1(issues.flagged, wrong),
     }
 
 
@@ -123,13 +146,14 @@ def main(*, measure: bool = False) -> None:
     cells = Cells("simulation")
     for name, world in WORLDS.items() if measure else ():
         cells.fill({"world": name}, partial(_means, world))
-    print(cells.table(["world"], _COLUMNS))
+    for checks, columns in _TABLES.items():
+        print(f"After {checks} checks", cells.table(["world"], columns, {"checks": checks}), sep="\n\n", end="\n\n")
 
 
 def _means(world: World) -> list[dict[str, object]]:
     trials = [trial(world, seed) for seed in range(_RUNS)]
-    known = {name: [each[name] for each in trials if each[name] is not None] for name in _COLUMNS}
-    return [{name: float(np.mean(values)) for name, values in known.items() if values}]
+    means = {checks: pd.DataFrame([each[checks] for each in trials], dtype=float).mean() for checks in _CHECKS}
+    return [{"checks": checks, **each.dropna()} for checks, each in means.items()]
 
 
 if __name__ == "__main__":
