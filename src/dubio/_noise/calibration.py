@@ -51,7 +51,8 @@ class Calibration:
         # With every parameter bounded, L-BFGS-B would begin with a step as long as the gradient, and could get lost.
         bounds = [(-MAX_LOG_TEMPERATURE * sizes[0], MAX_LOG_TEMPERATURE * sizes[0]), *[(None, None)] * raw.shape[1]]
         # Logits that hardly vary between images saturate the softmax at the usual start, where no gradient leads out.
-        start = min(np.outer([0, MAX_LOG_TEMPERATURE], np.eye(1, len(sizes))) * sizes, key=lambda point: cost(point)[0])
+        starts = np.outer(np.linspace(0, MAX_LOG_TEMPERATURE, 4), np.eye(1, len(sizes))) * sizes
+        start = min(starts, key=lambda point: cost(point)[0])
         best = scipy.optimize.minimize(cost, start, jac=True, bounds=bounds, options={"gtol": 0.01}).x / sizes
         return cls(float(unit * np.exp(best[0])), best[1:])
 
