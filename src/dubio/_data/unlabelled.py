@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
+from dubio._data.checks import Check, deciding
 from dubio._data.images import looks_like_image
 from dubio._data.manifest import LOOSE, Entry, Manifest
 from dubio._data.masks import masks_among
@@ -26,13 +28,16 @@ def unlabelled_folder(given: object) -> Path | None:
     return folder
 
 
-def add_unlabelled(manifest: Manifest, folder: Path | None) -> None:
-    """Add an entry without a label for each photo beside the class folders, and for each new one under `folder`."""
+def add_unlabelled(manifest: Manifest, folder: Path | None, added: Sequence[Entry] = ()) -> None:
+    """Add an entry without a label for each photo beside the class folders, and each new one in `folder` or `added`."""
     loose = {name for name, reason in manifest.skipped if reason == LOOSE and not _is_held_out(Path(name).parent)}
     manifest.skipped = [(name, reason) for name, reason in manifest.skipped if name not in loose]
     found = [Entry(name, Path(name), "") for name in sorted(loose)]
     if folder:
         found += _unlisted(folder, [*manifest.entries, *found, *(each for each in manifest.unread if each.row)])
+    if added:
+        listed = {_key(entry.source) for entry in manifest.entries + found if isinstance(entry.source, Path)}
+        found += [entry for entry in added if _key(Path(str(entry.source))) not in listed]
     unwanted = {name for name, _ in manifest.skipped}.union(masks_among(manifest.entries + found) if found else ())
     manifest.entries += [entry for entry in found if entry.name not in unwanted]
 
@@ -43,6 +48,12 @@ def take_unlabelled(manifest: Manifest) -> list[Entry]:
     taken = {e.name: e for e in manifest.entries if e.name not in labelled and e.split != "test" and not e.left_out}
     manifest.entries = [entry for entry in manifest.entries if entry.name not in taken]
     return list(taken.values())
+
+
+def checked_as_no_class(entries: Sequence[Entry], checks: Sequence[Check]) -> list[Entry]:
+    """The examples that the test for unfamiliar images learns from. A test image teaches nothing."""
+    decided = zip(entries, deciding(checks, entries), strict=True) if checks else ()
+    return [entry for entry, check in decided if check and check.verdict == "no class" and entry.split != "test"]
 
 
 def random_key(name: str) -> bytes:
