@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
-from dubio._arrays import Array
+from dubio._arrays import Array, log_softmax
 from dubio._head.loss import Loss
 from dubio._head.members import Members
 from dubio._noise.calibration import Calibration
@@ -46,10 +47,23 @@ class Relearner:
             self.loss, targets, self.tuning["penalty"], start, self.settings.epochs, self.settings.batch_size
         )
         trained[:, :classes] = (self._calibrated(trained[:, :classes], posterior) + self._ridge(posterior)) / 2
-        weights = weights + np.float32(share) * (trained - weights)
-        predicted = self._logits(self._calibrated(weights[:, :classes], posterior)).argmax(1)
         for_figures = first.posterior + _SECOND_IN_FIGURES * (posterior - first.posterior)
+        step = self._step(weights[:, :classes], trained[:, :classes], for_figures, share)
+        weights = weights + np.float32(step) * (trained - weights)
+        predicted = self._logits(self._calibrated(weights[:, :classes], posterior)).argmax(1)
         return weights, replace(first, posterior=posterior, for_figures=for_figures, predicted=predicted)
+
+    def _step(self, before: Array, after: Array, truth: Array, least: float) -> float:
+        """How far to go from the old weights to the new: further than `least` if that fits the `truth` better.
+
+        The old head may be very sure of a mistake that all the labels share, and would then long outvote the new one.
+        """
+        old, new = self._logits(before), self._logits(after)
+
+        def cross_entropy(step: float) -> float:
+            return -float(np.vdot(truth, log_softmax(old + step * (new - old), axis=1)))
+
+        return float(minimize_scalar(cross_entropy, bounds=(least, 1), options={"xatol": 0.01}).x)
 
     def _ridge(self, posterior: Array) -> Array:
         return self._calibrated(self.members.ridge(posterior[self.learnt], self.tuning["ridge_penalty"]), posterior)
