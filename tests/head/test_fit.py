@@ -106,10 +106,10 @@ def test_the_head_learns_from_a_few_checks_what_all_labels_have_wrong():
     features, true, given = features_of(cluster, 0.8), cluster // 2, np.where(cluster == 1, 1, cluster // 2)
     labels, some = Labels.single(given), np.arange(500) < 40
     review = replace(labels.review, shown=some * Shown.RANDOM, places=np.arange(500))
-    before, after = (
-        fit(features, labels),
-        fit(features, replace(labels, checked=np.where(some, true, -1), review=review)),
-    )
+    before, sampled = fit(features, labels), replace(labels, checked=np.where(some, true, -1), review=review)
+    some |= np.isin(np.arange(500), np.argsort(fit(features, sampled).beliefs.posterior.max(1))[:10])
+    review = replace(review, shown=np.maximum(review.shown, some * Shown.BY_MODEL))
+    after = fit(features, replace(labels, checked=np.where(some, true, -1), review=review))
     accuracies = [np.mean(each.head.rows(features, each.folds)[:, :4].argmax(1) == true) for each in (before, after)]
     assert accuracies[0] < 0.88 < 0.96 < accuracies[1]
 
