@@ -86,6 +86,17 @@ def test_a_mistake_that_all_share_is_claimed_nowhere_and_then_found():
     assert low <= np.mean(issues.given != true) <= high < 0.35
 
 
+def test_no_more_is_answered_than_the_spot_checks_allow():
+    given, probabilities, _, true = shared_mistake()
+    model = dubio.NoiseModel(given, probabilities)
+    assert model.threshold(0.05) < 0.5
+    cards = model.next_checks(12)
+    verdicts = np.where(cards.reason == "spot check", (true[cards.index] + 2) % 4, given[cards.index])
+    model.check(cards.index, verdicts)
+    assert model.accuracy()[2] < 0.7
+    assert model.threshold(0.05) == np.inf
+
+
 def test_a_reviewer_who_is_wrong_on_a_tenth_still_gains():
     given, probabilities, features, true = shared_mistake(1)
     model = dubio.NoiseModel(given, probabilities, features=features)

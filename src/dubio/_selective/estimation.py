@@ -53,16 +53,19 @@ def estimate_errors(
             for before, after in ((bounds, own_bounds), (expected, own.max(0)), (missed, own_missed))
         )
         estimate = 1 - own[-1, -1]
-    risk = EstimatedRisk(len(logits), thresholds, counts / len(logits), expected, bounds.clip(0, 1))
 
-    independent = len(logits) / dependence
-    margin = ndtri(1 - DELTA) * np.sqrt(missed * (1 - missed) / independent) + 1 / (independent + 1)
     accuracy = Interval(float(estimate))
     if evidence.certain:
         accuracy = Interval(float(estimate), *_wilson(estimate, sizes[-1, -1]).clip(0, 1).tolist())
     elif beliefs := evidence.beliefs:
         known = beliefs.without_spot_checks, evidence.labels, weightings[-1]
         accuracy = spot_checks.accuracy(float(estimate), answers.labels, *known)
+    # Errors that the spot checks prove and the model does not expect may lie among its surest answers too.
+    unexpected = max(0, estimate - accuracy.estimate)
+    expected, bounds, missed = ((each + unexpected).clip(0, 1) for each in (expected, bounds, missed))
+    risk = EstimatedRisk(len(logits), thresholds, counts / len(logits), expected, bounds)
+    independent = len(logits) / dependence
+    margin = ndtri(1 - DELTA) * np.sqrt(missed * (1 - missed) / independent) + 1 / (independent + 1)
     return risk, PredictionSets(_CUTOFFS, missed + margin), accuracy
 
 
