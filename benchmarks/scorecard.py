@@ -42,7 +42,7 @@ _TABLES = {
     "After 100 checks": (
         _AFTER,
         dict.fromkeys(["labels_right", "slips_labels_right", "cleanlab_labels_right"], _SHARE)
-        | dict.fromkeys(["accuracy", "slips_accuracy", "cleanlab_accuracy"], _SHARE),
+        | dict.fromkeys(["accuracy", "slips_accuracy", "cleanlab_accuracy", "wrong", "cleanlab_wrong"], _SHARE),
     ),
     "Answers after 100 checks": (_AFTER, dict.fromkeys(["answered", "answerable", "error_when_answered"], _SHARE)),
     **{
@@ -114,10 +114,10 @@ def _rows(data: Path | None, cifar: Path | None, seed: int) -> Iterator[tuple[st
         yield "cifar100 uniform8, resnet18 at 64 px", given(many, model=_WEAK, image_size=64, device="cpu")
         for name, rate in {"clean": 0, "uniform10": 0.1}.items():
             yield f"solar {name}", label_sets.inspection(data / "solar", rate, seed)
-            yield f"tiles {name}", given(label_sets.inspection(data / "tiles", rate, seed, "tile"), device="cpu")
+            yield f"tiles {name}", label_sets.inspection(data / "tiles", rate, seed, "tile")
     if cifar:
         for name in ("clean", "two-way20", "two-way40", "aggregate", "worst"):
-            yield f"CIFAR {name}", given(label_sets.cifar(cifar, name, 5_000, 2_000, 224, seed), device="cpu")
+            yield f"CIFAR {name}", label_sets.cifar(cifar, name, 5_000, 2_000, 224, seed)
         for name in ("clean", "worst"):
             labels = label_sets.cifar(cifar, name, 3_000, 1_000, 32, seed)
             yield f"CIFAR {name}, resnet18 at 32 px", given(labels, model=_WEAK, device="cpu")
@@ -161,6 +161,7 @@ class _Peer:
         right = cleaned.argmax(1) == self._test_true
         gaps = np.bincount(np.ceil(_BINS * cleaned.max(1)).astype(int), cleaned.max(1) - right)
         return {
+            "cleanlab_wrong": np.mean(self._cleanlab.labels != self._true),
             "cleanlab_labels_right": np.mean(self._cleanlab.suggestions() == self._true),
             "cleanlab_accuracy": right.mean(),
             "cleanlab_ece": np.abs(gaps).sum() / len(right),
