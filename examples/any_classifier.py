@@ -16,7 +16,11 @@ probabilities = cross_val_predict(classifier, features / 16, labels, cv=folds, m
 
 noise = dubio.NoiseModel(labels, probabilities)
 print(noise.label_issues().head())
-print(f"About {noise.wrong_share:.1%} of the labels are wrong.")
+
+for _ in range(5):
+    cards = noise.next_checks(20)
+    noise.check(cards.index, true[cards.index])  # A person would look at these images.
+print("Wrong labels left: about {:.1%} ({:.1%} to {:.1%}).".format(noise.wrong_share, *noise.wrong_share_range))
 print("True accuracy: about {:.1%} ({:.1%} to {:.1%}).".format(*noise.accuracy()))
 
 answered = noise.calibrate(probabilities).max(1) >= noise.threshold(max_error=0.03)

@@ -17,7 +17,7 @@ def test_the_loss_and_the_vote_work_in_a_loop_of_ones_own():
 def test_the_noise_model_works_on_another_classifier():
     result = runpy.run_path(EXAMPLES / "any_classifier.py")
     true, noise, answered = result["true"], result["noise"], result["answered"]
-    assert noise.wrong_share == pytest.approx((result["labels"] != true).mean(), abs=0.02)
+    assert noise.wrong_share == pytest.approx((noise.label_issues().sort_index().given != true).mean(), abs=0.02)
     assert answered.mean() > 0.7
     assert (noise.calibrate(result["probabilities"]).argmax(1) != true)[answered].mean() < 0.035
 
