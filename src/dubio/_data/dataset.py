@@ -129,6 +129,7 @@ class Dataset:
     # A random part of the images that have no label.
     unlabelled: LabelledImages = field(default_factory=LabelledImages.of)
     unlabelled_count: int = 0  # Of all the training images that have no label.
+    without_class: LabelledImages = field(default_factory=LabelledImages.of)  # Checks say that they fit no class.
     dropped: dict[str, str] = field(default_factory=dict)  # The digest of each image that the corrections drop.
     checks: list[Check] = field(default_factory=list)  # All that the run has been given, oldest first.
     named: dict[str, str] = field(default_factory=dict)  # The classes in --classes, with any descriptions.

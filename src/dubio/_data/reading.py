@@ -1,7 +1,7 @@
 """DATA in any of its forms, read into one checked data set."""
 
 import os
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +26,14 @@ from dubio._data.readers.options import ReadOptions
 from dubio._data.split_names import split_of
 from dubio._data.splits import find_conflicts, keep_groups_in_one_split
 from dubio._data.text import cell_text, fold, natural_key, tidy
-from dubio._data.unlabelled import MOST_SUGGESTED, UNLABELLED, add_unlabelled, random_key, take_unlabelled
+from dubio._data.unlabelled import (
+    MOST_SUGGESTED,
+    UNLABELLED,
+    add_unlabelled,
+    checked_as_no_class,
+    random_key,
+    take_unlabelled,
+)
 from dubio._errors import ArgumentError, DubioError
 from dubio._processes import require_same_input
 
@@ -45,6 +52,7 @@ def read_dataset(
     history: History | None = None,
     names: object = None,
     unlabelled_in: Path | None = None,
+    added: Sequence[Entry] = (),
     out: Path | None = None,
 ) -> Dataset:
     """Read and check any source of labelled images, to train on.
@@ -56,11 +64,12 @@ def read_dataset(
         path_column, label_column, group, annotator, image_folder(image_root), labels_optional=bool(named)
     )
     manifest = mapped_manifest(data, labels, options, label_map)
-    add_unlabelled(manifest, unlabelled_in)
+    add_unlabelled(manifest, unlabelled_in, added)
     if out:
         refuse_among_images(out, manifest.entries)
     if named:
         named = match_named(manifest, named)
+    listed = list(manifest.entries)
     checks, dropped = lay_checks_over(manifest, corrections, history or History(), named)
     refuse_doubtful(manifest, named)
     refuse_several(manifest)
@@ -83,7 +92,8 @@ def read_dataset(
     known = {entry.pixel_digest for entry in manifest.entries}
     others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
     count = len(others) + beyond if len(others) else 0
-    dataset = assemble(manifest, classes, scale)
+    without_class = read_unlabelled(checked_as_no_class(listed, checks), scale, [], known)
+    dataset = replace(assemble(manifest, classes, scale), without_class=without_class)
     return replace(dataset, unlabelled=others, unlabelled_count=count, dropped=dropped, named=named, checks=checks)
 
 
