@@ -2,17 +2,25 @@
 
 The error at each confidence is known, so every certificate can be held against the truth. The peer is the bound for a
 single try: Learn then Test with Clopper and Pearson's bound, which is what runs of format 1 hold.
+A second table does the same for a limit on misses together with the error rate.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from cells import Cells
+from scipy.special import expit, ndtri
 
 from dubio._arrays import Array
+from dubio._noise.labels import Labels
+from dubio._noise.model import Evidence
 from dubio._run.fixed_sample_risk import FixedSampleRisk
-from dubio._selective.certification import checks_needed
+from dubio._selective.baseline import Baseline
+from dubio._selective.certification import certify, checks_expected, checks_needed
+from dubio._selective.estimation import estimate_errors
+from dubio._selective.misses import estimate_misses, rules_to_certify
 from dubio._selective.risk import CertifiedRisk, RiskBound, lowest_rate, upper_bound
+from dubio._tta.voting import Answers
 
 MAX_ERROR, TRIALS, STEP, MOST = 0.05, 1000, 50, 2000
 COVERAGE = np.arange(1, 201) / 200
@@ -107,6 +115,64 @@ def _try(images: int) -> int:
     return images // STEP - 1
 
 
+@dataclass(frozen=True)
+class TwoClasses:
+    """Sound and defective parts, whose scores are normal. Some defects are invisible, and score as sound parts do."""
+
+    defective: float
+    invisible: float = 0.0
+    apart: float = 3.0
+
+    def chances(self) -> tuple[Array, Array]:
+        """The model's answers to 4,000 kinds of image, and the chance [kinds, classes] of each kind and true class."""
+        quantiles = ndtri((np.arange(2000) + 0.5) / 2000)
+        scores, hidden = np.append(quantiles, quantiles + self.apart), self.defective * self.invisible
+        chance = expit(self.apart * (scores - self.apart / 2) + np.log(self.defective / (1 - self.defective)))
+        joint = np.repeat([[1 - self.defective, hidden], [0, self.defective - hidden]], 2000, 0) / 2000
+        return Answers((chance > 0.5).astype(int), np.column_stack([1 - chance, chance])), joint
+
+    def draw(self, images: int, seed: int) -> tuple[Answers, Array]:
+        answers, joint = self.chances()
+        kinds, true = np.divmod(np.random.default_rng(seed).choice(joint.size, images, p=joint.ravel()), 2)
+        return Answers(answers.labels[kinds], answers.probabilities[kinds]), true
+
+
+MAX_MISS = 0.05
+MISS_WORLDS = {
+    "30% defective": TwoClasses(0.3),
+    "5% defective": TwoClasses(0.05),
+    "the run underrates misses": TwoClasses(0.3, 0.03),
+    "5.1% of defects are invisible": TwoClasses(0.3, 0.051, 6.0),
+}
+
+
+def measure_misses(world: TwoClasses, trials: int) -> dict[str, object]:
+    """The run's held-out images have no invisible defect. Every image is checked, with a try after each 100."""
+    answers, true = replace(world, invisible=0).draw(2000, 10**6)
+    logits, each = np.log(answers.probabilities + 1e-30), np.arange(2000)
+    evidence, seen = Evidence.trusting(Labels.single(true), 2), (np.eye(2)[true], each >= 0, each, each)
+    risk, curves = estimate_errors(logits, evidence, answers)[0], estimate_misses(logits, evidence, answers)
+    pilot = rules_to_certify(risk, curves, Baseline.of(logits, answers, *seen), {1: MAX_MISS}, MAX_ERROR)
+    every, joint = world.chances()
+    terms = joint.sum(1), joint[np.arange(len(joint)), 1 - every.labels], joint[:, 1] * (every.labels == 0)
+    coverage, wrong, missed = (pilot.sums(every, term) for term in terms)
+    false = (wrong > MAX_ERROR * coverage) | (missed > MAX_MISS * world.defective)
+    levels = []
+    for seed in range(trials):
+        (answers, true), sizes = world.draw(MOST, seed), range(2 * STEP, MOST + 1, 2 * STEP)
+        tries = ((Answers(answers.labels[:size], answers.probabilities[:size]), true[:size]) for size in sizes)
+        levels.append([certify(pilot, own, labels >= 0, labels).level(MAX_ERROR) for own, labels in tries])
+    found = np.array([[-1 if level is None else level for level in each] for each in levels])
+    chances, answered = np.maximum.accumulate(found >= 0, axis=1).mean(0), np.append(coverage, 0)[found].mean(0)
+    return {
+        "broken_at_any_try": np.append(false, False)[found].any(1).mean(),
+        "checks_foretold": checks_expected(pilot, MAX_ERROR),
+        "checks_for_half": sizes[np.argmax(chances >= 0.5)] if chances.max() >= 0.5 else None,
+        **{f"answered_at_{size}": answered[sizes.index(size)] for size in (500, 2000)},
+        "answerable": coverage[~false].max(),
+    }
+
+
 if __name__ == "__main__":
     cells = Cells("certification")
     for name, world in WORLDS.items():
@@ -114,3 +180,9 @@ if __name__ == "__main__":
             key = {"world": name, "bound": kind, "trials": TRIALS}
             cells.fill(key, lambda world=world, kind=kind: [measure(world, kind, TRIALS)])
     print(cells.table(["world", "bound"], _COLUMNS))
+    cells = Cells("certification_misses")
+    for name, classes in MISS_WORLDS.items():
+        cells.fill({"world": name, "trials": TRIALS}, lambda classes=classes: [measure_misses(classes, TRIALS)])
+    counts = dict.fromkeys(("checks_foretold", "checks_for_half"), ".0f")
+    shares = dict.fromkeys(("answered_at_500", "answered_at_2000", "answerable"), ".0%")
+    print(cells.table(["world"], {"broken_at_any_try": ".1%"} | counts | shares))

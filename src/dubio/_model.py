@@ -6,7 +6,7 @@ Only what predicting needs is imported here. The rest takes seconds, so each met
 import functools
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +53,7 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 LabelMap = Mapping[Any, Any]
+MissRates = Mapping[Any, float] | Sequence[str]
 _MOST_PREDICTORS = 16
 # These are not kept in the model, which could then no longer be pickled or copied.
 _SETTING_UP, _CHECKING = threading.Lock(), threading.Lock()
@@ -218,6 +219,7 @@ class Model:
         images: object,
         *,
         max_error: float | None = None,
+        max_miss: MissRates | None = None,
         views: int | None = None,
         vote: VoteRule | None = None,
         probabilities: bool = False,
@@ -230,6 +232,8 @@ class Model:
             images: A file, a folder, a table, a data set, a file's bytes, a PIL image, an array or a tensor, or a
                 sequence of those.
             max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
+            max_miss: Limits such as `{'defective': 0.02}`: the share of a class's images that may get an ok answer of
+                another class. They are laid over the run's own, and a rate of 1 lifts one.
             views: Draw exactly this many views of every image. By default as tuning chose.
             vote: How views are combined. By default as tuning chose.
             probabilities: Add a column `p_<class>` for every class.
@@ -242,7 +246,7 @@ class Model:
         Example:
             >>> trusted = model.predict("new/", max_error=0.1).query("status == 'ok'")
         """
-        options = AnswerSettings(max_error=max_error, views=views, vote=vote)
+        options = _answer_settings(max_error, max_miss, views, vote)
         parts = list(self._predictions(images, options, probabilities, path_column, image_root))
         return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
 
@@ -284,6 +288,7 @@ class Model:
         labels: object = None,
         *,
         max_error: float | None = None,
+        max_miss: MissRates | None = None,
         views: int | None = None,
         vote: VoteRule | None = None,
         bins: int = DEFAULT_BINS,
@@ -300,6 +305,8 @@ class Model:
             data: The images with their labels, in any form that `train` takes.
             labels: A label for each image, if `data` is a sequence of images.
             max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
+            max_miss: Limits such as `{'defective': 0.02}`: the share of a class's images that may get an ok answer of
+                another class. They are laid over the run's own, and a rate of 1 lifts one.
             views: Draw exactly this many views of every image. By default as tuning chose.
             vote: How views are combined. By default as tuning chose.
             bins: The number of bins for the expected calibration error.
@@ -321,9 +328,7 @@ class Model:
         from dubio._run.evaluation import Evaluation
 
         bins = validated("bins", bins, int)
-        predictor = self._run.predictor(
-            AnswerSettings(max_error=max_error, views=views, vote=vote), self._device, cached=True
-        )
+        predictor = self._run.predictor(_answer_settings(max_error, max_miss, views, vote), self._device, cached=True)
         if file := None if report is None else user_path("report", report):
             check_replaceable(file, "evaluate", "--report")
         manifest, model = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
@@ -378,6 +383,7 @@ class Model:
         out: PathLike,
         count: int | None = None,
         max_error: float | None = None,
+        max_miss: MissRates | None = None,
         path_column: str | None = None,
         image_root: PathLike | None = None,
     ) -> None:
@@ -388,6 +394,8 @@ class Model:
             out: The HTML file to write.
             count: The most images to ask about. A larger count continues the same sample. By default 300 to 1,000.
             max_error: The share of wrong answers that you mean to certify. By default the run's own.
+            max_miss: Limits such as `{'defective': 0.02}`: the share of a class's images that may get an ok answer of
+                another class. They are laid over the run's own, and a rate of 1 lifts one.
             path_column: The table's column of image paths, if it is not found by itself.
             image_root: The folder that holds a table's images, if they are not found by themselves.
 
@@ -403,7 +411,7 @@ class Model:
         check_replaceable(file := user_path("out", out), "review", "--out")
         listed = list_images(images, path_column=column_name("path_column", path_column), image_root=image_root)
         earlier = self._draws()
-        draw = review_run(self._run, listed, file, self._device, max_error, count)
+        draw = review_run(self._run.limited(max_miss), listed, file, self._device, max_error, count)
         self._own_draws = with_draw(earlier, draw)
         if self._saved:
             self._saved.record_draws(self._own_draws)
@@ -414,6 +422,7 @@ class Model:
         labels: object = None,
         *,
         max_error: float | None = None,
+        max_miss: MissRates | None = None,
         group: str | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
@@ -421,7 +430,7 @@ class Model:
         image_root: PathLike | None = None,
         label_map: LabelMap | None = None,
     ) -> None:
-        """Certify the error rate on a random sample of new images with checked labels, and update the run folder.
+        """Certify the error rate and any limits on misses on a random sample with checked labels, and save the run.
 
         Images that took part in training or tuning are left out. Every other image counts, and an answer that no label
         confirms counts as wrong. If they do not certify `max_error`, the run is unchanged and the error says what they
@@ -431,6 +440,8 @@ class Model:
             data: The images with their labels, in any form that `train` takes.
             labels: A label for each image, if `data` is a sequence of images.
             max_error: The share of wrong answers to certify, which becomes the run's default. By default the run's own.
+            max_miss: Limits such as `{'defective': 0.02}`: the share of a class's images that may get an ok answer of
+                another class. They are laid over the run's own, and a rate of 1 lifts one.
             group: A column, such as patient or product, whose images count as one observation.
             path_column: The table's column of image paths, if it is not found by itself.
             label_column: The table's column of labels, if it is not found by itself.
@@ -448,12 +459,13 @@ class Model:
         from dubio._report.training import claimed_for_updating
 
         max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
+        run = replace(self._run, settings=self._run.limited(max_miss).settings)
         with claimed_for_updating(self._saved):
             manifest, model = self._list(
                 data, labels, path_column, label_column, annotator, image_root, label_map, group, with_unread=True
             )
             sample = read_to_certify(manifest, model)
-            self._update(calibrate_run(self._run, sample, self._device, max_error))
+            self._update(calibrate_run(run, sample, self._device, max_error))
 
     def clean(
         self,
@@ -504,6 +516,7 @@ class Model:
         int8: bool | None = None,
         check: object = None,
         max_error: float | None = None,
+        max_miss: MissRates | None = None,
         views: int | None = None,
         vote: VoteRule | None = None,
     ) -> None:
@@ -514,6 +527,8 @@ class Model:
             int8: Use 8-bit integers, for a smaller and faster file. By default if the run was calibrated in them.
             check: Images to compare on, in any form that `predict` takes. By default thumbnails or generated ones.
             max_error: The share of wrong answers to accept among those marked ok. By default the run's own.
+            max_miss: Limits such as `{'defective': 0.02}`: the share of a class's images that may get an ok answer of
+                another class. They are laid over the run's own, and a rate of 1 lifts one.
             views: Draw exactly this many views of every image. By default as tuning chose.
             vote: How views are combined. By default as tuning chose.
 
@@ -522,7 +537,7 @@ class Model:
         """
         from dubio._onnx import export
 
-        options = AnswerSettings(max_error=max_error, views=views, vote=vote)
+        options = _answer_settings(max_error, max_miss, views, vote)
         self._predictors.clear()  # Export moves the network to the CPU.
         export(
             self._run,
@@ -650,3 +665,9 @@ class Model:
         if self._saved:
             self._saved = update_with_report(run, self._gallery, self._saved, refitted=refitted)
         self._run = run
+
+
+def _answer_settings(
+    max_error: float | None, max_miss: MissRates | None, views: int | None, vote: VoteRule | None
+) -> AnswerSettings:
+    return AnswerSettings(max_error=max_error, max_miss=validated("max_miss", max_miss, tuple), views=views, vote=vote)

@@ -6,6 +6,7 @@ import numbers
 import os
 import tomllib
 import types
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin
@@ -129,6 +130,8 @@ class TrainSettings(TableColumns):
     """How unfamiliar images are found: by their nearest training images, or by a Gaussian mixture's density."""
     max_error: float = DEFAULT_MAX_ERROR
     """The share of wrong answers to accept. Stored as the default for predictions."""
+    max_miss: tuple[str, ...] = ()
+    """CLASS=RATE: the share of that class's images that may get an ok answer of another class. Stored likewise."""
     group: str | None = None
     """A column, such as patient or product, whose images must not be split between training and validation."""
 
@@ -159,6 +162,8 @@ class TrainSettings(TableColumns):
 class AnswerSettings(_Validated):
     max_error: float | None = None
     """The share of wrong answers to accept among those marked ok. By default the run's own, usually 0.05."""
+    max_miss: tuple[str, ...] = ()
+    """CLASS=RATE: the share of that class's images that may get an ok answer of another class. 1 lifts a limit."""
     views: int | None = None
     """Draw exactly this many views of every image: the whole image, then crops. By default as tuning chose."""
     vote: VoteRule | None = None
@@ -199,6 +204,8 @@ def train_settings(options: dict[str, Any], config: str | os.PathLike[str] | Non
 def validated(name: str, value: Any, kind: Any) -> Any:
     """The value as a plain `kind`, or an error that names the option."""
     flag = "--" + name.replace("_", "-")
+    if name == "max_miss":
+        return tuple(f"{label}={rate!r}" for label, rate in sorted(miss_rates(value).items()))
     if get_origin(kind) in (types.UnionType, Union):
         return None if value is None else validated(name, value, get_args(kind)[0])
     if get_origin(kind) is tuple:
@@ -220,6 +227,25 @@ def validated(name: str, value: Any, kind: Any) -> Any:
         hint = " It is a fraction: 0.05 means 5%." if name in ("max_error", "rate") else ""
         raise ArgumentError(f"{flag} must be between {low:,} and {high:,}, not {value}.{hint}")
     return kind(value)
+
+
+def miss_rates(limits: Any) -> dict[str, float]:
+    """Each class's accepted share of misses, from a dict, or from texts such as `defective=0.02`."""
+    texts = [limits] if isinstance(limits, str) else limits or ()
+    if isinstance(limits, Mapping):
+        texts = [f"{label}={rate}" for label, rate in limits.items()]
+    try:
+        rates = {label: float(rate) for label, rate in (text.rsplit("=", 1) for text in texts)}
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"--max-miss takes a class and a rate, as in defective=0.02 or {{'defective': 0.02}}, not {limits!r:.100}."
+        ) from error
+    for label, rate in rates.items():
+        if not _RANGES["max_error"][0] <= rate <= 1:
+            raise ArgumentError(
+                f"--max-miss must be between 0.0001 and 1, not {label}={rate:g}. It is a fraction: 0.05 means 5%."
+            )
+    return rates
 
 
 def switch(name: str, value: Any) -> bool:

@@ -117,6 +117,7 @@ def calibrate(
     /,
     *,
     max_error: float | None = None,
+    max_miss: tuple[str, ...] = (),
     group: str | None = None,
     columns: Annotated[TableColumns, FLAT] = TableColumns(),
     image_root: ImageRoot = None,
@@ -127,11 +128,18 @@ def calibrate(
 
     Args:
         max_error: The share of wrong answers to certify, which becomes the run's default. By default the run's own.
+        max_miss: CLASS=RATE: also certify the share of that class's images that get an ok answer of another class.
         group: A column, such as patient or product, whose images count as one observation.
     """
     model = dubio.load(run, device=device)
     model.calibrate(
-        data, max_error=max_error, group=group, **asdict(columns), image_root=image_root, label_map=as_dict(label_map)
+        data,
+        max_error=max_error,
+        max_miss=max_miss,
+        group=group,
+        **asdict(columns),
+        image_root=image_root,
+        label_map=as_dict(label_map),
     )
     result(model.summary())
 

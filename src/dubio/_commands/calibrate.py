@@ -16,6 +16,9 @@ from dubio._inference.predictor import Predictor
 from dubio._noise.truth import NO_LABEL
 from dubio._run.auditing import groups_with_copies, leaks_among
 from dubio._run.run import Certificate, Measured, Run
+from dubio._run.summary import describe_sample_misses
+from dubio._run.training_set import spot_check_places
+from dubio._selective.baseline import Baseline
 from dubio._selective.certification import (
     asking_threshold,
     certify,
@@ -24,7 +27,7 @@ from dubio._selective.certification import (
     measured_accuracy,
     refutes,
 )
-from dubio._selective.risk import CertifiedRisk, lowest_rate, starts, sums_above
+from dubio._selective.risk import CertifiedRisk, Rule, lowest_rate, starts
 from dubio._tta.voting import Answers
 
 _EVEN_CHANCE, _GOOD_CHANCE = 0.5, 0.8
@@ -40,8 +43,8 @@ class _Outcome:
     labels: Array
     absent: int
 
-    def answered(self, threshold: float) -> Array:
-        return self.familiar & (self.answers.confidence >= threshold)
+    def answered(self, rule: Rule) -> Array:
+        return self.familiar & rule.accepts(self.answers)
 
     @property
     def checked(self) -> Array:
@@ -51,15 +54,15 @@ class _Outcome:
     def wrong(self) -> Array:
         return self.checked & (self.answers.labels != self.labels)
 
-    def unconfirmed(self, threshold: float) -> int:
-        return self.absent + int(np.sum(self.answered(threshold) & ~self.checked))
+    def unconfirmed(self, rule: Rule) -> int:
+        return self.absent + int(np.sum(self.answered(rule) & ~self.checked))
 
-    def coverage(self, thresholds: Array) -> Array:
-        return sums_above(self.answers.confidence, thresholds, self.familiar) / len(self.labels)
+    def coverage(self, risk: CertifiedRisk) -> Array:
+        return risk.sums(self.answers, self.familiar) / len(self.labels)
 
 
 def calibrate_run(run: Run, sample: Sample, device: str, max_error: float) -> Run:
-    predictor = run.predictor_to_certify(device)
+    predictor, pilot = run.predictor_to_certify(device), run.pilot(max_error)
     new = _new_images(run, predictor, sample.images)
     if new is None or (new.images.labels == NO_LABEL).all():
         raise DubioError(
@@ -68,7 +71,7 @@ def calibrate_run(run: Run, sample: Sample, device: str, max_error: float) -> Ru
         )
     _, answers, familiar = predictor.judge(new)
     outcome = _Outcome(answers, familiar, labels := new.images.labels, sample.absent)
-    risk = certify(run.estimate.risk, answers, familiar, labels, sample.absent)
+    risk = certify(pilot, answers, familiar, labels, sample.absent)
     if risk.level(max_error) is None:
         raise DubioError(f"{_shortfall(run, outcome, risk, max_error)} The run is unchanged.")
 
@@ -78,14 +81,22 @@ def calibrate_run(run: Run, sample: Sample, device: str, max_error: float) -> Ru
     if outcome.checked.all() and not sample.absent and known.any():
         sets = conformal_sets(Answers(answers.labels[known], answers.probabilities[known]), labels[known])
     network, measured = predictor.extractor.network, _measured(outcome, risk, max_error)
-    certificate = Certificate(run.estimate.calibration, risk, sets, network.precision, measured, network.runtime)
+    # An image that was not checked is as likely to be of each class as the model says.
+    truth = np.where(outcome.checked[:, None], labels[:, None] == np.arange(len(run.classes)), answers.probabilities)
+    keys = spot_check_places(new.images.pixel_digests)
+    baseline = Baseline.of(new.features[:, 0], answers, truth, familiar, np.arange(len(keys)), keys)
+    # The images that certified a promise before it broke cannot mend it.
+    broken = run.broken if run.baseline and np.isin(run.baseline.keys, keys).mean() > 0.5 else None
+    certificate = Certificate(
+        run.estimate.calibration, risk, sets, network.precision, measured, network.runtime, baseline, broken
+    )
     if isinstance(network, Int8Network) and run.backbone.int8_graph is None:  # Converting again might give another.
         run = replace(run, backbone=replace(run.backbone, int8_graph=network.graph))
     return replace(run, settings=replace(run.settings, max_error=max_error), certificate=certificate)
 
 
 def _measured(outcome: _Outcome, risk: CertifiedRisk, max_error: float) -> Measured:
-    answers, threshold = outcome.answers, risk.threshold(max_error)
+    answers, rule = outcome.answers, risk.rule(max_error)
     accuracy, confidence = measured_accuracy(answers, outcome.labels, outcome.absent), answers.confidence.mean()
     if accuracy and not (accuracy.low or 0) - _FAR_OFF <= confidence <= (accuracy.high or 0) + _FAR_OFF:
         note(
@@ -93,45 +104,49 @@ def _measured(outcome: _Outcome, risk: CertifiedRisk, max_error: float) -> Measu
             "holds all the same. To mend the confidence, run `dubio tune` on other checked images, and certify again."
         )
     checked, wrong = (
-        np.bincount(answers.labels[outcome.answered(threshold) & chosen], minlength=answers.probabilities.shape[1])
+        np.bincount(answers.labels[outcome.answered(rule) & chosen], minlength=answers.probabilities.shape[1])
         for chosen in (outcome.checked, outcome.wrong)
     )
-    coverage = outcome.coverage(risk.thresholds).tolist()
-    return Measured(accuracy, checked.tolist(), wrong.tolist(), outcome.unconfirmed(threshold), coverage)
+    coverage = outcome.coverage(risk).tolist()
+    return Measured(accuracy, checked.tolist(), wrong.tolist(), outcome.unconfirmed(rule), coverage)
 
 
 def _shortfall(run: Run, outcome: _Outcome, risk: CertifiedRisk, max_error: float) -> str:
-    lines = [f"--max-error {max_error:g} is not certified by {counted(risk.images, 'checked image')}."]
-    threshold = asking_threshold(run.estimate.risk, max_error)
-    if failure := _failure(run, outcome, threshold, max_error):
+    limited = " with --max-miss" if risk.limits else ""
+    lines = [f"--max-error {max_error:g}{limited} is not certified by {counted(risk.images, 'checked image')}."]
+    loosest = np.flatnonzero(starts(risk, max_error))[-1]
+    rule = risk.rule_at(loosest) if risk.limits else Rule(asking_threshold(risk, max_error), {})
+    if failure := _failure(run, outcome, rule, max_error):
         lines.append(failure)
-    if unconfirmed := outcome.unconfirmed(threshold):
+    lines += describe_sample_misses(run.classes, risk, loosest)
+    if unconfirmed := outcome.unconfirmed(rule):
         lines.append(f"Up to {counted(unconfirmed, 'answer')} that nobody confirmed counted as wrong.")
     if (lowest := lowest_rate(risk)) is not None:
         lines.append(
             f"The sample certifies --max-error {lowest:g} now, answering about "
-            f"{outcome.coverage(risk.thresholds)[risk.level(lowest)]:.0%} of images. Pass that to use it."
+            f"{outcome.coverage(risk)[risk.level(lowest)]:.0%} of images. Pass that to use it."
         )
     likely, safe = (checks_needed(risk, max_error, chance) for chance in (_EVEN_CHANCE, _GOOD_CHANCE))
     # The forecast leans on the estimate, so where that has failed, the sample's own surest answers must support it.
-    tested = starts(risk, max_error) > 0
-    supported = (beta.median(risk.wrong + 1, risk.counts - risk.wrong + 1)[tested] < max_error).any()
+    tested, (wrong, counts) = starts(risk, max_error) > 0, risk.tallies()
+    supported = (beta.median(wrong + 1, counts - wrong + 1)[tested] < risk.promises(max_error)[0]).all(1).any()
     if failure and (likely is None or not supported):
         lines.append("More images will not help: check their labels, or train on images like these.")
     elif likely is None:
-        lines.append("Even the surest answers are wrong too often on it: check their labels, or raise --max-error.")
+        cure = "check their labels, or raise --max-error" + (" and --max-miss" if risk.limits else "")
+        lines.append(f"Even the surest answers are wrong too often on it: {cure}.")
     else:
         unlucky = "far more" if safe is None else f"{safe:,}"
         lines.append(
-            f"At the errors seen so far, {max_error:g} takes about {likely:,} in all, or {unlucky} with bad luck. "
-            "Add images to the sample and try again, as often as you like."
+            f"At the errors seen so far, {'that' if risk.limits else f'{max_error:g}'} takes about {likely:,} in all, "
+            f"or {unlucky} with bad luck. Add images to the sample and try again, as often as you like."
         )
     return "\n".join(lines)
 
 
-def _failure(run: Run, outcome: _Outcome, threshold: float, max_error: float) -> str:
+def _failure(run: Run, outcome: _Outcome, rule: Rule, max_error: float) -> str:
     """The measured errors, if they are clearly more than is accepted or than the estimate allows."""
-    sure = outcome.answered(threshold) & outcome.checked
+    sure = outcome.answered(rule) & outcome.checked
     wrong, checked = int(outcome.wrong.sum()), int(outcome.checked.sum())
     wrong_though_sure, accuracy = int(outcome.wrong[sure].sum()), run.estimate.accuracy
     if not (

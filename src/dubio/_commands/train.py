@@ -25,10 +25,11 @@ from dubio._report.gallery import Gallery, read_gallery
 from dubio._report.training import claimed_for_saving, save_with_report
 from dubio._run.changes import changes_since
 from dubio._run.check_log import read_checks
+from dubio._run.evaluation import with_test_scores
 from dubio._run.fitting import train_run
 from dubio._run.folder import RECORD_FILE, Saved, load_run
 from dubio._run.options import Options, Source
-from dubio._run.run import Run, TrainingImages
+from dubio._run.run import Run, TrainingImages, spelt_limits
 from dubio._run.store import Store
 from dubio._run.suggestions import suggest_labels
 from dubio._run.zero_shot import is_zero_shot, zero_shot_run
@@ -137,7 +138,7 @@ def _run_in(folder: Path | None) -> Run | None:
 
 
 def train_in_memory(dataset: Dataset, options: Options, checkpoint: Checkpoint | None = None) -> tuple[Run, Gallery]:
-    settings = options.settings
+    settings = _with_limits_spelt(options.settings, dataset)
     if is_zero_shot(dataset):
         run, details = zero_shot_run(dataset, settings), None
     else:
@@ -151,6 +152,7 @@ def train_in_memory(dataset: Dataset, options: Options, checkpoint: Checkpoint |
         else:
             audited = replace(audited, unlabelled=LabelledImages.of())
         run = replace(run, kept_store=Store.of(audited, features, details.encoder))
+        run = with_test_scores(run, dataset)
 
     def gallery() -> Gallery:
         return with_findings(training_gallery(run, dataset, details, suggestions), dataset, run.image_issues or [])
@@ -158,10 +160,14 @@ def train_in_memory(dataset: Dataset, options: Options, checkpoint: Checkpoint |
     return run, from_main(gallery)
 
 
+def _with_limits_spelt(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
+    return replace(settings, max_miss=spelt_limits(dataset.classes, settings.max_miss))
+
+
 def train_into(
     folder: Path, dataset: Dataset, options: Options, earlier: Run | None, *, overwrite: bool, resume: bool
 ) -> tuple[Run, Gallery, Saved]:
-    settings = options.settings
+    settings = _with_limits_spelt(options.settings, dataset)
     checkpoint = Checkpoint(folder, dataset, settings)
     # Whoever began the unfinished training was allowed to replace the run beside it.
     overwrite = overwrite or (resume and from_main((folder / CHECKPOINT_FILE).exists))

@@ -45,6 +45,7 @@ def request_to_update(run: Run, folder: Path, added: list[Path], corrections: ob
         model=str(find(options.model) or options.settings.model),
         device=device or options.settings.device,
         max_error=run.settings.max_error,
+        max_miss=tuple(f"{run.classes[position]}={rate}" for position, rate in run.limits.items()),
         flip=run.settings.flip,
         tiles=run.backbone.tiles if options.settings.frozen else options.settings.tiles,
     )

@@ -23,7 +23,7 @@ from dubio._noise.calibration import Calibration
 from dubio._ood import OodDetector
 from dubio._out_of_fold import NO_FOLD
 from dubio._processes import require_same_input, shared
-from dubio._selective.risk import LABEL_ONLY, PredictionSets, RiskBound
+from dubio._selective.risk import PredictionSets, RiskBound, Rule
 from dubio._tta.adaptive import PendingImage
 from dubio._tta.views import DrawnViews, ViewOutputs, ViewPlan
 from dubio._tta.voting import Answers, answer, vote
@@ -96,13 +96,19 @@ class Predictor:
     risk: RiskBound
     sets: PredictionSets
     max_error: float
-    promise: str  # "certified" only where the certificate covers these views and this precision
+    # "certified" only where the certificate covers these limits, views and precision; "broken" once it is refuted
+    promise: str
     scale: PixelScale | None
     blank_threshold: float
 
     @cached_property
-    def _threshold(self) -> float:
-        return min(LABEL_ONLY, self.risk.threshold(self.max_error))
+    def rule(self) -> Rule:
+        return self.risk.rule(self.max_error)
+
+    @property
+    def max_miss(self) -> dict[str, float]:
+        limits = self.risk.limits
+        return {self.classes[c]: float(r) for c, r in zip(limits.classes, limits.rates, strict=True)} if limits else {}
 
     def decide(self, views: ViewOutputs, unfamiliar: Array) -> Decision:
         """Export traces this, so the file decides by the same code."""
@@ -111,7 +117,7 @@ class Predictor:
         return Decision(answers.labels, answers.confidence, status, views.variance(), candidates, answers.probabilities)
 
     def status(self, answers: Answers, unfamiliar: Array) -> Array:
-        unsure = cast(answers.confidence < self._threshold, "int64")
+        unsure = cast(~self.rule.accepts(answers), "int64")
         return np.where(unfamiliar, STATUSES.index("unfamiliar"), unsure)
 
     def look_at(self, images: LabelledImages) -> HeldOut:

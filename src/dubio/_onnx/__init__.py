@@ -24,7 +24,7 @@ from dubio._onnx.promise import obstacles
 from dubio._onnx.steps import Steps
 from dubio._processes import from_main
 from dubio._run.run import Run
-from dubio._selective.risk import EstimatedRisk
+from dubio._selective.risk import CertifiedRisk, EstimatedRisk
 from dubio._settings import INT8_DEVICE, AnswerSettings
 
 _MOST_SAMPLED, _MOST_CALIBRATING_VIEWS = 128, 4
@@ -58,7 +58,7 @@ def export(
     lost = list(obstacles(run, predictor, static=static))
     if run.certificate and not lost and not comparison.is_same():
         lost = [f"The certificate covers only a file whose answers are all the same as predict's. {upgrade}"]
-    promise = EstimatedRisk.kind if lost else predictor.promise
+    promise = EstimatedRisk.kind if lost and not run.broken else predictor.promise
     onnx.helper.set_model_props(graph, _metadata(run, predictor, promise))
     content = graph.SerializeToString()
 
@@ -116,7 +116,9 @@ def _metadata(run: Run, predictor: Predictor, promise: str) -> dict[str, str]:
         "max_error": str(predictor.max_error),
         "promise": promise,
     }
-    if promise != EstimatedRisk.kind and run.certificate and run.certificate.runtime:
+    if predictor.max_miss:
+        metadata["max_miss"] = json.dumps(predictor.max_miss)
+    if promise == CertifiedRisk.kind and run.certificate and run.certificate.runtime:
         metadata["runtime"] = run.certificate.runtime
     if scale := predictor.scale:
         metadata["pixel_scale"] = json.dumps([scale.black, scale.white])

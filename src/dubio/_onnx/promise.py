@@ -16,6 +16,8 @@ def obstacles(run: Run, predictor: Predictor, *, static: bool) -> Iterator[str]:
     certificate, network = run.certificate, predictor.extractor.network
     if certificate is None:
         return
+    if predictor.risk is not certificate.risk:
+        yield f"The certificate is for other limits. Leave out --max-miss, or {_CERTIFY.format(' --max-miss …')}."
     if static:
         yield "No certificate covers convolutions in int8, as their answers differ from predict's. Leave out --int8."
     for mismatch in mismatches(predictor.plan, network, run.estimate.views, certificate):

@@ -10,8 +10,11 @@ from dubio._inference.held_out import HeldOut
 from dubio._noise.model import Evidence
 from dubio._processes import agreed
 from dubio._run.run import Estimate
+from dubio._run.training_set import spot_check_places
+from dubio._selective.baseline import Baseline
 from dubio._selective.estimation import estimate_errors
 from dubio._selective.metrics import Curve, accuracy_by_views, diagnose
+from dubio._selective.misses import estimate_misses
 from dubio._settings import TrainSettings
 from dubio._tta.swarm import median_thresholds, promising, tune_views
 from dubio._tta.views import Crops, DrawnViews, ViewOutputs, ViewPlan
@@ -50,10 +53,10 @@ def fit_estimate(
     most = min(_MOST_ESTIMATED, _MOST_ESTIMATED_CELLS // images.head.readout.classes)
     estimated, tried = np.sort(chosen[:most]), chosen[:_MOST_TUNED]
     # Where all images are used, their outputs are computed once, and the samples below take theirs from those.
-    whole = images.whole if len(estimated) == len(images) else images.take(estimated).whole
-    fit = _Fit(DrawnViews.whole_only(whole), evidence.take(estimated), settings)
+    seen = images if len(estimated) == len(images) else images.take(estimated)
+    fit = _Fit(seen, DrawnViews.whole_only(seen.whole), evidence.take(estimated), settings)
     widest = widest_plan(images.take(np.sort(tried)).whole, settings, views)
-    plan = replace(widest, thresholds=median_thresholds(whole, fit.calibration), margin=0.0)
+    plan = replace(widest, thresholds=median_thresholds(seen.whole, fit.calibration), margin=0.0)
     count, gain, curve = _FIRST_TRIED if tune and settings.frozen and not thorough else len(tried), None, []
     while True:
         sample, own = images.take(tuned := np.sort(tried[:count])), evidence.take(tuned)
@@ -68,7 +71,7 @@ def fit_estimate(
         gain, choice = tuning.gain / len(sample), tuning.choice
         if tuning.adopted and count >= len(tried):
             plan = ViewPlan(widest.crops.first(choice.crops), choice.rule, choice.thresholds, widest.margin)
-            fit = _Fit(drawn.first_views(1 + choice.crops), own, settings)
+            fit = _Fit(sample, drawn.first_views(1 + choice.crops), own, settings)
     return agreed(fit.estimate(plan, gain, curve)), ViewSample(sample.images, widest.crops, drawn)
 
 
@@ -82,8 +85,8 @@ def widest_plan(whole: ViewOutputs, settings: TrainSettings, views: int | None =
 class _Fit:
     """A calibration of some views' logits, and what follows from it."""
 
-    def __init__(self, drawn: DrawnViews, evidence: Evidence, settings: TrainSettings) -> None:
-        self._drawn, self._evidence, self._balance = drawn, evidence, settings.balance
+    def __init__(self, seen: HeldOut, drawn: DrawnViews, evidence: Evidence, settings: TrainSettings) -> None:
+        self._seen, self._drawn, self._evidence, self._balance = seen, drawn, evidence, settings.balance
         self._fitted = evidence.calibration(drawn.logits)
         self._posterior = evidence.truth(self._fitted.probabilities(drawn.logits))
         sizes = self._posterior.sum(0) + 1
@@ -100,4 +103,9 @@ class _Fit:
         own = np.interp(self._drawn.views().mean(), *np.transpose(by_views)) if by_views else 0
         by_views = [(views, float(np.clip(errors[2].estimate + each - own, 0, 1))) for views, each in by_views]
         diagnostics = diagnose(self._drawn, answers, self._posterior, self.debiased(logits, self._evidence), by_views)
-        return Estimate(plan, view_gain, self.calibration, *errors, diagnostics)
+        features, keys = self._seen.features[:, 0], spot_check_places(self._seen.images.pixel_digests)
+        baseline = Baseline.of(
+            features, answers, self._posterior, np.ones(len(keys), bool), self._evidence.groups, keys
+        )
+        misses = estimate_misses(logits, self._evidence, answers)
+        return Estimate(plan, view_gain, self.calibration, *errors, diagnostics, baseline, misses)

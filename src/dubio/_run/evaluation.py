@@ -1,7 +1,7 @@
 """Scores on images whose labels are taken as true."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +11,13 @@ from dubio._console import counted, note, some_of
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.sample import Sample
 from dubio._data.tables import STATUSES
+from dubio._errors import DubioError
 from dubio._inference.held_out import HeldOut
 from dubio._inference.predictor import Predictor
 from dubio._noise.truth import OTHER_CLASS
+from dubio._processes import agreed
 from dubio._run.auditing import leaks_among
-from dubio._run.run import Run
+from dubio._run.run import Run, SplitScores
 from dubio._selective.certification import refutes
 from dubio._selective.metrics import brier_score, expected_calibration_error, negative_log_likelihood
 from dubio._tta.views import DrawnViews
@@ -97,7 +99,39 @@ class Evaluation:
         return refutes(int(wrong.sum()), int(answered.sum()), max_error)
 
     def answered(self, threshold: float) -> Array:
-        return self.of_all(lambda part: (part.status != "unfamiliar") & (part.answers.confidence >= threshold))
+        """With the limits on misses as they are at the chosen error rate."""
+        rule = replace(self.predictor.rule, threshold=threshold)
+        return self.of_all(lambda part: (part.status != "unfamiliar") & rule.accepts(part.answers))
+
+    def _by_class(self, chosen: Array) -> dict[str, dict[str, Any]]:
+        """Recall and misses are of a class's images, and the error is among the `ok` answers that name it."""
+        classes, limits = self.run.classes, self.predictor.max_miss
+        labels, answers = (self.of_all(each) for each in (lambda x: x.seen.images.labels, lambda x: x.answers.labels))
+        ok, new = self.of_all(lambda part: part.status == "ok"), ~self.of_all(lambda part: part.leaked)
+        right = labels == answers
+
+        def count(of: Array, where: Array) -> list[int]:
+            return np.bincount(of[where & (of >= 0)], minlength=len(classes)).tolist()
+
+        of_images = (
+            count(labels, each) for each in (chosen, chosen & right, chosen & ok & ~right, new, new & ok & ~right)
+        )
+        of_answers = (count(answers, each) for each in (chosen & ok, chosen & ok & ~right))
+        return {
+            name: {
+                "images": images,
+                "recall": found / images if images else None,
+                "misses": missed,
+                "miss_rate": missed / images if images else None,
+                "answers": answered,
+                "error_when_answered": wrong / answered if answered else None,
+                "max_miss": limits.get(name),
+                "refuted": name in limits and refutes(new_missed, new_images, limits[name]),
+            }
+            for name, images, found, missed, new_images, new_missed, answered, wrong in zip(
+                classes, *of_images, *of_answers, strict=True
+            )
+        }
 
     def _scores(self, bins: int, *, with_leaks: bool) -> dict[str, Any]:
         known, predictor = self.known, self.predictor
@@ -107,6 +141,7 @@ class Evaluation:
         status = self.of_all(lambda part: part.status)[counts]
         right_when_answered = self.of_all(lambda part: part.right)[counts][status == "ok"]
         candidates = predictor.sets.of(answers, predictor.max_error)
+        classes, refuted = self._by_class(counts), self.refuted(predictor.rule.threshold, predictor.max_error)
         return {
             "images": len(labels),
             "other_class_images": len(status) - len(labels),
@@ -119,8 +154,29 @@ class Evaluation:
             "mean_views": float(known.drawn.views()[chosen].mean()),
             "max_error": predictor.max_error,
             "promise": predictor.promise,
-            "refuted": self.refuted(predictor.risk.threshold(predictor.max_error), predictor.max_error),
+            "refuted": refuted or any(each["refuted"] for each in classes.values()),
+            "error_refuted": refuted,
             "unfamiliar": float(np.mean(status == "unfamiliar")),
             "candidate_coverage": float(pick(candidates, labels).mean()),
             "mean_candidates": float(candidates.sum(1).mean()),
+            "classes": classes,
         }
+
+
+def with_test_scores(run: Run, dataset: Dataset) -> Run:
+    """The run with the scores of the data's test split, if it has one. An image counts once, by its commonest label."""
+    rows = dataset.images.take(dataset.split == "test")
+    if not len(rows) or run.zero_shot:
+        return run
+    first, image_of_row = rows.distinct()
+    votes = np.zeros((len(first), len(run.classes)))
+    np.add.at(votes, (image_of_row, rows.labels), rows.vote_counts.clip(1))
+    try:
+        images = replace(rows.take(first), labels=votes.argmax(1))
+        scored = Scored.of(run, run.plain_predictor(run.settings.device), images)
+    except DubioError as error:  # A file that moved during training is no reason to lose the run.
+        note(f"The test split is not scored. {error}")
+        return run
+    right, ok = scored.right[~scored.leaked], scored.status[~scored.leaked] == "ok"
+    counts = len(right), right.sum(), ok.sum(), np.sum(ok & ~right), scored.leaked.sum()
+    return replace(run, estimate=replace(run.estimate, test=agreed(SplitScores(*map(int, counts)))))

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy  # It loads `stats` on first use, and predicting seldom needs that.
 
-from dubio._selective.risk import DELTA, RiskBound, hedged_errors
+from dubio._selective.risk import DELTA, RiskBound, hedged
 
 
 class FixedSampleRisk(RiskBound):
@@ -21,5 +21,5 @@ class FixedSampleRisk(RiskBound):
         binom = scipy.stats.binom
         counts = binom.ppf(0.01, self.images, self.coverage)  # The sample may hold fewer sure answers than expected.
         most_wrong = binom.ppf(DELTA, counts, max_error) - 1
-        power = binom.cdf(most_wrong, counts, hedged_errors(self, max_error))
+        power = binom.cdf(most_wrong, counts, hedged(self.errors, max_error))
         return int(np.argmax(power >= 0.99 * power.max())) if power.any() else len(power) - 1

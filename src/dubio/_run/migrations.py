@@ -60,7 +60,7 @@ def _from_format_1(content: _Content, tensors: _Tensors) -> None:
 
 def _from_format_2(content: _Content, tensors: _Tensors) -> None:
     content["backbone_sha256"] = content["issues_sha256"] = content["options"] = None
-    content["head_tuning"] = {}
+    content["head_tuning"], content["settings"]["max_miss"] = {}, []
     if certificate := content["certificate"]:
         # Without the graph that it was certified with, the network is converted again, and may round differently.
         lost = certificate["precision"] == "int8" and "network.int8_graph" not in tensors

@@ -10,13 +10,14 @@ import pandas as pd
 from dubio._arrays import Array
 from dubio._audit.issues import ImageIssue
 from dubio._audit.training_index import TrainingIndex
-from dubio._console import note
+from dubio._console import note, quoted
 from dubio._data.checks import Check, remembered
 from dubio._data.dataset import LabelledImages
 from dubio._data.depth import PixelScale
+from dubio._data.manifest import ClassFinder
 from dubio._data.matching import History
 from dubio._data.tables import text_column
-from dubio._errors import DubioError
+from dubio._errors import ArgumentError, DubioError
 from dubio._inference.answering import answering_network
 from dubio._inference.features import FeatureExtractor, Network
 from dubio._inference.held_out import HeldOut
@@ -33,13 +34,53 @@ from dubio._ood import OodDetector
 from dubio._out_of_fold import NO_FOLD
 from dubio._run.options import Options
 from dubio._run.store import Store, UnreadStore
+from dubio._selective.baseline import Baseline
 from dubio._selective.metrics import Diagnostics
+from dubio._selective.misses import MissCurves, limited_risk, rules_to_certify
 from dubio._selective.risk import EstimatedRisk, PredictionSets, RiskBound
-from dubio._settings import AnswerSettings, TrainSettings
+from dubio._settings import AnswerSettings, TrainSettings, miss_rates, validated
 from dubio._tta.views import ViewPlan
 from dubio._tta.voting import needs_variance
 
 ANNOTATOR_COLUMNS = ["annotator", "images", "accuracy"]
+BROKEN = "broken"
+_NO_MISSES = (
+    "--max-miss needs the held-out answers to labelled images, which this run lacks. "
+    "Train it again with labels, or run `dubio tune`."
+)
+
+
+@dataclass(frozen=True)
+class Refutation:
+    """The checked images that showed a promise to be broken."""
+
+    date: str
+    missed: str  # the class whose limit was broken, or empty for the error among answers
+    rate: float  # as it was promised
+    failures: int
+    images: int
+
+    def __str__(self) -> str:
+        found = (
+            f"{self.failures:,} of {self.images:,} images of {quoted([self.missed])} were missed"
+            if self.missed
+            else f"{self.failures:,} of {self.images:,} ok answers were wrong"
+        )
+        return (
+            f"The promise of {100 * self.rate:g}% is broken: on {self.date}, {found}. "
+            "Train on such images, and certify on a new sample."
+        )
+
+
+@dataclass(frozen=True)
+class SplitScores:
+    """Of the data's test split, without its leaks. Its labels are taken as true."""
+
+    images: int
+    right: int
+    answers: int
+    wrong: int  # of those answers
+    leaks: int
 
 
 @dataclass(frozen=True)
@@ -53,6 +94,10 @@ class Estimate:
     sets: PredictionSets
     accuracy: Interval
     diagnostics: Diagnostics
+    baseline: Baseline | None = None  # None without labels, and in runs of formats 1 and 2
+    misses: MissCurves | None = None  # likewise
+    test: SplitScores | None = None
+    broken: Refutation | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +122,8 @@ class Certificate:
     precision: str  # as `Runtime` names it
     measured: Measured | None  # None if it was not recorded
     runtime: str | None  # as `Network` names it, if that is known
+    baseline: Baseline | None = None  # None in runs of formats 1 and 2
+    broken: Refutation | None = None
 
 
 @dataclass(frozen=True)
@@ -208,9 +255,57 @@ class Run:
     def calibration(self) -> Calibration:
         return (self.certificate or self.estimate).calibration
 
-    @property
+    @cached_property
     def risk(self) -> RiskBound:
-        return (self.certificate or self.estimate).risk
+        """With the run's own limits on misses."""
+        if self.certificate:
+            return self.certificate.risk
+        estimate = self.estimate
+        if not (self.limits and estimate.misses and estimate.baseline):
+            return estimate.risk
+        return limited_risk(estimate.risk, estimate.misses, estimate.baseline, self.limits)
+
+    def pilot(self, max_error: float) -> RiskBound:
+        """The rules that a certificate tests, with what the held-out images lead one to expect of each."""
+        estimate = self.estimate
+        if not self.limits:
+            return estimate.risk
+        if not (estimate.misses and estimate.baseline):
+            raise ArgumentError(_NO_MISSES)
+        return rules_to_certify(estimate.risk, estimate.misses, estimate.baseline, self.limits, max_error)
+
+    @property
+    def limits(self) -> dict[int, float]:
+        """The accepted share of misses, by class. Checks may have removed a class since its limit was set."""
+        rates = miss_rates(self.settings.max_miss)
+        return {position: rates[name] for position, name in enumerate(self.classes) if name in rates}
+
+    def limited(self, max_miss: object) -> "Run":
+        """The run with these limits laid over its own. A certificate covers only the limits that it was made with."""
+        own = {self.classes[position]: rate for position, rate in self.limits.items()}
+        if (rates := spelt_limits(self.classes, max_miss, own)) == validated("max_miss", own, tuple):
+            return self
+        if not self.estimate.misses:
+            raise ArgumentError(_NO_MISSES)
+        estimate = replace(self.estimate, broken=self.broken)
+        return replace(self, settings=replace(self.settings, max_miss=rates), estimate=estimate, certificate=None)
+
+    @property
+    def baseline(self) -> Baseline | None:
+        return (self.certificate or self.estimate).baseline
+
+    @property
+    def broken(self) -> Refutation | None:
+        return (self.certificate or self.estimate).broken
+
+    def marked_as(self, broken: Refutation | None) -> "Run":
+        if self.certificate:
+            return replace(self, certificate=replace(self.certificate, broken=broken))
+        return replace(self, estimate=replace(self.estimate, broken=broken))
+
+    @property
+    def promise(self) -> str:
+        return BROKEN if self.broken else self.risk.kind
 
     @property
     def precision(self) -> str | None:
@@ -247,6 +342,12 @@ class Run:
 
     def predictor(self, options: AnswerSettings, device: str, *, cached: bool = False) -> Predictor:
         """The run's way of answering, with a caller's options laid over it. It notes what those cost."""
+        if (limited := self.limited(options.max_miss)) is not self:
+            if self.certificate:
+                note("The certificate is not for this --max-miss, so here the promise is only estimated.")
+            # The network stays the one that a certificate chose.
+            limited = replace(limited, backbone=replace(self.backbone, precision=self.precision))
+            return limited.predictor(replace(options, max_miss=()), device, cached=cached)
         tuned, max_error = self.estimate.views, options.max_error or self.settings.max_error
         plan = replace(tuned, rule=options.vote or tuned.rule)
         if options.views is not None:
@@ -260,15 +361,33 @@ class Run:
             note("--vote has no effect on a single view. Pass --views too.")
         extractor = self.extractor(device, read_only=not cached)
         reasons = mismatches(plan, extractor.network, tuned, self.certificate)
-        for reason in reasons.values():
-            note(reason)
-        promise = EstimatedRisk.kind if reasons else self.risk.kind
+        for line in [*reasons.values(), *self.warnings()]:
+            note(line)
+        promise = EstimatedRisk.kind if reasons and not self.broken else self.promise
         if self.risk.level(max_error) is None:
             cure = (
                 "Label some images, or certify the run." if self.zero_shot else "Raise it, or train with more images."
             )
             note(f"No answer can be promised at --max-error {max_error:g}, so none is marked ok. {cure}")
         return self._predictor(extractor, plan, max_error, promise)
+
+    def warnings(self) -> list[str]:
+        """What anyone who uses its answers must know."""
+        lines = [str(self.broken)] if self.broken else []
+        if lost := [name for name in miss_rates(self.settings.max_miss) if name not in self.classes]:
+            lines.append(f"--max-miss has no effect for {quoted(lost)}, which the checks have removed as a class.")
+        if (limits := self.risk.limits) and (level := self.risk.level(self.settings.max_error)) is not None:
+            closed = [self.classes[each] for each, cutoff in limits.cutoffs_at(level).items() if not cutoff]
+            if closed:
+                lines.append(
+                    f"There are too few images of {quoted(closed)} to vouch for its --max-miss, so no answer of "
+                    "another class is ok. Add images of it, or raise the rate."
+                )
+        return lines
+
+    def plain_predictor(self, device: str) -> Predictor:
+        """With the run's own options, and without a note."""
+        return self._predictor(self.extractor(device), self.estimate.views, self.settings.max_error, self.promise)
 
     def predictor_to_certify(self, device: str) -> Predictor:
         """Nothing in it depends on an earlier certificate's sample, or a second try would test another model.
@@ -320,3 +439,12 @@ class Run:
             [each.accuracy for each in people],
         )
         return pd.DataFrame(dict(zip(ANNOTATOR_COLUMNS, columns, strict=True)))
+
+
+def spelt_limits(classes: list[str], max_miss: object, earlier: dict[str, float] | None = None) -> tuple[str, ...]:
+    """The limits on misses under the classes' own names, laid over any `earlier` ones. A rate of 1 is no limit."""
+    known, rates = ClassFinder(classes), miss_rates(max_miss)
+    if unknown := [name for name in rates if known.find(name) is None]:
+        raise ArgumentError(f"--max-miss names {quoted(unknown)}, but the classes are {quoted(classes, 20)}.")
+    merged = (earlier or {}) | {known.find(name): rate for name, rate in rates.items()}
+    return validated("max_miss", {name: rate for name, rate in merged.items() if rate < 1}, tuple)

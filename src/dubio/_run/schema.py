@@ -1,7 +1,7 @@
 """The keys under which a run is saved. docs/run-folder.md describes them.
 
-A key is part of the format. To rename a field, keep its key: write `key=field`. Any other change to this table needs
-a new `FORMAT` and a migration.
+A key is part of the format. To rename a field, keep its key: write `key=field`. One that model.json leaves
+out is written `-field`. Any other change to this table needs a new `FORMAT` and a migration.
 """
 
 from collections.abc import Mapping
@@ -22,9 +22,19 @@ from dubio._noise.model import LabelNoise, Scenario
 from dubio._noise.spot_checks import Interval
 from dubio._run.fixed_sample_risk import FixedSampleRisk
 from dubio._run.options import Options, Source
-from dubio._run.run import Annotator, Certificate, Changes, Estimate, LabelQuality, Measured, RunMetrics
+from dubio._run.run import (
+    Annotator,
+    Certificate,
+    Changes,
+    Estimate,
+    LabelQuality,
+    Measured,
+    Refutation,
+    RunMetrics,
+    SplitScores,
+)
 from dubio._selective.metrics import Diagnostics
-from dubio._selective.risk import CertifiedRisk, EstimatedRisk, PredictionSets, RiskBound
+from dubio._selective.risk import CertifiedRisk, EstimatedRisk, MissLimits, PredictionSets, RiskBound
 from dubio._settings import TrainSettings
 from dubio._tta.views import Crops, ViewPlan
 
@@ -73,7 +83,10 @@ class Schema:
         converter.register_structure_hook_func(lambda kind: kind is RiskBound, self._read_certified)
         converter.register_unstructure_hook_func(lambda kind: kind is RiskBound, self.write)
         for kind, listed in keys.items():
-            names: Any = {key.split("=")[-1]: override(rename=key.split("=")[0]) for key in listed.split()}
+            names: Any = {
+                key.lstrip("-").split("=")[-1]: override(rename=key.split("=")[0], omit=key.startswith("-"))
+                for key in listed.split()
+            }
             if differing := names.keys() ^ {field.name for field in fields(kind)}:
                 raise TypeError(f"The schema and the fields of {kind.__name__} differ in {sorted(differing)}.")
             converter.register_structure_hook(kind, make_dict_structure_fn(kind, converter, **names))
@@ -95,9 +108,10 @@ SCHEMA = Schema(
         Crops: "count scale flip",
         ViewPlan: "crops rule thresholds margin",
         Calibration: "temperature offsets",
-        EstimatedRisk: "images thresholds coverage errors bounds",
-        FixedSampleRisk: "images thresholds coverage errors bounds",
-        CertifiedRisk: "images thresholds coverage errors bounds counts wrong",
+        MissLimits: "classes rates shares cutoffs expected missed members",
+        EstimatedRisk: "images thresholds coverage errors bounds -limits",
+        FixedSampleRisk: "images thresholds coverage errors bounds -limits",
+        CertifiedRisk: "images thresholds coverage errors bounds counts wrong limits",
         PredictionSets: "cutoffs misses",
         Interval: "estimate low high",
         Parameters: """log_temperature hardness_slope plausibility log_odds offsets class_log_odds annotator_log_odds
@@ -107,9 +121,11 @@ SCHEMA = Schema(
         Annotator: "name images accuracy",
         LabelQuality: "noise wrong_share sampled annotators",
         Diagnostics: "raw calibrated images answers right views",
-        Estimate: "views view_gain calibration risk sets accuracy diagnostics",
+        Refutation: "date missed rate failures images",
+        SplitScores: "images right answers wrong leaks",
+        Estimate: "views view_gain calibration risk sets accuracy diagnostics test broken -baseline -misses",
         Measured: "accuracy answers wrong unconfirmed coverage",
-        Certificate: "calibration risk sets precision measured runtime",
+        Certificate: "calibration risk sets precision measured runtime broken -baseline",
         RunMetrics: "wrong_labels accuracy answered max_error certified",
         Changes: "before fixed confirmed added removed undone",
         Lookalike: "labelled fits share",
@@ -118,7 +134,7 @@ SCHEMA = Schema(
         Architecture: "library config image_size mean std copies pooling bgr",
         TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
-            crop_scale tune noise_model balance novelty max_error group annotator blocks tiles""",
+            crop_scale tune noise_model balance novelty max_error max_miss group annotator blocks tiles""",
         Source: "typed full from_run",
         Options: "data image_root unlabelled model label_map settings",
         Record: """format classes settings versions weights_sha256 backbone_sha256 images_sha256 issues_sha256 options

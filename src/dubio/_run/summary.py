@@ -12,11 +12,13 @@ from dubio._console import counted, quoted, some_of
 from dubio._noise.issues import commonest_pairs
 from dubio._noise.spot_checks import Interval, checks_for
 from dubio._run.run import Measured, Run, RunMetrics
-from dubio._selective.risk import lowest_rate
+from dubio._selective.certification import checks_expected, refutes
+from dubio._selective.risk import CertifiedRisk, RiskBound, lowest_rate
 from dubio._settings import CAPTIONED_MODEL, TrainSettings
 
 _PAIRS_SHOWN = 3
 _CLASSES_SHOWN, _FEWEST_TO_JUDGE = 10, 5
+_MOST_CLASS_ROWS = 30
 _SELDOM = 0.34  # of a class's images
 _WORTH_CHECKING = 0.05  # of the images, which a certificate leaves unanswered and the estimate does not
 _ENOUGH_IN_A_CLASS = 20
@@ -32,7 +34,8 @@ VOTE_RULES = {
 }
 REFUTED = (
     "These images refute the promise: far more answers are wrong than chance explains. If their labels are right and "
-    "they are like the images that the model will get, train on such images and certify again."
+    "they are like the images that the model will get, train on such images and certify again. `dubio monitor` on "
+    "them marks the run, so that its predictions carry a warning."
 )
 _SETTLED_WITHIN = 0.05  # of the labels, on either side of the estimate
 
@@ -41,6 +44,7 @@ def describe_run(run: Run) -> str:
     sections = {
         "Model": [describe_model(run), *_describe_choice_of_model(run)],
         "Accuracy": describe_accuracy(run),
+        "Test": _describe_test(run),
         "Labels": describe_labels(run),
         "Images": describe_image_issues(run.image_issues, grouped=not run.zero_shot),
         "Names": describe_names(run),
@@ -112,12 +116,34 @@ def describe_names(run: Run) -> list[str]:
 
 
 def describe_scores(scores: dict[str, Any], bins: int) -> str:
-    blocks = {"": scores}
-    if scores["leaks"] and scores["without_leaks"]:
-        title = f"\nWithout the {counted(scores['leaks'], 'image')} that leaked from training:\n"
-        blocks[title] = scores["without_leaks"]
-    lines = [title + _score_lines(each, bins) for title, each in blocks.items()]
-    return "\n".join([*lines, f"\n{REFUTED}"] if scores["refuted"] else lines)
+    """The figures without leaks come first, as only those say how new images will fare."""
+    own = (scores["leaks"] and scores["without_leaks"]) or scores
+    blocks = [_score_lines(own, bins), _class_lines(own["classes"])]
+    if own is not scores:
+        blocks[0] = f"Without the {counted(scores['leaks'], 'image')} that leaked from training:\n{blocks[0]}"
+        blocks.append(f"With the leaks, which flatter it:\n{_score_lines(scores, bins)}")
+    return "\n\n".join(blocks + [REFUTED] * scores["refuted"])
+
+
+def _class_lines(classes: dict[str, dict[str, Any]]) -> str:
+    """The classes that are missed most come first."""
+
+    def share(value: float | None) -> str:
+        return "-" if value is None else f"{value:.1%}"
+
+    names = sorted(classes, key=lambda name: (-(classes[name]["miss_rate"] or 0), classes[name]["recall"] or 0))
+    rows = [["Class", "Images", "Recall", "Missed", "Answers", "Wrong"]]
+    for name in names[:_MOST_CLASS_ROWS]:
+        each, counts = classes[name], [f"{classes[name][key]:,}" for key in ("images", "misses", "answers")]
+        missed, wrong = f"{counts[1]} ({share(each['miss_rate'])})", share(each["error_when_answered"])
+        rows.append([some_of([name]), counts[0], share(each["recall"]), missed, counts[2], wrong])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    if len(names) > _MOST_CLASS_ROWS:
+        lines.append(f"--json has the other {counted(len(names) - _MOST_CLASS_ROWS, 'class')}.")
+    return "\n".join(
+        [*lines, "Missed: its images with an ok answer of another class. Wrong: of the ok answers that name it."]
+    )
 
 
 def describe_image_issues(issues: list[ImageIssue] | None, *, grouped: bool) -> list[str]:
@@ -142,6 +168,12 @@ def describe_image_issues(issues: list[ImageIssue] | None, *, grouped: bool) -> 
 
 def _score_lines(scores: dict[str, Any], bins: int) -> str:
     error, others = scores["error_when_answered"], scores["other_class_images"]
+
+    def promised(rate: float, name: str) -> str:
+        refuted = scores["classes"][name]["refuted"] if name else scores["error_refuted"]
+        claim = "promised: at most" if scores["promise"] == "certified" else "the aim:"
+        return f" ({claim} {percent(rate)}, {scores['promise']}{', and refuted here' if refuted else ''})"
+
     rows = {
         "Images": f"{scores['images']:,}" + (f", and {others:,} of classes that the model lacks" if others else ""),
         "Accuracy": f"{scores['accuracy']:.1%}",
@@ -150,9 +182,12 @@ def _score_lines(scores: dict[str, Any], bins: int) -> str:
         "Brier score": f"{scores['brier']:.3f}",
         "Answered": f"{scores['answered']:.1%}",
         "Wrong when answered": ("none answered" if error is None else f"{error:.1%}")
-        + f" ({'promised: at most' if scores['promise'] == 'certified' else 'the aim:'} "
-        + f"{percent(scores['max_error'])}, {scores['promise']}"
-        + (", and refuted here)" if scores["refuted"] else ")"),
+        + promised(scores["max_error"], ""),
+        **{
+            f"Missed {quoted([name])} ": f"{each['misses']:,} of {each['images']:,}{promised(each['max_miss'], name)}"
+            for name, each in scores["classes"].items()
+            if each["max_miss"]
+        },
         "Unfamiliar": f"{scores['unfamiliar']:.1%}",
         "Candidates": f"{scores['mean_candidates']:.2f} on average; they hold the label for "
         f"{scores['candidate_coverage']:.1%}",
@@ -192,6 +227,30 @@ def describe_accuracy(run: Run) -> list[str]:
             "" if settings.balance else ", or pass --balance"
         )
         lines += [f"Never or seldom answered rightly: {quoted(weak, _CLASSES_SHOWN)}.", f"{cure}."]
+    return lines
+
+
+def _describe_test(run: Run) -> list[str]:
+    if not (test := run.estimate.test):
+        return []
+    if not test.images:
+        return [f"The test split says nothing, as its {counted(test.leaks, 'image')} leaked from training."]
+    leaks = f" That leaves out {counted(test.leaks, 'leak')}." if test.leaks else ""
+    lines = [f"{test.right / test.images:.1%} of {counted(test.images, 'test image')} get their label.{leaks}"]
+    if test.answers and not run.certificate:  # A certificate answers other images.
+        lines.append(
+            f"It answers {test.answers / test.images:.0%} of them, and {test.wrong / test.answers:.1%} of those "
+            "answers differ from the label."
+        )
+    # The test split may have as many wrong labels as the rest.
+    allowed = min(run.settings.max_error + float(run.training_images.issues.score.mean()), 0.99)
+    if refutes(test.wrong, test.answers, allowed) or refutes(
+        test.images - test.right, test.images, min(allowed + 1 - run.estimate.accuracy.estimate, 0.99)
+    ):
+        lines.append(
+            "That is far worse than estimated, so do not rely on the estimates. The test images differ from the "
+            "training images, or related images flatter the estimate: see --group and the audit."
+        )
     return lines
 
 
@@ -265,14 +324,41 @@ def describe_answers(run: Run, max_error: float) -> list[str]:
                 f"{answers} at most {percent(max_error)} of those answers are wrong.",
                 f"This promise is certified on {counted(risk.images, 'checked image')}, with 95% confidence.",
             ]
+        lines[1:1] = _describe_limits(run)
+        if risk.limits and not run.certificate:
+            checks = checks_expected(run.pilot(max_error), max_error)
+            lines.append(f"That takes about {checks:,} checks." if checks else "That seems out of this model's reach.")
         # Both shares are of the held-out images, as the sample's may be harder.
         if (estimated := replace(run, certificate=None).answered(max_error)) > risk.coverage[level] + _WORTH_CHECKING:
             lines.append(f"By the estimate it could answer {estimated:.0%}. A larger sample may certify more.")
         if run.certificate and run.certificate.measured and max_error == run.settings.max_error:
             lines += _describe_class_errors(run.classes, run.certificate.measured)
+            lines += describe_sample_misses(run.classes, risk, level)
+        if run.broken:
+            lines = [f"It answers about {run.answered(max_error):.0%} of images."]
+    lines += run.warnings()
     if run.ood.threshold is None:
         lines.append("There are too few images to tell which new ones are unfamiliar.")
     return lines
+
+
+def _describe_limits(run: Run) -> list[str]:
+    claim, verb = ("At most {}", "get") if run.certificate else ("It aims for {} or fewer", "to get")
+    return [
+        f"{claim.format(percent(rate))} of the images of {quoted([run.classes[position]])} {verb} an ok answer of "
+        "another class."
+        for position, rate in run.limits.items()
+    ]
+
+
+def describe_sample_misses(classes: list[str], risk: RiskBound, level: int) -> list[str]:
+    if not (isinstance(risk, CertifiedRisk) and risk.limits):
+        return []
+    missed, members = (each[level, 1:].astype(int).tolist() for each in risk.tallies())
+    return [
+        f"Of the sample's {counted(count, 'image')} of {quoted([classes[position]])}, it counts {failures:,} as missed."
+        for position, failures, count in zip(risk.limits.classes, missed, members, strict=True)
+    ]
 
 
 def describe_views(run: Run) -> str:

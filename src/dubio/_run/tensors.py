@@ -1,6 +1,7 @@
 """The arrays of a run, under their names in model.safetensors. docs/run-folder.md describes them."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from dubio._noise.issues import LabelIssues
 from dubio._ood import ClassSupport, CosineSimilarity, Density
 from dubio._run.run import Run, TrainingImages
 from dubio._run.schema import Record
+from dubio._selective.baseline import Baseline
+from dubio._selective.misses import MissCurves
 
 # The tensors of each part, in the order of its constructor's arguments.
 _ISSUE_TENSORS = ("images.given", "images.suggested", "images.score", "images.flagged", "images.doubt")
@@ -29,6 +32,13 @@ _OOD_TENSORS = {
     "density": ("centre", "axes", "means", "whiteners", "log_scales", "leftover_variance"),
 }
 _OOD_SCORES: dict[str, Any] = {"support": ClassSupport, "cosine": CosineSimilarity, "density": Density}
+_BASELINE_TENSORS = ("features", "labels", "probabilities", "truth", "familiar", "groups", "keys")
+# The arrays of the estimate and the certificate, which model.json leaves out.
+_PROMISE_TENSORS: dict[tuple[str, str], tuple[Any, tuple[str, ...]]] = {
+    ("estimate", "misses"): (MissCurves, ("expected", "bounds", "shares")),
+    ("estimate", "baseline"): (Baseline, _BASELINE_TENSORS),
+    ("certificate", "baseline"): (Baseline, _BASELINE_TENSORS),
+}
 
 
 def ood_score(run: Run) -> str:
@@ -52,6 +62,9 @@ def tensors_of(run: Run) -> dict[str, Array]:
         "images.pixel_digests": _packed(images.pixel_digests),
         "tuning.pixel_digests": _packed(sorted(run.tuned_on)),
     }
+    for (owner, part), (_, names) in _PROMISE_TENSORS.items():
+        if (arrays := getattr(getattr(run, owner), part, None)) is not None:
+            tensors |= {f"{owner}.{part}.{name}": getattr(arrays, name) for name in names}
     return {name: np.asarray(array, order="C") for name, array in tensors.items()}
 
 
@@ -100,6 +113,10 @@ def assembled(record: Record, tensors: dict[str, Array], failure: str) -> Run:
     ood = _OOD_SCORES[novelty](record.ood_threshold, *(tensors[f"novelty.{name}"] for name in _OOD_TENSORS[novelty]))
     issues = json.loads(tensors["images.issues"].tobytes())
     backbone, head = _network(record, tensors, failure)
+    for (owner, part), (kind, names) in _PROMISE_TENSORS.items():
+        if f"{owner}.{part}.{names[0]}" in tensors:
+            arrays = kind(*(tensors[f"{owner}.{part}.{name}"] for name in names))
+            record = replace(record, **{owner: replace(getattr(record, owner), **{part: arrays})})
     return Run(
         classes=record.classes,
         settings=record.settings,

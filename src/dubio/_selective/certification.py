@@ -1,11 +1,12 @@
-"""An anytime-valid bound on the error among answers, from a random sample with checked labels."""
+"""An anytime-valid bound on the error among answers and on misses, from a random sample with checked labels."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.stats import beta, binom
 
-from dubio._arrays import Array, pick
+from dubio._arrays import TINY, Array, pick
 from dubio._noise.spot_checks import Interval
 from dubio._noise.truth import NO_LABEL
 from dubio._selective.risk import (
@@ -14,16 +15,16 @@ from dubio._selective.risk import (
     CertifiedRisk,
     PredictionSets,
     RiskBound,
-    hedged_errors,
+    hedged,
     starts,
-    sums_above,
     upper_bound,
 )
 from dubio._selective.sequential import anytime_bound, log_e_value
 from dubio._tta.voting import Answers
 
 _CLEAR = 0.01  # the chance that a promise which holds is called refuted
-_MORE_ANSWERS = np.unique(np.geomspace(1, 200_000, 400).round())
+_MORE_ANSWERS = np.unique(np.geomspace(1, 200_000, 400).round())[:, None]
+_MOST_FORECAST = 10_000_000
 _MOST_UNLABELLED = 0.05  # of a sample whose accuracy is still worth stating
 
 
@@ -33,11 +34,20 @@ def certify(pilot: RiskBound, answers: Answers, familiar: Array, labels: Array, 
     Unfamiliar images are never answered, as in deployment. An answer to an image with `NO_LABEL` counts as wrong, so
     the bound holds whichever images were left unchecked. An `absent` image was drawn and cannot be looked at. It may
     have had the surest wrong answer, so it counts as one at every threshold.
+
+    In the same way, an image without a label counts as one of a limited class exactly where that makes it a miss.
     """
-    counts = absent + sums_above(answers.confidence, pilot.thresholds, familiar)
-    wrong = absent + sums_above(answers.confidence, pilot.thresholds, familiar & (answers.labels != labels))
+    counts = absent + pilot.sums(answers, familiar)
+    wrong = absent + pilot.sums(answers, familiar & (answers.labels != labels))
     bounds, checked = anytime_bound(wrong, counts, DELTA), int(np.sum(labels != NO_LABEL))
-    return CertifiedRisk(checked, pilot.thresholds, pilot.coverage, pilot.errors, bounds, counts, wrong)
+    if limits := pilot.limits:
+        members, elsewhere = labels[:, None] == limits.classes, answers.labels[:, None] != limits.classes
+        known, unknown = (
+            np.column_stack([pilot.sums(answers, familiar & column) for column in (elsewhere & each).T])
+            for each in (members, labels[:, None] == NO_LABEL)
+        )
+        limits = replace(limits, missed=known + unknown + absent, members=members.sum(0) + unknown + absent)
+    return CertifiedRisk(checked, pilot.thresholds, pilot.coverage, pilot.errors, bounds, counts, wrong, limits=limits)
 
 
 def conformal_sets(answers: Answers, labels: Array) -> PredictionSets:
@@ -72,41 +82,53 @@ def asking_threshold(pilot: RiskBound, max_error: float) -> float:
     A certificate needs an error well under `max_error`, which leaves room for a pilot that is too modest.
     """
     hopeful = np.flatnonzero(pilot.errors <= max_error)
-    return float(pilot.thresholds[max(hopeful.max(initial=0), *np.flatnonzero(starts(pilot, max_error)))])
+    return float(pilot.thresholds[: 1 + max(hopeful.max(initial=0), *np.flatnonzero(starts(pilot, max_error)))].min())
+
+
+def worth_checking(pilot: RiskBound, max_error: float, answers: Answers, familiar: Array) -> Array:
+    """The images that could be answered, and those that are likelier than most to be of a limited class.
+
+    Each of that class's images that is rightly withheld is evidence for its limit.
+    """
+    asked = familiar & (answers.confidence >= asking_threshold(pilot, max_error))
+    if limits := pilot.limits:
+        asked |= (answers.probabilities[:, limits.classes] >= limits.shares).any(1)
+    return asked
 
 
 def checks_expected(pilot: RiskBound, max_error: float) -> int | None:
-    """How many checks would certify `max_error` if the pilot's errors were exact. None if no number would."""
-    asked = pilot.coverage[pilot.thresholds >= asking_threshold(pilot, max_error)][-1]
-    none = np.zeros(len(pilot.thresholds))
-    return _rounded(asked * _images_to_add(pilot, none, none, pilot.errors, pilot.coverage, max_error))
+    """How many checks would certify the promise if the pilot's errors were exact. None if no number would."""
+    asked = 1 if pilot.limits else pilot.coverage[pilot.thresholds >= asking_threshold(pilot, max_error)][-1]
+    _, expected, shares = pilot.promises(max_error)
+    return _rounded(asked * _images_to_add(pilot, 0 * expected, 0 * expected, expected, shares, max_error))
 
 
 def checks_needed(risk: CertifiedRisk, max_error: float, chance: float) -> int | None:
-    """The number of checks in all that has about this `chance` to certify `max_error`. None if no number has.
+    """The number of checks in all that has about this `chance` to certify the promise. None if no number has.
 
-    It takes each threshold's error rate at that quantile of its posterior. The pilot's rate is a weak prior, worth
-    one error.
+    It takes each rate at that quantile of its posterior. The pilot's rate is a weak prior, worth one error.
     """
-    errors = beta.ppf(chance, risk.wrong + 1, risk.counts - risk.wrong + 1 / hedged_errors(risk, max_error))
-    answered = (risk.counts + risk.coverage) / (risk.images + 1)
-    return _rounded(risk.images + _images_to_add(risk, risk.wrong, risk.counts, errors, answered, max_error))
+    (rates, expected, shares), (wrong, counts) = risk.promises(max_error), risk.tallies()
+    errors = beta.ppf(chance, wrong + 1, counts - wrong + 1 / hedged(expected, rates))
+    shares = (counts + shares) / (risk.images + 1)
+    return _rounded(risk.images + _images_to_add(risk, wrong, counts, errors, shares, max_error))
 
 
 def _images_to_add(
-    pilot: RiskBound, wrong: Array, counts: Array, errors: Array, answered: Array, max_error: float
+    pilot: RiskBound, wrong: Array, counts: Array, errors: Array, counted: Array, max_error: float
 ) -> float:
-    shares, fewest = starts(pilot, max_error), math.inf
+    """The arrays are [levels, promises]. `counted` is the share of images that each promise is about."""
+    shares, rates, fewest = starts(pilot, max_error), pilot.promises(max_error)[0], math.inf
     for start in np.flatnonzero(shares):
-        evidence = log_e_value(wrong[start] + errors[start] * _MORE_ANSWERS, counts[start] + _MORE_ANSWERS, max_error)
-        enough = _MORE_ANSWERS[evidence >= -np.log(DELTA * shares[start])]
-        fewest = min(fewest, enough.min(initial=math.inf) / answered[start])
+        evidence = log_e_value(wrong[start] + errors[start] * _MORE_ANSWERS, counts[start] + _MORE_ANSWERS, rates)
+        enough = np.where(evidence >= -np.log(DELTA * shares[start]), _MORE_ANSWERS, math.inf).min(0)
+        fewest = min(fewest, (enough / counted[start].clip(TINY)).max())
     return fewest
 
 
 def _rounded(count: float) -> int | None:
     """Up, to two digits or to a multiple of ten."""
-    if math.isinf(count):
+    if count > _MOST_FORECAST:
         return None
     unit = max(10, 10 ** (len(str(int(count))) - 2))
     return unit * math.ceil(count / unit)
