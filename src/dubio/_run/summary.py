@@ -263,8 +263,9 @@ def describe_labels(run: Run) -> list[str]:
     flagged = f"{issues.flagged.sum():,} flagged for review."
     if share.low is None or share.high is None:
         lines = [
-            f"About {share.estimate:.1%} disagree with what the other labels teach. {flagged}",
-            "How many are wrong is not known: labels cannot show a mistake which most of them share.",
+            f"About {share.estimate:.1%} stand out as wrong. {flagged}",
+            "How many are wrong is not known: more may hide among the model's own errors, or be a mistake that most "
+            "labels share.",
         ]
     else:
         lines = [f"About {share.estimate:.1%} are wrong{_interval(share)}. {flagged}"]
