@@ -51,6 +51,17 @@ def combined(image: Image.Image, random: Random) -> Image.Image:
     return image
 
 
+def padded(image: Image.Image, random: Random) -> Image.Image:
+    """Black bars on two sides, as from a video, or a white margin on all four."""
+    across, down = (np.array(image.size) * random.uniform(0.08, 0.3)).astype(int).tolist()
+    border, colour = [((across, 0), "black"), ((0, down), "black"), ((across, down), "white")][random.integers(3)]
+    return ImageOps.expand(image, border, colour)
+
+
+def turned(image: Image.Image, random: Random) -> Image.Image:
+    return image.rotate(90 * random.integers(1, 4), expand=True)
+
+
 def blank(image: Image.Image, random: Random) -> Image.Image:
     level = random.choice([0, 128, 255, random.integers(256)])
     return _image(level + random.normal(0, random.uniform(0, 2), (image.height, image.width, 3)))
@@ -96,7 +107,7 @@ def product(random: Random, photo: Image.Image, outline: int) -> Image.Image:
     return image
 
 
-COPIES: tuple[Change, ...] = (resized, reencoded, cropped, mirrored, brightened, frame, combined)
+COPIES: tuple[Change, ...] = (resized, reencoded, cropped, mirrored, brightened, frame, combined, padded, turned)
 SPOILERS: tuple[Change, ...] = (blank, blurry, dark, static)
 
 

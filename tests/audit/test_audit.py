@@ -10,6 +10,8 @@ from sklearn.datasets import load_digits
 from dubio._audit import constants
 from dubio._audit.audit import audit_images
 from dubio._audit.graph import neighbour_graph
+from dubio._audit.issues import COPIES, ImageIssue
+from dubio._audit.junk import junk_to_show
 from dubio._audit.outliers import find_outliers
 from dubio._audit.training_index import TrainingIndex
 from dubio._data.readers.options import ReadOptions
@@ -32,25 +34,31 @@ CHANGES = {
     "mirrored": ImageOps.mirror,
     "turned": lambda image: image.rotate(90),
     "brightened": lambda image: ImageEnhance.Brightness(image).enhance(1.2),
+    "with black bars": lambda image: ImageOps.expand(image, (0, 20)),
+    "with a white margin": lambda image: ImageOps.expand(image, 14, "white"),
     "a burst's frame": lambda image: image.rotate(3, Image.Resampling.BICUBIC).crop((5, 7, 89, 91)),
 }
 
 
 def audit(images, origins=None, labels=None, split=None):
+    found = audited(images, origins, labels, split)
+    return {(int(each.path), each.issue, each.related and int(each.related)) for each in found.issues}
+
+
+def audited(images, origins=None, labels=None, split=None):
     """Images of one origin get nearly the same features. Without origins there are no features."""
     rows, random = read_every_image(images, labels, ReadOptions(), None).images, np.random.default_rng(0)
     features = None
     if origins is not None:
         features = 3 + random.normal(size=(len(images), 64))[origins] + random.normal(0, 0.1, (len(images), 64))
         features = features[rows.distinct()[0]]
-    found = audit_images(rows, np.array(split or ["train"] * len(images)), features)
-    return {(int(each.path), each.issue, each.related and int(each.related)) for each in found.issues}
+    return audit_images(rows, np.array(split or ["train"] * len(images)), features)
 
 
 def test_each_kind_of_copy_is_found_and_its_original_kept():
     copies = [change(image) for change, image in zip(CHANGES.values(), SCENES, strict=False)]
-    found = audit(SCENES + copies, [*range(45), *range(7)])
-    assert found == {(45 + number, "near_duplicate", number) for number in range(7)}
+    found = audit(SCENES + copies, [*range(45), *range(len(CHANGES))])
+    assert found == {(45 + number, "near_duplicate", number) for number in range(len(CHANGES))}
 
 
 def test_the_pixels_overrule_the_features_and_outlines_stand_in_for_them():
@@ -69,6 +77,51 @@ def test_products_on_white_do_not_chain():
     found = audit([*products, reencoded(products[0]).resize((90, 90))], [*range(45), 0])
     assert found <= {(45, "near_duplicate", 0)}
     assert audit(products, np.arange(45) // 3) == set()
+
+
+def form(words):
+    page = Image.new("RGB", (420, 420), "white")
+    draw = ImageDraw.Draw(page)
+    for line, word in enumerate(words):
+        draw.rectangle((20, 20 + 48 * line, 400, 60 + 48 * line), outline="black", width=2)
+        draw.text((30, 32 + 48 * line), f"Answer to question {line} of this form:   {word}", "black", font_size=13)
+    return page
+
+
+def test_forms_that_differ_in_a_word_are_no_copies():
+    words = np.random.default_rng(0).integers(10**5, 10**6, (24, 8))
+    words[1, 1:] = words[0, 1:]
+    forms = list(map(form, words))
+    found = audited([*forms, forms[5].resize((300, 300))], [0, 0, *range(2, 24), 5])
+    assert {(each.path, each.issue) for each in found.issues} == {("24", "near_duplicate")}
+    assert len(set(found.groups[2:])) == 22
+
+
+def test_another_shot_is_grouped_and_is_no_copy():
+    random, (overlay, _) = np.random.default_rng(0), scenes(1, seed=5, side=96)
+    # Each shot has its own light and its own noise, and one shows only a part of what the other does.
+    relit = Image.blend(SCENES[0], overlay[0], 0.15)
+    noisy = Image.fromarray((SCENES[1] + random.normal(0, 9, (96, 96, 1))).clip(0, 255).astype(np.uint8))
+    wide = scenes(1, seed=6, side=120)[0][0]
+    images = [*SCENES, relit, noisy, wide.crop((0, 0, 96, 96)), wide.crop((12, 6, 108, 102))]
+    found = audited(images, [*range(45), 0, 1, 45, 45])
+    assert not [each for each in found.issues if each.issue in COPIES]
+    assert found.groups[[45, 46, 48]].tolist() == found.groups[[0, 1, 47]].tolist()
+    assert len(set(found.groups)) == 46
+
+
+def test_verdicts_move_the_limit_of_junk():
+    ranked = [ImageIssue(str(rank), "outlier", 1 - rank / 50) for rank in range(30)]
+    blank = ImageIssue("blank", "blank", 1)
+
+    def shown(verdicts):
+        verdicts = {str(rank): junk for rank, junk in verdicts.items()}
+        return [each.path for each in junk_to_show([blank, *ranked[:10]], ranked[10:], verdicts)]
+
+    assert shown({}) == ["blank", *map(str, range(10))]
+    assert shown(dict.fromkeys(range(5), False)) == ["blank"]
+    assert shown(dict.fromkeys(range(4), False) | {4: True}) == ["blank", *map(str, range(5, 10))]
+    assert shown(dict.fromkeys(range(12), True)) == ["blank", *map(str, range(12, 17))]
 
 
 def test_enlarged_tiny_images_are_no_copies_of_their_look_alikes():

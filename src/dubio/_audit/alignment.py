@@ -1,8 +1,7 @@
-"""Laying one image over another, to see on the pixels whether both show the same thing.
+"""Laying one image over another.
 
 A search over crops, turns and mirror images gives a first guess. Inverse compositional Lucas-Kanade (Baker and
-Matthews, 2004) refines it into an affine warp, from coarse to fine. What is then compared is local detail, which two
-different things with one outline do not share. Coordinates run from −1 to 1 across an image.
+Matthews, 2004) refines it into an affine warp, from coarse to fine.
 """
 
 import functools
@@ -11,16 +10,16 @@ import numpy as np
 
 from dubio._arrays import Array
 from dubio._audit import constants
+from dubio._audit.resampling import blurred, centres, grid, sampled, sampler_at, shrunk
 
 # Only the middle of one image is sought in the other, as the frames of a burst differ at their edges.
 _MIDDLE = 0.8
 _ZOOMS, _SHIFT = (1.0, 0.87, 0.76, 0.66, 0.57), 0.1
-_CELLS, _SEARCHED_SIDE, _COMPARED_SIDE = 8, 16, 64
+_CELLS, _SEARCHED_SIDE = 8, 16
 # A symmetric thing looks much like its mirror image at first, so guesses are followed up while they fit nearly best.
 _GUESSES, _CLOSE_SECOND = 3, 0.1
 _STEPS, _LONGEST_STEP = 4, 0.15
 _MOST_SHEAR, _LEAST_ZOOM, _MOST_ZOOM = 0.35, 0.45, 1.4
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # The eight ways to mirror and turn an image, as matrices on (x, y), in the order of `_turned`.
 _TURNS = np.array(
     [[[x, 0], [0, y]] for x in (1, -1) for y in (1, -1)] + [[[0, x], [y, 0]] for y in (1, -1) for x in (1, -1)],
@@ -28,36 +27,19 @@ _TURNS = np.array(
 )
 
 
-def mismatch(first: Array, second: Array) -> Array:
-    """[pairs, 2]: how much uint8 images [pairs, side, side, 3] differ in detail and in colour, from 0 to about 1.
-
-    Both are 1 where neither image fits into the other.
-    """
-    colour = np.stack([first, second])
-    kept, order, warps = _aligned((colour.reshape(-1, 3).astype(np.float32) @ _LUMA).reshape(colour.shape[:-1]))
-    mismatches = np.ones((len(first), 2), np.float32)
-    if len(kept):
-        scene, part = np.ascontiguousarray(np.moveaxis(colour[order, kept], 4, 2), np.float32)
-        places = warps @ _points(part.shape[-1]).reshape(3, -1)
-        inside = (np.abs(places).max(1) < 1).reshape(part[:, 0].shape)
-        both = _exposed_alike(np.stack([_sampled(scene, places).reshape(part.shape), part]))
-        mismatches[kept] = np.column_stack([_detail_mismatch(both, inside), _colour_mismatch(both)])
-    return mismatches
-
-
-def _aligned(grey: Array) -> tuple[Array, Array, Array]:
+def aligned(grey: Array) -> tuple[Array, Array, Array]:
     """From [2, pairs, side, side]: the pairs that fit, which image is the scene and which its part, and the warps."""
-    small = _shrunk(grey, _SEARCHED_SIDE)
-    small = small - 0.9 * _blurred(small, 4)
+    small = shrunk(grey, _SEARCHED_SIDE)
+    small = small - 0.9 * blurred(small, 4)
     scenes, warps = _guesses(small)
     order, kept = np.stack([scenes, 1 - scenes]), np.arange(grey.shape[1]).repeat(_GUESSES)
     for side, least in constants.LEAST_CORRELATION.items():
         if side == _SEARCHED_SIDE:
             both = small[order, kept]
         else:
-            both = _shrunk(grey[order, kept], min(side, grey.shape[-1]))
-            both = both - _blurred(both, 6)
-        warps, fit = _refined(both, warps)
+            both = shrunk(grey[order, kept], min(side, grey.shape[-1]))
+            both = both - blurred(both, 6)
+        warps, fit = refined(both, warps)
         np.maximum.at(best := np.full(grey.shape[1], least), kept, fit)
         rising = fit.argsort()
         good = rising[((fit > least) & (fit >= best[kept] - _CLOSE_SECOND))[rising]]
@@ -74,7 +56,7 @@ def _guesses(images: Array) -> tuple[Array, Array]:
     They are the crops with the highest normalised cross-correlation, each for another image or turn.
     """
     (spans, samplers), (_, pairs, side, _) = _spans(), images.shape
-    middle = _sampler(_MIDDLE * _centres(_CELLS), side, 2 * _MIDDLE / _CELLS)
+    middle = sampler_at(_MIDDLE * centres(_CELLS), side, 2 * _MIDDLE / _CELLS)
     parts = _turned((middle @ images @ middle.T)[::-1])
     parts = _standardised(parts.reshape(2, pairs, len(_TURNS), -1)).reshape(parts.shape)
     # A crop is rows @ image @ columns.T, so the sums over all crops need the rows and the columns only one at a time.
@@ -103,17 +85,17 @@ def _spans() -> tuple[Array, Array]:
     reaches = {zoom: round((1 - _MIDDLE * zoom) / _SHIFT) for zoom in _ZOOMS}
     spans = [(zoom, _SHIFT * step) for zoom, reach in reaches.items() for step in range(-reach, reach + 1)]
     samplers = [
-        _sampler(centre + zoom * _MIDDLE * _centres(_CELLS), _SEARCHED_SIDE, 2 * zoom * _MIDDLE / _CELLS)
+        sampler_at(centre + zoom * _MIDDLE * centres(_CELLS), _SEARCHED_SIDE, 2 * zoom * _MIDDLE / _CELLS)
         for zoom, centre in spans
     ]
     return np.array(spans, np.float32), np.stack(samplers)
 
 
-def _refined(both: Array, warps: Array) -> tuple[Array, Array]:
+def refined(both: Array, warps: Array, steps: int = _STEPS) -> tuple[Array, Array]:
     """Better warps from the second of [2, pairs, side, side] into the first, and the correlation that each gives."""
     (scene, part), (pairs, side) = both, both.shape[1:3]
     inner = slice(border := round(side * (1 - _MIDDLE) / 2), side - border)
-    points, values = _points(side)[:, inner, inner].reshape(3, -1), part[:, inner, inner].reshape(pairs, -1)
+    points, values = grid(side)[:, inner, inner].reshape(3, -1), part[:, inner, inner].reshape(pairs, -1)
     target = _standardised(values)
     slopes = np.stack(np.gradient(part, 2 / side, axis=(2, 1)), 1)[..., inner, inner].reshape(pairs, 2, 1, -1)
     descent = (slopes / _spread(values)[..., None, None] * points).reshape(pairs, 6, -1)
@@ -122,9 +104,9 @@ def _refined(both: Array, warps: Array) -> tuple[Array, Array]:
     solver = np.linalg.inv(descent @ descent.mT + 1e-2 * np.eye(6)).astype(np.float32) @ descent
 
     def seen() -> Array:
-        return _standardised(_sampled(scene[:, None], warps @ points)[:, 0])
+        return _standardised(sampled(scene[:, None], warps @ points)[:, 0])
 
-    for _ in range(_STEPS):
+    for _ in range(steps):
         step = (solver @ (seen() - target)[..., None]).reshape(-1, 2, 3).clip(-_LONGEST_STEP, _LONGEST_STEP)
         warps = warps - warps[..., :2] @ step
     return warps, np.where(_plausible(warps), (seen() * target).sum(1), -1)
@@ -135,81 +117,6 @@ def _plausible(warps: Array) -> Array:
     zooms = np.linalg.norm(warps[..., :2], axis=1)
     upright = np.abs((warps[..., 0] * warps[..., 1]).sum(1)) < _MOST_SHEAR * zooms.prod(1)
     return upright & (zooms.min(1) > _LEAST_ZOOM) & (zooms.max(1) < _MOST_ZOOM)
-
-
-def _exposed_alike(both: Array) -> Array:
-    """Brighten the darker of [2, pairs, 3, side, side], so that both lose the same highlights."""
-    sample = both[..., ::4, ::4]
-    levels = (sample * (sample.max(0) < 240)).sum((2, 3, 4), keepdims=True) + 1
-    return np.minimum(both * (levels.max(0) / levels), 255)
-
-
-def _detail_mismatch(both: Array, inside: Array) -> Array:
-    """The root mean square, over small windows, of 1 − the correlation of their detail.
-
-    Each window with detail has one say, so a strong outline cannot outvote a faint print. Plain ground has none.
-    """
-    side = min(both.shape[-1], _COMPARED_SIDE)
-    grey = _shrunk((_LUMA @ both.reshape(*both.shape[:3], -1)).reshape(2, *inside.shape), side)
-    first, second = (grey - _blurred(grey, 3.5)) * (_shrunk(inside.astype(np.float32), side) > 0.99)
-    windows = _sampler(_centres(side // 4), side, 12 / side)
-    own, other, shared = windows @ np.stack([first**2, second**2, first * second]) @ windows.T
-    gain = np.sqrt((own.mean((1, 2), keepdims=True) + 1e-6) / (other.mean((1, 2), keepdims=True) + 1e-6))
-    energy = (own / gain + other * gain) / 2 + 1e-6
-    weights = energy / (energy + constants.FAINTEST_DETAIL**2)
-    # A tenth of a window that disagrees is added, so that two images without detail do not match.
-    return np.sqrt(((weights * (1 - shared / energy) ** 2).sum((1, 2)) + 0.1) / (weights.sum((1, 2)) + 0.1))
-
-
-def _colour_mismatch(both: Array) -> Array:
-    """The angle between their colours where it is large. Some grey is added, as black has no direction."""
-    colours = _shrunk(both, 16)[..., 2:-2, 2:-2].reshape(*both.shape[:3], -1) + 20
-    first, second = colours / np.linalg.norm(colours, axis=2, keepdims=True)
-    return np.sqrt(np.quantile(np.square(first - second).sum(1), 0.96, axis=1))
-
-
-def _sampled(images: Array, places: Array) -> Array:
-    """Bilinear values [batch, channels, points] of images [batch, channels, side, side] at [batch, 2, points]."""
-    batch, channels, side, _ = images.shape
-    pixels = (places * (side / 2) + (side - 1) / 2).clip(0, side - 1.001)
-    corners = np.floor(pixels)
-    across, down = (pixels - corners).transpose(1, 0, 2)[:, :, None]
-    starts = side**2 * np.arange(batch * channels).reshape(batch, channels, 1)
-    index, flat = starts + (corners[:, 1] * side + corners[:, 0]).astype(np.intp)[:, None], images.ravel()
-    top, top_right, bottom, bottom_right = (flat[offset:].take(index) for offset in (0, 1, side, side + 1))
-    top += across * (top_right - top)
-    bottom += across * (bottom_right - bottom)
-    return top + down * (bottom - top)
-
-
-def _shrunk(images: Array, side: int) -> Array:
-    return _filtered(images, _sampler(_centres(side), images.shape[-1], 2 / min(side, images.shape[-1])))
-
-
-def _blurred(images: Array, pixels: float) -> Array:
-    side = images.shape[-1]
-    return _filtered(images, _sampler(_centres(side), side, 2 * pixels / side))
-
-
-def _filtered(images: Array, sampler: Array) -> Array:
-    return sampler @ (images.reshape(-1, images.shape[-1]) @ sampler.T).reshape(*images.shape[:-1], -1)
-
-
-def _sampler(places: Array, side: int, width: float) -> Array:
-    """Gaussian weights [places, side] that average about `width` around each place, along one axis."""
-    weights = np.exp(-2 * ((places[:, None] - _centres(side)) / width) ** 2)
-    weights /= weights.sum(1, keepdims=True)
-    return (weights * (weights > 1e-5)).astype(np.float32)  # Denormal numbers would slow every product down.
-
-
-def _centres(count: int) -> Array:
-    return (2 * np.arange(count) + 1) / count - 1
-
-
-@functools.cache
-def _points(side: int) -> Array:
-    """[3, side, side]: the x, y and 1 of each pixel."""
-    return np.stack([*np.meshgrid(_centres(side), _centres(side)), np.ones((side, side))], dtype=np.float32)
 
 
 def _spread(values: Array) -> Array:

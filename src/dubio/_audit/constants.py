@@ -1,20 +1,34 @@
-"""The audit's tuned constants. They were set on the training halves of the benchmark's photos, with planted faults."""
+"""The audit's tuned constants. They were set on the training halves of the benchmark's images, with planted faults."""
 
 # The graph
-NEIGHBOURS = 64  # more than the largest set of copies, and than the largest clump of junk
+LARGEST_GROUP = (4, 60)  # the range of the limit on a group's size
+RIVALS = 24  # the neighbours, past that limit, that show what many images share
+NEIGHBOURS = LARGEST_GROUP[1] + RIVALS
 OUTLINE_NEIGHBOURS = 8
 EXACT_UP_TO = 20_000  # images; about here the approximate search becomes the quicker one
 
-# Copies
+# Pairs worth comparing
 CANDIDATE = 0.6  # of the last neighbour's distance; 0.7 found 0 to 2 more copies in 100, for a fifth more work
 OUTLINE_CANDIDATE = 0.5
-LEAST_CORRELATION = {16: 0.6, 24: 0.55, 48: 0.45}  # by the side at which a pair is aligned
-FAINTEST_DETAIL = 1.5  # of 255; less is a sensor's or a JPEG's noise
-SAME_DETAIL, SAME_COLOUR = 0.32, 0.15  # the most that copies may mismatch
-RIVALS, RATIO = 2, 0.45  # how many distant neighbours a match must beat, and by what factor
-LARGEST_SET = (4, 60)  # the range of the limit on a set's size
 SMALLEST_COMPARED = 24  # pixels; in smaller images a copy cannot be told from a look-alike
 LEAST_FINE_DETAIL = 0.05  # Digits enlarged from 8 pixels have 0.02, CIFAR 0.22, and photos 0.3 or more.
+PLAIN_MARGIN = 0.1  # of an image's range of greys; a JPEG's ringing beside a bar stays under it
+
+# The first look, at thumbnails
+FIRST_SIDE = 64
+LEAST_CORRELATION = {16: 0.6, 24: 0.55, 48: 0.45}  # by the side at which a pair is aligned
+SAME_COLOUR = 0.15  # the most that the colours may differ
+# The correlation of the detail that the rivals lack. Two filled-in forms had at most 0.79, exposures of one tile
+# mostly over 0.9, and copies of a form at least 0.7.
+OWN_DETAIL_OF_COPIES, OWN_DETAIL_OF_SHOTS = 0.65, 0.8
+TEMPLATE = 0.4  # the share of its detail that rivals explain, above which an image is one of many look-alikes
+
+# The closer look, at the originals. Each limit is on 1 − the correlation in small windows.
+CLOSER_SIDES = (192, 384)
+COPY_TYPICAL = 0.0033  # in the median window; 95% of copies are under it, and 3% of two exposures of one tile
+COPY_WORST = 0.25  # Garments with another print, and forms with other words, had at least 0.56.
+SHOT_MEAN = 0.12  # Exposures of one tile mostly had under 0.07, and two forms at least 0.19.
+SHOT_WORST_AMONG_LOOK_ALIKES = 0.1  # Solar cells that were cut from one ingot mostly have more.
 
 # Outliers
 OUTLIER_RANKS = (20, 40)  # the range of the neighbour that is measured; the 20th missed most of a clump of 16 scenes

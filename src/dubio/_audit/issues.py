@@ -9,16 +9,17 @@ import pandas as pd
 from dubio._data.tables import text_column
 
 IMAGE_ISSUES_FILE = "image_issues.csv"
-Kind = Literal["leak", "duplicate", "near_duplicate", "blank", "dark", "blurry", "outlier"]
+Kind = Literal["leak", "duplicate", "near_duplicate", "blank", "dark", "blurry", "outlier", "shortcut", "same_subject"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-COPIES = KINDS[:3]
+COPIES: tuple[Kind, ...] = ("leak", "duplicate", "near_duplicate")  # the same picture, and so safe to drop
+JUNK: tuple[Kind, ...] = ("blank", "dark", "blurry", "outlier")
 
 
 class ImageIssue(NamedTuple):
     path: str
     issue: Kind
     score: float  # from 0 to 1; higher is clearer
-    related: str = ""  # for a copy, the image of its set to keep
+    related: str = ""  # the copy to keep, the first shot of the subject, or what gives the class away
 
 
 def clearest_first(issues: Iterable[ImageIssue]) -> list[ImageIssue]:

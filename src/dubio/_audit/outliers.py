@@ -11,6 +11,11 @@ _FEWEST_IMAGES = 20
 _DEVIATIONS_PER_MAD = 1.4826
 
 
+def typical_class_size(labels: Array) -> float:
+    """The images without a label count as one class."""
+    return float(np.median(np.bincount(labels + 1)[labels + 1]))
+
+
 def find_outliers(graph: Graph, labels: Array, class_size: float) -> Array:
     """A score for every image, which is 0 unless it is an outlier. `class_size` is that of a typical image's class.
 

@@ -1,4 +1,4 @@
-"""The small pictures on which copies are compared."""
+"""The small pictures on which images are first compared."""
 
 import io
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import scipy  # It loads each part on first use.
 from PIL import Image
 
 from dubio._arrays import Array
@@ -15,6 +16,7 @@ from dubio._data.image_stats import SIDE, ImageStats
 
 _OUTLINE_SIDE, _SMALLEST_SIDE = 16, 8
 _MEASURED = 32
+_WHOLE = np.array([0, 0, 1, 1.0])
 
 
 @dataclass(frozen=True)
@@ -38,37 +40,75 @@ class Thumbnails:
     @cached_property
     def side(self) -> int:
         """The size at which they are compared."""
-        return int(np.clip(np.median(self.sizes.max(1)), _SMALLEST_SIDE, SIDE))
+        return int(np.clip(np.median(self.sizes.max(1)), _SMALLEST_SIDE, constants.FIRST_SIDE))
 
     @cached_property
     def comparable(self) -> bool:
         """Whether a fair share of them have the detail that tells a copy from a look-alike. Enlarging adds none."""
-        some = map(self._square, range(0, len(self), 1 + len(self) // _MEASURED))
+        some = map(self.square, range(0, len(self), 1 + len(self) // _MEASURED))
         large = self.side >= constants.SMALLEST_COMPARED
         return large and bool(np.quantile(list(map(_fine_detail, some)), 0.75) >= constants.LEAST_FINE_DETAIL)
 
+    def box(self, position: int) -> Array:
+        """Left, top, right and bottom of what lies inside any plain bars or margin, as shares of the sides."""
+        if np.isnan(box := self._boxes[position]).any():
+            box[:] = content_box(np.asarray(self._grey(position)))
+        return box
+
     def pixels(self, positions: Iterable[int]) -> Array:
-        return np.stack([np.asarray(self._square(position).resize((self.side, self.side))) for position in positions])
+        """[images, 3, side, side], without their margins."""
+        return np.stack([cut_out(self.square(each).convert("RGB"), self.box(each), self.side) for each in positions])
 
     def outlines(self) -> Array:
-        """[images, 256]: the coarse pattern of light and dark, which no mirroring, exposure or compression changes."""
-        grey = np.empty((len(self), _OUTLINE_SIDE, _OUTLINE_SIDE), np.float32)
-        for position, row in enumerate(grey):
-            (square := self._square(position)).draft("L", row.shape)
-            row[:] = np.asarray(square.convert("L").resize(row.shape, Image.Resampling.BILINEAR))
-        grey -= grey.mean((1, 2), keepdims=True)
-        grey /= grey.std((1, 2), keepdims=True) + 1
-        left, right = grey[..., : _OUTLINE_SIDE // 2], grey[..., : _OUTLINE_SIDE // 2 - 1 : -1]
-        return np.concatenate([left + right, np.abs(left - right)], 2).reshape(len(grey), -1)
+        """[2, images, 272]: the strengths of coarse waves, which no mirroring, quarter turn or exposure changes.
+
+        The first are of the whole image. The second leave out its margins, and so are less exact.
+        """
+        grey = np.empty((2, len(self), _OUTLINE_SIDE, _OUTLINE_SIDE), np.float32)
+        for position, box in enumerate(self._boxes):
+            box[:] = content_box(np.asarray(square := self._grey(position)))
+            grey[:, position] = [cut_out(square, each, _OUTLINE_SIDE)[0] for each in (_WHOLE, box)]
+        # Finer waves are weaker in any picture, so they are weighted up.
+        waves = np.abs(scipy.fft.dctn(grey, axes=(2, 3))) * np.hypot(*np.indices(grey.shape[2:]), dtype=np.float32)
+        down, across = np.triu_indices(_OUTLINE_SIDE)
+        along, turned = waves[..., down, across], waves[..., across, down]
+        return np.concatenate([np.maximum(along, turned), np.minimum(along, turned)], 2)
 
     def picture(self, position: int) -> Image.Image:
         """In the original's shape."""
-        square, (width, height) = self._square(position), self.sizes[position].tolist()
+        square, (width, height) = self.square(position), self.sizes[position].tolist()
         stretch = min(max(width / height, 1 / 9), 9) ** 0.5
         return square.resize((max(1, round(square.width * stretch)), max(1, round(square.height / stretch))))
 
-    def _square(self, position: int) -> Image.Image:
+    def square(self, position: int) -> Image.Image:
         return Image.open(io.BytesIO(self.jpegs[position]), formats=["JPEG"])
+
+    def _grey(self, position: int) -> Image.Image:
+        (square := self.square(position)).draft("L", (SIDE, SIDE))
+        return square.convert("L")
+
+    @cached_property
+    def _boxes(self) -> Array:
+        return np.full((len(self), 4), np.nan)
+
+
+def content_box(grey: Array) -> Array:
+    """Plain rows and columns are taken off the edges. A second pass finds a margin that lay inside bars."""
+    side, faintest = len(grey), constants.PLAIN_MARGIN * np.ptp(grey)
+    left, top, right, bottom = 0, 0, side, side
+    for _ in range(2):
+        if len(rows := np.flatnonzero(np.ptp(grey[top:bottom, left:right], 1) > faintest)):
+            top, bottom = top + rows[0], top + rows[-1] + 1
+        if len(columns := np.flatnonzero(np.ptp(grey[top:bottom, left:right], 0) > faintest)):
+            left, right = left + columns[0], left + columns[-1] + 1
+    is_speck = min(right - left, bottom - top) < side / 4
+    return _WHOLE if is_speck else np.array([left, top, right, bottom]) / side
+
+
+def cut_out(image: Image.Image, box: Array, side: int) -> Array:
+    """[channels, side, side]: what lies in the box."""
+    square = image.resize((side, side), Image.Resampling.BICUBIC, tuple((box * np.tile(image.size, 2)).tolist()))
+    return np.atleast_3d(np.asarray(square)).transpose(2, 0, 1).astype(np.float32, order="C")
 
 
 def _fine_detail(square: Image.Image) -> float:

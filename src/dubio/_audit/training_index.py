@@ -10,6 +10,7 @@ import numpy as np
 
 from dubio._arrays import Array, json_array
 from dubio._audit.graph import directions
+from dubio._audit.pictures import Pictures
 from dubio._audit.thumbnails import Thumbnails
 from dubio._data.dataset import LabelledImages
 
@@ -34,6 +35,9 @@ class TrainingIndex:
         names, files, digests = ([column[row] for row in rows] for column in (self.names, self.files, self.digests))
         thumbnails = Thumbnails([self.thumbnails.jpegs[row] for row in rows], self.thumbnails.sizes[rows])
         return type(self)(names, files, digests, self.labels[rows], self.features[rows], thumbnails)
+
+    def pictures(self) -> Pictures:
+        return Pictures(self.thumbnails, [Path(file) if file else None for file in self.files], self.digests)
 
     @cached_property
     def directions(self) -> Array:
