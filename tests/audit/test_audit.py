@@ -84,13 +84,14 @@ def form(words):
     draw = ImageDraw.Draw(page)
     for line, word in enumerate(words):
         draw.rectangle((20, 20 + 48 * line, 400, 60 + 48 * line), outline="black", width=2)
-        draw.text((30, 32 + 48 * line), f"Answer to question {line} of this form:   {word}", "black", font_size=13)
+        draw.text((30, 32 + 48 * line), f"Question {line}:   " + "   ".join(map(str, word)), "black", font_size=13)
     return page
 
 
 def test_forms_that_differ_in_a_word_are_no_copies():
-    words = np.random.default_rng(0).integers(10**5, 10**6, (24, 8))
-    words[1, 1:] = words[0, 1:]
+    words = (10 ** np.random.default_rng(0).uniform(1, 8, (24, 8, 4))).astype(int)
+    words[0, 3, 3], words[1] = 1234, words[0]
+    words[1, 3, 3] = 8065
     forms = list(map(form, words))
     found = audited([*forms, forms[5].resize((300, 300))], [0, 0, *range(2, 24), 5])
     assert {(each.path, each.issue) for each in found.issues} == {("24", "near_duplicate")}
