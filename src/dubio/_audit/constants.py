@@ -25,7 +25,8 @@ TEMPLATE = 0.4  # the share of its detail that rivals explain, above which an im
 
 # The closer look, at the originals. Each limit is on 1 − the correlation in small windows.
 CLOSER_SIDES = (192, 384)
-COPY_TYPICAL = 0.0033  # in the median window; 95% of copies are under it, and 3% of two exposures of one tile
+COPY_TYPICAL = 0.0033  # in the median window; 3% of the pairs of exposures of one tile are under it
+RESCALED_COPY_TYPICAL = 0.012  # Copies that were shrunk and then compressed hard had up to 0.011.
 COPY_WORST = 0.25  # Garments with another print, and forms with other words, had at least 0.56.
 SHOT_MEAN = 0.12  # Exposures of one tile mostly had under 0.07, and two forms at least 0.19.
 SHOT_WORST_AMONG_LOOK_ALIKES = 0.1  # Solar cells that were cut from one ingot mostly have more.

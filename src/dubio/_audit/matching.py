@@ -18,11 +18,12 @@ from dubio._audit.first_look import colour_mismatch, detail_of, own_detail
 from dubio._audit.graph import Graph
 from dubio._audit.pictures import Pictures
 from dubio._audit.resampling import grey_of, inverted
-from dubio._audit.thumbnails import cut_out
+from dubio._audit.thumbnails import area_of, cut_out
 
 Pair = tuple[int, int]
 _PAIRS_AT_ONCE = 64
 _KEPT_DETAILS, _KEPT_ORIGINALS = 8192, 32
+_OTHER_SCALE = 1.2
 _WHOLLY_INSIDE = 0.9  # Two pieces of a larger picture that merely overlap are no copies.
 
 
@@ -96,7 +97,8 @@ class Matcher:
 
         looks = self._closer_looks(pair, warp)
         look = next(looks)
-        is_copy = look.typical < constants.COPY_TYPICAL and look.overlap > _WHOLLY_INSIDE
+        most = constants.RESCALED_COPY_TYPICAL if self._rescaled(pair, warp) else constants.COPY_TYPICAL
+        is_copy = look.typical < most and look.overlap > _WHOLLY_INSIDE
         if is_copy and look.worst < constants.COPY_WORST and all(each.worst < constants.COPY_WORST for each in looks):
             return Match(Relation.SAME_PICTURE, float(shared))
         # Among look-alikes, small differences are all that tells one thing from the next.
@@ -105,10 +107,15 @@ class Matcher:
             return Match(Relation.SAME_SUBJECT, float(shared))
         return Match()
 
+    def _rescaled(self, pair: Pair, warp: Array) -> bool:
+        """Two exposures by a fixed camera are nearly as alike as copies, but they show their subject at one scale."""
+        scene, part = (self._thumbnails.sizes[each].prod() * area_of(self._thumbnails.box(each)) for each in pair)
+        return bool(abs(np.log(scene * abs(np.linalg.det(warp[:, :2])) / part)) / 2 > np.log(_OTHER_SCALE))
+
     def _closer_looks(self, pair: Pair, warp: Array) -> Iterator[Difference]:
         """At growing sizes, while both images have the pixels for them."""
         images, boxes = list(map(self._original, pair)), list(map(self._thumbnails.box, pair))
-        areas = [np.prod((box[2:] - box[:2]) * image.size) for image, box in zip(images, boxes, strict=True)]
+        areas = [area_of(box) * image.width * image.height for image, box in zip(images, boxes, strict=True)]
         available, last = np.sqrt(min(areas[0] * abs(np.linalg.det(warp[:, :2])), areas[1])), 0
         for most in constants.CLOSER_SIDES:
             if (side := int(np.clip(available // 8 * 8, constants.SMALLEST_COMPARED, most))) < 1.5 * last:

@@ -13,6 +13,7 @@ from dubio._audit import constants
 from dubio._audit.graph import Graph, neighbour_graph
 from dubio._audit.matching import Matcher, Relation, candidates, largest_group
 from dubio._audit.pictures import Pictures
+from dubio._audit.thumbnails import area_of
 from dubio._cache import Cache
 
 
@@ -65,6 +66,6 @@ def _search(graph: Graph, pictures: Pictures, blank: Array) -> Relatives:
                 if match.relation == Relation.SAME_PICTURE:
                     copies.merge(image, other)
                 similarity[[image, other]] = np.maximum(similarity[[image, other]], match.similarity)
-    area = [np.prod(np.diff(thumbnails.box(each).reshape(2, 2), axis=0)) if similarity[each] else 1 for each in images]
+    area = [area_of(thumbnails.box(each)) if similarity[each] else 1 for each in images]
     numbers = (np.array([sets[image] for image in images]) for sets in (groups, copies))
     return Relatives(next(numbers), next(numbers), similarity, np.array(area, float))

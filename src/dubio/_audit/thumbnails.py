@@ -105,6 +105,10 @@ def content_box(grey: Array) -> Array:
     return _WHOLE if is_speck else np.array([left, top, right, bottom]) / side
 
 
+def area_of(box: Array) -> float:
+    return float(np.prod(box[2:] - box[:2]))
+
+
 def cut_out(image: Image.Image, box: Array, side: int) -> Array:
     """[channels, side, side]: what lies in the box."""
     square = image.resize((side, side), Image.Resampling.BICUBIC, tuple((box * np.tile(image.size, 2)).tolist()))
