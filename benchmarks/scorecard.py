@@ -117,7 +117,7 @@ def _rows(data: Path | None, cifar: Path | None, seed: int) -> Iterator[tuple[st
             yield f"tiles {name}", label_sets.inspection(data / "tiles", rate, seed, "tile")
     if cifar:
         for name in ("clean", "two-way20", "two-way40", "aggregate", "worst"):
-            yield f"CIFAR {name}", label_sets.cifar(cifar, name, 5_000, 2_000, 224, seed)
+            yield f"CIFAR {name}", label_sets.cifar(cifar, name, 3_000, 1_000, 224, seed)
         for name in ("clean", "worst"):
             labels = label_sets.cifar(cifar, name, 3_000, 1_000, 32, seed)
             yield f"CIFAR {name}, resnet18 at 32 px", given(labels, model=_WEAK, device="cpu")
