@@ -90,6 +90,13 @@ def test_a_network_that_gives_every_image_the_same_answer_is_not_believed():
     assert Calibration.fitted(logits, likelihood, 1.0).probabilities(logits).max() < 0.3
 
 
+@pytest.mark.parametrize("images", [20, 200])
+def test_easy_images_make_it_only_as_sure_as_their_number_allows(images):
+    probabilities, true = calibrated_probabilities(images, 3, 9, seed=0)
+    doubt = 1 - dubio.NoiseModel(true, probabilities).calibrate(probabilities).max(1).mean()
+    assert 0.2 / images < doubt < 2 / images
+
+
 def test_a_model_whose_errors_come_in_groups_does_not_win_by_it():
     logits, true = calibrated_logits(600, 5, 4, seed=0)
     labels = replace(Labels.single(symmetric_noise(true, 5, 0.2, seed=0)), groups=np.arange(600) // 20)

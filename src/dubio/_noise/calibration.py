@@ -22,11 +22,14 @@ class Calibration:
         return cls(1.0, np.zeros(classes))
 
     @classmethod
-    def fitted(cls, raw: Array, likelihood: Array, dependence: float, *, is_posterior: bool = False) -> Self:
+    def fitted(
+        cls, raw: Array, likelihood: Array, dependence: float, *, is_posterior: bool = False, hedged: bool = False
+    ) -> Self:
         """Fit to labels that are known by their `likelihood` [images, classes] under each true class.
 
         `dependence` images count as one observation. With `is_posterior`, those numbers are already the chance of each
-        true class, and the fit minimises the cross-entropy.
+        true class, and the fit minimises the cross-entropy. A `hedged` fit adds one image of a random class, as Platt
+        (1999) does, or a few images that are all answered rightly would make it certain of every answer.
         """
         unit, by_class = logit_unit(raw), np.bincount(likelihood.argmax(1), minlength=raw.shape[1])
         sizes = np.sqrt(np.append(len(raw), by_class) / 10 + 1)  # They give every parameter a similar curvature.
@@ -41,12 +44,15 @@ class Calibration:
             else:
                 evidence = (joint := prior * likelihood + TINY**2).sum(1, keepdims=True)
                 posterior, fit = joint / evidence, np.log(evidence).sum()
-            residual = (posterior - prior) / dependence
+            residual, fit = (posterior - prior) / dependence, fit / dependence
+            if hedged:
+                residual += (1 / raw.shape[1] - prior) / len(raw)
+                fit += log_softmax(scaled / np.exp(log_temperature) + offsets, axis=1).mean()
             penalty, penalty_gradient = student_penalty(offsets, OFFSET_SCALE)
             deviation = (log_temperature - expected) / LOG_TEMPERATURE_SPREAD
             slope = deviation / LOG_TEMPERATURE_SPREAD + np.vdot(residual, scaled) / np.exp(log_temperature)
             gradient = np.append(slope, penalty_gradient - residual.sum(0)) / sizes
-            return penalty + deviation**2 / 2 - fit / dependence, gradient
+            return penalty + deviation**2 / 2 - fit, gradient
 
         # With every parameter bounded, L-BFGS-B would begin with a step as long as the gradient, and could get lost.
         bounds = [(-MAX_LOG_TEMPERATURE * sizes[0], MAX_LOG_TEMPERATURE * sizes[0]), *[(None, None)] * raw.shape[1]]

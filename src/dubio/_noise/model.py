@@ -58,15 +58,15 @@ class Evidence:
     def calibration(self, logits: Array) -> Calibration:
         """Fitted to all that is known of the true classes."""
         if (taught := self.taught) is None:
-            return self.calibration_in(0, logits)
-        return Calibration.fitted(logits, taught, self._dependence(taught, logits), is_posterior=True)
+            return self.calibration_in(0, logits, hedged=True)
+        return Calibration.fitted(logits, taught, self._dependence(taught, logits), is_posterior=True, hedged=True)
 
-    def calibration_in(self, scenario: int, logits: Array) -> Calibration:
+    def calibration_in(self, scenario: int, logits: Array, *, hedged: bool = False) -> Calibration:
         """Fitted to each image's own labels or check, as that scenario reads them."""
         if self.certain:
             return Calibration.identity(logits.shape[1]).temperature_scaled(logits, self.likelihoods[0].argmax(1))
         likelihood = self.likelihoods[scenario]
-        return Calibration.fitted(logits, likelihood, self._dependence(likelihood, logits))
+        return Calibration.fitted(logits, likelihood, self._dependence(likelihood, logits), hedged=hedged)
 
     def _dependence(self, truth: Array, logits: Array) -> float:
         return design_effect(truth.argmax(1) != logits.argmax(1), self.groups)
