@@ -18,13 +18,15 @@ _CUTOFFS = np.append(np.geomspace(1e-5, 0.5, 60), LABEL_ONLY)
 # Among the answers above one threshold, the odds of an error may differ from the calibration's by a shift. These are
 # the shifts that are tried, and the standard deviation of their prior.
 _SHIFTS, _SHIFT_PRIOR = np.linspace(-6, 6, 49), 1.5
+# A posterior knows only the mistakes that checks have pointed to, so the errors that it expects are raised by this share.
+_POSTERIOR_OPTIMISM = 0.2
 
 
 def estimate_errors(
     logits: Array, evidence: Evidence, answers: Answers, class_weights: Array | None = None
 ) -> tuple[EstimatedRisk, PredictionSets, Interval]:
     """Before checks, each bound is that of the noise model's least favourable scenario, plus a margin for the sample's
-    size. As checks come in, it moves to that of the posterior which they have corrected.
+    size. As checks come in, it moves to the error that the corrected posterior expects, with one wrong answer added.
 
     With `class_weights`, the accuracy is weighted by them, and the risk is bounded both with and without them.
     """
@@ -46,7 +48,8 @@ def estimate_errors(
     missed, estimate = np.max(misses, axis=(0, 1)), 1 - errors[0, -1, -1]
     if (taught := evidence.taught) is not None:
         own, own_sizes = np.stack([_plain_errors(taught, answers, thresholds, each) for each in weightings], 1)
-        own_bounds = upper_bound(own * own_sizes / dependence, own_sizes / dependence).max(0)
+        own_sizes /= dependence
+        own_bounds = (1 + _POSTERIOR_OPTIMISM) * ((own * own_sizes + 1) / (own_sizes + 2)).max(0)
         own_missed = np.max([_miss_rates(taught * each, answers) for each in weightings], axis=0)
         bounds, expected, missed = (
             after + (1 - evidence.trust) * np.maximum(before - after, 0)
