@@ -18,7 +18,7 @@ from pictures import pictures, write_folders
 def test_train_predict_evaluate_tune_calibrate(cli, shop, backbone):
     trained = cli("train", shop.photos, "--out", "my run", "--model", backbone)
     assert "Found 450 images" in trained.err
-    for words in ("95% interval", "look wrong", "look like", "promise is estimated", "dubio predict 'my run'"):
+    for words in ("is not known", "stand out as wrong", "look like", "aims for 5%", "dubio predict 'my run'"):
         assert words in trained.out
 
     printed = cli("predict", "my run", shop.test, "--probabilities").out

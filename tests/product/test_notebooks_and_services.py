@@ -49,7 +49,7 @@ def test_a_notebook_shows_pictures_and_no_warning(shop, dinov2):
     nbclient.NotebookClient(notebook, timeout=300, kernel_name="python3").execute(env=os.environ | home)
     model, issues, means = (cell.outputs[-1].data["text/html"] for cell in notebook.cells[:3])
     assert (model.count("<img"), issues.count("<img"), means.count("<img")) == (12, 3, 0)
-    assert "look wrong" in model
+    assert "stand out as wrong" in model
     printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.outputs)
     assert "Found 450 images" in printed
     assert not any(word in printed for word in ("Warning", "widgets", "\x1b"))
