@@ -13,8 +13,9 @@ from PIL import Image
 
 import dubio
 from dubio import _cache as cache
-from dubio._audit import near_duplicates
+from dubio._audit import relatives
 from dubio._audit.graph import neighbour_graph
+from dubio._audit.pictures import Pictures
 from dubio._audit.thumbnails import Thumbnails
 from dubio._cache import Cache, FeatureCache
 from dubio._data import checking
@@ -156,14 +157,15 @@ def test_a_file_is_decoded_for_its_check_only_once(filled, monkeypatch):
 
 def test_copies_are_searched_for_once(filled, monkeypatch):
     pixels = np.random.default_rng(0).integers(256, size=(12, 8, 8, 3), dtype=np.uint8).repeat(6, 1).repeat(6, 2)
-    thumbnails = Thumbnails.of([examine(each).stats for each in [*pixels, pixels[0][1:]]])
-    given = neighbour_graph(thumbnails.outlines(), 8), thumbnails, 4
-    first = near_duplicates.find_near_duplicates(*given, np.zeros(13, bool))
-    monkeypatch.setattr(near_duplicates, "_search", lambda *_: pytest.fail("It searched again."))
-    again = near_duplicates.find_near_duplicates(*given, np.zeros(13, bool))
-    assert (again.sets.tolist(), again.similarity.tolist()) == (first.sets.tolist(), first.similarity.tolist())
+    images = [*pixels, pixels[0][1:]]
+    thumbnails = Thumbnails.of([examine(each).stats for each in images])
+    given = neighbour_graph(thumbnails.outlines()[0], 8), Pictures(thumbnails, images, [""] * 13)
+    first = relatives.find_relatives(*given, np.zeros(13, bool))
+    monkeypatch.setattr(relatives, "_search", lambda *_: pytest.fail("It searched again."))
+    again = relatives.find_relatives(*given, np.zeros(13, bool))
+    assert np.array_equal(again, first)
     with pytest.raises(pytest.fail.Exception):
-        near_duplicates.find_near_duplicates(*given, np.arange(13) == 0)
+        relatives.find_relatives(*given, np.arange(13) == 0)
 
 
 def test_images_are_checked_without_a_cache(monkeypatch):
