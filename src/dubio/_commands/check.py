@@ -14,8 +14,8 @@ from dubio._data.readers.sequences import as_list
 from dubio._data.text import cell_text
 from dubio._errors import DubioError
 from dubio._no_class import NO_CLASS
+from dubio._run.given import entries_of
 from dubio._run.queue import next_checks
-from dubio._run.refitting import entries_of
 from dubio._run.run import Run
 
 

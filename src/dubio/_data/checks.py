@@ -1,10 +1,11 @@
 """What a person has decided about images. A check belongs to an image's content, wherever its file is."""
 
 import io
+import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -16,8 +17,9 @@ from dubio._data.text import tidy
 from dubio._noise.queue import BULK, DOUBTFUL, FLAGGED, SPOT_CHECK, UNLABELLED
 
 DROPPED = "dropped by the corrections"
-# "drop copy" drops one file of an image that has others. "forget" withdraws every check before it.
-Verdict = Literal["label", "drop", "drop copy", "no class", "forget"]
+# "drop copy" drops one file of an image that has others. "keep" says that an image is neither junk nor a needless copy:
+# it cancels an earlier drop, and says nothing of the label. The last three are about other checks and about classes.
+Verdict = Literal["label", "drop", "drop copy", "no class", "keep", "withdraw", "rename", "forget"]
 # Why the image was shown: the user brought it, the model chose it, or it was drawn at random as a spot check. "bulk"
 # means that nobody looked: the model's suggestion was accepted together with others.
 Reason = Literal["user", "model", "random", "bulk"]
@@ -33,10 +35,16 @@ REASONS: dict[str, Reason] = {
 _SKETCH_SIDE = 16
 # Two sketches are of one picture if they differ by less than this share of its contrast, plus this many grey levels.
 _ALIKE_SHARE, _ALIKE_LEVELS = 0.1, 2.0
+_CLASS = "class "
+_CLOCK, _last_time = threading.Lock(), datetime.min.replace(tzinfo=UTC)
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat()
+    """It is never the same twice, as a check is known by its image and its time."""
+    global _last_time
+    with _CLOCK:
+        _last_time = max(datetime.now(UTC), _last_time + timedelta(microseconds=1))
+        return _last_time.isoformat()
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,20 @@ class Check:
     sketch: bytes = b""  # by which the image is recognised when its file has been saved again
     reason: Reason = "user"
     time: str = field(default_factory=now)
+
+
+def withdrawal(check: Check) -> Check:
+    """It can be withdrawn in its turn, which puts the check back in force."""
+    return Check(check.image, "withdraw", label=check.time, name=check.name)
+
+
+def renaming(old: str, new: str) -> Check:
+    """A class gets another name, or joins the class that has it."""
+    return Check(_CLASS + old, "rename", new)
+
+
+def renamed_class(check: Check) -> str:
+    return check.image.removeprefix(_CLASS)
 
 
 class Identified(Protocol):
@@ -88,10 +110,52 @@ def look_alike(first: bytes, second: bytes) -> bool:
     return bool(np.sqrt(np.mean((one - other) ** 2)) < _ALIKE_SHARE * one.std(0).mean() + _ALIKE_LEVELS)
 
 
-def remembered(checks: Sequence[Check]) -> list[Check]:
-    """The checks since the last time that the user asked to forget them."""
+def since_forgetting(checks: Sequence[Check]) -> list[Check]:
+    """The log since the last time that the user asked to forget it."""
     start = max((place + 1 for place, check in enumerate(checks) if check.verdict == "forget"), default=0)
     return list(checks[start:])
+
+
+def in_force(checks: Sequence[Check]) -> list[Check]:
+    """Those that nothing later has withdrawn or cancelled, oldest first. `choices.js` reads a log in the same way."""
+    withdrawn, kept, standing = set[tuple[str, str]](), set[tuple[str, str]](), []
+    for check in reversed(since_forgetting(checks)):
+        if (check.image, check.time) in withdrawn:
+            continue
+        if check.verdict == "withdraw":
+            withdrawn.add((check.image, check.label))
+        elif check.verdict == "keep":
+            kept |= {(check.image, ""), (check.image, check.name)}
+            standing.append(check)
+        elif (check.image, {"drop": "", "drop copy": check.name}.get(check.verdict)) not in kept:
+            standing.append(check)
+    return standing[::-1]
+
+
+def remembered(checks: Sequence[Check]) -> list[Check]:
+    """The checks in force that give an image a class or leave it out. Each names its class as that is called now."""
+    names = new_class_names(standing := in_force(checks))
+    return [
+        replace(check, label=names[check.label]) if check.label in names else check
+        for check in standing
+        if check.verdict not in ("keep", "rename")
+    ]
+
+
+def kept_images(checks: Sequence[Check]) -> set[str]:
+    """The keys of the images that a person has kept, although the audit had listed them."""
+    return {check.image for check in in_force(checks) if check.verdict == "keep"}
+
+
+def new_class_names(checks: Sequence[Check]) -> dict[str, str]:
+    """What each renamed class is called now. No new name is also an old one, so renaming twice changes nothing."""
+    names: dict[str, str] = {}
+    for check in in_force(checks):
+        if check.verdict == "rename":
+            old = renamed_class(check)
+            names = {first: check.label if last == old else last for first, last in names.items()} | {old: check.label}
+            names.pop(check.label, None)
+    return names
 
 
 def deciding(checks: Sequence[Check], images: Sequence[Identified]) -> list[Check | None]:

@@ -3,13 +3,29 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from dubio._console import counted, quoted, some_of
 from dubio._data.checking import identify
-from dubio._data.checks import REASONS, Check, Verdict, apply_checks, deciding, keys, now, remembered, sketch_of
+from dubio._data.checks import (
+    REASONS,
+    Check,
+    Verdict,
+    apply_checks,
+    deciding,
+    in_force,
+    keys,
+    new_class_names,
+    now,
+    remembered,
+    since_forgetting,
+    sketch_of,
+    withdrawal,
+)
 from dubio._data.consensus import consensus
 from dubio._data.manifest import ClassFinder, Entry, Manifest, label_key, map_options
 from dubio._data.matching import History, Matcher, Target
@@ -26,6 +42,14 @@ from dubio._errors import DubioError
 from dubio._settings import user_path
 
 
+class _Remarks(NamedTuple):
+    """The further columns of the table that a page saves."""
+
+    reason: str
+    verdict: str  # what an empty label means
+    time: str
+
+
 def lay_checks_over(
     manifest: Manifest, corrections: object, history: History, named: Iterable[str] = ()
 ) -> tuple[list[Check], dict[str, str]]:
@@ -37,6 +61,7 @@ def lay_checks_over(
 def _gather(manifest: Manifest, corrections: object, history: History, named: Iterable[str] = ()) -> list[Check]:
     """The run's checks, followed by any new ones. The entries are examined if there are any."""
     checks, table = list(history.checks), None if corrections is None else open_corrections(corrections)
+    _rename_classes(manifest, new_class_names(checks))
     if table is None and not remembered(checks):
         return checks
     identify(manifest.entries)
@@ -47,6 +72,14 @@ def _gather(manifest: Manifest, corrections: object, history: History, named: It
     if table is not None:
         checks += checks_in(table, manifest, matcher, known, checks)
     return checks + _renamed(checks, manifest, history, known)
+
+
+def _rename_classes(manifest: Manifest, names: dict[str, str]) -> None:
+    known = ClassFinder([*names, *names.values()])
+    new = {label: names.get(known.spell(label)) for label in {entry.label for entry in manifest.entries}}
+    for entry in manifest.entries:
+        if name := new[entry.label]:
+            entry.unmapped, entry.label = entry.unmapped or entry.label, name
 
 
 def open_corrections(corrections: object) -> Table:
@@ -69,15 +102,22 @@ def checks_in(
     pairs = {(name, label_key("".join(vote.labels))) for name, own in zip(names, votes_in, strict=True) for vote in own}
     skipped, repeated = {name for name, _ in manifest.skipped}, _with_old_paths(pairs, earlier, matcher)
     rows: defaultdict[Target, list[Entry]] = defaultdict(list)
+    remarks, new_names = _remarks(table), new_class_names(earlier)
+    remark_on, first = dict[Target, _Remarks](), list[Check]()
     for row, votes in enumerate(votes_in):
         written, where = names[row], table.where(row)
         if written in skipped or not (any(vote.labels for vote in votes) or (written.strip() and not voted)):
             continue
-        own = rows[repeated.get(written) or matcher.match(written, where)]
+        target, remark = repeated.get(written) or matcher.match(written, where), remarks[row]
+        if remark.verdict in ("withdraw", "keep") and not any(vote.labels for vote in votes):
+            first += _without_label(target, remark, earlier)
+            continue
+        own, remark_on[target] = rows[target], remark
         for vote in votes:
             if len(vote.labels) > 1:
                 raise DubioError(f"{where}: {quoted([written])} has the labels {quoted(vote.labels)}. Keep one.")
             label = known.spell("".join(vote.labels))
+            label = new_names.get(label, label)
             if own and not voted and label_key(own[0].label) != label_key(label):
                 raise DubioError(
                     f"{where}: {quoted([written])} is corrected twice, to {quoted([own[0].label, label])}. "
@@ -88,15 +128,40 @@ def checks_in(
     if voted and (tied := [target.name for target, label in labels.items() if not label]):
         manifest.notes.append(f"{counted(len(tied), 'image')} had tied answers, and no correction: {some_of(tied, 3)}.")
     labels = {target: label for target, label in labels.items() if label or not voted}
-    checks = zip(as_checks(labels, matcher, earlier), labels, strict=True)
     manifest.notes += [*table.notes, *matcher.notes()]
-    shown = (
-        dict(zip(names, table.texts(table.columns.index("reason")), strict=True)) if "reason" in table.columns else {}
-    )
-    read = [replace(check, written=rows[target][0].name) for check, target in checks]
-    return _news(
-        earlier, [replace(each, reason=REASONS.get(fold(shown.get(each.written, "")), "user")) for each in read]
-    )
+    timed, untimed = list[Check](), list[Check]()
+    for check, target in zip(as_checks(labels, matcher, earlier), labels, strict=True):
+        reason, verdict, time = remark_on[target]
+        check = replace(check, written=rows[target][0].name, reason=REASONS.get(reason, "user"))
+        if not check.label and (verdict == "drop" or verdict == "no class"):
+            check = replace(check, verdict=verdict)
+        (timed if time else untimed).append(replace(check, time=time or check.time))
+    # A row with a time is one particular check. It is new only once, unless its label has been edited.
+    logged = {(each.image, each.time, label_key(new_names.get(each.label, each.label))) for each in earlier}
+    timed = [each for each in [*first, *timed] if (each.image, each.time, label_key(each.label)) not in logged]
+    return timed + _news([*earlier, *timed], untimed)
+
+
+def _remarks(table: Table) -> list[_Remarks]:
+    def column(name: str) -> list[str]:
+        return table.texts(table.columns.index(name)) if name in table.columns else [""] * len(table.rows)
+
+    def time(text: str) -> str:
+        try:
+            return text if datetime.fromisoformat(text).tzinfo else ""
+        except ValueError:  # Someone's own table may hold anything there.
+            return ""
+
+    rows = zip(*map(column, _Remarks._fields), strict=True)
+    return [_Remarks(fold(reason), fold(verdict), time(text)) for reason, verdict, text in rows]
+
+
+def _without_label(target: Target, remark: _Remarks, earlier: Sequence[Check]) -> list[Check]:
+    """Keep an image, or withdraw its check of that time. Without a time, all its checks are withdrawn."""
+    if remark.verdict == "keep":
+        return [Check(target.image, "keep", name=target.name, sketch=target.sketch, time=remark.time or now())]
+    own = [check for check in in_force(earlier) if check.image == target.image]
+    return [withdrawal(check) for check in own if remark.time in ("", check.time)]
 
 
 def as_checks(labels: dict[Target, str], matcher: Matcher, earlier: Sequence[Check]) -> list[Check]:
@@ -104,7 +169,7 @@ def as_checks(labels: dict[Target, str], matcher: Matcher, earlier: Sequence[Che
     dropped = {(check.image, check.name) for check in remembered(earlier) if check.verdict == "drop copy"}
     dropping = dropped.union((target.image, target.name) for target, label in labels.items() if not label)
     labelled: dict[str, Target] = {}
-    checks, time = [], now()
+    checks = []
     for target, label in labels.items():
         if label and label_key(labels[other := labelled.setdefault(target.image, target)]) != label_key(label):
             raise DubioError(
@@ -114,7 +179,7 @@ def as_checks(labels: dict[Target, str], matcher: Matcher, earlier: Sequence[Che
         stays = any((target.image, name) not in dropping for name in matcher.names_of(target.image))
         as_copy = stays or (target.image, target.name) in dropped
         verdict: Verdict = "label" if label else "drop copy" if as_copy else "drop"
-        checks.append(Check(target.image, verdict, label, target.name, sketch=target.sketch, time=time))
+        checks.append(Check(target.image, verdict, label, target.name, sketch=target.sketch))
     return checks
 
 
@@ -141,7 +206,7 @@ def _news(earlier: Sequence[Check], read: list[Check]) -> list[Check]:
     def subject(check: Check) -> tuple[str, str]:
         return check.image, check.name if check.verdict == "drop copy" else ""
 
-    said = {subject(check): label_key(check.label) for check in remembered(earlier) if check.written}
+    said = {subject(check): label_key(check.label) for check in since_forgetting(earlier) if check.written}
     standing = {subject(check): label_key(check.label) for check in remembered(earlier)}
     in_bulk = {subject(check): check.reason == "bulk" for check in remembered(earlier)}
     return [
@@ -166,8 +231,8 @@ def _renamed(checks: Sequence[Check], manifest: Manifest, history: History, know
     """Checks name the classes that the data had. If it has others now, only the user can say what they mean."""
     label_map, earlier = {tidy(old): new for old, new in manifest.label_map.items()}, set(history.checks)
     lost = {name for name in history.classes if not known.find(name) and label_map.get(name) != name}
-    in_force = dict.fromkeys(deciding(checks, manifest.entries)) if lost else {}
-    stale = [check for check in in_force if check and check in earlier and check.label in lost]
+    decided = dict.fromkeys(deciding(checks, manifest.entries)) if lost else {}
+    stale = [check for check in decided if check and check in earlier and check.label in lost]
     if unclear := sorted({check.label for check in stale} - label_map.keys()):
         raise DubioError(
             f"The run has checks that name {quoted(unclear)}, and {manifest.origin} no longer has those classes. "

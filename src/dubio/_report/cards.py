@@ -15,7 +15,7 @@ from dubio._noise.queue import FLAGGED, SPOT_CHECK
 from dubio._report.examples import view_examples, way_of_answering
 from dubio._report.gallery import Card, Gallery
 from dubio._report.pictures import BUDGETS, SMALL_SIDE, picture_of, pictured
-from dubio._run.queue import guess_for, page_rows
+from dubio._run.queue import guesses_of, page_rows
 from dubio._run.run import Run
 from dubio._run.suggestions import Suggestions
 from dubio._run.training_details import TrainingDetails
@@ -57,11 +57,11 @@ def up_to_date(gallery: Gallery, run: Run) -> Gallery:
     """The gallery without the cards that have been checked since training, and with the others' present scores."""
     images, issues = run.training_images, run.training_images.issues
     rows = {images.names[row]: row for row in issues.worst_first()[::-1] if not images.checked[row]}
-    checked = {check.name for check in remembered(run.checks)}
+    checked, guesses = {check.name for check in remembered(run.checks)}, guesses_of(run)
 
     def renewed(card: Card, row: int) -> Card:
         mark = card.mark if card.mark == SPOT_CHECK else FLAGGED if issues.flagged[row] else ""
-        given, guess = run.classes[issues.given[row]], run.classes[guess_for(run, row)]
+        given, guess = run.classes[issues.given[row]], run.classes[guesses[row]]
         return replace(card, given=given, suggested=guess, score=float(issues.score[row]), mark=mark)
 
     unlabelled = [card for card in gallery.unlabelled if card.path not in checked]
@@ -107,9 +107,9 @@ def files_gallery(dataset: Dataset) -> Gallery:
 def _label_cards(run: Run, images: LabelledImages, details: TrainingDetails) -> list[Card]:
     issues, classes = run.training_images.issues, run.classes
     rows, spot_checks = page_rows(run)
-    cards = []
+    cards, guesses = [], guesses_of(run)
     for row, is_spot_check in zip(rows, spot_checks, strict=True):
-        given, guess = issues.given[row], guess_for(run, row)
+        given, guess = issues.given[row], guesses[row]
         logits = run.calibration.logits(details.record.logits[details.image_of_row[row]])
         mark = SPOT_CHECK if is_spot_check else FLAGGED if issues.flagged[row] else ""
         other = runner_up(logits, classes, given, guess)

@@ -1,12 +1,15 @@
 """The images that a person should check next, and the mistakes that are sure enough to accept without a look."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from dubio._arrays import Array
-from dubio._data.checks import remembered
+from dubio._arrays import Array, margins
+from dubio._data.checks import Check, remembered
 from dubio._data.tables import text_column
 from dubio._noise.queue import BULK, UNLABELLED, labelling_order, reason_for, with_spot_checks
 from dubio._run.run import Run
@@ -24,86 +27,137 @@ class Queued(NamedTuple):
     reason: str
 
 
+class Unlabelled(NamedTuple):
+    image: str
+    path: str
+    guess: int
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Queue:
+    """The order in which one fit would show the images. Dealing is quick, and allows for checks that it has not learnt.
+
+    A row is that of a training label. The images without a label are numbered after those.
+    """
+
+    images: list[str]  # each row's key
+    chosen: Array  # doubtful labels, then the images without a label, then the other labels
+    at_random: Array
+
+    @classmethod
+    def of(cls, run: Run, unlabelled: Sequence[Unlabelled] = ()) -> Self:
+        images, rows = run.training_images, _checkable_rows(run)
+        by_doubt = rows[np.argsort(-images.issues.doubt[rows], kind="stable")]
+        others = len(images.names) + np.arange(len(unlabelled))
+        return cls(
+            [*images.pixel_digests, *(each.image for each in unlabelled)],
+            np.insert(by_doubt, _doubtful_count(run, rows), others),
+            rows[np.argsort(spot_check_places([images.pixel_digests[row] for row in rows]))],
+        )
+
+    def deal(self, checks: Sequence[Check], count: int, held: Iterable[str] = ()) -> tuple[Array, Array]:
+        """The next rows, and which of them are spot checks. The `held` images have been dealt already."""
+        checks, held = remembered(checks), set(held)
+        gone = [self._rows[image] for image in _looked_at(checks) | held if image in self._rows]
+        dealt = held.union(check.image for check in checks if check.reason in ("model", "random"))
+        chosen, at_random = (rows[~np.isin(rows, gone)] for rows in (self.chosen, self.at_random))
+        return with_spot_checks(chosen, at_random, len(dealt), count)
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {self.images[row]: row for row in self.chosen.tolist()}
+
+
 def next_checks(run: Run, count: int) -> list[Queued]:
-    """Doubtful labels come first, then images without a label, then the other labels. Spot checks lie in between."""
-    rows, labels = _open_rows(run), len(flagged := run.training_images.issues.flagged)
-    by_doubt, unlabelled = _by_doubt(run, rows), _unlabelled(run, count)
-    chosen = np.insert(by_doubt, _doubtful_count(run, rows), labels + np.arange(len(unlabelled)))
-    cards, spot_checks = with_spot_checks(chosen, _at_random(run, rows), _answered(run), count)
-    return [
-        unlabelled[row - labels] if row >= labels else _queued(run, row, reason_for(flagged[row], is_spot_check))
-        for row, is_spot_check in zip(cards, spot_checks, strict=True)
-    ]
+    flagged, guesses, unlabelled = run.training_images.issues.flagged, guesses_of(run), unlabelled_images(run, count)
+
+    def card(row: int, is_spot_check: bool) -> Queued:
+        if row < len(flagged):
+            return _queued(run, guesses, row, reason_for(flagged[row], is_spot_check))
+        image = unlabelled[row - len(flagged)]
+        return Queued(image.path, "", run.classes[image.guess], UNLABELLED)
+
+    return list(map(card, *Queue.of(run, unlabelled).deal(run.checks, count)))
 
 
 def sure_mistakes(run: Run) -> list[Queued]:
+    guesses = guesses_of(run)
+    return [_queued(run, guesses, row, BULK) for row in sure_rows(run)]
+
+
+def sure_rows(run: Run) -> Array:
     """Those of one pair of classes stand together, the surest first."""
     issues, rows = run.training_images.issues, _open_rows(run)
     rows = rows[issues.sure[rows]]
-    rows = rows[np.lexsort((issues.doubt[rows], issues.suggested[rows], issues.given[rows]))]
-    return [_queued(run, row, BULK) for row in rows]
+    return rows[np.lexsort((issues.doubt[rows], issues.suggested[rows], issues.given[rows]))]
 
 
 def page_rows(run: Run) -> tuple[Array, Array]:
     """The rows of training labels that get a card in the report, and which of those are spot checks."""
     rows = _open_rows(run)
     count = int(np.clip(_doubtful_count(run, rows), _FEWEST_ON_A_PAGE, _MOST_ON_A_PAGE))
-    asked, spot_checks = with_spot_checks(_by_doubt(run, rows), _at_random(run, rows), _answered(run), count)
+    asked, spot_checks = Queue.of(run).deal(run.checks, count)
     others = rows[run.training_images.issues.flagged[rows] & ~np.isin(rows, asked)]
     return np.append(asked, others), np.append(spot_checks, np.zeros(len(others), bool))
 
 
-def guess_for(run: Run, row: int) -> int:
-    """The class to offer in place of a training label."""
-    issues, predicted = run.training_images.issues, run.training_images.predicted[row]
-    return int(issues.suggested[row] if issues.flagged[row] or predicted < 0 else predicted)
+def unlabelled_images(run: Run, ordered: int) -> list[Unlabelled]:
+    """The first `ordered` are those that teach the most together. The others follow by their own doubt."""
+    if not (store := run.store()):
+        return []
+    labelled = {store.positions.get(image) for image in run.training_images.pixel_digests}
+    if not (rows := [row for row in np.flatnonzero(store.images.labels < 0).tolist() if row not in labelled]):
+        return []
+    features = store.images.features[rows].astype(np.float32)
+    probabilities = run.calibration.probabilities(run.head.outputs(features[:, None]).logits[:, 0])
+    of_pixels = {vote.digest: vote.pixel_digest for vote in store.votes}
+    keys = [of_pixels.get(store.images.digests[row], store.images.digests[row]) for row in rows]
+    decided = _looked_at(remembered(run.checks))
+    still_open = np.flatnonzero([key not in decided for key in keys])
+    first = labelling_order(probabilities[still_open], features[still_open], ordered) if len(still_open) else []
+    order = dict.fromkeys([*still_open[first].tolist(), *np.argsort(margins(probabilities), kind="stable").tolist()])
+    guesses, confidences = probabilities.argmax(1).tolist(), probabilities.max(1).tolist()
+    return [Unlabelled(keys[each], store.images.names[rows[each]], guesses[each], confidences[each]) for each in order]
+
+
+def guesses_of(run: Run) -> Array:
+    """For each training label, the class to offer in its place."""
+    issues, predicted = run.training_images.issues, run.training_images.predicted
+    return np.where(issues.flagged | (predicted < 0), issues.suggested, predicted)
+
+
+def worst_rows(run: Run) -> Array:
+    """The row of each image's least likely label, worst first."""
+    images, rows = run.training_images, run.training_images.issues.worst_first()
+    worst = {images.pixel_digests[row]: place for place, row in reversed(list(enumerate(rows.tolist())))}
+    return rows[sorted(worst.values())]
 
 
 def queue_table(cards: list[Queued]) -> pd.DataFrame:
     return pd.DataFrame({name: text_column([getattr(card, name) for card in cards]) for name in Queued._fields})
 
 
+def _checkable_rows(run: Run) -> Array:
+    """A label that came with the data as checked is never asked about. A check in the log may yet be withdrawn."""
+    images, rows, logged = run.training_images, worst_rows(run), {check.image for check in run.checks}
+    return rows[~images.checked[rows] | np.array([images.pixel_digests[row] in logged for row in rows], bool)]
+
+
 def _open_rows(run: Run) -> Array:
-    """The worst row of each image that nobody has looked at, worst first."""
-    images, rows = run.training_images, run.training_images.issues.worst_first()
-    # A check counts even if the process that took it was stopped before its refit.
-    decided = [each.image for each in remembered(run.checks) if each.verdict != "drop copy" and each.reason != "bulk"]
-    rows = rows[~(images.checked | np.isin(images.pixel_digests, decided))[rows]]
-    return rows[np.sort(np.unique(np.array(images.pixel_digests, object)[rows], return_index=True)[1])]
+    """A check counts even if the process that took it was stopped before its refit."""
+    rows, decided = _checkable_rows(run), _looked_at(remembered(run.checks))
+    return rows[np.array([run.training_images.pixel_digests[row] not in decided for row in rows], bool)]
 
 
-def _by_doubt(run: Run, rows: Array) -> Array:
-    return rows[np.argsort(-run.training_images.issues.doubt[rows], kind="stable")]
-
-
-def _at_random(run: Run, rows: Array) -> Array:
-    return rows[np.argsort(spot_check_places([run.training_images.pixel_digests[row] for row in rows]))]
+def _looked_at(checks: Iterable[Check]) -> set[str]:
+    return {check.image for check in checks if check.verdict != "drop copy" and check.reason != "bulk"}
 
 
 def _doubtful_count(run: Run, rows: Array) -> int:
     return int(np.sum(run.training_images.issues.doubt[rows] > _LEAST_DOUBT))
 
 
-def _answered(run: Run) -> int:
-    return len({check.image for check in remembered(run.checks) if check.reason in ("model", "random")})
-
-
-def _queued(run: Run, row: int, reason: str) -> Queued:
+def _queued(run: Run, guesses: Array, row: int, reason: str) -> Queued:
     images = run.training_images
-    return Queued(images.names[row], run.classes[images.issues.given[row]], run.classes[guess_for(run, row)], reason)
-
-
-def _unlabelled(run: Run, count: int) -> list[Queued]:
-    if not (count and (store := run.store())):
-        return []
-    decided = {store.positions.get(check.image) for check in remembered(run.checks) if check.verdict != "drop copy"}
-    names = {check.name for check in remembered(run.checks)}
-    decided |= {place for place, name in enumerate(store.images.names) if name in names}
-    if not (rows := [row for row in np.flatnonzero(store.images.labels < 0).tolist() if row not in decided]):
-        return []
-    features = store.images.features[rows].astype(np.float32)
-    probabilities = run.calibration.probabilities(run.head.outputs(features[:, None]).logits[:, 0])
-    return [
-        Queued(store.images.names[rows[place]], "", run.classes[probabilities[place].argmax()], UNLABELLED)
-        for place in labelling_order(probabilities, features, count)
-    ]
+    return Queued(images.names[row], run.classes[images.issues.given[row]], run.classes[guesses[row]], reason)

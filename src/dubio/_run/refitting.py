@@ -1,30 +1,30 @@
 """A run fitted again to its checks, from its store alone."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from dubio._console import note
 from dubio._data.checks import Check, deciding_rows
-from dubio._data.image_stats import NO_STATS
-from dubio._data.manifest import Entry
+from dubio._data.dataset import Dataset
 from dubio._head import HeadCache, HeadStart, fit_head
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.held_out import HeldOut
+from dubio._noise.labels import UNCHECKED
 from dubio._processes import from_main
+from dubio._run.given import learns_at_once, votes_as_given
 from dubio._run.judging import judge
 from dubio._run.run import Run
+from dubio._run.store import Store
 from dubio._run.training_set import TrainingSet
 
 
 def refit(run: Run, checks: list[Check], device: str, cache: HeadCache) -> Run:
     """A run that needs its images or its text tower to learn only marks the checked labels."""
-    store = run.store()
-    if not (store and store.votes and run.settings.frozen and run.label_quality and run.names is None):
+    if not ((store := run.store()) and learns_at_once(run)):
         note("The checks are saved. This run learns them when it is next trained, as by `dubio update`.")
         return _with_marks(run, checks)
-    data = TrainingSet.of(dataset := store.dataset(checks))
+    data = TrainingSet.of(dataset := _dataset(store, checks))
     images, labels, validation = data.images, data.labels, data.validation
     features = store.images.features[[store.positions[digest] for digest in images.pixel_digests]]
     same_classes = dataset.classes == run.classes
@@ -58,23 +58,18 @@ def refit(run: Run, checks: list[Check], device: str, cache: HeadCache) -> Run:
     )
 
 
-def entries_of(run: Run) -> list[Entry]:
-    """An entry for each path that the run knows, to match a person's paths against."""
-    images, store = run.training_images, run.store()
-    rows = list(zip(images.names, images.digests, images.pixel_digests, strict=True))
-    if store and store.votes:
-        rows = [vote[:3] for vote in store.votes]
-    elif store:
-        rows = [*zip(store.images.names, store.images.digests, store.images.digests, strict=True), *rows]
-    entries = []
-    for name, (_, digest, of_pixels) in {row[0]: row for row in rows}.items():
-        position = store.positions.get(digest) if store else None
-        file = store.images.files[position] if store and position is not None else ""
-        stats = (
-            NO_STATS._replace(thumbnail=store.thumbnail(of_pixels) or store.thumbnail(digest)) if store else NO_STATS
-        )
-        entries.append(Entry(name, Path(file or name), "", digest=digest, pixel_digest=of_pixels, stats=stats))
-    return entries
+def has_learnt(run: Run, checks: list[Check]) -> bool:
+    """Whether a run that learns at once has the labels that these checks give."""
+    store, images = run.store(), run.training_images
+    assert store is not None
+    data = TrainingSet.of(dataset := _dataset(store, checks))
+    checked = data.rows.checked & (data.labels.checked != UNCHECKED)[data.image_of_row]
+    now = dataset.classes, data.rows.names, data.rows.labels.tolist(), checked.tolist()
+    return now == (run.classes, images.names, images.issues.given.tolist(), images.checked.tolist())
+
+
+def _dataset(store: Store, checks: list[Check]) -> Dataset:
+    return replace(store, votes=votes_as_given(store.votes, checks)).dataset(checks)
 
 
 def _with_marks(run: Run, checks: list[Check]) -> Run:
