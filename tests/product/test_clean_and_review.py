@@ -128,17 +128,17 @@ def test_a_sample_asks_only_about_new_images_that_could_be_answered(cli, shop, r
     shutil.copy(paths[0], "new/copy.png")
     shutil.copy(min(shop.truth), "new/trained.png")
     Path("new/empty.png").touch()
-    every, printed = drawn("--max-error", 0.005)
+    every, printed = drawn("--max-error", 0.001)
     assert len(every) == 80
     assert all(words in printed for words in ("took part in training", "empty file"))
-    rows = dubio.load(shop.run).predict([path for path, _ in every], max_error=0.005)
+    rows = dubio.load(shop.run).predict([path for path, _ in every], max_error=0.001)
     asked, familiar = np.array([each for _, each in every]), rows.status != "unfamiliar"
     assert asked[rows.status == "ok"].all()
     assert not asked[~familiar].any()
     assert rows.confidence[familiar & ~asked].max() < rows.confidence[asked].min()
     assert {Path(path).parent.name for path, _ in every[:12]} >= {"blue", "green", "red"}
 
-    fewer = drawn("--max-error", 0.005, "--count", 10)[0]
+    fewer = drawn("--max-error", 0.001, "--count", 10)[0]
     assert (fewer, sum(each for _, each in fewer)) == (every[: len(fewer)], 10)
     with pytest.raises(dubio.DubioError, match="Save them as files"):
         dubio.load(shop.run).review(pictures(3, seed=1)[0], out="sample.html")
