@@ -6,13 +6,16 @@ from pathlib import Path
 
 import pytest
 from selenium import webdriver
-from selenium.webdriver import ActionChains
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
-LAPTOP, PHONE = 1366, 360
+LAPTOP, PHONE = 1366, 320
 _QUIET = ["disable-quic", "no-first-run", "disable-background-networking", "disable-component-update", "disable-sync"]
 # Firefox's driver gives no log, so each page that is opened collects its own errors.
-_WATCH = "addEventListener('error', (event) => (localStorage.errors = event.message))"
+_WATCH = "addEventListener('error', (event) => (localStorage.errors = event.message));"
+_IDLE = """return new Promise(function look(done) {
+  document.body.ariaBusy === "true" ? setTimeout(look, 2, done) : done();
+})"""
 
 
 def chromium(downloads):
@@ -46,10 +49,10 @@ class Reader:
     def __init__(self, browser, downloads):
         self.browser, self.downloads, self.run = browser, downloads, browser.execute_script
 
-    def open(self, file, width=LAPTOP):
+    def open(self, page, width=LAPTOP):
         self.resize(width)
-        self.browser.get(Path(file).absolute().as_uri())
-        self.run(_WATCH)
+        self.browser.get(page if str(page).startswith("http:") else Path(page).absolute().as_uri())
+        self.run(_WATCH + _IDLE)
 
     def resize(self, width):
         if self.browser.name == "firefox":
@@ -61,7 +64,7 @@ class Reader:
 
     def reload(self):
         self.browser.refresh()
-        self.run(_WATCH)
+        self.run(_WATCH + _IDLE)
 
     def forget(self):
         """Leave the page with nothing stored. Returns any error of its script."""
@@ -76,7 +79,8 @@ class Reader:
         return self.run(f"{script}.map((each) => each.textContent.trim())", selector)
 
     def press(self, *keys):
-        ActionChains(self.browser).send_keys(*keys).perform()
+        ActionChains(self.browser, duration=0).send_keys(*keys).perform()
+        self.run(_IDLE)
 
     def click(self, selector, index=0, times=1):
         """A person scrolls to a button first, clear of the bars at the top and the bottom."""
@@ -86,12 +90,21 @@ class Reader:
             element.click()
         else:
             ActionChains(self.browser, duration=0).double_click(element).perform()
+        self.run(_IDLE)
+
+    def search(self, deck, text):
+        """It ends on the first card that is found."""
+        self.run("const box = document.querySelector(arguments[0]); box.focus(); box.select()", f"#{deck} .search")
+        self.press(text, Keys.ENTER)
+
+    def choose(self, deck, path, action):
+        self.click(f'#{deck} .card:nth-child({1 + self.texts(f"#{deck} .path").index(path)}) [data-action="{action}"]')
 
     def select(self, selector, start):
         menu = self.all(selector)[0]
         script = "return [...arguments[0].options].find((o) => o.text.startsWith(arguments[1]))"
         Select(menu).select_by_visible_text(self.run(f"{script}.text", menu, start))
-        self.run("arguments[0].focus()", menu)  # Firefox's driver takes away the focus, which a person's click leaves.
+        self.run(f"arguments[0].focus(); {_IDLE}", menu)  # Firefox's driver takes the focus away.
 
     def wait(self, condition):
         return WebDriverWait(self.browser, 30, 0.05).until(lambda _: condition())
@@ -104,3 +117,35 @@ class Reader:
 
     def overflow(self):
         return self.run("const page = document.documentElement; return page.scrollWidth - page.clientWidth")
+
+
+@pytest.fixture(scope="session")
+def readers(tmp_path_factory):
+    """Each browser is started once, when it is first needed."""
+    started = {}
+
+    def start(name):
+        if name not in started:
+            downloads = tmp_path_factory.mktemp(name)
+            started[name] = Reader({"chromium": chromium, "firefox": firefox}[name](downloads), downloads)
+        return started[name]
+
+    yield start
+    for each in started.values():
+        each.browser.quit()
+
+
+@pytest.fixture
+def reader(readers, request):
+    yield (reader := readers(getattr(request, "param", "chromium")))
+    errors = reader.forget()
+    reader.browser.get("about:blank")  # A live page would go on asking its server.
+    log = [] if reader.browser.name == "firefox" else reader.browser.get_log("browser")
+    # A live page's requests fail when its server refuses one or stops.
+    assert (
+        errors,
+        [each for each in log if not each["message"].startswith("http:") or each["source"] != "network"],
+    ) == (None, [])
+
+
+in_both = pytest.mark.parametrize("reader", ["chromium", "firefox"], indirect=True)

@@ -1,205 +1,193 @@
-"""What a report's keys and clicks are meant to do, said as simply as possible, and a random person who tries them."""
+"""What the pages' keys and clicks are meant to do, said as simply as possible, and a random person who tries them.
+
+Which cards a list holds is the page's to say. After that, only a filter, a tab or a reload may do more than add some.
+"""
+
+from typing import NamedTuple
 
 from selenium.webdriver import Keys
 
-PAGE = 24
+KEYS = {"accept": "a", "keep": "k", "noClass": "n", "drop": "d", "clear": "c"}
+DROP, KEEP, NO_CLASS = "Dropped", "not junk", "No class"
 _OBSERVED = """
-const text = (selector, within = document) => within.querySelector(selector)?.textContent ?? null;
-const cards = (deck) => [...deck.querySelectorAll(".card")].map((card) =>
-  [text(".path", card), text(".verdict", card), Boolean(card.dataset.state) && !card.querySelector(".unsaved").hidden]);
-const deck = document.activeElement.closest(".deck");
+const text = (selector, within = document) => within?.querySelector(selector)?.textContent ?? "";
+const seen = (card) => [[".path", ".given dd", ".guess dd"].map((each) => text(each, card)), text(".verdict", card)];
+const open = document.querySelector("#viewer[open]"), deck = document.activeElement.closest(".deck");
 return {
-  decks: Object.fromEntries([...document.querySelectorAll(".deck")].map((each) => [each.id, cards(each)])),
-  current: text("#viewer[open] .path") ?? (deck && text(".current .path", deck)),
-  enlarged: document.getElementById("viewer").open,
-  tally: text("#tally"),
+  cards: [...document.querySelectorAll(`#${arguments[0]} .card`)].map(seen),
+  current: text(".path", open ?? deck?.querySelector(".current, .viewer .card") ?? null),
+  enlarged: Boolean(open),
 };"""
 
 
+class Card(NamedTuple):
+    path: str
+    given: str
+    guess: str
+
+
 class PageModel:
-    def __init__(self, decks, classes):
-        self.decks, self.classes, self.active, self.enlarged = decks, classes, next(iter(decks)), False
-        self.chosen, self.saved, self.history = {}, {}, []
-        self.filters, self.lists, self.positions, self.shown = {}, {}, {}, {}
-        for deck in decks:
-            self.filter(deck)
-        self.active = next(iter(decks))
+    def __init__(self, deck):
+        self.said, self.history = {}, []  # for each path, the verdicts that stand
+        self.lists, self.positions, self.enlarged = {}, {}, False
+        self.start(deck)
+
+    def start(self, deck):
+        self.deck, self.lists[deck], self.positions[deck] = deck, [], 0
 
     @property
     def card(self):
-        return [*self.lists[self.active], None][self.positions[self.active]]
+        return [*self.lists[self.deck], None][min(self.positions[self.deck], len(self.lists[self.deck]))]
 
-    def filter(self, deck, pair=None, unreviewed=False):
-        self.active, self.filters[deck], self.shown[deck] = deck, (pair, unreviewed), 0
-        cards = [card for card in self.decks[deck] if pair in (None, (card.given, card.suggested))]
-        self.lists[deck] = [card for card in cards if not (unreviewed and card.path in self.chosen)]
-        self.move_to(0)
+    def move(self, step):
+        self.positions[self.deck] = max(0, self.positions[self.deck] + step)
 
-    def move_to(self, position):
-        self.positions[self.active] = position = min(max(position, 0), len(self.lists[self.active]))
-        self.shown[self.active] = max(self.shown[self.active], PAGE * (1 + position // PAGE))
-        self.enlarged &= self.card is not None
+    def verdicts(self, card):
+        return [each for each in self.said.get(card.path, []) if each != KEEP or self.deck in ("junk", "find")]
 
-    def change(self, labels, card):
-        after = {path: label for path, label in (self.chosen | labels).items() if label is not None}
-        if after != self.chosen:
-            self.history.append((self.chosen, self.active, card))
-            self.chosen = after
+    def shown(self, card):
+        verdicts = self.verdicts(card)
+        if self.deck == "find":
+            verdicts = [each for each in verdicts if each != KEEP] or verdicts
+        return verdicts[-1] if verdicts else None
 
-    def act(self, action, by_key, label=None):
-        if card := self.card:
-            label = {"accept": card.suggested or None, "keep": card.given or None, "drop": ""}.get(action, label)
-            if action == "clear" or label is not None:
-                self.change({card.path: label}, card)
-                self.move_to(self.positions[self.active] + (action != "clear" and (by_key or self.enlarged)))
+    def words(self, card):
+        junk, verdict = self.deck == "junk", self.shown(card)
+        known = {None: "", DROP: DROP, NO_CLASS: NO_CLASS, KEEP: "Kept" if junk else "Kept as no junk"}
+        known[card.given] = "Label confirmed" if junk else "Kept"
+        return known.get(verdict, f"Now {verdict}" if card.given else verdict)
 
-    def undo(self):
-        if self.history:
-            self.chosen, deck, card = self.history.pop()
-            if card:
-                self.active = deck
-                if card not in self.lists[deck]:
-                    self.filter(deck)
-                self.move_to(self.lists[deck].index(card))
+    def change(self, card, verdicts):
+        self.history.append((self.said, self.deck, card))
+        self.said = self.said | {card.path: verdicts}
 
-    def reload(self):
-        """Reviewed cards now leave a view of the unreviewed, and the next one that stays becomes the current one."""
-        active, enlarged = self.active, self.enlarged
-        for deck, cards in self.decks.items():
-            self.active, shown = deck, min(self.shown[deck], len(self.lists[deck]))
-            passed = cards[: cards.index(self.card)] if self.card else cards
-            self.filter(deck, *self.filters[deck])
-            self.shown[deck] = max(shown, PAGE)
-            self.move_to(sum(card in passed for card in self.lists[deck]))
-        self.active = active
-        self.enlarged = enlarged and self.card is not None
+    def act(self, action, label=None):
+        if not (card := self.card):
+            return
+        before = self.said.get(card.path, [])
+        if action == "clear":
+            gone = [each for each in before if each in (DROP, KEEP) and self.deck == "junk"] or self.verdicts(card)
+            if gone:
+                self.change(card, [each for each in before if each not in gone])
+            return
+        keep = KEEP if self.deck == "junk" else card.given
+        if verdict := {"accept": card.guess, "keep": keep, "noClass": NO_CLASS, "drop": DROP}.get(action, label):
+            if verdict != self.shown(card):
+                self.change(card, [*(each for each in before if each != DROP or verdict != KEEP), verdict])
+            self.move(1)
 
-    def visible(self, deck):
-        return self.lists[deck][: self.shown[deck]]
-
-    def expected(self):
-        def state(card):
-            label = self.chosen.get(card.path)
-            words = {None: "", card.given: "Kept", "": "Dropped"}.get(label, f"Now {label}" if card.given else label)
-            return [card.path, words, label is not None and label != self.saved.get(card.path)]
-
-        count = len(self.chosen)
-        unsaved = sum(self.chosen.get(path) != self.saved.get(path) for path in self.chosen | self.saved)
-        return {
-            "decks": {deck: list(map(state, self.visible(deck))) for deck in self.decks},
-            "current": self.card and self.card.path,
-            "enlarged": self.enlarged,
-            "tally": f"{count} choice{'s' * (count != 1)}, {f'{unsaved} unsaved' if unsaved else 'all saved'}.",
-        }
+    def outcome(self):
+        """What the checks must say of each image in the end."""
+        about_labels = {path: [each for each in verdicts if each != KEEP] for path, verdicts in self.said.items()}
+        return {path: verdicts[-1] for path, verdicts in about_labels.items() if verdicts}
 
 
 class RandomPerson:
     """Each step is done to the page and to its model. It returns False if it cannot be done at the moment."""
 
-    def __init__(self, reader, model, random):
-        self.reader, self.model, self.random = reader, model, random
+    def __init__(self, reader, decks, classes, random, *, live):
+        self.reader, self.decks, self.classes, self.random, self.live = reader, decks, classes, random, live
+        self.model = PageModel(decks[0])
+        self.look([])
 
     def steps(self, count):
-        anywhere = [self.key] * 8 + [self.move] * 2 + [self.undo] * 2 + [self.click] * 3 + [self.relabel] * 2
-        anywhere += [self.enlarge, self.reload, self.cancel]
-        on_the_page = [self.filter, self.filter, self.accept_all, self.accept_all, self.clear_all, self.save]
+        anywhere = [self.key] * 8 + [self.move, self.undo, self.click, self.relabel] * 2 + [self.enlarge, self.cancel]
         done = []
         while len(done) < count:
-            step = self.random.choice(anywhere if self.model.enlarged else anywhere + on_the_page)
+            step = self.random.choice(
+                anywhere + [self.elsewhere, self.elsewhere, self.reload] * (not self.model.enlarged)
+            )
             if step() is not False:
                 done.append(step.__name__)
-                assert self.reader.run(_OBSERVED) == self.model.expected(), done
+                self.look(done)
         return done
 
+    def look(self, done):
+        model, seen = self.model, self.reader.run(_OBSERVED, self.model.deck)
+        cards, known = [Card(*facts) for facts, _ in seen["cards"]], model.lists[model.deck]
+        if model.deck == "queue":  # It shows one card, and deals the next only when that is reached.
+            known += [card for card in cards if model.positions["queue"] >= len(known)]
+            assert cards == [model.card] * bool(cards), done
+            assert len({card.path for card in known}) == len(known), done
+        else:
+            assert cards[: len(known)] == known, done
+            known[:] = cards
+        model.positions[model.deck] = min(model.positions[model.deck], len(known))
+        model.enlarged &= model.card is not None
+        assert [words for _, words in seen["cards"]] == list(map(model.words, cards)), done
+        if done:
+            assert (seen["current"], seen["enlarged"]) == (model.card.path if model.card else "", model.enlarged), done
+
     def key(self):
-        action = self.random.choice(["accept", "accept", "keep", "drop", "clear"])
-        self.reader.press(self.random.choice([action[0], action[0].upper()]))
-        self.model.act(action, by_key=True)
+        action = self.random.choice([*KEYS, "accept", "keep"])
+        self.reader.press(self.random.choice([KEYS[action], KEYS[action].upper()]))
+        self.model.act(action)
 
     def move(self):
-        step = self.random.choice([-2, -1, 1, 9])
+        step = self.random.choice([-2, -1, 1, 1 if self.model.deck == "queue" else 9])
         self.reader.press((Keys.RIGHT if step > 0 else Keys.LEFT) * abs(step))
-        for _ in range(abs(step)):
-            self.model.move_to(self.model.positions[self.model.active] + (1 if step > 0 else -1))
+        self.model.move(step)
 
     def undo(self):
-        if self.model.history and self.random.random() < 0.3:
-            self.reader.click("#viewer-undo" if self.model.enlarged else "#undo")
-        else:
-            self.reader.press("u")
-        self.model.undo()
+        model = self.model
+        if model.history and model.history[-1][2] not in model.lists[model.history[-1][1]]:
+            return False
+        self.reader.press("u")
+        if model.history:
+            model.said, model.deck, card = model.history.pop()
+            model.positions[model.deck] = model.lists[model.deck].index(card)
+            model.enlarged &= model.deck != "queue"
+        return True
 
     def click(self, action=None):
-        model, deck = self.model, self.random.choice(list(self.model.decks))
-        if not (model.enlarged or model.visible(deck)):
+        model, cards = self.model, self.model.lists[self.model.deck]
+        alone = model.enlarged or model.deck == "queue"
+        if not (card := model.card if alone else cards and self.random.choice(cards)):
             return False
-        card = model.card if model.enlarged else self.random.choice(model.visible(deck))
-        offered = {"accept": card.suggested, "keep": card.given, "drop": True, "clear": card.path in model.chosen}
+        offered = {"accept": card.guess, "keep": card.given, "noClass": True, "drop": True, "clear": model.shown(card)}
         action = action or self.random.choice([name for name, present in offered.items() if present])
-        where = "#viewer" if model.enlarged else f"#{deck} .card:nth-child({1 + model.lists[deck].index(card)})"
-        twice = action != "clear" and self.random.random() < 0.3
-        self.reader.click(f'{where} [data-action="{action}"]', times=1 + twice)
-        if not model.enlarged:
-            model.active = deck
-            model.move_to(model.lists[deck].index(card))
-        return model.act(action, by_key=False)
+        where = f"#{model.deck} .card" + ("" if alone else f":nth-child({1 + cards.index(card)})")
+        twice = action in ("accept", "keep") and not alone and self.random.random() < 0.3
+        self.reader.click(f'{"#viewer" if model.enlarged else where} [data-action="{action}"]', times=1 + twice)
+        model.positions[model.deck] = cards.index(card)
+        return model.act(action)
 
     def relabel(self):
-        label = self.random.choice(self.model.classes)
+        label = self.random.choice(self.classes)
         if self.model.card and self.random.random() < 0.5:
             self.reader.press("r", label[:2], Keys.ENTER)
-            return self.model.act("relabel", True, label)
-        if self.click("relabel") is False:
+        elif self.click("relabel") is False:
             return False
-        self.reader.click('#picker [role="option"]', self.model.classes.index(label))
-        return self.model.act("relabel", False, label)
+        else:
+            self.reader.click(f'#picker [data-name="{label}"]')
+        return self.model.act("relabel", label)
 
     def cancel(self):
         return self.reader.press("r", "red", Keys.ESCAPE) if self.model.card else False
 
     def enlarge(self):
-        if not (self.model.enlarged or self.reader.run("return document.activeElement.matches('.card')")):
+        if self.model.deck == "queue" or not self.model.card:
             return False
         self.reader.press(Keys.ESCAPE if self.model.enlarged else Keys.ENTER)
         self.model.enlarged = not self.model.enlarged
         return True
 
+    def elsewhere(self):
+        """Another tab of the live page, or a search in some deck of a report."""
+        deck = self.random.choice(self.decks)
+        if self.live:
+            self.reader.click(f'#tabs [data-name="{deck}"]')
+        else:
+            self.reader.search(deck, self.random.choice(["1", "2", "png"]))
+        if deck == "queue":
+            self.model.deck = deck
+        else:
+            self.model.start(deck)
+
     def reload(self):
+        """A report returns to its place. The live page deals afresh, and has nothing left to undo."""
         self.reader.reload()
-        self.model.reload()
-
-    def filter(self):
-        pair, unreviewed = self.model.filters["labels"]
-        if self.random.random() < 0.4:
-            self.reader.click("#labels .unreviewed")
-            return self.model.filter("labels", pair, not unreviewed)
-        card = self.random.choice(self.model.decks["labels"])
-        new = None if card.given == card.suggested or self.random.random() < 0.4 else (card.given, card.suggested)
-        if new == pair:
-            return False
-        self.reader.select("#labels .filter", " → ".join(new) if new else "All")
-        return self.model.filter("labels", new, unreviewed)
-
-    def accept_all(self):
-        cards = [card for card in self.model.visible("labels") if card.path not in self.model.chosen]
-        cards = [card for card in cards if card.mark == "flagged"]
-        if not (cards and self.model.filters["labels"][0]):
-            return False
-        self.reader.click("#labels .accept-all")
-        self.model.active = "labels"
-        return self.model.change({card.path: card.suggested for card in cards}, cards[0])
-
-    def clear_all(self):
-        if not self.model.chosen:
-            return False
-        self.reader.click("#clear-all")
-        return self.model.change(dict.fromkeys(self.model.chosen), None)
-
-    def save(self):
-        if not self.model.chosen:
-            return False
-        rows = self.reader.save().read_text("utf-8-sig").splitlines()
-        rows = [row.rpartition(",")[0] for row in rows]
-        assert sorted(rows) == sorted(["path,label", *map(",".join, self.model.chosen.items())])
-        self.model.saved = self.model.chosen
-        return True
+        if self.live:
+            deck, self.model.history = self.model.deck, []
+            self.model.start("queue")
+            self.model.start(deck)

@@ -2,9 +2,12 @@ import shutil
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
 import dubio
+from browsers import reader, readers  # noqa: F401 - They are fixtures.
 from dubio._cli import main
 from pictures import mislabel, pictures, write_backbone, write_captioned, write_dinov2, write_folders
 
@@ -37,6 +40,23 @@ def shop(tmp_path_factory, backbone):
     return SimpleNamespace(
         photos=folder / "photos", test=folder / "test", run=folder / "run", truth=truth, wrong=set(paths[given != true])
     )
+
+
+@pytest.fixture(scope="session")
+def messy(tmp_path_factory, dinov2):
+    """A table with wrong labels, empty cells, unlisted photos, a blank one, and a copy under another label."""
+    folder, (images, true) = tmp_path_factory.mktemp("messy"), pictures(126, seed=0, blur=12)
+    images[2] = 0
+    paths = [f"photos/{index}.png" for index in range(len(images))]
+    (folder / "photos").mkdir()
+    for path, pixels in zip([*paths, "photos/copy.png"], [*images, images[0]], strict=True):
+        Image.fromarray(pixels).resize((600, 600) if path == paths[1] else (8, 8)).save(folder / path)
+    labels = ["blue", "blue", *mislabel(true, 0.25)[2:120], "", "", "", "red"]
+    pd.DataFrame({"path": [*paths[:123], "photos/copy.png"], "label": labels}).to_csv(folder / "all.csv", index=False)
+    model = dubio.train(folder / "all.csv", out=folder / "run", unlabelled=folder / "photos", model=dinov2, tune=False)
+    truth = dict(zip(paths, true.tolist(), strict=True)) | {"photos/copy.png": "blue"}
+    page = folder / "run/report.html"
+    return SimpleNamespace(folder=folder, model=model, gallery=model._gallery, page=page, truth=truth)
 
 
 @pytest.fixture

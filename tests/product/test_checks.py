@@ -1,6 +1,8 @@
 """A check is never lost, and never laid on another image."""
 
+import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -75,7 +77,8 @@ def test_checks_teach_at_once_and_need_no_image(own):
     model, truth = dubio.load("run"), dict(zip(own.paths, own.true, strict=False))
     shutil.rmtree("photos")
     folds = model._run.training_images.folds
-    cards = model.next_checks(20).query("reason != 'unlabelled'")
+    cards = pd.concat([model.next_checks(20).query("reason != 'unlabelled'"), model.sure_mistakes()])
+    cards = cards.drop_duplicates("path").reset_index(drop=True)
     assert list(cards) == ["path", "given", "suggested", "reason"]
     assert (cards.given != cards.path.map(truth)).sum() >= 4
     before = model.figures()["wrong_share"]["estimate"]
@@ -88,7 +91,11 @@ def test_checks_teach_at_once_and_need_no_image(own):
         assert set(each.next_checks(100).path).isdisjoint(cards.path)
         assert (each._run.training_images.folds == folds).all()
     assert pd.read_csv("run/label_issues.csv").checked.sum() == len(cards)
-    assert not any(f'"{path}"' in Path("run/report.html").read_text() for path in cards.path)
+    decks = json.loads(re.search(r'<script id="data".*?>(.*?)</script>', Path("run/report.html").read_text())[1])[
+        "decks"
+    ]
+    assert set(cards.path).isdisjoint(card["path"] for card in decks["labels"])
+    assert set(cards.path) == {card["path"] for card in decks["checks"]}
 
 
 def test_each_verdict_and_why_it_was_shown_is_kept(own):

@@ -1,4 +1,4 @@
-"""The pages, in real browsers."""
+"""The offline pages, in real browsers."""
 
 import json
 import random
@@ -6,7 +6,6 @@ import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,68 +13,31 @@ import pytest
 from PIL import Image
 from selenium.webdriver import Keys
 
-import browsers
 import dubio
-from browsers import LAPTOP, PHONE, Reader
+from browsers import LAPTOP, PHONE, in_both
 from dubio._data.reading import read_dataset
 from dubio._report.gallery import Card
 from dubio._report.pictures import BUDGETS, pictured
 from dubio._report.training import training_report
-from page_model import PageModel, RandomPerson
+from page_model import DROP, NO_CLASS, RandomPerson
 from pictures import CLASSES, mislabel, pictures, scenes, write_folders
 
 ODD_NAMES = {"blue": "</script><img src=x onerror=alert(1)>", "green": '=1+1, "é"', "red": "<b>{{ 7 * 7 }}&amp;"}
-in_both = pytest.mark.parametrize("reader", ["chromium", "firefox"], indirect=True)
 
 
-@pytest.fixture(scope="module")
-def readers(tmp_path_factory):
-    """Each browser is started once, when it is first needed."""
-    started = {}
-
-    def start(name):
-        if name not in started:
-            downloads = tmp_path_factory.mktemp(name)
-            started[name] = Reader(getattr(browsers, name)(downloads), downloads)
-        return started[name]
-
-    yield start
-    for each in started.values():
-        each.browser.quit()
-
-
-@pytest.fixture
-def reader(readers, request):
-    yield (reader := readers(getattr(request, "param", "chromium")))
-    assert reader.forget() is None
-    assert reader.browser.name == "firefox" or reader.browser.get_log("browser") == []
-
-
-@pytest.fixture(scope="module")
-def messy(tmp_path_factory, backbone):
-    """A table with wrong labels, empty cells, photos that it does not list, and a copy under another label."""
-    folder, (images, true) = tmp_path_factory.mktemp("messy"), pictures(126, seed=0, blur=12)
-    paths = [f"photos/{index}.png" for index in range(len(images))]
-    (folder / "photos").mkdir()
-    for path, pixels in zip([*paths, "photos/copy.png"], [*images, images[0]], strict=True):
-        Image.fromarray(pixels).resize((600, 600) if path == paths[1] else (8, 8)).save(folder / path)
-    labels = ["blue", "blue", *mislabel(true, 0.25)[2:120], "", "", "", "red"]
-    pd.DataFrame({"path": [*paths[:123], "photos/copy.png"], "label": labels}).to_csv(folder / "all.csv", index=False)
-    model = dubio.train(
-        folder / "all.csv", out=folder / "run", unlabelled=folder / "photos", model=backbone, tune=False
-    )
-    return SimpleNamespace(folder=folder, model=model, gallery=model._gallery, page=folder / "run/report.html")
+def read(file):
+    return pd.read_csv(file, keep_default_na=False)
 
 
 @pytest.mark.parametrize(("reader", "seed"), [("chromium", 0), ("firefox", 1)], indirect=["reader"])
 def test_random_keys_and_clicks_do_what_a_simple_model_does(reader, messy, seed):
-    gallery = messy.gallery
-    decks = {"labels": gallery.cards, "unlabelled": gallery.unlabelled, "junk": gallery.junk}
-    decks["conflicts"] = gallery.conflicts[0]
     reader.open(messy.page)
     reader.press("d")  # Outside a deck, a key only goes to the current card.
-    done = RandomPerson(reader, PageModel(decks, CLASSES), random.Random(seed)).steps(70)
-    assert len(set(done)) >= 9
+    person = RandomPerson(reader, ["labels", "unlabelled", "junk"], CLASSES, random.Random(seed), live=False)
+    assert len(set(person.steps(60))) >= 8
+    rows = read(reader.save()).query("verdict != 'keep'")
+    verdicts = rows.label + rows.verdict.map({"": "", "drop": DROP, "no class": NO_CLASS})
+    assert dict(zip(rows.path, verdicts, strict=True)) == person.model.outcome()
 
 
 @in_both
@@ -87,17 +49,50 @@ def test_the_audits_copies_go_at_once_unless_their_labels_differ(reader, backbon
     reader.open("audit/audit.html")
     assert reader.texts("#copies .path")[:2] == [paths[2].as_posix(), paths[32].as_posix()]
     reader.click('[data-action="dropCopies"]')
-    rows = pd.read_csv(reader.save(), keep_default_na=False)
-    assert dict(rows[["path", "label"]].to_numpy()) == {paths[30].as_posix(): "", paths[31].as_posix(): ""}
+    assert dict(read(reader.save())[["path", "label"]].to_numpy()) == {
+        paths[30].as_posix(): "",
+        paths[31].as_posix(): "",
+    }
+
+    reader.choose("copies", paths[0].as_posix(), "open")
+    assert "64 × 64" in reader.texts("#viewer .note")[0].replace("\xa0", " ")
+    assert reader.texts("#viewer .twin b") == ["Its copy · 48 × 48 · labelled blue · dropped"]
+    reader.press("d")
+    assert "All 2 copies of that picture are dropped" in reader.texts("#viewer #notice")[0]
+
+
+def test_an_audit_without_labels_keeps_its_choices_when_a_photo_is_added(reader, dinov2):
+    images = scenes(31, seed=0)[0]
+    Path("photos").mkdir()
+    for number, image in enumerate([*images[:30], *(Image.new("RGB", (64, 64), grey) for grey in ("black", "white"))]):
+        image.save(f"photos/{number}.png")
+    shutil.copy("photos/0.png", "photos/copy.png")
+    dubio.audit("photos", out="audit", model=dinov2)
+    reader.open("audit/audit.html")
+    assert reader.texts("#junk .card:first-child .actions button") == ["KKeep", "DDrop"]
+    reader.choose("junk", "photos/30.png", "keep")
+    reader.choose("junk", "photos/31.png", "drop")
+    reader.click('[data-action="dropCopies"]')
+
+    images[30].save("photos/new.png")
+    Path("photos/31.png").rename("photos/moved.png")
+    dubio.audit("photos", out="audit", model=dinov2)
+    reader.reload()
+    verdicts = {"photos/30.png": "keep", "photos/moved.png": "drop", "photos/copy.png": "drop copy"}
+    assert read(reader.save()).set_index("path").verdict.to_dict() == verdicts
 
 
 def test_an_enlarged_mistake_is_explained(reader, shop):
     images, true = pictures(3, seed=5, blur=0)
     dubio.load(shop.run).evaluate(images, np.roll(true, 1), report="test.html")
+    rows = dubio.load(shop.run).predict(images, probabilities=True).filter(like="p_")
     reader.open("test.html")
     reader.click("#mistakes .photo")
     for _ in images:
-        answer = reader.texts("#viewer .guess dd")[0]
+        answer, roles = reader.texts("#viewer .guess dd")[0], reader.texts("#viewer h3 > span")
+        row = rows.iloc[int(reader.texts("#viewer .path")[0])]
+        assert next(each for each in roles if "runner-up" in each).startswith(row.sort_values().index[-2][2:])
+        assert reader.texts("#viewer .heat-legend") != []
         assert reader.texts("#viewer .why h4")[0] == f"Where it sees {answer}"
         assert len(reader.texts("#viewer .why figure")) == 6
         reader.click('#viewer [data-action="next"]')
@@ -109,7 +104,7 @@ def test_slips_of_the_hand_lose_nothing(reader, messy):
     reader.open(messy.page)
     reader.click('#labels [data-action="relabel"]')
     reader.click('#picker [role="option"]', CLASSES.index(cards[0].suggested))
-    reader.press(Keys.RIGHT, "d", "u", "r", "gr", Keys.ESCAPE, "r", "no such class", Keys.ENTER, Keys.ESCAPE)
+    reader.press("d", "u", "r", "gr", Keys.ESCAPE, "r", "no such class", Keys.ENTER, Keys.ESCAPE)
     assert reader.texts("#labels .verdict")[:3] == [f"Now {cards[0].suggested}", "", ""]
 
     held = "document.activeElement.dispatchEvent(new KeyboardEvent('keydown', {key: 'd', repeat: true, bubbles: true}))"
@@ -117,11 +112,20 @@ def test_slips_of_the_hand_lose_nothing(reader, messy):
     reader.run(f"for (let count = 0; count < 30; count++) {held}")
     assert reader.texts("#tally") == ["2 choices, 2 unsaved."]
 
+    russian = held.replace("key: 'd', repeat: true", "key: 'в', code: 'KeyD'")
+    reader.run(russian)
+    assert reader.texts("#labels .verdict")[1:4] == ["Dropped", "Dropped", ""]
+
     reader.click("#clear-all")
+    reader.run("document.querySelector('#labels .filter').focus()")
+    reader.press("red")  # Its letters are keys too.
+    assert set(reader.texts("#labels .given dd")) == {"red"}
+    assert reader.texts("#tally") == ["0 choices, all saved."]
+    reader.select("#labels .filter", "All")
     reader.click("#labels .search")
     reader.press("S/1", Keys.ENTER)
     found = [card for card in cards if "s/1" in card.path]
-    assert reader.texts("#labels .path") == [card.path for card in found] != []
+    assert reader.texts("#labels .path") == [card.path for card in found[:24]] != []
     reader.press("a" * len(found), "ddk")
     assert reader.texts("#tally") == [f"{len(found)} choices, {len(found)} unsaved."]
     assert "Dropped" not in reader.texts(".verdict")
@@ -137,8 +141,9 @@ def test_a_photo_opens_large_from_its_file_or_else_from_the_page(reader, messy):
     reader.press(card.path, Keys.ENTER, Keys.ENTER)
     reader.wait(lambda: reader.run(shown)[0][0] == 600)
     assert reader.run(shown)[0][1] > 450
-    assert reader.texts("#viewer h3 bdi") == ["blue", "green", "red"]  # the label, the guess and the runner-up
-    assert [width for width, _ in reader.run(shown)[1:]] == [8] * 12
+    classes = list(dict.fromkeys([card.given, card.suggested, card.runner_up]))
+    assert reader.texts("#viewer h3 bdi") == classes
+    assert [width for width, _ in reader.run(shown)[1:]] == [8] * 4 * len(classes)
 
     Path("moved.html").write_text(messy.page.read_text().replace(card.file, Path("gone.png").absolute().as_uri()))
     reader.forget()
@@ -151,14 +156,13 @@ def test_a_photo_opens_large_from_its_file_or_else_from_the_page(reader, messy):
 
 
 @in_both
-def test_a_round_of_review_and_the_choices_made_while_it_trains(reader, cli, messy, backbone, quick_probe):
+def test_a_round_of_review_and_the_choices_made_while_it_trains(reader, cli, messy, dinov2):
     folder = shutil.copytree(messy.folder, "here")
     first, second, third, fourth = [card for card in messy.gallery.cards if card.path != "photos/0.png"][:4]
     unlisted = next(card for card in messy.gallery.unlabelled if card.path == "photos/125.png")
 
     def choose(card, action):
-        deck = "#labels" if card.given else "#unlabelled"
-        reader.click(f'{deck} [data-action="{action}"]', reader.texts(f"{deck} .path").index(card.path))
+        reader.choose("labels" if card.given else "unlabelled", card.path, action)
 
     reader.open(page := Path(folder, "run/report.html"))
     assert reader.texts("#labels .path") == [card.path for card in messy.gallery.cards[:24]]
@@ -167,7 +171,7 @@ def test_a_round_of_review_and_the_choices_made_while_it_trains(reader, cli, mes
         choose(card, action)
     saved = reader.save()
     choose(fourth, "accept")
-    options = ["--model", backbone, "--no-tune", "--corrections", saved, "--unlabelled", "here/photos", "--overwrite"]
+    options = ["--model", dinov2, "--no-tune", "--corrections", saved, "--unlabelled", "here/photos", "--overwrite"]
     printed = cli("train", "here/all.csv", "--out", "here/run", *options).out
     assert "1 label fixed, 1 confirmed, 1 added, 1 dropped" in printed
     expected = messy.model.label_issues().set_index("path").given.drop(second.path).to_dict()
@@ -177,11 +181,31 @@ def test_a_round_of_review_and_the_choices_made_while_it_trains(reader, cli, mes
     reader.open(page)
     assert "1 label fixed" in reader.texts("#changes")[0]
     assert reader.texts("#tally") == ["1 choice, 1 unsaved."]
-    assert reader.texts("#labels .card[data-state] .banner") == [f"Now {fourth.suggested} unsaved ✕"]
-    assert not {first.path, third.path, unlisted.path} & set(reader.texts(".path"))
-    rows = pd.read_csv(reader.save(), keep_default_na=False).set_index("path").label
+    assert reader.texts("#labels .card[data-state] .verdict, #labels .unsaved")[1:] == ["unsaved"]
+    assert not {first.path, third.path, unlisted.path} & set(reader.texts("#labels .path, #unlabelled .path"))
+    rows = read(reader.save()).set_index("path").label
     earlier = {first.path: first.suggested, second.path: "", third.path: third.given, unlisted.path: unlisted.suggested}
     assert rows.to_dict() == earlier | {fourth.path: fourth.suggested}
+
+    # Every earlier check can be found, changed and withdrawn. The first file, passed again, undoes none of that.
+    old = shutil.copy("corrections.csv", "old.csv")
+    assert set(reader.texts("#checks .path")) == earlier.keys()
+    reader.search("checks", second.path)
+    assert reader.run("return document.querySelector('#checks img').naturalWidth") == 8
+    reader.press("c")
+    reader.search("checks", first.path)
+    reader.press("c")
+    reader.search("checks", third.path)
+    reader.press("n")
+    assert reader.texts("#tally") == ["4 choices, 3 unsaved."]
+    dubio.update("here/run", corrections=reader.save())
+    rows = dubio.update("here/run", corrections=old).label_issues().set_index("path")
+    for card in (first, second):
+        assert rows.loc[card.path, ["given", "checked"]].tolist() == [card.given, False]
+    assert third.path not in rows.index
+    reader.reload()
+    assert (reader.texts("#tally"), len(reader.texts("#checks .path"))) == ([], 3)
+    assert "No class" in reader.texts("#checks .verdict")
 
 
 def test_a_link_leads_to_a_deck_and_a_closed_browser_returns_there(reader, messy):
@@ -195,45 +219,48 @@ def test_a_link_leads_to_a_deck_and_a_closed_browser_returns_there(reader, messy
     assert reader.texts("#unlabelled .verdict")[:3] == [messy.gallery.unlabelled[0].suggested, "Dropped", ""]
 
 
-def test_the_newest_word_on_an_image_stands_whether_the_page_or_the_file_had_it(reader, messy):
-    edited, changed = messy.gallery.cards[:2]
-    Path("report.html").write_text(messy.page.read_text())
-    reader.open("report.html")
-    reader.press(Keys.RIGHT, "dd")
-    reader.save()
-    reader.press(Keys.LEFT, "k")
-    reader.save()
-    # Training got the first file, in which one row had been edited.
-    gallery = replace(messy.gallery, corrections=[(edited.path, "purple"), (changed.path, "")])
-    Path("report.html").write_text(training_report(messy.model._run, gallery))
-    reader.reload()
-    assert pd.read_csv(reader.save()).to_numpy()[:, :2].tolist() == [
-        [edited.path, "purple"],
-        [changed.path, changed.given],
-    ]
-
-
 def test_the_saved_file_says_why_each_card_was_decided(reader, cli, messy):
     folder, cards = Path(shutil.copytree(messy.folder, "here")), messy.gallery.cards
-    reader.open(messy.page)
+    reader.open(folder / "run/report.html")
     reader.press(Keys.RIGHT, "kk", Keys.RIGHT, "k")
-    assert "1 spot check above has no choice" in reader.texts("#labels .outlook")[0]
+    assert "passed over 1 spot check" in reader.texts("#save-bar #outlook")[0]
     reader.press(Keys.LEFT, Keys.LEFT, "k", Keys.RIGHT, "kk")
-    assert reader.texts("#labels .outlook") == [""]
-    sure = next(card for card in cards[::-1] if card.mark == "flagged")
-    reader.click("#labels .search")
-    reader.press(sure.path)
-    reader.click("#labels .accept-all")
-    reasons = pd.read_csv(saved := reader.save()).set_index("path").reason.to_dict()
-    assert reasons == {card.path: card.mark or "doubtful" for card in cards[:6]} | {sure.path: "bulk"}
+    assert reader.texts("#outlook") == [""]
 
-    cli("update", folder / "run", "--corrections", saved)
+    sure = reader.texts("#sure .card:not([data-state]) .path")[1:]
+    reader.click("#sure .card:not([data-state]) .photo")
+    reader.click("#sure .accept-ticked")
+    found = next(card for card in cards[6:] if card.mark == "spot check")
+    reader.search("labels", found.path)
+    reader.press("k")
+    table = read(reader.save())
+    expected = {card.path: card.mark or "doubtful" for card in cards[:6]} | dict.fromkeys(sure, "bulk")
+    assert table.set_index("path").reason.to_dict() == expected | {found.path: ""}
+    assert sure
+
+    # A label that is edited in the file stands, in the run and on the page.
+    table.assign(label=table.label.mask(table.path == found.path, "purple")).to_csv("edited.csv", index=False)
+    cli("update", folder / "run", "--corrections", "edited.csv")
     model = dubio.load(folder / "run")
     assert "a random sample of 2 images" in model.summary()
-    assert model.label_issues().set_index("path").loc[sure.path, ["given", "checked"]].tolist() == [
-        sure.suggested,
-        False,
-    ]
+    assert not model.label_issues().set_index("path").checked[sure].any()
+    reader.reload()
+    reader.search("checks", found.path)
+    assert (reader.texts("#checks .verdict"), reader.texts("#tally")) == (["Now purple"], [])
+
+
+def test_a_pair_holds_its_flags_and_only_sure_ones_go_in_bulk(reader, messy):
+    flags = messy.model.label_issues().query("flagged").drop_duplicates("path")
+    (given, suggested), count = next(iter(flags.value_counts(["given", "suggested"]).items()))
+    reader.open(messy.page)
+    reader.select("#labels .filter", f"{given} → {suggested} ({count})")
+    assert len(reader.texts("#labels .path")) == count
+    sure = messy.model.sure_mistakes()
+    for _ in reader.all("#sure option"):
+        reader.click("#sure .accept-ticked")
+        reader.click("#sure .next-pair")
+    spot_checks = {card.path for card in messy.gallery.cards if card.mark == "spot check"}
+    assert set(read(reader.save()).path) == set(sure.path) - spot_checks != set()
 
 
 def test_a_sample_is_checked_in_order_and_certifies(reader, cli, run):
@@ -241,10 +268,10 @@ def test_a_sample_is_checked_in_order_and_certifies(reader, cli, run):
     truth = {path.as_posix(): path.parent.name for path in write_folders("new", images, true)}
     cli("review", run, "new", "--out", "sample.html", "--max-error", 0.005, "--count", 60)
     reader.open("sample.html")
-    cards = reader.run("return data.decks.sample.map((card) => [card.path, data.classes[card.guess].name])")
+    cards = reader.run("return data.decks.sample.map((card) => [card.path, card.guess])")
     keys = ["a" if truth[path] == guess else f"r{truth[path]}{Keys.ENTER}" for path, guess in cards]
     reader.press(Keys.RIGHT, *keys[:40], Keys.RIGHT, *keys[41:43])
-    assert "Image 41 has no choice" in reader.texts(".outlook")[0]
+    assert "Image 41 has no choice" in reader.texts("#save-bar #outlook")[0]
 
     table = pd.read_csv(reader.save(), keep_default_na=False)
     assert reader.texts("#tally") == ["42 choices, 2 unsaved."]
@@ -255,6 +282,16 @@ def test_a_sample_is_checked_in_order_and_certifies(reader, cli, run):
     reader.open(run / "report.html")
     assert reader.texts(".tiles .badge")[1:] == ["estimated", "certified"]
     assert len(reader.all("#labels img")) == 24
+
+    # The inbox is filled again, under the same names.
+    write_folders("new", pictures(200, seed=4, blur=30)[0], true)
+    cli("review", run, "new", "--out", "sample.html", "--count", 30)
+    reader.open("sample.html", PHONE)
+    assert set(reader.texts(".verdict")) == {""}
+    reader.click("#sample .photo")
+    reader.click('#viewer [data-action="pick"]', 1)
+    assert reader.texts("#viewer .place") == ["2 of 30"]
+    assert reader.run("return document.querySelector('#viewer .photo').getBoundingClientRect().top") > 0
 
 
 def test_names_stay_text_in_the_page_and_come_back_whole(reader, backbone):
@@ -275,7 +312,9 @@ def test_names_stay_text_in_the_page_and_come_back_whole(reader, backbone):
     file = reader.save()
     reader.press(Keys.ENTER, "r")
     assert reader.texts('#picker [role="option"]') == sorted(ODD_NAMES.values())
-    assert reader.all("b:not(h1 b, figcaption b, .quiet b), i:not(.bar i, .unsaved), u, s, img[onerror]") == []
+    assert (
+        reader.all("b:not(h1 b, figcaption b, .quiet b, #outlook), i:not(.bar i, .unsaved), u, s, img[onerror]") == []
+    )
     assert not pd.read_csv(file, keep_default_na=False).stack().str.startswith("=").any()
     corrected = read_dataset(table, corrections=file)
     labels = dict(zip(corrected.images.names, np.array(corrected.classes)[corrected.images.labels], strict=True))

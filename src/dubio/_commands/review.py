@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from dubio._console import counted, note, progress
 from dubio._data.draws import Draw, DrawnImage
 from dubio._data.faults import describe_faults
@@ -13,17 +15,18 @@ from dubio._data.manifest import Entry
 from dubio._data.reading import read_unlabelled
 from dubio._data.unlabelled import random_key
 from dubio._errors import DubioError
-from dubio._inference.predictor import Predictor
+from dubio._noise.truth import NO_LABEL, OTHER_CLASS
 from dubio._processes import require_same_input
 from dubio._report.cards import guess_cards
 from dubio._report.sample import Drawn, write_sample_page
 from dubio._run.auditing import leaks_among
 from dubio._run.run import Run
-from dubio._selective.certification import asking_threshold, checks_expected
+from dubio._selective.certification import certify, checks_expected, checks_needed, worth_checking
+from dubio._tta.voting import Answers
 
 MOST_ASKED = 2_000
 _FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT = 300, 1_000
-_AT_ONCE = 64
+_AT_ONCE, _EVEN_CHANCE = 64, 0.5
 
 
 def review_run(
@@ -34,15 +37,14 @@ def review_run(
     max_error: float,
     count: int | None,
 ) -> Draw:
-    predictor, entries = run.predictor_to_certify(device), _in_random_order(*images)
-    expected = checks_expected(run.estimate.risk, max_error)
+    expected = checks_expected(run.pilot(max_error), max_error)
     # New images are often harder than held-out ones, and nobody has to check every card.
     count = count or min(max(3 * (expected or _MOST_BY_DEFAULT), _FEWEST_BY_DEFAULT), _MOST_BY_DEFAULT)
     sample: list[Drawn] = []
     skipped: list[tuple[str, str]] = []
     asked = 0
-    with progress("Drawing the sample", min(count, len(entries))) as advance:
-        for drawn in _draw(run, predictor, entries, asking_threshold(run.estimate.risk, max_error), skipped):
+    with progress("Drawing the sample", min(count, len(images[0]))) as advance:
+        for drawn in draw_sample(run, images, device, max_error, skipped):
             sample.append(drawn)
             advance(drawn.asked)
             if (asked := asked + drawn.asked) == count:
@@ -57,7 +59,9 @@ def review_run(
             "or train on images that are more like them."
         )
     shown = write_sample_page(run, sample, file, max_error, expected)
-    note(f"Drew {len(sample):,} of {counted(len(entries), 'image')}, and asks about {shown:,} that could be answered.")
+    note(
+        f"Drew {len(sample):,} of {counted(len(images[0]), 'image')}, and asks about {shown:,} that could be answered."
+    )
     if expected is None or expected > shown:
         takes = "seems out of this model's reach" if expected is None else f"may take {expected:,} checks"
         note(f"Certifying --max-error {max_error:g} {takes}. `dubio calibrate` will say what these certify.")
@@ -85,14 +89,35 @@ def _relative_names(files: list[Path]) -> list[str]:
     return ["/".join(parts[shared:]) for parts in paths]
 
 
-def _draw(
-    run: Run, predictor: Predictor, entries: list[Entry], threshold: float, skipped: list[tuple[str, str]]
+def outlook(run: Run, sample: list[Drawn], labels: list[str], max_error: float) -> tuple[bool, int | None]:
+    """Whether these labels certify `max_error`, and about how many checks in all that takes. None if no number does."""
+    pilot, numbers = run.pilot(max_error), {name: number for number, name in enumerate(run.classes)}
+    if not any(labels):
+        return False, checks_expected(pilot, max_error)
+    guesses, probabilities = [numbers[each.card.suggested] for each in sample], [each.probabilities for each in sample]
+    truth = np.array([numbers.get(label, OTHER_CLASS) if label else NO_LABEL for label in labels])
+    answers, familiar = (
+        Answers(np.array(guesses), np.array(probabilities)),
+        np.array([each.familiar for each in sample]),
+    )
+    risk = certify(pilot, answers, familiar, truth)
+    return risk.level(max_error) is not None, checks_needed(risk, max_error, _EVEN_CHANCE)
+
+
+def draw_sample(
+    run: Run,
+    listed: tuple[list[str], list[ImageSource]],
+    device: str,
+    max_error: float,
+    skipped: list[tuple[str, str]],
+    at_once: int = _AT_ONCE,
 ) -> Iterator[Drawn]:
     """Images are read a few at a time, as the sample may be a small part of them."""
-    seen: set[str] = set()
+    predictor, entries, seen = run.predictor_to_certify(device), _in_random_order(*listed), set[str]()
+    pilot = run.pilot(max_error)
     files = {entry.name: Path(str(entry.source)).as_posix() for entry in entries}
-    for start in range(0, len(entries), _AT_ONCE):
-        images = read_unlabelled(entries[start : start + _AT_ONCE], run.pixel_scale, skipped, seen)
+    for start in range(0, len(entries), at_once):
+        images = read_unlabelled(entries[start : start + at_once], run.pixel_scale, skipped, seen)
         images = images.take(images.distinct()[0])
         seen.update(images.pixel_digests)
         used = run.training_images.includes(images) | run.was_tuned_on(images)
@@ -104,6 +129,10 @@ def _draw(
         skipped += [(name, "a near-duplicate of a training image") for name in sample.images.take(leaked).names]
         if len(sample := sample.take(~leaked)):
             images, (_, answers, familiar) = sample.images, predictor.judge(sample)
-            asked = (familiar & (answers.confidence >= threshold)).tolist()
+            asked = worth_checking(pilot, max_error, answers, familiar).tolist()
             recorded = map(DrawnImage, images.names, map(files.__getitem__, images.names), images.pixel_digests)
-            yield from map(Drawn, recorded, guess_cards(images.names, run.classes, answers), images.sources, asked)
+            cards, seen_as = (
+                guess_cards(images, run.classes, answers),
+                (answers.probabilities, familiar.tolist(), asked),
+            )
+            yield from map(Drawn, recorded, cards, images.sources, images.digests, *seen_as)

@@ -103,6 +103,12 @@ def sketch_of(thumbnail: bytes) -> bytes:
     return Image.open(io.BytesIO(thumbnail)).resize((_SKETCH_SIDE, _SKETCH_SIDE), Image.Resampling.BOX).tobytes()
 
 
+def picture_of_sketch(sketch: bytes) -> Image.Image:
+    """Plain grey if there is none."""
+    size = _SKETCH_SIDE, _SKETCH_SIDE
+    return Image.frombytes("RGB", size, sketch) if sketch else Image.new("RGB", size, "grey")
+
+
 def look_alike(first: bytes, second: bytes) -> bool:
     one, other = (np.frombuffer(sketch, np.uint8).reshape(-1, 3).astype(float) for sketch in (first, second))
     if not len(one) or len(one) != len(other):

@@ -109,7 +109,7 @@ def checks_in(
         if written in skipped or not (any(vote.labels for vote in votes) or (written.strip() and not voted)):
             continue
         target, remark = repeated.get(written) or matcher.match(written, where), remarks[row]
-        if remark.verdict in ("withdraw", "keep") and not any(vote.labels for vote in votes):
+        if remark.verdict in ("withdraw", "keep", "drop copy") and not any(vote.labels for vote in votes):
             first += _without_label(target, remark, earlier)
             continue
         own, remark_on[target] = rows[target], remark
@@ -133,12 +133,13 @@ def checks_in(
     for check, target in zip(as_checks(labels, matcher, earlier), labels, strict=True):
         reason, verdict, time = remark_on[target]
         check = replace(check, written=rows[target][0].name, reason=REASONS.get(reason, "user"))
-        if not check.label and (verdict == "drop" or verdict == "no class"):
-            check = replace(check, verdict=verdict)
+        if not check.label and verdict in ("drop", "no class"):
+            check = replace(check, verdict="drop" if verdict == "drop" else "no class")
         (timed if time else untimed).append(replace(check, time=time or check.time))
     # A row with a time is one particular check. It is new only once, unless its label has been edited.
-    logged = {(each.image, each.time, label_key(new_names.get(each.label, each.label))) for each in earlier}
-    timed = [each for each in [*first, *timed] if (each.image, each.time, label_key(each.label)) not in logged]
+    logged = {(each.time, label_key(new_names.get(each.label, each.label))) for each in earlier}
+    timed = [each for each in [*first, *timed] if (each.time, label_key(each.label)) not in logged]
+    timed.sort(key=lambda each: datetime.fromisoformat(each.time))
     return timed + _news([*earlier, *timed], untimed)
 
 
@@ -157,9 +158,10 @@ def _remarks(table: Table) -> list[_Remarks]:
 
 
 def _without_label(target: Target, remark: _Remarks, earlier: Sequence[Check]) -> list[Check]:
-    """Keep an image, or withdraw its check of that time. Without a time, all its checks are withdrawn."""
-    if remark.verdict == "keep":
-        return [Check(target.image, "keep", name=target.name, sketch=target.sketch, time=remark.time or now())]
+    """These may stand beside a row with the image's label. Without a time, all its checks are withdrawn."""
+    if remark.verdict != "withdraw":
+        verdict: Verdict = "keep" if remark.verdict == "keep" else "drop copy"
+        return [Check(target.image, verdict, name=target.name, sketch=target.sketch, time=remark.time or now())]
     own = [check for check in in_force(earlier) if check.image == target.image]
     return [withdrawal(check) for check in own if remark.time in ("", check.time)]
 

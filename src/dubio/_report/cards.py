@@ -3,15 +3,15 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from dubio._arrays import Array
-from dubio._data.checks import DROPPED, remembered
+from dubio._data.checks import DROPPED, new_class_names, remembered
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._noise.queue import FLAGGED, SPOT_CHECK
+from dubio._report.earlier import dropped_cards
 from dubio._report.examples import view_examples, way_of_answering
 from dubio._report.gallery import Card, Gallery
 from dubio._report.pictures import BUDGETS, SMALL_SIDE, picture_of, pictured
@@ -22,7 +22,7 @@ from dubio._run.training_details import TrainingDetails
 from dubio._tta.voting import Answers
 
 _MOST_CONFLICTS, _MOST_COPIES, _MOST_SKIPPED = 50, 6, 200
-_TYPICAL, _TYPICAL_SIDE, _DOUBTFUL = 4, 160, 0.2
+_TYPICAL, _TYPICAL_SIDE, _DOUBTFUL, _MOST_COMPARED = 4, 160, 0.2, 500
 
 
 def training_gallery(
@@ -31,14 +31,14 @@ def training_gallery(
     """A run from class names alone has no `details`."""
     images, unlabelled = dataset.images.take(dataset.split != "test"), []
     if suggestions:
-        guessed = guess_cards(suggestions.images.names, run.classes, suggestions.answers)
+        guessed = guess_cards(suggestions.images, run.classes, suggestions.answers)
         unlabelled = pictured(guessed, suggestions.images.sources, BUDGETS["unlabelled"])
     known = images if details else dataset.unlabelled
     gallery = replace(
         files_gallery(dataset),
         unlabelled=unlabelled,
         unlabelled_count=dataset.unlabelled_count,
-        corrections=_corrections(dataset),
+        dropped=dropped_cards(run),
         key=hashlib.sha256(json.dumps([known.names, known.digests, known.originals]).encode()).hexdigest(),
     )
     if details is None:
@@ -58,32 +58,51 @@ def up_to_date(gallery: Gallery, run: Run) -> Gallery:
     images, issues = run.training_images, run.training_images.issues
     rows = {images.names[row]: row for row in issues.worst_first()[::-1] if not images.checked[row]}
     checked, guesses = {check.name for check in remembered(run.checks)}, guesses_of(run)
+    names, sure = new_class_names(run.checks), issues.sure
 
     def renewed(card: Card, row: int) -> Card:
         mark = card.mark if card.mark == SPOT_CHECK else FLAGGED if issues.flagged[row] else ""
         given, guess = run.classes[issues.given[row]], run.classes[guesses[row]]
-        return replace(card, given=given, suggested=guess, score=float(issues.score[row]), mark=mark)
+        card = replace(card, given=given, suggested=guess, score=float(issues.score[row]), mark=mark)
+        card = replace(card, flagged=bool(issues.flagged[row]), sure=bool(sure[row]) and mark != SPOT_CHECK)
+        return replace(card, image=images.pixel_digests[row], runner_up=names.get(card.runner_up, card.runner_up))
+
+    def renamed(cards: list[Card]) -> list[Card]:
+        return [
+            replace(e, given=names.get(e.given, e.given), suggested=names.get(e.suggested, e.suggested)) for e in cards
+        ]
 
     unlabelled = [card for card in gallery.unlabelled if card.path not in checked]
     return replace(
         gallery,
         cards=[renewed(card, rows[card.path]) for card in gallery.cards if card.path in rows],
-        unlabelled=unlabelled,
+        copies=list(map(renamed, gallery.copies)),
+        conflicts=list(map(renamed, gallery.conflicts)),
+        junk=renamed(gallery.junk),
+        typical={names.get(name, name): pictures for name, pictures in gallery.typical.items()},
+        unlabelled=renamed(unlabelled),
         unlabelled_count=gallery.unlabelled_count - len(gallery.unlabelled) + len(unlabelled),
     )
 
 
-def guess_cards(names: Sequence[str], classes: list[str], answers: Answers) -> list[Card]:
+def guess_cards(images: LabelledImages, classes: list[str], answers: Answers) -> list[Card]:
     """Cards for images that have no label."""
-    rows = zip(names, answers.labels, answers.confidence.tolist(), answers.probabilities, strict=True)
+    rows = zip(
+        images.names,
+        images.pixel_digests,
+        answers.labels,
+        answers.confidence.tolist(),
+        answers.probabilities,
+        strict=True,
+    )
     return [
-        Card(name, "", classes[label], confidence, "", "", runner_up(scores, classes, label))
-        for name, label, confidence, scores in rows
+        Card(name, "", classes[label], confidence, "", "", runner_up(scores, classes, label), image=image)
+        for name, image, label, confidence, scores in rows
     ]
 
 
-def runner_up(scores: Array, classes: list[str], *besides: int) -> str:
-    return next((classes[index] for index in np.argsort(-scores)[:3] if index not in besides), "")
+def runner_up(scores: Array, classes: list[str], guess: int) -> str:
+    return next(classes[index] for index in np.argsort(-scores) if index != guess)
 
 
 def files_gallery(dataset: Dataset) -> Gallery:
@@ -94,7 +113,10 @@ def files_gallery(dataset: Dataset) -> Gallery:
     for positions in unsettled[:_MOST_CONFLICTS]:
         copies = dataset.images.take(positions[:_MOST_COPIES])
         labels = [dataset.classes[label] for label in copies.labels]
-        cards = [Card(path, label, "", 0, "", "") for path, label in zip(copies.names, labels, strict=True)]
+        image = copies.pixel_digests[0]
+        cards = [
+            Card(path, label, "", 0, "", "", image=image) for path, label in zip(copies.names, labels, strict=True)
+        ]
         conflicts.append(pictured(cards, copies.sources, budget, SMALL_SIDE))
     return Gallery(
         conflicts=[cards for cards in conflicts if cards],
@@ -102,6 +124,18 @@ def files_gallery(dataset: Dataset) -> Gallery:
         skipped=skipped[:_MOST_SKIPPED],
         skipped_count=len(skipped),
     )
+
+
+def typical_rows(run: Run, label: int, positions: Array, features: Array) -> Array:
+    """A few trusted labels of the class. `positions` has each row's place among the features, or -1 to leave it out."""
+    issues = run.training_images.issues
+    rows = np.flatnonzero(~issues.flagged & (issues.score < _DOUBTFUL) & (issues.given == label) & (positions >= 0))
+    rows = rows[np.unique(positions[rows], return_index=True)[1]][:_MOST_COMPARED]
+    if len(rows):
+        own = features[positions[rows]].astype(np.float32)
+        rows = rows[np.argsort(np.linalg.norm(own - own.mean(0), axis=1), kind="stable")]
+    # The very nearest to the class's mean are often alike, so these are spread over the nearer third.
+    return rows[:: max(1, len(rows) // (3 * _TYPICAL))][:_TYPICAL]
 
 
 def _label_cards(run: Run, images: LabelledImages, details: TrainingDetails) -> list[Card]:
@@ -112,38 +146,32 @@ def _label_cards(run: Run, images: LabelledImages, details: TrainingDetails) -> 
         given, guess = issues.given[row], guesses[row]
         logits = run.calibration.logits(details.record.logits[details.image_of_row[row]])
         mark = SPOT_CHECK if is_spot_check else FLAGGED if issues.flagged[row] else ""
-        other = runner_up(logits, classes, given, guess)
-        cards.append(Card(images.names[row], classes[given], classes[guess], float(issues.score[row]), mark, "", other))
+        other = runner_up(logits, classes, guess)
+        cards.append(
+            Card(
+                images.names[row],
+                classes[given],
+                classes[guess],
+                float(issues.score[row]),
+                mark,
+                "",
+                other,
+                image=images.pixel_digests[row],
+            )
+        )
     return pictured(cards, images.take(rows).sources, BUDGETS["cards"])
 
 
 def _typical(run: Run, images: LabelledImages, details: TrainingDetails, cards: list[Card]) -> dict[str, list[str]]:
     """Some trusted images of each class, first for the classes that the cards name most."""
-    issues, named = run.training_images.issues, Counter(name for c in cards for name in (c.given, c.suggested))
-    trusted = ~issues.flagged & (issues.score < _DOUBTFUL) & ~np.isin(images.names, [c.path for c in cards if c.mark])
+    named = Counter(name for c in cards for name in (c.given, c.suggested))
+    positions = np.where(np.isin(images.names, [card.path for card in cards if card.mark]), -1, details.image_of_row)
     typical, left = {}, BUDGETS["typical"]
     for index in sorted(range(len(run.classes)), key=lambda index: -named[run.classes[index]]):
-        rows = np.flatnonzero(trusted & (issues.given == index))
-        rows = rows[np.unique(details.image_of_row[rows], return_index=True)[1]]
-        if not len(rows):
+        if not len(shown := typical_rows(run, index, positions, details.record.features)):
             continue
-        features = details.record.features[details.image_of_row[rows]]
-        rows = rows[np.argsort(np.linalg.norm(features - features.mean(0), axis=1), kind="stable")]
-        # The very nearest to the class's mean are often alike, so these are spread over the nearer third.
-        shown = rows[:: max(1, len(rows) // (3 * _TYPICAL))][:_TYPICAL]
         pictures = [picture for row in shown if (picture := picture_of(images.sources[row], _TYPICAL_SIDE))]
         if (left := left - sum(map(len, pictures))) < 0:
             break
         typical[run.classes[index]] = pictures
     return typical
-
-
-def _corrections(dataset: Dataset) -> list[tuple[str, str]] | None:
-    """The next corrections file holds these too. An image with copies is listed once, by the path that was checked."""
-    checked = dataset.images.take(dataset.images.checked)
-    paths = {check.name for check in dataset.checks}
-    checked = checked.take(np.argsort([name not in paths for name in checked.names], kind="stable"))
-    checked = checked.take(checked.distinct()[0])
-    labels = {name: dataset.classes[label] for name, label in zip(checked.names, checked.labels, strict=True)}
-    rows = list((labels | dict.fromkeys(dataset.dropped, "")).items())
-    return rows if len(json.dumps(rows)) <= BUDGETS["corrections"] else None

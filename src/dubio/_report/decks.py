@@ -1,14 +1,19 @@
-"""What a page's script is given: decks of cards, on which a person keeps, relabels or drops images."""
+"""What a page's script is given: decks of cards, on which a person keeps, relabels or drops images, and the checks."""
 
 import hashlib
 import json
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dubio._console import printable
+from dubio._data.checks import Check
 from dubio._data.tables import csv_cell
+from dubio._noise.queue import BULK, DOUBTFUL, SPOT_CHECK
 from dubio._report.gallery import Card, Gallery
+
+_DIGEST_DIGITS, _KEPT_DIGITS = 64, 20
+_REASON_WORDS = {"model": DOUBTFUL, "random": SPOT_CHECK, "bulk": BULK, "user": ""}
 
 
 @dataclass(frozen=True)
@@ -36,34 +41,59 @@ def describe_guess(card: Card) -> str:
     return f"{chance(card.score)} sure"
 
 
+def short_key(image: str) -> str:
+    """A page keeps a choice under the image's content, as the same path may stand for another image later."""
+    return image[:_KEPT_DIGITS] if len(image) == _DIGEST_DIGITS and image.isalnum() else image
+
+
+def card_id(image: str, path: str) -> str:
+    """Copies of an image are told apart by their paths."""
+    digest = short_key(image) if image.isalnum() else ""
+    return f"{digest}-{zlib.crc32(path.encode(errors='surrogatepass')):08x}"
+
+
+def plain_card(card: Card, note: str, set_number: int = 0) -> dict[str, Any]:
+    """A gallery of an earlier format has no digests, and its paths stand in."""
+    return {
+        "id": card_id(card.image, card.path),
+        "image": short_key(card.image) or card.path,
+        "path": card.path,
+        "given": card.given,
+        "guess": card.suggested,
+        "runnerUp": card.runner_up,
+        "mark": card.mark,
+        "note": note,
+        "size": card.size,
+        "set": set_number,
+    }
+
+
+def log_entry(check: Check, renamed: Mapping[str, str]) -> dict[str, str]:
+    return {
+        "image": short_key(check.image),
+        "time": check.time,
+        "verdict": check.verdict,
+        "label": renamed.get(check.label, check.label),
+        "reason": _REASON_WORDS[check.reason],
+        "path": check.name,
+    }
+
+
 def script_data(key: str, classes: list[str], decks: list[Deck], typical: Mapping[str, list[str]]) -> dict[str, Any]:
-    """A class goes by its number. Text that may go into a saved table is written as CSV cells here."""
-    numbers = {name: number for number, name in enumerate(classes)}
+    """For a page without a server. Text that may go into its saved table is written as CSV cells here."""
 
     def plain(card: Card, deck: Deck, number: int) -> dict[str, Any]:
-        return {
-            "path": printable(card.path),
-            "cell": csv_cell(card.path),
-            "given": numbers.get(card.given),
-            "guess": numbers.get(card.suggested),
-            "runnerUp": numbers.get(card.runner_up),
-            "score": card.score,
-            "mark": card.mark,
-            "note": deck.describe(card),
-            "set": number,
-            "picture": card.picture,
-            "file": card.file,
-        }
+        own = {name: getattr(card, name) for name in ("score", "flagged", "sure", "picture", "file")}
+        return plain_card(card, deck.describe(card), number) | own | {"cell": csv_cell(card.path)}
 
     return {
         "key": key,
         "edition": hashlib.sha256(json.dumps([[card.path for card in d.cards] for d in decks]).encode()).hexdigest(),
-        "classes": [
-            {"name": printable(name), "cell": csv_cell(name), "typical": typical.get(name, [])} for name in classes
-        ],
+        "classes": [{"name": name, "cell": csv_cell(name), "typical": typical.get(name, [])} for name in classes],
         "decks": {
             deck.name: [plain(card, deck, number) for number, cards in enumerate(deck.sets) for card in cards]
             for deck in decks
             if deck.cards
         },
+        "log": [],
     }

@@ -100,7 +100,7 @@ def _mistakes(evaluation: Evaluation) -> list[Card]:
     for row in wrong:
         given, answer = images.labels[row], answers.labels[row]
         mark = "unfamiliar" if evaluation.known.status[row] == "unfamiliar" else ""
-        other = runner_up(answers.probabilities[row], classes, given, answer)
+        other = runner_up(answers.probabilities[row], classes, answer)
         cards.append(Card(images.names[row], classes[given], classes[answer], float(confidence[row]), mark, "", other))
     shown = pictured(cards, images.take(wrong).sources, BUDGETS["cards"])
     return shown + within(cards[len(shown) :], BUDGETS["unlabelled"])

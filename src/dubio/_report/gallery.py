@@ -25,8 +25,12 @@ class Card:
     score: float  # the chance that the label is wrong, or the confidence in the guess
     mark: str  # FLAGGED, SPOT_CHECK, "unfamiliar", a finding of the audit, or nothing
     picture: str  # a JPEG in base64; empty if there is no room for it
-    runner_up: str = ""  # the likeliest class besides those two
+    runner_up: str = ""  # the likeliest class besides the guess
     file: str = ""  # the address of the original, if a browser may be able to show it
+    image: str = ""  # the digest of its pixels
+    size: str = ""  # as in "640 × 480", where that helps to choose between copies
+    flagged: bool = False
+    sure: bool = False  # whether its guess may be accepted in bulk
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,6 @@ class Gallery:
     conflict_count: int = 0
     skipped: list[tuple[str, str]] = field(default_factory=list)
     skipped_count: int = 0
-    corrections: list[tuple[str, str]] | None = field(default_factory=list)  # trained with; None if too many to hold
     unlabelled: list[Card] = field(default_factory=list)
     unlabelled_count: int = 0
     typical: dict[str, list[str]] = field(default_factory=dict)  # some pictures of each class
@@ -65,6 +68,11 @@ class Gallery:
     copy_count: int = 0  # of sets
     junk: list[Card] = field(default_factory=list)
     junk_count: int = 0
+    dropped: list[Card] = field(default_factory=list)  # for the pictures of images that checks have left out
+
+    def every_card(self) -> list[Card]:
+        copies = [card for cards in (*self.conflicts, *self.copies) for card in cards]
+        return [*self.dropped, *copies, *self.junk, *self.unlabelled, *self.cards]
 
     def thumbnails(self) -> list[ImageSource]:
         pictures = [card.picture for card in self.cards]
@@ -76,11 +84,11 @@ class Gallery:
 # The keys that format 1 lacks have defaults.
 GALLERY_SCHEMA = Schema(
     {
-        Card: "path given suggested score mark picture runner_up file",
+        Card: "path given suggested score mark picture runner_up file image size flagged sure",
         View: "picture vote confidence",
         Example: "path given answer drawn views",
-        Gallery: """cards examples examples_for conflicts conflict_count skipped skipped_count corrections unlabelled
-            unlabelled_count typical key copies copy_count junk junk_count""",
+        Gallery: """cards examples examples_for conflicts conflict_count skipped skipped_count unlabelled
+            unlabelled_count typical key copies copy_count junk junk_count dropped""",
     }
 )
 

@@ -101,6 +101,11 @@ def render(template: str, command: str, data: dict[str, Any], **values: object) 
     return printable(page.render(command=command, data=data, version=version("dubio"), **values))
 
 
+def render_part(macro: str, *values: object) -> str:
+    """A piece of the live page that changes."""
+    return printable(str(getattr(_templates().get_template("live_parts.html").module, macro)(*values)))
+
+
 def check_replaceable(file: Path, command: str, option: str) -> None:
     """An earlier page of the same command may be replaced, and nothing else."""
     with writing(file):

@@ -17,21 +17,26 @@ from dubio._report.gallery import Card
 
 # The bytes that each part of a page may take.
 BUDGETS = {
-    "cards": 7_000_000,
+    "cards": 6_000_000,
     "unlabelled": 2_000_000,
     "typical": 1_000_000,
     "conflicts": 1_000_000,
-    "corrections": 1_500_000,
+    "checks": 1_500_000,
+    "log": 1_000_000,
 }
 SIDE, SMALL_SIDE = 224, 128
 _MOST_PICTURED, _LARGEST_SIDE, _QUALITY = 2000, 512, 70
 _BYTES_PER_PIXEL = 0.16  # of a photograph's bounding square, in base64
 
 
-def pictured(cards: Sequence[Card], sources: Sequence[ImageSource], budget: int, side: int = SIDE) -> list[Card]:
+def pictured(
+    cards: Sequence[Card], sources: Sequence[ImageSource], budget: int, side: int = SIDE, *, enlarged: bool = True
+) -> list[Card]:
     """The first cards, as many as fit with their pictures. The fewer there are, the further those exceed `side`."""
     cards = cards[:_MOST_PICTURED]
-    side = int(np.clip(np.sqrt(budget / _BYTES_PER_PIXEL / max(len(cards), 1)), side, _LARGEST_SIDE))
+    side = int(
+        np.clip(np.sqrt(budget / _BYTES_PER_PIXEL / max(len(cards), 1)), side, _LARGEST_SIDE if enlarged else side)
+    )
     pictures = map_ahead(lambda source: picture_of(source, side), sources[: len(cards)], ahead=16)
     whole = zip(cards, pictures, sources, strict=False)
     return within((replace(card, picture=each, file=_address(source)) for card, each, source in whole), budget)
@@ -54,6 +59,10 @@ def encoded(image: Image.Image, side: int) -> str:
     image.thumbnail((side, side))
     image.save(file := io.BytesIO(), "JPEG", quality=_QUALITY if max(image.size) > SIDE / 2 else 92, optimize=True)
     return base64.b64encode(file.getvalue()).decode()
+
+
+def decoded(picture: str) -> bytes:
+    return base64.b64decode(picture)
 
 
 def _address(source: ImageSource) -> str:

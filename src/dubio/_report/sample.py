@@ -1,14 +1,15 @@
-"""The page of `dubio review`."""
+"""The page of `dubio review --out`."""
 
 import hashlib
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dubio._arrays import Array
 from dubio._data.draws import POSITION, DrawnImage
 from dubio._data.images import ImageSource
 from dubio._data.tables import csv_cell
-from dubio._report.decks import Deck, script_data
+from dubio._report.decks import Deck, script_data, short_key
 from dubio._report.gallery import Card
 from dubio._report.page import render, write_page
 from dubio._report.pictures import BUDGETS, SMALL_SIDE, pictured
@@ -16,14 +17,15 @@ from dubio._run import summary
 from dubio._run.run import Run
 from dubio._run.shipping import with_model_name
 
-_DIGEST_DIGITS = 20
-
 
 @dataclass(frozen=True)
 class Drawn:
     image: DrawnImage
     card: Card
     source: ImageSource
+    digest: str
+    probabilities: Array
+    familiar: bool
     asked: bool
 
 
@@ -36,10 +38,7 @@ def write_sample_page(run: Run, sample: list[Drawn], file: Path, max_error: floa
     key = "sample-" + hashlib.sha256(json.dumps(run.classes).encode()).hexdigest()
     # The cards do not say how sure the model is, which would invite accepting without a look.
     data = script_data(key, run.classes, [Deck("sample", [cards])], {})
-    # The browser keeps a choice under the image's content, as the same name may stand for another image later.
-    contents = [each.image.pixel_digest[:_DIGEST_DIGITS] for each in asked]
-    for card, content in zip(data["decks"].get("sample", []), contents, strict=False):
-        card["cell"] = content
+    contents = [short_key(each.image.pixel_digest) for each in asked]
     drawn = [[csv_cell(each.card.path), each.asked] for each in sample]
     data["sample"] = {"column": POSITION, "drawn": drawn, "asked": contents}
     facts = {"drawn": len(sample), "asked": len(asked), "rate": summary.percent(max_error), "expected": expected}

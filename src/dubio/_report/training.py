@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from dubio._audit.issues import IMAGE_ISSUES_FILE
-from dubio._data.tables import csv_cell
 from dubio._files import claimed
 from dubio._report.cards import up_to_date
 from dubio._report.charts import Chart, diagnostic_charts, error_chart, training_charts
 from dubio._report.decks import Deck, chance, conflict_deck, describe_guess, script_data
+from dubio._report.earlier import earlier_checks
 from dubio._report.examples import way_of_answering
 from dubio._report.findings import finding_decks
 from dubio._report.gallery import GALLERY_FILE, GALLERY_SCHEMA, Gallery
@@ -112,17 +112,18 @@ def training_report(run: Run, gallery: Gallery) -> str:
 
 
 def _script_data(run: Run, gallery: Gallery) -> dict[str, Any]:
+    log, checked, whole = earlier_checks(run, gallery)
     decks = [
         Deck("labels", [gallery.cards], lambda card: f"{chance(card.score)} likely wrong"),
         Deck("unlabelled", [gallery.unlabelled], describe_guess),
         *finding_decks(gallery),
         conflict_deck(gallery),
+        Deck("checks", [checked]),
     ]
     # A gallery that was deleted, or left out for shipping, has no key.
     key = gallery.key or hashlib.sha256("".join(run.training_images.digests).encode()).hexdigest()
-    return script_data(key, run.classes, decks, gallery.typical) | {
-        "earlier": [[csv_cell(path), csv_cell(label)] for path, label in gallery.corrections or ()],
-    }
+    # Choices go on from round to round, whichever cards a round has.
+    return script_data(key, run.classes, decks, gallery.typical) | {"log": log, "wholeLog": whole, "rounds": True}
 
 
 def _answers(run: Run, max_error: float) -> Headline:

@@ -28,16 +28,26 @@ def votes_as_given(votes: list[Vote], checks: Sequence[Check]) -> list[Vote]:
     return list(map(as_given, votes)) if names or withdrawn else votes
 
 
+def votes_of(run: Run) -> list[Vote]:
+    """A run from class names alone, or of an earlier format, has not kept its votes. They are made from what it has."""
+    images, store = run.training_images, run.store()
+    if store and store.votes:
+        return store.votes
+    blank = Vote("", "", "", "", "", False, "train", 0, "", 0, 0)
+    rows = zip(images.names, images.digests, images.pixel_digests, images.issues.given, images.originals, strict=True)
+    votes = [
+        blank._replace(name=name, digest=digest, pixel_digest=of_pixels, label=run.classes[given], original=original)
+        for name, digest, of_pixels, given, original in rows
+    ]
+    others = dict(zip(store.images.names, store.images.digests, strict=True)) if store else {}
+    others = {name: others[name] for name in others.keys() - images.names}
+    return [blank._replace(name=name, digest=each, pixel_digest=each) for name, each in sorted(others.items())] + votes
+
+
 def entries_of(run: Run) -> list[Entry]:
     """An entry for each path that the run knows, to match a person's paths against."""
-    images, store = run.training_images, run.store()
-    rows = list(zip(images.names, images.digests, images.pixel_digests, strict=True))
-    if store and store.votes:
-        rows = [vote[:3] for vote in store.votes]
-    elif store:
-        rows = [*zip(store.images.names, store.images.digests, store.images.digests, strict=True), *rows]
-    entries = []
-    for name, (_, digest, of_pixels) in {row[0]: row for row in rows}.items():
+    store, entries = run.store(), []
+    for name, (_, digest, of_pixels, *_) in {vote.name: vote for vote in votes_of(run)}.items():
         position = store.positions.get(digest) if store else None
         file = store.images.files[position] if store and position is not None else ""
         stats = (

@@ -115,7 +115,7 @@ def unlabelled_images(run: Run, ordered: int) -> list[Unlabelled]:
     keys = [of_pixels.get(store.images.digests[row], store.images.digests[row]) for row in rows]
     decided = _looked_at(remembered(run.checks))
     still_open = np.flatnonzero([key not in decided for key in keys])
-    first = labelling_order(probabilities[still_open], features[still_open], ordered) if len(still_open) else []
+    first = labelling_order(probabilities[still_open], features[still_open], ordered) if len(still_open) else still_open
     order = dict.fromkeys([*still_open[first].tolist(), *np.argsort(margins(probabilities), kind="stable").tolist()])
     guesses, confidences = probabilities.argmax(1).tolist(), probabilities.max(1).tolist()
     return [Unlabelled(keys[each], store.images.names[rows[each]], guesses[each], confidences[each]) for each in order]

@@ -21,7 +21,7 @@ from dubio._run.training_set import TrainingSet
 
 def refit(run: Run, checks: list[Check], device: str, cache: HeadCache) -> Run:
     """A run that needs its images or its text tower to learn only marks the checked labels."""
-    if not ((store := run.store()) and learns_at_once(run)):
+    if not ((store := run.store()) and run.label_quality and learns_at_once(run)):
         note("The checks are saved. This run learns them when it is next trained, as by `dubio update`.")
         return _with_marks(run, checks)
     data = TrainingSet.of(dataset := _dataset(store, checks))

@@ -1,39 +1,65 @@
 // A card's element, in a deck or enlarged.
-const classOfCell = new Map(data.classes.map((each) => [each.cell, each]));
+const CHOICES = ["keep", "accept", "relabel", "noClass", "drop"];
 
-// The label that an action gives, or undefined if this card does not offer it.
-function labelFor(card, action) {
-  return action === "drop" ? DROP : data.classes[{ accept: card.guess, keep: card.given }[action]]?.cell;
+// The check that an action makes, or nothing if this card does not offer it.
+function checkFor(card, action) {
+  const labelled = (label) => (label ? { verdict: "label", label } : undefined);
+  if (card.kind === "view") return undefined;
+  if (action === "accept") return labelled(card.guess);
+  if (action === "keep") return isFinding(card) ? { verdict: "keep" } : labelled(card.given);
+  if (action === "noClass" || card.kind === "sample") return data.classes.length ? { verdict: "no class" } : undefined;
+  return copies.dropping(card, card.kind === "copies" || card.kind === "conflicts");
 }
 
-function buildCard(card) {
+function offers(card, action) {
+  if (action === "relabel") return card.kind !== "view" && data.classes.length > 0;
+  return !(action === "drop" && card.kind === "sample") && checkFor(card, action) !== undefined;
+}
+
+function buildCard(card, size = "small") {
   const element = byId("card").content.firstElementChild.cloneNode(true);
   const part = (selector) => element.querySelector(selector);
-  if (card.picture) part("img").src = embedded(card.picture);
+  const address = store.photo(card, size);
+  if (address) part("img").src = address;
   else part("img").hidden = true;
-  for (const [name, action] of [["given", "keep"], ["guess", "accept"]]) {
-    if (card[name] !== null) part(`.${name} dd`).textContent = data.classes[card[name]].name;
-    else for (const unused of element.querySelectorAll(`.${name}, [data-action="${action}"]`)) unused.remove();
+  for (const name of ["given", "guess"]) {
+    if (card[name]) part(`.${name} dd`).textContent = printable(card[name]);
+    else part(`.${name}`).remove();
   }
+  if (card.kind === "view") part(".guess dt")?.replaceChildren("Answered");
+  for (const action of CHOICES) if (!offers(card, action)) part(`[data-action="${action}"]`).remove();
+  if (card.kind === "view") for (const selector of [".actions", ".banner"]) part(selector).remove();
   if (card.mark !== "spot check") part(".spot-check").remove();
-  part(".path bdi").append(...card.path.split(/(?<=[/\\])/).flatMap((piece) => [piece, make("wbr")]));
+  if (!store.findsSimilar || card.kind === "sample") part('[data-action="similar"]').remove();
+  if (!card.tickable) part(".tick").remove();
+  part(".path bdi").append(...printable(card.path).split(/(?<=[/\\])/).flatMap((piece) => [piece, make("wbr")]));
   paintCard(element, card);
   return element;
 }
 
+// The card's colour, and the words on its banner.
+function verdictOn(card) {
+  const check = card.kind === "view" ? undefined : choices.of(card);
+  if (!check) return ["", ""];
+  if (isDrop(check)) return ["drop", "Dropped"];
+  if (check.verdict === "no class") return ["noClass", "No class"];
+  if (check.verdict === "keep") return ["keep", card.kind === "any" ? "Kept as no junk" : "Kept"];
+  if (check.label === card.given) return ["keep", isFinding(card) ? "Label confirmed" : "Kept"];
+  return ["relabel", `${card.given ? "Now " : ""}${printable(check.label)}${check.reason === "bulk" ? ", in bulk" : ""}`];
+}
+
 function paintCard(element, card) {
-  element.querySelector(".note").textContent = card.note + (data.thresholds && card.note ? `, marked ${statusOf(card)}` : "");
-  if (!decidable) return;
-  const choice = choices.get(card.cell);
-  const state = choice === undefined ? "" : choice === DROP ? "drop" : choice === labelFor(card, "keep") ? "keep" : "relabel";
+  const status = data.thresholds && card.note ? `, marked ${statusOf(card)}` : "";
+  element.querySelector(".note").textContent = [printable(card.note) + status, card.size.replaceAll(" ", "\u00a0")].filter(Boolean).join(" · ");
+  if (card.kind === "view") return;
+  const [state, words] = verdictOn(card);
   if (state) element.dataset.state = state;
   else delete element.dataset.state;
-  const name = classOfCell.get(choice)?.name ?? choice;
-  const verdicts = { keep: "Kept", drop: data.sample ? "No class" : "Dropped", relabel: card.given === null ? name : `Now ${name}` };
-  element.querySelector(".verdict").textContent = verdicts[state] ?? "";
-  element.querySelector(".unsaved").hidden = !choices.isUnsaved(card.cell);
-  const pressed = state && (["keep", "accept", "drop"].find((action) => labelFor(card, action) === choice) ?? "relabel");
-  for (const button of element.querySelectorAll(".actions button")) button.ariaPressed = button.dataset.action === pressed;
+  element.querySelector(".verdict").textContent = words;
+  element.querySelector(".unsaved").hidden = !(state && store.isUnsaved(choices.of(card)));
+  const pressed = state === "relabel" && choices.of(card).label === card.guess ? "accept" : state;
+  for (const each of element.querySelectorAll(".actions button")) each.ariaPressed = each.dataset.action === pressed;
+  if (card.tickable) element.querySelector(".tick").ariaChecked = !card.unticked;
 }
 
 function statusOf(card) {

@@ -1,105 +1,95 @@
-// A person's choices. Each maps an image's path to its label, both as CSV cells. The empty label drops the image.
-// In a sample, a digest of the image stands in for its path.
-const DROP = "";
+// A person's choices, as a log of checks that only grows. A check is known by its image and its time.
+const idOf = ({ image, time }) => `${image} ${time}`;
+const withdrawal = ({ image, time }) => ({ verdict: "withdraw", image, label: time });
+const isDrop = (check) => check?.verdict === "drop" || check?.verdict === "drop copy";
+const isFinding = (card) => card.kind === "junk" || card.kind === "copies";
 
-class Choices {
-  #chosen = new Map();
-  #saved = new Map(); // as they were in the last file that was saved
-  #known = new Set(); // the rows, as "path,label", that this page has saved or saved another in place of
-  #reasons = new Map(); // why each image was shown, or "bulk" if it was accepted together with others
-  #trained;
-  #concerns;
-  history = []; // for each step, where it was taken and the choices that it replaced
-
-  // `concerns` says whether an image belongs in this page's table.
-  constructor(trained, concerns) {
-    this.#trained = new Map(trained);
-    this.#concerns = concerns;
-    this.load();
-    this.#yieldToEdits();
+// As `in_force` in checks.py.
+function inForce(log) {
+  const withdrawn = new Set(), kept = new Set(), standing = [];
+  for (const check of log.toReversed()) {
+    if (check.verdict === "forget") break;
+    if (withdrawn.has(idOf(check))) continue;
+    if (check.verdict === "withdraw") withdrawn.add(`${check.image} ${check.label}`);
+    else if (!(isDrop(check) && kept.has(check.verdict === "drop" ? check.image : `${check.image} ${check.path}`))) standing.push(check);
+    if (check.verdict === "keep") kept.add(check.image).add(`${check.image} ${check.path}`);
   }
-
-  // Another tab may have changed them, or the page from before the last training.
-  load() {
-    const stored = storage.works && storage.read("choices");
-    if (stored) [this.#chosen, this.#saved, this.#known] = [new Map(stored.chosen), new Map(stored.saved), new Set(stored.known)];
-    if (stored) this.#reasons = new Map(stored.reasons);
-  }
-
-  get(image) {
-    return this.#chosen.get(image);
-  }
-
-  reason(image) {
-    return this.#reasons.get(image) ?? "";
-  }
-
-  // The images whose choices the model has not been trained with.
-  pending() {
-    return [...this.#chosen.keys()].filter((image) => this.#concerns(image) && this.get(image) !== this.#trained.get(image));
-  }
-
-  isUnsaved(image) {
-    const trained = this.#trained.get(image);
-    return (this.get(image) ?? trained) !== (this.#saved.get(image) ?? trained);
-  }
-
-  // This includes a choice that was saved and has since been cleared.
-  unsaved() {
-    const images = new Set([...this.#chosen.keys(), ...this.#saved.keys()]);
-    return [...images].filter((image) => this.#concerns(image) && this.isUnsaved(image));
-  }
-
-  all() {
-    return new Map([...this.#trained, ...this.#chosen]);
-  }
-
-  // One step of the history. A change is an image, a label and a reason. A label that is undefined clears the choice.
-  set(changes, where) {
-    this.load();
-    const real = changes.filter(([image, label, reason = ""]) => this.get(image) !== label || this.reason(image) !== reason);
-    if (!real.length) return;
-    this.history.push({ where, before: real.map(([image]) => [image, this.get(image), this.reason(image)]) });
-    this.#choose(real);
-  }
-
-  undo() {
-    this.load();
-    const step = this.history.pop();
-    if (step) this.#choose(step.before);
-    return step;
-  }
-
-  markSaved(isInFile) {
-    const images = [...this.#chosen.keys(), ...this.#saved.keys()].filter(this.#concerns);
-    for (const image of images) this.#known.add(`${image},${this.get(image)}`).add(`${image},${this.#trained.get(image)}`);
-    this.#write(this.#saved, images.map((image) => [image, isInFile(image) ? this.get(image) : undefined]));
-  }
-
-  // A saved row that the model got with another label was edited in the file, and the next file must keep that edit.
-  #yieldToEdits() {
-    const edited = [...this.#trained].filter(([image, label]) =>
-      this.#saved.has(image) && !this.isUnsaved(image) && !this.#known.has(`${image},${label}`));
-    if (edited.length) for (const map of [this.#chosen, this.#saved]) this.#write(map, edited);
-  }
-
-  #choose(changes) {
-    for (const [image, , reason] of changes) {
-      if (reason) this.#reasons.set(image, reason);
-      else this.#reasons.delete(image);
-    }
-    this.#write(this.#chosen, changes);
-  }
-
-  #write(map, changes) {
-    for (const [image, label] of changes) {
-      if (typeof label === "string") map.set(image, label);
-      else map.delete(image);
-    }
-    storage.write("choices", { chosen: [...this.#chosen], saved: [...this.#saved], known: [...this.#known], reasons: [...this.#reasons] });
-  }
+  return standing.reverse();
 }
 
-const onPage = new Set(Object.values(data.decks).flatMap((cards) => cards.map((card) => card.cell)));
-// Corrections go on from round to round, whichever cards a round has. A sample holds only its own images.
-const choices = new Choices(data.earlier ?? [], (image) => !data.sample || onPage.has(image));
+const choices = {
+  log: [],
+  byImage: new Map(), // the checks in force
+  history: [], // for each step, where it was taken and the checks that it added
+
+  use(log) {
+    this.log = log;
+    this.byImage = Map.groupBy(inForce(log), (check) => check.image);
+  },
+
+  // Keeping a finding says nothing of the label, and a label that was accepted in bulk is no look at the image.
+  about(card) {
+    return (this.byImage.get(card.image) ?? []).filter(({ verdict, path, reason, label }) => {
+      if (verdict === "drop copy" || (verdict === "keep" && card.kind === "copies")) return path === card.path;
+      if (verdict === "keep") return card.kind === "junk" || card.kind === "any";
+      return reason !== "bulk" || !(isFinding(card) || card.mark === "spot check" || (card.reason && label === card.given));
+    });
+  },
+
+  // The check that the card shows.
+  of(card) {
+    const checks = this.about(card), own = checks.findLast(({ path }) => path === card.path);
+    if (own?.verdict === "drop copy") return own;
+    return (card.kind === "any" && checks.findLast(({ verdict }) => verdict !== "keep")) || checks.at(-1);
+  },
+
+  // Clearing a finding leaves a fix of its label, unless that is all there is.
+  toClear(card) {
+    const checks = this.about(card), own = checks.filter((check) => isDrop(check) || check.verdict === "keep");
+    return isFinding(card) && own.length ? own : checks;
+  },
+
+  // One step of the history. It counts only once the store has it.
+  async make(checks, where) {
+    if (checks.length) this.history.push({ where, added: await store.append(checks) });
+  },
+
+  async undo() {
+    const step = this.history.at(-1);
+    if (step) await store.append(step.added.map(withdrawal));
+    return this.history.pop();
+  },
+};
+
+// The audit's sets of copies. Each begins with the one to keep.
+const copies = {
+  sets: [],
+  byCard: new Map(),
+
+  use(sets) {
+    this.sets = sets.map((cards) => cards.map((card) => ({ ...card, kind: "copies" })));
+    this.byCard = new Map(this.sets.flatMap((cards) => cards.map((card) => [card.id, cards])));
+  },
+
+  others(card) {
+    return (this.byCard.get(card.id) ?? []).filter(({ id }) => id !== card.id);
+  },
+
+  // Among copies, Drop means that one file, as long as an identical one stays.
+  dropping(card, among) {
+    const stays = among && this.others(card).some((other) => other.image === card.image && !isDrop(choices.of(other)));
+    return { verdict: stays ? "drop copy" : "drop" };
+  },
+
+  allGone(card) {
+    return this.byCard.get(card.id)?.every((each) => isDrop(choices.of(each)));
+  },
+
+  // A set whose labels differ needs a person, and so does not go at once.
+  needless() {
+    return this.sets.flatMap(([kept, ...others]) => {
+      const agree = others.every((card) => !card.given || card.given === kept.given);
+      return agree && !isDrop(choices.of(kept)) ? others.filter((card) => !choices.of(card)).map((card) => [card, kept]) : [];
+    });
+  },
+};

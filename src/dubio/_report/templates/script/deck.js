@@ -1,27 +1,21 @@
-// One section's cards: which of them are shown, and which is the current one.
-const PAGE_SIZE = 24, MOST_PAIRS = 200;
-const pairOf = (card) => `${card.given},${card.guess}`;
-const classOf = (card) => `${card.given ?? card.guess}`;
+// One section's cards, and which is the current one. Choosing never removes or reorders them, so no card moves under
+// the person's hand. Only a change of the filters does.
+const PAGE_SIZE = 24, LONGEST_ON_A_BUTTON = 30;
 
 class Deck {
-  // Choosing leaves these alone, so that no card moves under the pointer. Only a change of the filters does not.
-  matching = [];
-  elements = []; // of the first matching cards
-  position = 0; // among the matching cards. One past the last is the end, where keys change nothing.
+  cards = [];
+  elements = [];
+  left = 0; // the matching cards that are not here yet
+  position = 0; // One past the last card is the end, where keys change nothing.
+  like = ""; // the id of the card whose likenesses it lists
 
-  constructor(name, cards, place = {}) {
-    [this.name, this.cards, this.root] = [name, cards, byId(name)];
-    this.part = (selector) => this.root.querySelector(selector);
-    this.#listFilters();
-    this.part(".keys .keep")?.toggleAttribute("hidden", cards.every((card) => card.given === null));
-    this.#setFilters(place);
-    const position = this.matching.findIndex((card) => cards.indexOf(card) >= (place.card ?? 0));
-    this.showUpTo(place.shown ?? 0);
-    this.moveTo(position < 0 ? this.matching.length : position);
+  constructor(root) {
+    [this.root, this.name, this.kind, this.ticks] = [root, root.id, root.dataset.kind, "ticks" in root.dataset];
+    this.part = (selector) => root.querySelector(selector);
   }
 
   get card() {
-    return this.matching[this.position];
+    return this.cards[this.position];
   }
 
   get element() {
@@ -29,83 +23,85 @@ class Deck {
   }
 
   get filters() {
-    return { filter: this.part(".filter").value, search: this.part(".search").value, unreviewed: this.part(".unreviewed").checked };
+    const [filter, search] = [".filter", ".search"].map((selector) => this.part(selector)?.value ?? "");
+    return { filter, search, like: this.like, unreviewed: Boolean(this.part(".unreviewed")?.checked) };
   }
 
-  // What a reload needs to come back here.
-  get place() {
-    return { ...this.filters, shown: this.elements.length, card: this.card ? this.cards.indexOf(this.card) : this.cards.length };
-  }
-
-  applyFilters() {
-    const { filter, search, unreviewed } = this.filters, wanted = search.trim().normalize().toLowerCase();
-    this.matching = this.cards.filter((card) =>
-      (!filter || filter === classOf(card) || filter === pairOf(card)) &&
-      card.path.normalize().toLowerCase().includes(wanted) &&
-      !(unreviewed && choices.get(card.cell) !== undefined));
-    this.elements = [];
+  async refill({ filter = "", search, unreviewed = false } = this.filters) {
+    if (search !== this.filters.search) this.part(".search").value = search ?? "";
+    if (this.part(".unreviewed")) this.part(".unreviewed").checked = unreviewed;
+    const found = await store.cards(this, { ...this.filters, filter }, [], PAGE_SIZE);
+    const values = Object.values(found.options).flat().map(([value]) => value);
+    // Sure mistakes are skimmed one pair of classes at a time.
+    if (this.ticks && values.length && !values.includes(filter)) return this.refill({ ...this.filters, filter: values[0] });
+    this.#listFilters(found.options, filter);
+    [this.cards, this.elements] = [[], []];
     this.part(".cards").replaceChildren();
-    this.moveTo(0);
+    this.add(found);
+    await this.moveTo(0);
   }
 
-  moveTo(position) {
-    this.part(".current")?.classList.remove("current");
-    this.position = Math.max(0, Math.min(position, this.matching.length));
-    this.showUpTo(PAGE_SIZE * (1 + Math.floor(this.position / PAGE_SIZE)));
-    this.element.classList.add("current");
+  async showMore(count = PAGE_SIZE) {
+    this.add(await store.cards(this, this.filters, this.cards.map(({ id }) => id), count));
   }
 
-  reveal(card) {
-    if (!this.matching.includes(card)) this.#setFilters({});
-    this.moveTo(this.matching.indexOf(card));
-  }
-
-  showUpTo(count) {
-    for (const card of this.matching.slice(this.elements.length, count)) {
-      const element = buildCard(card);
-      element.classList.toggle("first-of-set", card.set !== this.matching[this.elements.length - 1]?.set);
+  add({ cards, left }) {
+    for (const plain of cards) {
+      const card = { ...plain, kind: this.kind, tickable: this.ticks }, element = buildCard(card);
+      element.classList.toggle("first-of-set", card.set !== this.cards.at(-1)?.set);
+      this.cards.push(card);
       this.elements.push(element);
       this.part(".cards").append(element);
     }
+    this.left = left;
   }
 
-  // A whole unfiltered list is never accepted at once, nor is a card that is not on the page or that has a choice.
-  acceptable() {
-    const { filter, search } = this.filters, shown = decidable && (filter || search.trim()) ? this.elements.length : 0;
-    // Of the training labels, only flagged ones are: the model does not believe its guess for the others.
-    const believed = (card) => card.guess !== null && (this.name !== "labels" || card.mark === "flagged");
-    return this.matching.slice(0, shown).filter((card) => believed(card) && choices.get(card.cell) === undefined);
+  async moveTo(position) {
+    while (position >= this.cards.length && this.left) await this.showMore();
+    this.point(position);
+  }
+
+  point(position) {
+    this.part(".current")?.classList.remove("current");
+    this.position = Math.max(0, Math.min(position, this.cards.length));
+    this.element.classList.add("current");
+  }
+
+  // Whether the card was found. The store says if it pays to look beyond the filters.
+  async reveal(id) {
+    const find = () => this.cards.findIndex((card) => card.id === id);
+    if (find() < 0 && !this.ticks && store.holds(this, id)) {
+      await this.refill({});
+      while (find() < 0 && this.left) await this.showMore();
+    }
+    if (find() >= 0) this.point(find());
+    return find() >= 0;
+  }
+
+  ticked() {
+    return this.ticks ? this.cards.filter((card) => !card.unticked && !choices.of(card)) : [];
   }
 
   paint() {
-    this.elements.forEach((element, index) => paintCard(element, this.matching[index]));
-    const left = this.matching.length - this.elements.length, acceptable = this.acceptable().length;
-    const reviewed = this.cards.filter((card) => choices.get(card.cell) !== undefined).length;
-    Object.assign(this.part(".more"), { hidden: !left, textContent: `Show more (${number(left)} left)` });
-    Object.assign(this.part(".accept-all"), { hidden: !acceptable, textContent: `Accept all shown (${number(acceptable)})` });
-    Object.assign(this.part("progress"), { max: this.cards.length, value: reviewed });
-    this.part(".progress span").textContent = `${number(reviewed)} of ${number(this.cards.length)} reviewed`;
-    this.part(".end").textContent = left ? "" : this.matching.length ? "That is the end of this list." : "No card matches.";
-    this.part(".outlook").textContent = { labels: describeSkipped, sample: describeGap }[this.name]?.(this.cards) ?? "";
+    this.elements.forEach((element, index) => paintCard(element, this.cards[index]));
+    Object.assign(this.part(".more"), { hidden: !this.left, textContent: `Show more (${number(this.left)} left)` });
+    this.part(".end").textContent = this.left ? "" : this.cards.length ? "That is the end of this list." : "No card matches.";
+    if (!this.ticks) return;
+    const count = this.ticked().length, guess = this.cards[0]?.guess;
+    const as = guess?.length <= LONGEST_ON_A_BUTTON ? ` as ${printable(guess)}` : "";
+    Object.assign(this.part(".accept-ticked"), { disabled: !count, textContent: `Accept ${number(count)} ticked${as}` });
+    this.part(".next-pair").disabled = this.part(".filter").length < 2;
   }
 
-  #setFilters({ filter = "", search = "", unreviewed = false }) {
-    [this.part(".filter").value, this.part(".search").value, this.part(".unreviewed").checked] = [filter, search, unreviewed];
-    this.applyFilters();
-  }
-
-  #listFilters() {
-    const options = (cards, keyOf) => {
-      const counts = new Map();
-      for (const key of cards.map(keyOf)) counts.set(key, 1 + (counts.get(key) ?? 0));
-      const title = (key) => key.split(",").map((index) => data.classes[index].name).join(" → ");
-      return [...counts].sort((a, b) => b[1] - a[1]).map(([key, count]) => new Option(`${title(key)} (${number(count)})`, key));
-    };
-    const mixedUp = this.cards.filter((card) => card.given !== null && card.guess !== null && card.given !== card.guess);
-    const groups = {
-      [this.cards[0].given === null ? "Looks like" : "Labelled"]: options(this.cards, classOf).sort((a, b) => a.value - b.value),
-      "Labelled → looks like": options(mixedUp, pairOf).slice(0, MOST_PAIRS),
-    };
-    for (const [label, each] of Object.entries(groups)) if (each.length) this.part(".filter").append(make("optgroup", { label }, ...each));
+  #listFilters(groups, chosen) {
+    const menu = this.part(".filter");
+    const options = (each) => each.map(([value, title, count]) => new Option(`${printable(title)} (${number(count)})`, value));
+    const listed = Object.entries(groups).map(([label, each]) => make("optgroup", { label }, ...options(each)));
+    menu.replaceChildren(...(this.ticks ? [] : [new Option("All", "")]), ...listed);
+    // A search may leave nothing of the class that is chosen.
+    if (chosen && !this.ticks && ![...menu.options].some(({ value }) => value === chosen)) {
+      menu.append(new Option(JSON.parse(chosen).slice(1).map(printable).join(" → ") + " (0)", chosen));
+    }
+    menu.value = chosen;
   }
 }

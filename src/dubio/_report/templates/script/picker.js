@@ -1,43 +1,46 @@
-// The list of classes to relabel an image with. Typing only narrows it: a choice takes Enter or a click.
+// The list of classes to choose from. Typing only narrows it: a choice takes Enter or a click.
 const MOST_LISTED = 100;
 const picker = {
   dialog: byId("picker"),
   input: byId("picker").querySelector("input"),
-  listed: [], // class numbers
+  options: [],
   position: -1,
 
-  open() {
+  // `known` and `unknown` give an option's words. Without `unknown`, only a listed class can be chosen.
+  open(request) {
+    this.request = { known: printable, ...request };
     this.input.value = "";
+    this.input.placeholder = request.prompt;
     this.narrow();
     this.dialog.showModal();
     this.input.focus();
   },
 
   get highlighted() {
-    return this.listed[this.position];
+    return this.options[this.position]?.dataset.name;
   },
 
   narrow() {
-    const typed = this.input.value.trim().normalize().toLowerCase();
-    const rank = (name) => [name === typed, name.startsWith(typed), name.includes(typed)].indexOf(true);
-    const ranked = data.classes.map((each, index) => [rank(each.name.toLowerCase()), index]).filter(([each]) => each >= 0);
-    this.listed = ranked.sort((a, b) => a[0] - b[0]).slice(0, MOST_LISTED).map(([, index]) => index);
-    const options = this.listed.map((index) => {
-      const option = make("button", { id: `class-${index}`, role: "option", tabIndex: -1, textContent: data.classes[index].name });
-      Object.assign(option.dataset, { action: "pick", class: index });
-      return option;
-    });
-    const rest = ranked.length - options.length;
-    const note = rest ? `Type to find the other ${number(rest)}.` : options.length ? "" : "No class matches.";
-    byId("picker-classes").replaceChildren(...options, make("p", { className: "quiet small", textContent: note }));
-    this.highlight(typed ? 0 : -1);
+    const { known, unknown, besides } = this.request, text = this.input.value.trim(), typed = folded(text);
+    const names = new Set([...data.classes.map(({ name }) => name), ...[...choices.byImage.values()].flat().map(({ verdict, label }) => verdict === "label" && label)]);
+    const rank = (name) => [name === text, folded(name) === typed, folded(name).startsWith(typed), folded(name).includes(typed)].indexOf(true);
+    const ranked = [...names].filter((name) => name && name !== besides && rank(name) >= 0).sort((a, b) => rank(a) - rank(b));
+    const isNew = unknown && text && text !== besides && !ranked.some((name) => rank(name) < 2);
+    const listed = ranked.slice(0, MOST_LISTED).map((name) => [name, known(name)]);
+    if (isNew) listed.splice(besides ? 0 : listed.length, 0, [text, unknown(text)]);
+    this.options = listed.map(([name, words], index) =>
+      Object.assign(button(words, "pick", { name }), { id: `class-${index}`, role: "option", tabIndex: -1 }));
+    const rest = ranked.length - MOST_LISTED;
+    const note = rest > 0 ? `Type to find the other ${number(rest)}.` : ranked.length || besides ? "" : "No class matches.";
+    byId("picker-classes").replaceChildren(...this.options, make("p", { className: "quiet small", textContent: note }));
+    // A slip of the fingers must not make a class, so a new one has to be chosen with an arrow key or a click.
+    this.highlight(typed && (ranked.length || besides) ? 0 : -1);
   },
 
   highlight(position) {
-    this.position = Math.max(-1, Math.min(position, this.listed.length - 1));
-    const options = [...this.dialog.querySelectorAll('[role="option"]')];
-    options.forEach((option, index) => (option.ariaSelected = index === this.position));
-    this.input.setAttribute("aria-activedescendant", options[this.position]?.id ?? "");
-    options[this.position]?.scrollIntoView({ block: "nearest" });
+    this.position = Math.max(-1, Math.min(position, this.options.length - 1));
+    this.options.forEach((option, index) => (option.ariaSelected = index === this.position));
+    this.input.setAttribute("aria-activedescendant", this.options[this.position]?.id ?? "");
+    this.options[this.position]?.scrollIntoView({ block: "nearest" });
   },
 };

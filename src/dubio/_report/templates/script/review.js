@@ -1,102 +1,115 @@
-// Everything that a person can do, whether by key or by click. Each action is on the active deck's current card.
-const MOST_UNDONE = 300;
-const stored = storage.read("place");
-// A new training has other cards, and so starts from the top.
-const place = stored?.edition === data.edition ? stored : {};
-const decks = [...document.querySelectorAll(".deck")].map(({ id }) => new Deck(id, data.decks[id], place.decks?.[id]));
-let active = decks.find((deck) => deck.name === place.active) ?? decks[0];
-choices.history = place.history ?? [];
+// Everything that a person can do, whether by key or by click. Most actions are on the active deck's current card.
+const enlarged = new Viewer(byId("viewer"));
+let decks = [], active;
 
-function decide(cards, labelOf, reasonOf = () => "") {
-  const where = { deck: active.name, card: active.cards.indexOf(cards[0]) };
-  choices.set(cards.map((card) => [card.cell, labelOf(card), reasonOf(card)]), where);
+function decide(cards, checkOf) {
+  const checks = cards.map((card) => ({ id: card.id, image: card.image, reason: card.reason ?? "", ...checkOf(card) }));
+  return choices.make(checks, { deck: active.name, id: cards[0]?.id });
 }
 
-// A key moves on to the next card, and so does a click on the enlarged one. A click in a deck leaves the pointer's card.
-function choose(label, byKey) {
-  if (!decidable || !active.card || label === undefined) return;
-  decide([active.card], () => label, (card) => (active.name === "labels" ? card.mark || "doubtful" : ""));
-  if (byKey || viewer.dialog.open) active.moveTo(active.position + 1);
+// Every choice moves on, so that the next key never overwrites it.
+async function choose(check) {
+  const { card } = active, before = card && choices.of(card);
+  if (!check) return;
+  const isNew = !before || before.verdict !== check.verdict || before.label !== (check.label ?? "") || before.reason === "bulk";
+  if (isNew) await decide([card], () => check);
+  if (isDrop(check) && copies.allGone(card)) {
+    say(`All ${copies.others(card).length + 1} copies of that picture are dropped now, so none of it is left. Undo takes this back.`);
+  }
+  await active.moveTo(active.position + 1);
 }
 
-const chooseBy = (action) => ({ byKey }) => choose(active.card && labelFor(active.card, action), byKey);
+const chooseBy = (action) => () => choose(active?.card && checkFor(active.card, action));
+const chooseLabel = (label) => choose({ verdict: "label", label });
 
 const ACTIONS = {
   accept: chooseBy("accept"),
   keep: chooseBy("keep"),
   drop: chooseBy("drop"),
-  relabel: () => decidable && active.card && picker.open(),
+  noClass: chooseBy("noClass"),
+  relabel() {
+    if (!active?.card || !offers(active.card, "relabel")) return;
+    const unknown = active.kind === "sample" ? undefined : (name) => `Add the class “${name}”`;
+    picker.open({ prompt: "Type a class, then Enter", unknown, onPick: chooseLabel });
+  },
   cancel: () => picker.dialog.close(),
-  pick({ index, byKey }) {
+  pick({ name }) {
+    const onPick = picker.dialog.open ? picker.request.onPick : chooseLabel;
     picker.dialog.close();
-    choose(data.classes[index].cell, byKey);
+    return onPick(name);
   },
-  clear: () => decidable && active.card && decide([active.card], () => undefined),
-  acceptAll: () => decide(active.acceptable(), (card) => labelFor(card, "accept"), () => "bulk"),
-  clearAll: () => choices.set(choices.pending().map((image) => [image, undefined]), null),
-  undo() {
-    const where = choices.undo()?.where;
-    if (!where) return;
-    active = decks.find((deck) => deck.name === where.deck);
-    active.reveal(active.cards[where.card]);
+  clear: () => active?.card && choices.make(choices.toClear(active.card).map(withdrawal), { deck: active.name, id: active.card.id }),
+  tick: () => active?.card?.tickable && (active.card.unticked = !active.card.unticked),
+  acceptTicked: () => decide(active.ticked(), (card) => ({ ...checkFor(card, "accept"), reason: "bulk" })),
+  nextPair() {
+    const menu = active.part(".filter");
+    return active.refill({ ...active.filters, filter: menu.options[(menu.selectedIndex + 1) % menu.length].value });
   },
-  next: () => active.moveTo(active.position + 1),
-  previous: () => active.moveTo(active.position - 1),
-  more: () => active.moveTo(active.elements.length),
-  open: () => active.card && viewer.show(active),
-  close: () => viewer.dialog.close(),
-  save: saveTable,
+  async dropCopies() {
+    active = decks.find(({ name }) => name === "copies");
+    const keptFor = new Map(copies.needless());
+    await decide([...keptFor.keys()], (card) => ({ verdict: card.image === keptFor.get(card).image ? "drop copy" : "drop" }));
+    say(`Dropped ${counted(keptFor.size, "file")}. Each set keeps its first.`);
+  },
+  async undo() {
+    const step = await choices.undo(), deck = decks.find(({ name }) => name === step?.where?.deck);
+    if (deck && (await deck.reveal(step.where.id))) store.goTo((active = deck));
+    else if (step) say(`Took back ${counted(step.added.length, "choice")}.`);
+  },
+  next: () => active?.moveTo(active.position + 1),
+  previous: () => active?.moveTo(active.position - 1),
+  more: () => active.moveTo(active.cards.length),
+  open: () => active?.card && !active.single && enlarged.root.showModal(),
+  close: () => enlarged.root.close(),
   stay() {},
 };
 // These have nothing to do with the current card, and do not scroll to it.
-const ELSEWHERE = new Set(["save", "clearAll"]);
+const ELSEWHERE = new Set(["save", "clearAll", "dropCopies", "acceptTicked"]);
 
-// A dialog that closes hands the focus back to where it was opened, which is no move by the person.
-let performing = false;
+// Tasks run one after another, so a quick key waits until the choice before it has been saved.
+const turns = {
+  last: Promise.resolve(),
+  waiting: 0, // of the person's own
+  failures: 0,
 
-function perform(action, details = {}) {
-  performing = true;
-  ACTIONS[action](details);
-  if (!active.card) viewer.dialog.close();
-  performing = false;
+  take(task, { background = false } = {}) {
+    const failures = this.failures;
+    document.body.ariaBusy = (this.waiting += !background) > 0;
+    this.last = this.last.then(async () => {
+      try {
+        // Keys that were pressed in the belief that a choice had been saved are for other cards.
+        if (failures === this.failures) await task();
+      } catch (error) {
+        if (!(error instanceof Refusal)) reportError(error);
+        else if (!background) say(error.message);
+        this.failures += !background;
+        paint();
+      }
+      document.body.ariaBusy = (this.waiting -= !background) > 0;
+    });
+  },
+};
+
+// The store has not done what it was asked, and says why.
+class Refusal extends Error {}
+
+async function perform(action, details = {}) {
+  say("");
+  await (ACTIONS[action] ?? store.actions[action])(details);
+  if (!active?.card) enlarged.root.close();
   paint();
-  if (!picker.dialog.open) {
-    const element = viewer.dialog.open ? viewer.element : active.element;
+  if (active && !picker.dialog.open) {
+    const element = enlarged.root.open ? enlarged.element : active.element;
     element.focus({ preventScroll: true });
     // Scrolling after a click on a card would move another card under the pointer.
-    if (!details.onCard && !ELSEWHERE.has(action)) element.scrollIntoView({ block: "nearest" });
+    if (active.single) scrollTo(0, 0);
+    else if (!details.onCard && !ELSEWHERE.has(action)) element.scrollIntoView({ block: "nearest" });
   }
-  remember(); // A browser that is closed may not say so to the page.
+  store.afterAction();
 }
 
 function paint() {
-  for (const deck of decks) deck.paint();
-  if (viewer.dialog.open) viewer.show(active);
-  if (decidable) paintSaveBar();
-}
-
-function paintSaveBar() {
-  const pending = choices.pending(), unsaved = choices.unsaved().length;
-  const elsewhere = pending.filter((image) => !onPage.has(image)).length;
-  byId("tally").textContent = [
-    `${counted(pending.length, "choice")}, ${unsaved ? `${number(unsaved)} unsaved` : "all saved"}.`,
-    elsewhere ? `That includes ${counted(elsewhere, "image")} from an earlier report.` : "",
-    storage.works ? "" : "This browser forgets them on reload, so save before you leave.",
-  ].join(" ").trim();
-  byId("save-bar").hidden = !pending.length && !unsaved && !choices.history.length;
-  byId("undo").disabled = !choices.history.length;
-  byId("clear-all").disabled = !pending.length;
-}
-
-function remember() {
-  storage.write("place", {
-    edition: data.edition,
-    decks: Object.fromEntries(decks.map((deck) => [deck.name, deck.place])),
-    active: active?.name,
-    focused: viewer.dialog.open || picker.dialog.open || Boolean(document.activeElement?.closest(".deck")),
-    enlarged: viewer.dialog.open,
-    history: choices.history.slice(-MOST_UNDONE),
-    rate: byId("error-rate")?.value,
-    scroll: scrollY,
-  });
+  for (const deck of decks) if (!deck.root.closest("[hidden]")) deck.paint();
+  if (enlarged.root.open) enlarged.show(active.card, `${number(active.position + 1)} of ${number(active.cards.length + active.left)}`);
+  store.paint();
 }

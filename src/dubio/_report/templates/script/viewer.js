@@ -1,45 +1,62 @@
-// The current card, enlarged, beside typical images of the classes in question.
-const viewer = {
-  dialog: byId("viewer"),
-  card: null,
+// A card at full size, beside its copies or typical images of the classes in question.
+const MOST_TWINS = 3;
 
-  show(deck) {
-    if (!this.dialog.open) this.dialog.showModal();
-    if (this.card !== deck.card) this.fill((this.card = deck.card));
-    byId("viewer-place").textContent = `${number(deck.position + 1)} of ${number(deck.matching.length)}`;
-    Object.assign(byId("viewer-undo"), { hidden: !decidable, disabled: !choices.history.length });
-    paintCard(this.element, this.card);
-  },
+class Viewer {
+  card = null;
+
+  constructor(root) {
+    this.root = root;
+    this.part = (selector) => root.querySelector(selector);
+  }
 
   get element() {
-    return byId("viewer-card").firstElementChild;
-  },
+    return this.part(".card");
+  }
 
-  fill(card) {
-    byId("viewer-card").replaceChildren(buildCard(card));
-    this.dialog.querySelector(".keys .keep")?.toggleAttribute("hidden", card.given === null);
-    const image = this.element.querySelector("img");
+  show(card, place) {
+    if (this.card !== card) this.#fill((this.card = card));
+    this.part(".place").textContent = place;
+    Object.assign(this.part('[data-action="undo"]'), { hidden: card?.kind === "view", disabled: !choices.history.length });
+    if (card) paintCard(this.element, card);
+  }
+
+  #fill(card) {
+    this.part(".enlarged").replaceChildren(...(card ? [buildCard({ ...card, tickable: false }, "large")] : []));
+    this.part("aside").replaceChildren(...(card ? beside(card) : []));
+    // On a phone the classes are under the photo, and the next photo would be off the screen.
+    this.root.scrollTop = this.part("aside").scrollTop = 0;
+    const image = card && this.element.querySelector("img");
     // Only this machine's files, never a network share. One that is gone or unreadable leaves the embedded picture.
-    if (/^file:\/\/\/[^/\\\s]/.test(card.file) && location.protocol === "file:") {
+    if (/^file:\/\/\/[^/\\\s]/.test(card?.file) && location.protocol === "file:") {
       const original = make("img", { src: card.file, alt: "" });
       original.onload = () => image.replaceWith(original);
     }
-    const roles = new Map();
-    for (const [index, role] of [[card.given, "labelled"], [card.guess, "the model's guess"], [card.runnerUp, "the runner-up"]]) {
-      if (index !== null) roles.set(index, [...(roles.get(index) ?? []), role]);
-    }
-    byId("viewer-classes").replaceChildren(...[...roles].flatMap(([index, each]) => typicalImages(index, each.join(", and "))));
-    const why = byId(`why-${data.decks.mistakes?.indexOf(card)}`);
-    if (why) byId("viewer-classes").prepend(why.content.cloneNode(true));
-  },
-};
+  }
+}
 
-function typicalImages(index, role) {
-  const { name, typical } = data.classes[index];
-  const choose = make("button", { textContent: "Choose", hidden: !decidable, ariaLabel: `Choose ${name}` });
-  Object.assign(choose.dataset, { action: "pick", class: index });
-  const title = make("span", {}, make("bdi", { textContent: name }), " ", make("span", { className: "quiet small", textContent: role }));
-  const images = typical.map((picture) => make("img", { src: embedded(picture), alt: `A typical ${name}` }));
-  const none = make("p", { className: "quiet small", textContent: "This page holds no typical image of it." });
+function beside(card) {
+  const twins = isFinding(card) || card.kind === "conflicts" ? copies.others(card) : [];
+  if (twins.length) return twins.slice(0, MOST_TWINS).map(twinOf);
+  const roles = new Map();
+  for (const [name, role] of [[card.given, "labelled"], [card.guess, "the model's guess"], [card.runnerUp, store.thirdClass]]) {
+    if (name) roles.set(name, [...(roles.get(name) ?? []), role]);
+  }
+  const why = byId(`why-${card.kind === "view" ? card.index : ""}`)?.content.cloneNode(true);
+  return [why ?? "", ...[...roles].flatMap(([name, each]) => typicalImages(card, name, each.join(", and ")))];
+}
+
+function twinOf(twin) {
+  const size = twin.size || active.cards.find(({ id }) => id === twin.id)?.size;
+  const facts = ["Its copy", size, twin.given && `labelled ${printable(twin.given)}`, isDrop(choices.of(twin)) && "dropped"];
+  const caption = [make("b", { textContent: facts.filter(Boolean).join(" · ") }), make("bdi", { className: "path", textContent: printable(twin.path) })];
+  return make("figure", { className: "twin" }, make("img", { src: store.photo(twin, "large"), alt: "" }), make("figcaption", {}, ...caption));
+}
+
+function typicalImages(card, name, role) {
+  const choose = Object.assign(button("Choose", "pick", { name }), { hidden: card.kind === "view", ariaLabel: `Choose ${name}` });
+  const title = make("span", {}, make("bdi", { textContent: printable(name) }), " ", make("span", { className: "quiet small", textContent: role }));
+  const typical = data.classes.find((each) => each.name === name)?.typical ?? [];
+  const images = typical.map((each) => make("img", { src: store.typicalPhoto(each), alt: `A typical ${name}` }));
+  const none = make("p", { className: "quiet small", textContent: "There is no typical image of it here." });
   return [make("h3", {}, title, choose), make("div", { className: "typical" }, ...(images.length ? images : [none]))];
 }

@@ -1,0 +1,86 @@
+"""What the checks have bought, and whether more are worth it."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from dubio._arrays import Array
+from dubio._console import counted
+from dubio._noise.spot_checks import Interval, checks_for
+from dubio._run.queue import worst_rows
+from dubio._run.run import Run
+from dubio._run.summary import figures_of, percent
+
+NEXT_CARDS = 20
+_SETTLED_WITHIN, _TAIL = 0.05, 0.025
+
+
+class Figure(NamedTuple):
+    title: str
+    value: str
+    detail: str
+    # Shares, for a bar.
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.title:<19}{self.value:<8} {self.detail}"
+
+
+def main_figures(run: Run) -> list[Figure]:
+    if run.zero_shot:
+        return [Figure("Accuracy", "Unknown", "No labels have measured it yet.")]
+    figures, labels = figures_of(run), len(run.training_images.names)
+    wrong, accuracy = (
+        Interval(each["estimate"] or 0, each["low"], each["high"])
+        for each in (figures["wrong_share"], figures["accuracy"])
+    )
+
+    def figure(title: str, found: Interval, written: Callable[[float], str], ending: str = "") -> Figure:
+        detail = "No range until there are spot checks."
+        if found.low is not None and found.high is not None:
+            detail = f"{written(found.low)} to {written(found.high)}{ending}"
+        return Figure(title, written(found.estimate), detail, found.estimate, found.low, found.high)
+
+    left = figure("Wrong labels left", wrong, lambda share: f"{share * labels:,.0f}", f", of {labels:,}")
+    return [left, figure("Accuracy", accuracy, "{:.1%}".format), answered_figure(run)]
+
+
+def answered_figure(run: Run) -> Figure:
+    """Which images get an answer does not depend on their labels, so its range needs no check."""
+    share, images, rate = run.answered(run.settings.max_error), run.risk.images, percent(run.settings.max_error)
+    if not share:
+        return Figure("Answered", "0%", f"None can be promised at {rate} wrong.", 0.0)
+    count = share * images
+    low = float(betaincinv(count, images - count + 1, _TAIL))
+    high = float(betaincinv(count + 1, images - count, 1 - _TAIL)) if share < 1 else 1.0
+    aim = f"at most {rate} wrong" if run.certificate else f"aiming for {rate} wrong"
+    return Figure("Answered", f"{share:.0%}", f"{low:.0%} to {high:.0%}, {aim}", share, low, high)
+
+
+def advice(run: Run, doubts: Array) -> tuple[str, bool]:
+    """`doubts` are those of the next cards. Also returns whether it is time to stop.
+
+    The model's own certainty is no reason to stop until spot checks have borne it out.
+    """
+    if not len(doubts):
+        return "Every image has been checked.", True
+    if not run.label_quality:
+        return "", False
+    share, issues, surprises = run.label_quality.wrong_share, run.training_images.issues, float(doubts.sum())
+    lines = [f"The model expects to be wrong on about {surprises:.0f} of the next {len(doubts)} cards."] * (
+        surprises >= 1
+    )
+    if share.low is None or share.high is None or share.high - share.low > 2 * _SETTLED_WITHIN:
+        rows = worst_rows(run)
+        needed = checks_for(_SETTLED_WITHIN, issues.score[rows], issues.flagged[rows], run.label_quality.sampled)
+        count = min(10 * max(1, math.ceil(needed / 10)), int(np.sum(~run.training_images.checked[rows])))
+        within = f"{100 * _SETTLED_WITHIN:g} points"
+        lines.append(f"About {counted(count, 'more check')} would measure the wrong share to within {within}.")
+    if lines:
+        return " ".join(lines), False
+    return "More checks are hardly worth it: the model is sure of the next cards, and the range is narrow.", True

@@ -1,0 +1,77 @@
+"""All that the page needs of one fit. The worker makes it, so that the server has only to look things up."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dubio._arrays import Array
+from dubio._report.cards import typical_rows
+from dubio._review.figures import NEXT_CARDS, Figure, advice, main_figures
+from dubio._run.folder import Saved
+from dubio._run.queue import Queue, guesses_of, sure_rows, unlabelled_images, worst_rows
+from dubio._run.run import Run
+
+_ORDERED_TOGETHER = 40
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The arrays have an entry for each of the queue's rows."""
+
+    training: str | None  # It changes when the run is trained again, and may then have other images.
+    checks: int  # the length of the log that it has seen
+    classes: list[str]
+    queue: Queue
+    rows: dict[str, int]  # of each image's worst label
+    given: Array  # -1 for an image without a label
+    guess: Array
+    score: Array  # the chance that the label is wrong, or else that the guess is right
+    flagged: Array
+    sure: Array  # the rows of the sure mistakes
+    typical: dict[str, list[str]]  # some trusted images of each class
+    centres: Array  # [classes, width]: the mean features of those
+    figures: list[Figure]
+    advice: str
+    done: bool
+    certified: bool
+    held_back: bool = False  # whether it has checks that it does not learn, in order to keep its certificate
+
+    @classmethod
+    def of(cls, run: Run, saved: Saved, *, held_back: bool = False) -> Self:
+        issues, unlabelled = run.training_images.issues, unlabelled_images(run, _ORDERED_TOGETHER)
+        queue, others = Queue.of(run, unlabelled), len(issues.given) + np.arange(len(unlabelled))
+        confidence = np.array([each.confidence for each in unlabelled])
+        doubts = np.append(issues.doubt, 1 - confidence)[queue.deal(run.checks, NEXT_CARDS)[0]]
+        return cls(
+            saved.store_checksum,
+            len(run.checks),
+            run.classes,
+            queue,
+            {queue.images[row]: row for row in [*worst_rows(run).tolist(), *others.tolist()]},
+            np.append(issues.given, np.full(len(others), -1)),
+            np.append(guesses_of(run), np.array([each.guess for each in unlabelled], np.int64)),
+            np.append(issues.score, confidence),
+            np.append(issues.flagged, np.zeros(len(others), bool)),
+            sure_rows(run),
+            *_classes(run),
+            main_figures(run),
+            *advice(run, doubts),
+            run.certificate is not None,
+            held_back,
+        )
+
+
+def _classes(run: Run) -> tuple[dict[str, list[str]], Array]:
+    if not (store := run.store()):
+        return {}, np.zeros((0, 0))
+    images, features = run.training_images, store.images.features
+    positions = np.array([store.positions.get(image, -1) for image in images.pixel_digests], np.int64)
+    typical, centres = {}, np.full((len(run.classes), features.shape[1]), np.inf, np.float32)
+    for index, name in enumerate(run.classes):
+        if len(rows := typical_rows(run, index, positions, features)):
+            typical[name], centres[index] = (
+                [images.pixel_digests[row] for row in rows],
+                features[positions[rows]].mean(0),
+            )
+    return typical, centres
