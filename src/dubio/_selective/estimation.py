@@ -18,7 +18,7 @@ _CUTOFFS = np.append(np.geomspace(1e-5, 0.5, 60), LABEL_ONLY)
 # Among the answers above one threshold, the odds of an error may differ from the calibration's by a shift. These are
 # the shifts that are tried, and the standard deviation of their prior.
 _SHIFTS, _SHIFT_PRIOR = np.linspace(-6, 6, 49), 1.5
-# A posterior knows only the mistakes that checks have pointed to, so the errors that it expects are raised by this share.
+# A posterior knows only the mistakes that checks have pointed to, so its expected errors are raised by this share.
 _POSTERIOR_OPTIMISM = 0.2
 
 
