@@ -163,7 +163,7 @@ def test_from_the_audits_findings_to_clean_data(reader, here, serve, cli):
     reader.press(" ")
     reader.click("#sure .accept-ticked")
     reasons = {check.name: check.reason for check in remembered(read_checks(RUN))}
-    assert reasons == {"photos/0.png": "user", "photos/125.png": "model"} | dict.fromkeys(accepted, "bulk")
+    assert reasons == {"photos/0.png": "user", "photos/125.png": "user"} | dict.fromkeys(accepted, "bulk")
     assert read_checks(RUN)[0].reason == "user"
 
     go(reader, "classes")

@@ -1,5 +1,6 @@
 """The command with which a person checks images."""
 
+import gc
 import os
 import sys
 import threading
@@ -87,6 +88,7 @@ def review(
 def _serve(session: "Session", port: int, browser: bool) -> None:
     from dubio._review.server import serving
 
+    gc.freeze()  # A collection would walk through all the run's objects while a key waits.
     with suppress(KeyboardInterrupt), serving(session, port) as address:
         result(f"Review at {address}")
         sys.stdout.flush()

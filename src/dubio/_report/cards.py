@@ -15,6 +15,7 @@ from dubio._report.earlier import dropped_cards
 from dubio._report.examples import view_examples, way_of_answering
 from dubio._report.gallery import Card, Gallery
 from dubio._report.pictures import BUDGETS, SMALL_SIDE, picture_of, pictured
+from dubio._report.typical import typical_rows
 from dubio._run.queue import guesses_of, page_rows
 from dubio._run.run import Run
 from dubio._run.suggestions import Suggestions
@@ -22,7 +23,7 @@ from dubio._run.training_details import TrainingDetails
 from dubio._tta.voting import Answers
 
 _MOST_CONFLICTS, _MOST_COPIES, _MOST_SKIPPED = 50, 6, 200
-_TYPICAL, _TYPICAL_SIDE, _DOUBTFUL, _MOST_COMPARED = 4, 160, 0.2, 500
+_TYPICAL_SIDE = 160
 
 
 def training_gallery(
@@ -124,18 +125,6 @@ def files_gallery(dataset: Dataset) -> Gallery:
         skipped=skipped[:_MOST_SKIPPED],
         skipped_count=len(skipped),
     )
-
-
-def typical_rows(run: Run, label: int, positions: Array, features: Array) -> Array:
-    """A few trusted labels of the class. `positions` has each row's place among the features, or -1 to leave it out."""
-    issues = run.training_images.issues
-    rows = np.flatnonzero(~issues.flagged & (issues.score < _DOUBTFUL) & (issues.given == label) & (positions >= 0))
-    rows = rows[np.unique(positions[rows], return_index=True)[1]][:_MOST_COMPARED]
-    if len(rows):
-        own = features[positions[rows]].astype(np.float32)
-        rows = rows[np.argsort(np.linalg.norm(own - own.mean(0), axis=1), kind="stable")]
-    # The very nearest to the class's mean are often alike, so these are spread over the nearer third.
-    return rows[:: max(1, len(rows) // (3 * _TYPICAL))][:_TYPICAL]
 
 
 def _label_cards(run: Run, images: LabelledImages, details: TrainingDetails) -> list[Card]:

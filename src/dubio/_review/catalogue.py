@@ -48,7 +48,7 @@ class Catalogue:
         for vote in votes_of(run):
             if (file := self.by_path.get(vote.name)) is None:
                 file = self.by_path[vote.name] = _file(vote.pixel_digest, vote.name, vote.digest)
-                file.split, file.position = vote.split, positions.get(vote.pixel_digest)
+                file.split, file.position = vote.split, positions.get(vote.pixel_digest, positions.get(vote.digest))
             was_checked = vote.pixel_digest in checked or vote.digest in checked
             file.labels += [label] if (label := vote.original if was_checked else vote.label) else []
         self.by_id = {file.id: file for file in self.by_path.values()}

@@ -92,8 +92,11 @@ class Certifier:
         return replace(sampling, checks=len(log))
 
     def _draw_more(self, model: "Model", draw: "Iterator[Drawn]") -> None:
-        self._drawing = False  # It stays so if the draw fails.
-        asked, batch = sum(each.asked for each in self._drawn), list(islice(draw, _AT_ONCE))
+        asked = sum(each.asked for each in self._drawn)
+        try:
+            batch = list(islice(draw, _AT_ONCE))
+        except DubioError as error:  # The draw cannot go on, and what it has given still counts.
+            batch, self._refusal = [], str(error)
         for each in batch:
             if asked != self.most_asked:
                 self._drawn.append(each)
@@ -110,7 +113,8 @@ class Certifier:
         reached, needed = outlook(run, sample, labels, self.max_error)
         if self._certified_on and labels[: len(self._certified_on)] != self._certified_on:
             self._withdraw(model)
-        if reached and labels != self._tried:
+        # A sample that was checked before is drawn again up to its end, and certifies only then.
+        if reached and labels != self._tried and not (self._drawing and len(sample) == len(self._drawn)):
             self._certify(model, sample, labels)
         cards = [each for each in self._drawn if each.asked]
         wrong = sum(each.asked and label != each.card.suggested for each, label in zip(sample, labels, strict=True))

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from dubio._arrays import Array
-from dubio._report.cards import typical_rows
+from dubio._report.typical import typical_rows
 from dubio._review.figures import NEXT_CARDS, Figure, advice, main_figures
 from dubio._run.folder import Saved
 from dubio._run.queue import Queue, guesses_of, sure_rows, unlabelled_images, worst_rows
@@ -23,6 +23,7 @@ class Fit:
     checks: int  # the length of the log that it has seen
     classes: list[str]
     queue: Queue
+    paths: list[str]
     rows: dict[str, int]  # of each image's worst label
     given: Array  # -1 for an image without a label
     guess: Array
@@ -34,7 +35,6 @@ class Fit:
     figures: list[Figure]
     advice: str
     done: bool
-    certified: bool
     held_back: bool = False  # whether it has checks that it does not learn, in order to keep its certificate
 
     @classmethod
@@ -48,6 +48,7 @@ class Fit:
             len(run.checks),
             run.classes,
             queue,
+            [*run.training_images.names, *(each.path for each in unlabelled)],
             {queue.images[row]: row for row in [*worst_rows(run).tolist(), *others.tolist()]},
             np.append(issues.given, np.full(len(others), -1)),
             np.append(guesses_of(run), np.array([each.guess for each in unlabelled], np.int64)),
@@ -57,7 +58,6 @@ class Fit:
             *_classes(run),
             main_figures(run),
             *advice(run, doubts),
-            run.certificate is not None,
             held_back,
         )
 
@@ -66,7 +66,8 @@ def _classes(run: Run) -> tuple[dict[str, list[str]], Array]:
     if not (store := run.store()):
         return {}, np.zeros((0, 0))
     images, features = run.training_images, store.images.features
-    positions = np.array([store.positions.get(image, -1) for image in images.pixel_digests], np.int64)
+    keys = zip(images.pixel_digests, images.digests, strict=True)
+    positions = np.array([store.positions.get(key, store.positions.get(other, -1)) for key, other in keys], np.int64)
     typical, centres = {}, np.full((len(run.classes), features.shape[1]), np.inf, np.float32)
     for index, name in enumerate(run.classes):
         if len(rows := typical_rows(run, index, positions, features)):

@@ -85,8 +85,7 @@ class LabelSession(Session):
         else:
             files = self._files(wanted.deck)
         files, options = self._filtered(self._catalogue.named(files, wanted.search), wanted)
-        asked = wanted.deck == "unlabelled" and not (wanted.search or wanted.filter)
-        return Listing(files, {file.id: UNLABELLED for file in files if asked}, options)
+        return Listing(files, options=options)
 
     def card(self, file: File, deck: str, reason: str) -> Plain:
         fit, row, given = self._fit, self._fit.rows.get(file.image), self._now(file.label)
@@ -94,18 +93,16 @@ class LabelSession(Session):
             note = describe_finding((self._junk_kinds if deck == "junk" else self._copy_kinds).get(file.path, ""))
             card = Card(file.path, given, "", 0, "", "", image=file.image, size=self._catalogue.size(file))
             return plain_card(card, note, self._set_of.get(file.id, 0) if deck == "copies" else 0)
-        guess, notes = "", [f"In the {file.split} split"] * (file.split != "train")
-        if row is not None:
-            guess = self._now(fit.classes[fit.guess[row]])
-            if fit.given[row] < 0:
-                notes.append(f"{chance(fit.score[row])} sure")
-            elif reason or deck == "sure" or file.image not in self._latest():
-                given = self._now(fit.classes[fit.given[row]])
-                # A card that the model has not judged since its check was withdrawn still has that check's label.
-                if file.image not in self._latest() and given not in map(self._now, file.labels):
-                    given = self._now(file.label)
-                else:
-                    notes.append(f"{chance(fit.score[row])} likely wrong")
+        check, notes = self._latest().get(file.image), [f"In the {file.split} split"] * (file.split != "train")
+        guess = "" if row is None else self._now(fit.classes[fit.guess[row]])
+        if reason and check:  # Its label has been accepted in bulk, and is now to be looked at.
+            given = check.label
+        elif row is not None and fit.given[row] < 0:
+            notes.append(f"{chance(fit.score[row])} sure")
+        # The last fit may have judged a copy's label, or that of a check which has since been withdrawn.
+        elif row is not None and not check and (judged := self._now(fit.classes[fit.given[row]])) in map(self._now, file.labels):
+            given = judged
+            notes.append(f"{chance(fit.score[row])} likely wrong")
         if len(file.labels) > 1:
             votes = Counter(map(self._now, file.labels)).most_common()
             notes.append(f"Votes: {some_of((f'{name} ({count})' for name, count in votes), 4)}")
@@ -184,7 +181,7 @@ class LabelSession(Session):
         fit, held = self._fit, [file.image for id in wanted.have if (file := self.file(id))]
         reasons, files = {}, []
         for row, is_spot_check in zip(*fit.queue.deal(self.standing, max(0, wanted.count), held), strict=True):
-            files.append(file := self._catalogue.by_image[fit.queue.images[row]])
+            files.append(file := self._catalogue.by_path[fit.paths[row]])
             reasons[file.id] = UNLABELLED if fit.given[row] < 0 else reason_for(fit.flagged[row], is_spot_check)
         return Listing(files, reasons)
 
@@ -197,7 +194,7 @@ class LabelSession(Session):
         if deck in ("sure", "unlabelled"):
             rows = fit.sure if deck == "sure" else np.flatnonzero(fit.given < 0)
             return [
-                catalogue.by_image[image] for row in rows.tolist() if (image := fit.queue.images[row]) not in latest
+                catalogue.by_path[fit.paths[row]] for row in rows.tolist() if fit.queue.images[row] not in latest
             ]
         dropped = self._verdicts_on_findings()
         if deck == "junk":
@@ -240,7 +237,7 @@ class LabelSession(Session):
 
     def _groups(self, file: File, deck: str, latest: dict[str, Check]) -> Iterable[tuple[str, ...]]:
         fit, row, check = self._fit, self._fit.rows.get(file.image), latest.get(file.image)
-        if row is not None and not check and fit.flagged[row]:
+        if row is not None and not check and fit.flagged[row] and fit.paths[row] == file.path:
             yield (
                 "Labelled → looks like",
                 self._now(fit.classes[fit.given[row]]),

@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import pickle
 import queue
 import signal
 import threading
@@ -39,7 +40,7 @@ class Worker:
             if self._connection is None:
                 context = multiprocessing.get_context("spawn")
                 self._connection, its_end = context.Pipe()
-                self._process = context.Process(target=_work, args=(self._job, its_end), daemon=True)
+                self._process = context.Process(target=_work, args=(pickle.dumps(self._job), its_end), daemon=True)
                 self._process.start()
                 its_end.close()
                 self._listener.start()
@@ -69,9 +70,10 @@ class Worker:
             self._on_news(Problem("The model's process has stopped. Your checks are saved: start the review again."))
 
 
-def _work(job: Job, connection: Connection) -> None:
+def _work(pickled: bytes, connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches both processes, and the server ends this one.
     logging.getLogger("dubio").setLevel(logging.WARNING)
+    job: Job = pickle.loads(pickled)  # Only now, as its imports take seconds.
     commands, wait = queue.SimpleQueue[str](), 0.0
     threading.Thread(target=_receive, args=(connection, commands), daemon=True).start()
     while True:

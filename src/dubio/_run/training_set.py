@@ -11,7 +11,6 @@ from dubio._data.checks import Check, remembered
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.splits import content_keys
 from dubio._noise.labels import UNCHECKED, Labels, Review, Shown
-from dubio._training import require_enough
 
 _SHOWN = {"model": Shown.BY_MODEL, "random": Shown.RANDOM}
 _SEED_OF_SPOT_CHECKS = -1  # No run has this seed, so the order has nothing to do with its folds.
@@ -31,6 +30,8 @@ class TrainingSet:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
+        from dubio._training import require_enough  # The live review starts sooner without all that this imports.
+
         rows = dataset.images.take(used := dataset.split != "test")
         (first, image_of_row), (labels, annotators) = rows.distinct(), labels_of(rows, dataset.classes, dataset.checks)
         images = replace(rows.take(first), labels=labels.counts(len(dataset.classes)).argmax(1))

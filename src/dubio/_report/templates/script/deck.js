@@ -57,6 +57,8 @@ class Deck {
   }
 
   async moveTo(position) {
+    // Dropping junk may bring up more of it.
+    if (position >= this.cards.length && this.kind === "junk") await this.showMore();
     while (position >= this.cards.length && this.left) await this.showMore();
     this.point(position);
   }

@@ -31,14 +31,15 @@ class Stage extends Deck {
   }
 
   async moveTo(position) {
-    if (position >= this.cards.length) {
+    const end = this.cards.length;
+    if (position >= end) {
       // Another tab may have decided them.
       this.ahead = this.ahead.filter((card) => !choices.of(card));
       if (!this.ahead.length) await this.lookAhead();
       this.cards.push(...this.ahead.splice(0, 1));
       turns.take(() => this.lookAhead(), { background: true });
     }
-    this.point(position);
+    this.point(Math.min(position, end));
   }
 
   point(position) {

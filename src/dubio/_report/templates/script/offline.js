@@ -66,7 +66,7 @@ const store = {
     }
     const cards = (filter ? members.get(filter) ?? [] : named).filter(({ id }) => !held.has(id));
     // An image that the person has picked out is no card that the model asked for.
-    const reasonOf = (card) => (filter || search.trim() ? "" : { labels: card.mark || "doubtful", unlabelled: "unlabelled" }[deck.name]);
+    const reasonOf = (card) => (deck.name === "labels" && !filter && !search.trim() ? card.mark || "doubtful" : "");
     const shown = cards.slice(0, count).map((card) => ({ ...card, reason: reasonOf(card) }));
     return { cards: shown, left: cards.length - shown.length, options: optionsOf(members) };
   },

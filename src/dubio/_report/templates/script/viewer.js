@@ -26,6 +26,8 @@ class Viewer {
     // On a phone the classes are under the photo, and the next photo would be off the screen.
     this.root.scrollTop = this.part("aside").scrollTop = 0;
     const image = card && this.element.querySelector("img");
+    // A tiny image is harder to make out when it fills the screen.
+    if (image) image.onload = () => image.style.setProperty("--side", `${Math.max(image.naturalWidth, image.naturalHeight)}px`);
     // Only this machine's files, never a network share. One that is gone or unreadable leaves the embedded picture.
     if (/^file:\/\/\/[^/\\\s]/.test(card?.file) && location.protocol === "file:") {
       const original = make("img", { src: card.file, alt: "" });
