@@ -2,8 +2,8 @@
 
 PYTHONPATH=tests python benchmarks/live_review.py FOLDER
 
-FOLDER keeps the generated images and their runs, which take a few minutes to make the first time. The default backbone
-sees them at 28 pixels, as that changes neither the size of a run nor the work of a refit. A fifth of the labels is wrong.
+FOLDER keeps the generated images and their runs, which take some minutes to make the first time. A fifth of the labels
+is wrong. The default backbone sees them at 28 pixels, which changes neither the size of a run nor the work of a refit.
 """
 
 import logging

@@ -2,7 +2,6 @@
 
 import doctest
 import inspect
-import json
 import re
 import shlex
 import shutil
@@ -10,7 +9,6 @@ import textwrap
 from pathlib import Path
 from unittest.mock import create_autospec
 
-import pandas as pd
 import pytest
 import torch
 
@@ -20,6 +18,9 @@ from dubio import _onnx
 from dubio._cli import app
 from dubio._commands import audit
 from dubio._models.loading import load_backbone
+from dubio._review.messages import CardsWanted, Choice, Decision
+from dubio._review.sample import SampleSession
+from dubio._review.worker import Worker
 from dubio._run import fitting
 from dubio._torch.reproduce.protocol import PROFILES
 from dubio._torch.reproduce.results import TITLES, Results, read_results
@@ -53,15 +54,21 @@ def photos(dinov2, monkeypatch):
     Path("corrections.csv").write_text(f"path,label\n{paths[0]},{true[0]}\n")
 
 
-def test_the_walkthrough(photos, cli):
+def test_the_walkthrough(photos, cli, monkeypatch):
+    def person(session, *_):
+        """They check a few rounds of cards by their folders. The server itself is tested in browsers."""
+        for _ in range(5):
+            while (news := session._worker._job.step(set())) is not None:
+                session.take(news)
+            cards = session.cards(CardsWanted("queue", 40 if isinstance(session, SampleSession) else 2))["cards"]
+            labels = {card["id"]: Path(card["path"]).parent.name for card in cards}
+            session.record(Decision([Choice("label", id, label) for id, label in labels.items()]))
+
+    monkeypatch.setattr(Worker, "tell", lambda *_: None)
+    monkeypatch.setattr("dubio._cli.review._serve", person)
     shutil.copytree("checked", "new", dirs_exist_ok=True)
     for command in commands("docs/walkthrough.md"):
         cli(*command)
-        if command[0] == "review":  # A person now checks the sample, and the folders hold the truth.
-            drawn = json.loads(re.search(r'"drawn": (\[.*?\]\])', Path("sample.html").read_text("utf-8"))[1])
-            rows = [(path, Path(path).parent.name if asked else "") for path, asked in drawn]
-            table = pd.DataFrame(rows, columns=["path", "label"])
-            table.assign(sample_position=table.index + 1).to_csv("sample.csv", index=False)
     assert "certified" in dubio.load("runs/shop").summary()
     assert all(Path(name).stat().st_size for name in ("clean.csv", "predictions.csv", "checked.html", "shop.onnx"))
 

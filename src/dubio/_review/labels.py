@@ -100,7 +100,11 @@ class LabelSession(Session):
         elif row is not None and fit.given[row] < 0:
             notes.append(f"{chance(fit.score[row])} sure")
         # The last fit may have judged a copy's label, or that of a check which has since been withdrawn.
-        elif row is not None and not check and (judged := self._now(fit.classes[fit.given[row]])) in map(self._now, file.labels):
+        elif (
+            row is not None
+            and not check
+            and (judged := self._now(fit.classes[fit.given[row]])) in map(self._now, file.labels)
+        ):
             given = judged
             notes.append(f"{chance(fit.score[row])} likely wrong")
         if len(file.labels) > 1:
@@ -193,9 +197,7 @@ class LabelSession(Session):
             return list({file.id: file for file in files}.values())
         if deck in ("sure", "unlabelled"):
             rows = fit.sure if deck == "sure" else np.flatnonzero(fit.given < 0)
-            return [
-                catalogue.by_path[fit.paths[row]] for row in rows.tolist() if fit.queue.images[row] not in latest
-            ]
+            return [catalogue.by_path[fit.paths[row]] for row in rows.tolist() if fit.queue.images[row] not in latest]
         dropped = self._verdicts_on_findings()
         if deck == "junk":
             junk = [each for each in junk_findings(self._run, dropped) if each.path in catalogue.by_path]
