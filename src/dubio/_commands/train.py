@@ -10,7 +10,7 @@ import numpy as np
 
 from dubio._arrays import Array
 from dubio._console import note
-from dubio._data.checks import Check, deciding_rows, remembered
+from dubio._data.checks import Check, deciding_rows, since_forgetting
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.destinations import refuse_inside_any, sources_of
 from dubio._data.matching import History
@@ -23,6 +23,7 @@ from dubio._report.cards import training_gallery
 from dubio._report.findings import with_findings
 from dubio._report.gallery import Gallery, read_gallery
 from dubio._report.training import claimed_for_saving, save_with_report
+from dubio._run.added import added_entries
 from dubio._run.changes import changes_since
 from dubio._run.check_log import read_checks
 from dubio._run.evaluation import with_test_scores
@@ -85,6 +86,7 @@ def _read(request: Request, folder: Path | None, earlier: Run | None) -> Dataset
         history=_history(request, folder, earlier),
         names=request.classes,
         unlabelled_in=request.unlabelled,
+        added=added_entries(folder) if folder and not request.forget_checks else (),
         out=folder,
     )
     if request.gone and earlier:
@@ -126,7 +128,7 @@ def _history(request: Request, out: Path | None, earlier: Run | None) -> History
     if beside and not (out and beside.resolve() == out.resolve()) and (other := _run_in(beside)):
         seen = other.history_of_checks()
         history = replace(history, images=seen.images, thumbnail=seen.thumbnail)
-    if request.forget_checks and remembered(history.checks):
+    if request.forget_checks and since_forgetting(history.checks):
         history = replace(history, checks=[*history.checks, Check("", "forget")])
     return history
 
@@ -137,12 +139,17 @@ def _run_in(folder: Path | None) -> Run | None:
     return None
 
 
-def train_in_memory(dataset: Dataset, options: Options, checkpoint: Checkpoint | None = None) -> tuple[Run, Gallery]:
+def train_in_memory(
+    dataset: Dataset, options: Options, checkpoint: Checkpoint | None = None, earlier: Run | None = None
+) -> tuple[Run, Gallery]:
     settings = _with_limits_spelt(options.settings, dataset)
     if is_zero_shot(dataset):
         run, details = zero_shot_run(dataset, settings), None
     else:
-        run, details = train_run(dataset, settings, checkpoint=checkpoint)
+        has_examples = any(check.verdict == "no class" for check in dataset.checks)
+        run, details = train_run(
+            dataset, settings, checkpoint, earlier=earlier.store() if earlier and has_examples else None
+        )
     suggestions = suggest_labels(run, dataset.unlabelled)
     run = replace(run, checks=dataset.checks, options=options)
     if details:
@@ -151,7 +158,7 @@ def train_in_memory(dataset: Dataset, options: Options, checkpoint: Checkpoint |
             features = np.concatenate([features, suggestions.features])
         else:
             audited = replace(audited, unlabelled=LabelledImages.of())
-        run = replace(run, kept_store=Store.of(audited, features, details.encoder))
+        run = replace(run, kept_store=Store.of(audited, features, details.encoder) + details.without_class)
         run = with_test_scores(run, dataset)
 
     def gallery() -> Gallery:
@@ -177,7 +184,7 @@ def train_into(
         checkpoint.check()
     else:
         checkpoint.remove()
-    run, gallery = _following(folder, earlier, *train_in_memory(dataset, options, checkpoint))
+    run, gallery = _following(folder, earlier, *train_in_memory(dataset, options, checkpoint, earlier))
     saved = save_with_report(run, gallery, folder)
     checkpoint.remove()
     return run, gallery, saved

@@ -3,8 +3,17 @@
 from dubio._ood.density import Density
 from dubio._ood.detector import OodDetector
 from dubio._ood.neighbours import ClassSupport, CosineSimilarity
+from dubio._ood.no_class import Examples, fit_with_examples
 from dubio._settings import NoveltyName
 
-__all__ = ["OOD_DETECTORS", "ClassSupport", "CosineSimilarity", "Density", "OodDetector"]
+__all__ = [
+    "OOD_DETECTORS",
+    "ClassSupport",
+    "CosineSimilarity",
+    "Density",
+    "Examples",
+    "OodDetector",
+    "fit_with_examples",
+]
 
 OOD_DETECTORS: dict[NoveltyName, type[ClassSupport | Density]] = {"neighbours": ClassSupport, "gmm": Density}

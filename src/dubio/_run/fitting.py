@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from dubio._console import note
 from dubio._data.blank import blank_threshold
 from dubio._data.dataset import Dataset, LabelledImages
@@ -20,6 +22,7 @@ from dubio._processes import from_main
 from dubio._run.auditing import audit_for_training
 from dubio._run.judging import judge
 from dubio._run.run import Run
+from dubio._run.store import Store
 from dubio._run.training_details import TrainingDetails
 from dubio._run.training_set import TrainingSet
 from dubio._settings import CAPTIONED_MODEL, INT8_DEVICE, TrainSettings
@@ -33,8 +36,12 @@ def train_run(
     settings: TrainSettings,
     checkpoint: Checkpoint | None = None,
     backbone: StoredBackbone | None = None,
+    earlier: Store | None = None,
 ) -> tuple[Run, TrainingDetails]:
-    """A `backbone` takes the place of the one that the settings name, and those are then followed to the letter."""
+    """A `backbone` takes the place of the one that the settings name, and those are then followed to the letter.
+
+    The `earlier` run's store may have images that fit no class, and whose files are gone.
+    """
     data, issues = TrainingSet.of(dataset), None
     given, backbone = (
         backbone is not None,
@@ -56,7 +63,11 @@ def train_run(
     noise = training.fit.noise if training.fit else from_main(lambda: fit_noise(record.logits, labels))
     beliefs = training.fit.beliefs if training.fit else from_main(lambda: noise.beliefs(record.logits, labels, None))
     held_out = HeldOut(training.head, training.extractor, images, record.folds, record.features[:, None])
-    judged = judge(data, held_out, record.logits, noise, beliefs, settings, tune=settings.tune)
+    without_class = _without_class(dataset, training.extractor, earlier)
+    examples = without_class.examples(dataset.checks)
+    if len(examples) and len(dataset.unlabelled):
+        examples = replace(examples, unlabelled=training.extractor.of(dataset.unlabelled)[:, 0])
+    judged = judge(data, held_out, record.logits, noise, beliefs, settings, tune=settings.tune, examples=examples)
     run = Run(
         classes=dataset.classes,
         settings=settings,
@@ -74,7 +85,17 @@ def train_run(
         blank_threshold=blank_threshold(images.contrasts, images.labels),
         image_issues=issues,
     )
-    return run, TrainingDetails(dataset, record, data.image_of_row, judged.views, training.extractor.fingerprint)
+    encoder = training.extractor.fingerprint
+    return run, TrainingDetails(dataset, record, data.image_of_row, judged.views, encoder, without_class)
+
+
+def _without_class(dataset: Dataset, extractor: FeatureExtractor, earlier: Store | None) -> Store:
+    rows, encoder = dataset.without_class, extractor.fingerprint
+    features = extractor.of(rows.take(rows.distinct()[0]))[:, 0] if len(rows) else np.zeros((0, 0), np.float32)
+    found = Store.of_rows(rows, features, encoder)
+    return (
+        found + earlier.without_class(dataset.checks) if encoder and earlier and earlier.encoder == encoder else found
+    )
 
 
 def read_names(dataset: Dataset, settings: TrainSettings, backbone: StoredBackbone) -> NameVectors | None:

@@ -25,6 +25,7 @@ from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, replacing_in
 from dubio._models.stored import CAUSE
 from dubio._processes import from_main
+from dubio._run.added import ADDED_FILE
 from dubio._run.check_log import append_checks, read_checks
 from dubio._run.migrations import migrate, migrate_store
 from dubio._run.run import ANNOTATOR_COLUMNS, Run
@@ -59,6 +60,10 @@ class Saved:
 
     def add_checks(self, checks: list[Check]) -> None:
         from_main(lambda: append_checks(self.folder, without_paths(checks) if self.shipped else checks))
+
+    def require_same_training(self) -> None:
+        if from_main(lambda: _read_record(self.folder)).get("images_sha256") != self.store_checksum:
+            raise DubioError(f"{self.folder} now holds another run. Load it again.")
 
     def record_draws(self, draws: list[Draw]) -> None:
         write_draws(self.folder, draws, with_paths=not self.shipped)
@@ -130,6 +135,8 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
         files[BACKBONE_FILE] = safetensors.numpy.save(backbone_tensors(run.backbone))
     if not replaced and ((store := run.store()) or current(folder, STORE_FILE).exists()):
         files[STORE_FILE] = store.to_bytes() if store else b""  # The pictures of an earlier run must not outlive it.
+    if not replaced and current(folder, ADDED_FILE).exists():
+        files[ADDED_FILE] = b""  # The new store has them.
     if refitted or not replaced:
         files |= _tables(run, folder)
     # A refit does not audit, so the image issues change only where shipping numbers the images anew.
@@ -212,7 +219,12 @@ def _read_store(folder: Path, checksum: str) -> Store | None:
         note(f"{folder / STORE_FILE} is {fault}, so only exact copies of training images are recognised.")
         return None
     with _reading_record(folder):
-        return Store.from_tensors(migrate_store(safetensors.numpy.load(content)))
+        store = Store.from_tensors(migrate_store(safetensors.numpy.load(content)))
+    try:
+        added = read_file(folder, ADDED_FILE) if current(folder, ADDED_FILE).exists() else b""
+        return store + Store.from_bytes(added) if added else store
+    except Exception as error:  # Each wrong shape fails in its own way.
+        raise DubioError(f"{folder / ADDED_FILE} is damaged. Delete it, and run `dubio update`.") from error
 
 
 def _sha256(content: bytes) -> str:

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubio._arrays import Array
+from dubio._console import note
 from dubio._head import HeadCache
 from dubio._inference.held_out import HeldOut
 from dubio._noise.issues import annotator_accuracy, find_label_issues, vote_scores
 from dubio._noise.labels import UNCHECKED
 from dubio._noise.model import Evidence, LabelNoise
+from dubio._noise.no_class import allowing_for_no_class, wrong_or_without_class
 from dubio._noise.spot_checks import random_sample, wrong_share
 from dubio._noise.teaching import Beliefs
-from dubio._ood import OOD_DETECTORS, OodDetector
+from dubio._ood import OOD_DETECTORS, Examples, OodDetector, fit_with_examples
 from dubio._out_of_fold import LEARNT
 from dubio._processes import agreed
 from dubio._run.estimating import ViewSample, fit_estimate
@@ -39,6 +41,7 @@ def judge(
     settings: TrainSettings,
     *,
     tune: bool,
+    examples: Examples,
     cache: HeadCache | None = None,
 ) -> Judgement:
     """`held_out` has `data.images`, and `logits` are theirs, as free of their own labels as can be."""
@@ -49,22 +52,31 @@ def judge(
     estimate, views = fit_estimate(held_out, evidence, unlearnt, settings, tune=tune)
     likeliest = posterior.argmax(1) if settings.noise_model else held_out.images.labels
     random = np.random.default_rng(settings.seed)
-    ood = OOD_DETECTORS[settings.novelty].fit(
-        held_out.features[:, 0], likeliest, labels.groups, unlearnt, random, cache
-    )
+    features, checked = held_out.features[:, 0], labels.checked != UNCHECKED
+    ood: OodDetector
+    if len(examples):
+        if settings.novelty != TrainSettings.novelty:
+            note(f"--novelty {settings.novelty} cannot learn from images that fit no class, so neighbours are used.")
+        ood, no_class = fit_with_examples(
+            features, likeliest, labels.groups, unlearnt, checked, examples, random, cache
+        )
+    else:
+        ood = OOD_DETECTORS[settings.novelty].fit(features, likeliest, labels.groups, unlearnt, random, cache)
+        no_class = np.zeros(len(features))
     training_images = TrainingImages(
         rows.names,
         rows.digests,
         rows.pixel_digests,
         held_out.folds[image_of_row],
-        find_label_issues(posterior, labels, image_of_row, rows.labels),
+        allowing_for_no_class(find_label_issues(posterior, labels, image_of_row, rows.labels), no_class[image_of_row]),
         beliefs.predicted[image_of_row],
         rows.originals,
-        rows.checked & (labels.checked != UNCHECKED)[image_of_row],
+        rows.checked & checked[image_of_row],
         data.dataset.dropped,
     )
     named = zip(data.annotators, *(each.tolist() for each in annotator_accuracy(posterior, labels)), strict=False)
-    share = wrong_share(vote_scores(beliefs.for_figures, labels), beliefs.without_spot_checks, labels)
+    scores = wrong_or_without_class(vote_scores(beliefs.for_figures, labels), no_class[labels.image])
+    share = wrong_share(scores, beliefs.without_spot_checks, labels)
     quality = LabelQuality(noise, share, len(random_sample(labels)), [Annotator(*each) for each in named if each[0]])
     ood, training_images, quality = agreed((ood, training_images, quality))
     return Judgement(training_images, quality, estimate, ood, views)

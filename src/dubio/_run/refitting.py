@@ -35,7 +35,8 @@ def refit(run: Run, checks: list[Check], device: str, cache: HeadCache) -> Run:
     )
     extractor = FeatureExtractor(run.network(device), run.backbone.tiles, cached=False)
     held_out = HeldOut(fit.head, extractor, images, fit.folds, features[:, None])
-    judged = judge(data, held_out, fit.logits, fit.noise, fit.beliefs, run.settings, tune=False, cache=cache)
+    fitted, examples = (fit.logits, fit.noise, fit.beliefs), store.examples(checks)
+    judged = judge(data, held_out, *fitted, run.settings, tune=False, examples=examples, cache=cache)
     if not run.estimate.views.whole_only:
         note("Tuning the crops needs the images, so the model looks at whole images until you run `dubio update`.")
     if run.certificate:

@@ -19,6 +19,7 @@ from dubio._data.image_stats import NO_STATS
 from dubio._data.manifest import ClassFinder
 from dubio._data.text import natural_key
 from dubio._errors import DubioError
+from dubio._ood import Examples
 
 
 class Vote(NamedTuple):
@@ -46,16 +47,52 @@ class Store:
     @classmethod
     def of(cls, dataset: Dataset, features: Array, encoder: str) -> Self:
         """`features` are those of the distinct train and val images, followed by the distinct unlabelled ones."""
-        rows, labels = dataset.images + dataset.unlabelled, [*dataset.classes, ""]
-        splits = [*dataset.split.tolist(), *["train"] * len(dataset.unlabelled)]
-        columns = (
-            *(rows.names, rows.digests, rows.pixel_digests, [labels[label] for label in rows.labels], rows.originals),
-            *(rows.checked.tolist(), splits, rows.groups.tolist(), rows.annotators),
-            *(rows.vote_counts.tolist(), rows.tallies.tolist()),
+        rows, splits = (
+            dataset.images + dataset.unlabelled,
+            [*dataset.split.tolist(), *["train"] * len(dataset.unlabelled)],
         )
+        votes = _votes(rows, np.array([*dataset.classes, ""], object)[rows.labels].tolist(), rows.checked, splits)
         learnt = dataset.images.take(dataset.split != "test") + dataset.unlabelled
-        votes = list(map(Vote._make, zip(*columns, strict=True)))
         return cls(TrainingIndex.of(learnt.take(learnt.distinct()[0]), features), votes, encoder)
+
+    @classmethod
+    def of_rows(cls, rows: LabelledImages, features: Array, encoder: str) -> Self:
+        """Images that have no class now. Each keeps any label that it had, in case its check is withdrawn."""
+        votes = _votes(rows, rows.originals, np.zeros(len(rows), bool), ["train"] * len(rows))
+        return cls(TrainingIndex.of(rows.take(rows.distinct()[0]), features), votes, encoder)
+
+    def __add__(self, others: "Store") -> "Store":
+        """With those of the others that it does not have yet."""
+        known, groups = {vote.pixel_digest for vote in self.votes}, max((vote.group for vote in self.votes), default=-1)
+        new = others._with([vote for vote in others.votes if vote.pixel_digest not in known])
+        if not new.votes or not self.votes:
+            return new if new.votes else self
+        own, more = self.images, new.images
+        images = TrainingIndex(
+            own.names + more.names,
+            own.files + more.files,
+            own.digests + more.digests,
+            np.append(own.labels, np.full(len(more.names), -1)),
+            np.concatenate([own.features, more.features]),
+            own.thumbnails + more.thumbnails,
+        )
+        votes = [vote._replace(group=groups + 1 + vote.group) for vote in new.votes]
+        return Store(images, self.votes + votes, self.encoder)
+
+    def without_class(self, checks: list[Check]) -> "Store":
+        """The part that the checks say fits no class."""
+        decided = zip(self.votes, deciding(checks, self.votes), strict=True)
+        return self._with([vote for vote, check in decided if check and check.verdict == "no class"])
+
+    def examples(self, checks: list[Check]) -> Examples:
+        own, decided = self.without_class(checks), zip(self.votes, deciding(checks, self.votes), strict=True)
+        unlabelled = self._with([vote for vote, check in decided if not (vote.label or check) and own.votes])
+        return Examples(own.images.features, any(vote.original for vote in own.votes), unlabelled.images.features)
+
+    def _with(self, votes: list[Vote]) -> "Store":
+        votes = [vote for vote in votes if vote.split != "test" and vote.pixel_digest in self.positions]
+        rows = sorted({self.positions[vote.pixel_digest] for vote in votes})
+        return Store(self.images.take(rows), votes, self.encoder)
 
     def dataset(self, checks: list[Check]) -> Dataset:
         """The train and val rows with these checks laid over them. It has no pixels."""
@@ -103,9 +140,22 @@ class Store:
         return safetensors.numpy.save(self.images.tensors() | {"votes": json_array([self.votes, self.encoder])})
 
     @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        return cls.from_tensors(safetensors.numpy.load(content))
+
+    @classmethod
     def from_tensors(cls, tensors: dict[str, Array]) -> Self:
         votes, encoder = json.loads(tensors["votes"].tobytes())
         return cls(TrainingIndex.from_tensors(tensors), list(map(Vote._make, votes)), encoder)
+
+
+def _votes(rows: LabelledImages, labels: list[str], checked: Array, splits: list[str]) -> list[Vote]:
+    columns = (
+        *(rows.names, rows.digests, rows.pixel_digests, labels, rows.originals),
+        *(checked.tolist(), splits, rows.groups.tolist(), rows.annotators),
+        *(rows.vote_counts.tolist(), rows.tallies.tolist()),
+    )
+    return list(map(Vote._make, zip(*columns, strict=True)))
 
 
 @dataclass(frozen=True)

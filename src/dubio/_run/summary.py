@@ -272,7 +272,9 @@ def describe_labels(run: Run) -> list[str]:
     lines += _describe_checks_needed(run, share)
     if images.checked.any():
         lines.append(f"That counts the {counted(int(images.checked.sum()), 'checked label')} as right.")
-    flags = np.column_stack([issues.suggested, issues.given])[issues.flagged]
+    flags = np.column_stack([issues.suggested, issues.given])[issues.flagged & (issues.suggested != issues.given)]
+    if without_class := issues.flagged.sum() - len(flags):
+        lines.append(f"{without_class:,} look like the images that were checked as fitting no class.")
     for true, given, count in commonest_pairs(flags, _PAIRS_SHOWN):
         lines.append(f"{count:,} labelled {quoted([classes[given]])} look like {quoted([classes[true]])}.")
     sizes = np.bincount(issues.given, minlength=len(classes))

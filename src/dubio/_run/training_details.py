@@ -6,6 +6,7 @@ from dubio._arrays import Array
 from dubio._data.dataset import Dataset
 from dubio._out_of_fold import OutOfFold
 from dubio._run.estimating import ViewSample
+from dubio._run.store import Store
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,4 @@ class TrainingDetails:
     image_of_row: Array  # for each row of the run's training images, its position in the record
     views: ViewSample
     encoder: str  # the fingerprint of what gave the features
+    without_class: Store  # the images that the checks say fit no class
