@@ -61,6 +61,12 @@ def remark(text: str) -> None:
     _LOGGER.info(printable(text))
 
 
+def warn(text: str) -> None:
+    """A note that also reaches a service, which commonly logs only warnings."""
+    if is_main_process():
+        _LOGGER.warning(printable(text))
+
+
 def complain(text: str) -> None:
     """Print an error from any process, as a fault may be one machine's alone."""
     print(printable(text), file=sys.stderr)

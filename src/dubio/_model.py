@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -16,6 +17,7 @@ from dubio._arrays import Array
 from dubio._audit.issues import issue_table
 from dubio._commands.embed import embed
 from dubio._commands.predict import predict
+from dubio._console import note, warn
 from dubio._data.checks import Check
 from dubio._data.cleaned import check_destination
 from dubio._data.corrections import lay_checks_over
@@ -23,19 +25,21 @@ from dubio._data.draws import Draw, find_drawn_files
 from dubio._data.manifest import Manifest
 from dubio._data.matching import History
 from dubio._data.paths import is_path
-from dubio._data.readers import image_folder, list_images
+from dubio._data.readers import image_folder, is_source, list_images
 from dubio._data.readers.options import ReadOptions
+from dubio._data.readers.sequences import as_list
 from dubio._data.reading import mapped_manifest
 from dubio._data.sample import SavedModel, read_to_certify, read_to_score, read_to_tune
 from dubio._data.unlabelled import unlabelled_folder
 from dubio._errors import ArgumentError, DubioError
+from dubio._head_cache import HeadCache
 from dubio._inference.predictor import Predictor
 from dubio._processes import from_main
 from dubio._report.gallery import Gallery
 from dubio._report.notebook import model_html, with_pictures
 from dubio._run.check_log import read_checks
 from dubio._run.folder import Saved
-from dubio._run.run import Run
+from dubio._run.run import Refutation, Run
 from dubio._run.samples import read_draws, with_draw
 from dubio._run.summary import describe_run, figures_of
 from dubio._settings import (
@@ -49,7 +53,7 @@ from dubio._settings import (
 )
 
 if TYPE_CHECKING:
-    from dubio._head import HeadCache
+    from dubio._run.monitoring import Monitoring
 
 PathLike = str | os.PathLike[str]
 LabelMap = Mapping[Any, Any]
@@ -172,8 +176,10 @@ class Model:
         class names or a trained backbone learns them in `update`.
 
         Args:
-            paths: The images, as `next_checks` or `label_issues` names them.
-            labels: For each, its true class. None drops the image, and `dubio.NO_CLASS` says that it fits no class.
+            paths: The images, as `next_checks` or `label_issues` names them. An image file that is new to the run joins
+                it, and the run folder keeps a copy.
+            labels: For each, its true class. None drops the image. `dubio.NO_CLASS` says that it fits no class, and
+                images like it are then unfamiliar.
             bulk: Nobody has looked at each image. The labels are replaced, but do not count as checked.
 
         Example:
@@ -181,8 +187,12 @@ class Model:
             >>> model.check(cards.path, cards.suggested)
         """
         from dubio._commands.check import checks_of
+        from dubio._run.added import unknown_files
 
-        self._learn(checks_of(self._run, paths, labels, self._shown, bulk=switch("bulk", bulk)))
+        bulk = switch("bulk", bulk)
+        paths, labels = ([paths], [labels]) if is_path(paths) else (as_list(paths, "`paths` to be a sequence"), labels)
+        self._add(unknown_files(self._run, paths))
+        self._learn(checks_of(self._run, paths, labels, self._shown, bulk=bulk))
 
     def image_issues(self) -> pd.DataFrame:
         """List what the audit found in the training data: copies, leaks, outliers, and blank, dark or blurry images.
@@ -336,6 +346,79 @@ class Model:
         if file:
             write_evaluation_report(evaluation, self._gallery, bins, file, self._device)
         return evaluation.scores(bins)
+
+    def monitor(
+        self,
+        images: object,
+        labels: object = None,
+        *,
+        out: PathLike | None = None,
+        add: bool = False,
+        ignore_labels: bool = False,
+        group: str | None = None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        annotator: str | None = None,
+        image_root: PathLike | None = None,
+        label_map: LabelMap | None = None,
+    ) -> "Monitoring":
+        """Say whether the promise applies to a batch of new images.
+
+        Without labels, the batch is compared with the images that the promise rests on. With checked labels, the
+        promise itself is tested, which you may repeat as the batch grows. A broken promise is marked in the run.
+
+        Args:
+            images: The images, in any form that `predict` takes. Class folders and tables may bring labels.
+            labels: A checked label for each image, if `images` is a sequence.
+            out: An HTML file to write, with the verdict and the novel images in groups.
+            add: Copy the novel images into the run, where `next_checks` and the review ask for their class.
+            ignore_labels: Only compare the images, as when their labels have not been checked.
+            group: A column, such as patient or product, whose images count as one observation.
+            path_column: The table's column of image paths, if it is not found by itself.
+            label_column: The table's column of labels, if it is not found by itself.
+            annotator: The table's column that says who gave each label. By default the one that training used.
+            image_root: The folder that holds a table's images, if they are not found by themselves.
+            label_map: New names for labels, such as `{'kitten': 'cat', 'Skip': None}`. None confirms no answer.
+
+        Returns:
+            Its `verdict` is `same` or `shifted` without labels, `holds` or `broken` with them, or `too few`. Its
+            `images` has a row for every image: path, label, confidence, status, novel and group. It also has `alarm`,
+            `changes`, `summary()` and `figures()`.
+
+        Example:
+            >>> novel = model.monitor("new/").images.query("novel")
+        """
+        from dubio._commands.monitor import Batch, monitor_batch
+        from dubio._report.monitor import write_monitor_page
+        from dubio._report.page import check_replaceable
+
+        add, ignore_labels = switch("add", add), switch("ignore_labels", ignore_labels)
+        if file := None if out is None else user_path("out", out):
+            check_replaceable(file, "monitor", "--out")
+        run, listed = self._run, None
+        if labels is not None or group or (is_source(images) and not ignore_labels):
+            options = path_column, label_column, annotator, image_root, label_map, group
+            try:
+                listed = self._list(images, labels, *options, with_unread=True, optional=True)
+            except DubioError as error:
+                if labels is not None or label_column or label_map or group:
+                    raise
+                list_images(images, path_column=path_column, image_root=image_root)  # It may be no fault of the labels.
+                note(f"No labels are read. {error}")
+        if listed:
+            batch = Batch.of(*listed, ignore_labels=ignore_labels)
+        else:
+            path_column = column_name("path_column", path_column)
+            batch = Batch.of_images(*list_images(images, path_column=path_column, image_root=image_root), run)
+        self._head_cache = cache = self._head_cache or HeadCache()
+        found, broken = monitor_batch(run, run.predictor(AnswerSettings(), self._device, cached=True), batch, cache)
+        if broken:
+            self._mark(run, broken)
+        if add:
+            self._add(batch.files(found.images.novel))
+        if file:
+            write_monitor_page(self._run, found, batch.entries, file, added=add)
+        return found
 
     def tune(
         self,
@@ -564,6 +647,7 @@ class Model:
         """
         from dubio._commands.train import destination
         from dubio._report.training import save_with_report
+        from dubio._run.added import added_entries, copy_added
 
         folder, saved = user_path("out", out), self._saved
         in_place = saved is not None and not saved.shipped and saved.folder.resolve() == folder.resolve()
@@ -571,7 +655,11 @@ class Model:
         self._run = replace(self._run, checks=self._checks())
         if shipped and any(check.name for check in from_main(lambda: read_checks(folder))):
             raise DubioError(f"{folder} holds checks, which are never deleted, and their paths. Choose another --out.")
+        if shipped and added_entries(folder):
+            raise DubioError(f"{folder} holds copies of images that were added to its run. Choose another --out.")
         with destination(folder, overwrite=switch("overwrite", overwrite)):
+            if saved and not shipped:
+                copy_added(saved.folder, folder)
             self._saved = save_with_report(self._run, self._gallery, folder, shipped=shipped)
             self._saved.record_draws(self._own_draws)
 
@@ -634,10 +722,35 @@ class Model:
         """Other data may lack some of the run's classes, which is no reason to ask about its checks."""
         return replace(self._run.history_of_checks(), checks=self._checks(), classes=frozenset())
 
+    def _mark(self, run: Run, broken: Refutation) -> None:
+        """A folder that cannot be written is no reason to withhold the verdict."""
+        from dubio._report.training import claimed_for_updating
+
+        with _CHECKING:
+            if self._run is not run:  # Another thread has refitted it meanwhile.
+                return
+            self._run = run.marked_as(broken)
+            try:
+                with claimed_for_updating(self._saved):
+                    self._update(self._run)
+            except DubioError as error:
+                warn(f"The run folder could not be marked as broken. {error}")
+
+    def _add(self, files: list[Path]) -> None:
+        from dubio._report.training import claimed_for_updating
+        from dubio._run.added import new_files, with_added
+
+        saved = None if self._saved and self._saved.shipped else self._saved
+        with _CHECKING:
+            if entries := new_files(self._run, files):
+                with claimed_for_updating(saved):
+                    if saved:
+                        saved.require_same_training()
+                    self._run = with_added(self._run, entries, saved.folder if saved else None, self._device)
+
     def _learn(self, new: list[Check]) -> None:
         from threadpoolctl import threadpool_limits
 
-        from dubio._head import HeadCache
         from dubio._report.training import claimed_for_updating
         from dubio._run.refitting import refit
 

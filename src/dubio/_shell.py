@@ -32,7 +32,7 @@ def run_command(app: App, arguments: Sequence[str] | None) -> int:
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
-        command(*bound.args, **bound.kwargs)
+        status = command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except (DubioError, CycloptsError) as error:
         complain(f"Error: {error.for_shell if isinstance(error, ArgumentError) else error}")
@@ -48,7 +48,7 @@ def run_command(app: App, arguments: Sequence[str] | None) -> int:
         complain(f"Error: {error.filename or 'Cannot write the output'}: {error.strerror or error}.{cure}")
         _give_up_stdout()
         return _MISTAKE
-    return 0
+    return status if isinstance(status, int) else 0
 
 
 def _give_up_stdout() -> None:

@@ -144,6 +144,45 @@ def calibrate(
     result(model.summary())
 
 
+@app.command(sort_key=7)
+def monitor(
+    run: RunFolder,
+    /,
+    *images: Path,
+    as_json: Annotated[Switch, Parameter(name="--json")] = False,
+    out: Path | None = None,
+    add: Switch = False,
+    ignore_labels: Switch = False,
+    group: str | None = None,
+    columns: Annotated[TableColumns, FLAT] = TableColumns(),
+    image_root: ImageRoot = None,
+    label_map: LabelMap = (),
+    device: Device = "auto",
+) -> int:
+    """Say whether the promise applies to new images. The exit status is 1 if they have shifted, or it is broken.
+
+    Args:
+        images: Files, folders or a table of paths. With checked labels, the promise itself is tested.
+        as_json: Print the findings as JSON.
+        out: An HTML file to write, with the verdict and the novel images in groups.
+        add: Copy the novel images into the run, where `dubio review` asks for their class.
+        ignore_labels: Only compare the images, as when their labels have not been checked.
+        group: A column, such as patient or product, whose images count as one observation.
+    """
+    found = dubio.load(run, device=device).monitor(
+        one_or_all(images),
+        out=out,
+        add=add,
+        ignore_labels=ignore_labels,
+        group=group,
+        **asdict(columns),
+        image_root=image_root,
+        label_map=as_dict(label_map),
+    )
+    result(json.dumps(found.figures(), indent=2) if as_json else found.summary())
+    return int(found.alarm)
+
+
 @app.command(sort_key=8)
 def export(
     run: RunFolder,

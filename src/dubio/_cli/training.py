@@ -48,7 +48,7 @@ def demo(*, out: Path = Path("runs/demo")) -> None:
     result(f"\nOn new digits, against their true labels:\n{describe_scores(scores, DEFAULT_BINS)}")
     result(f"""
 Next
-  Open {out / "report.html"} in a browser.
+  dubio review {for_shell(out)}
   dubio predict {for_shell(out)} {for_shell(digits / "test")}
   dubio train YOUR_PHOTOS --out runs/mine""")
 
@@ -102,11 +102,12 @@ def train(
 {model.summary()}
 
 Next
-  Review the labels: open {out / "report.html"}, then: dubio update {run} --corrections FILE
+  Review the labels: dubio review {run}, or open {out / "report.html"}
   Write clean data:  dubio clean {run} {for_shell(data)}{more_images} --out clean.csv
   Label new images:  dubio predict {run} IMAGES --out predictions.csv
   Score a test set:  dubio evaluate {run} DATA
-  Certify:           dubio review {run} NEW_IMAGES --out sample.html, then dubio calibrate""")
+  Certify:           dubio review {run} NEW_IMAGES
+  Watch for drift:   dubio monitor {run} NEW_IMAGES""")
 
 
 @app.command(sort_key=1.2)

@@ -6,30 +6,50 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from dubio._console import one_line, progress, remark
+from dubio._arrays import Array
+from dubio._console import one_line, progress, remark, warn
 from dubio._data.faults import describe_faults
 from dubio._data.images import ImageSource
-from dubio._data.tables import text_column, write_csv
+from dubio._data.tables import UNREADABLE, text_column, write_csv
 from dubio._errors import DubioError
 from dubio._files import replacing_text, writing
 from dubio._inference.predictor import Faults, Predictor
 from dubio._processes import is_main_process
+from dubio._selective.drift import changes_in_answers
 
 _HEADER = b"path,label,confidence,status,"
+_LARGE_BATCH = 100
 
 
 def predict(
     predictor: Predictor, names: list[str], sources: list[ImageSource], probabilities: bool
 ) -> Iterator[pd.DataFrame]:
     faults: Faults = []
+    labels, statuses = list[str](), list[str]()
     with progress("Predicting", len(names)) as advance:
         for rows in predictor.predict(names, sources, probabilities=probabilities, faults=faults):
+            if len(names) >= _LARGE_BATCH:
+                labels += rows.label.tolist()
+                statuses += rows.status.tolist()
             yield rows
             advance(len(rows))
     for line in describe_faults(faults, "Cannot read"):
         remark(line)
+    _warn_of_shift(predictor, labels, np.array(statuses, object))
+
+
+def _warn_of_shift(predictor: Predictor, labels: list[str], statuses: Array) -> None:
+    """The part of `monitor` that needs only the answers. It comes after them, and changes none."""
+    if not predictor.baseline or len(read := np.flatnonzero(statuses != UNREADABLE)) < _LARGE_BATCH:
+        return
+    numbers = {name: number for number, name in enumerate(predictor.classes)}
+    answers = np.array([numbers[labels[row]] for row in read]), statuses[read] == "ok", statuses[read] != "unfamiliar"
+    changes = changes_in_answers(predictor.baseline, predictor.rule, predictor.max_error, predictor.classes, *answers)
+    if harmful := [each.text for each in changes if each.harmful]:
+        warn(" ".join(["The promise no longer applies to this batch.", *harmful, "`dubio monitor` says more."]))
 
 
 def check_replaceable(file: Path) -> None:

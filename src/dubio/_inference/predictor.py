@@ -23,6 +23,7 @@ from dubio._noise.calibration import Calibration
 from dubio._ood import OodDetector
 from dubio._out_of_fold import NO_FOLD
 from dubio._processes import require_same_input, shared
+from dubio._selective.baseline import Baseline
 from dubio._selective.risk import PredictionSets, RiskBound, Rule
 from dubio._tta.adaptive import PendingImage
 from dubio._tta.views import DrawnViews, ViewOutputs, ViewPlan
@@ -100,6 +101,7 @@ class Predictor:
     promise: str
     scale: PixelScale | None
     blank_threshold: float
+    baseline: Baseline | None
 
     @cached_property
     def rule(self) -> Rule:

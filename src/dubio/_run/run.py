@@ -10,8 +10,8 @@ import pandas as pd
 from dubio._arrays import Array
 from dubio._audit.issues import ImageIssue
 from dubio._audit.training_index import TrainingIndex
-from dubio._console import note, quoted
-from dubio._data.checks import Check, remembered
+from dubio._console import note, quoted, warn
+from dubio._data.checks import Check, new_class_names, remembered
 from dubio._data.dataset import LabelledImages
 from dubio._data.depth import PixelScale
 from dubio._data.manifest import ClassFinder
@@ -276,9 +276,15 @@ class Run:
 
     @property
     def limits(self) -> dict[int, float]:
-        """The accepted share of misses, by class. Checks may have removed a class since its limit was set."""
-        rates = miss_rates(self.settings.max_miss)
+        """The accepted share of misses, by class."""
+        rates = self._miss_rates()
         return {position: rates[name] for position, name in enumerate(self.classes) if name in rates}
+
+    def _miss_rates(self) -> dict[str, float]:
+        """A limit follows its class through a renaming. Of two that are merged, the stricter stays."""
+        rates = sorted(miss_rates(self.settings.max_miss).items(), key=lambda each: -each[1])
+        renamed = new_class_names(self.checks) if rates else {}
+        return {name if name in self.classes else renamed.get(name, name): rate for name, rate in rates}
 
     def limited(self, max_miss: object) -> "Run":
         """The run with these limits laid over its own. A certificate covers only the limits that it was made with."""
@@ -361,8 +367,10 @@ class Run:
             note("--vote has no effect on a single view. Pass --views too.")
         extractor = self.extractor(device, read_only=not cached)
         reasons = mismatches(plan, extractor.network, tuned, self.certificate)
-        for line in [*reasons.values(), *self.warnings()]:
-            note(line)
+        for reason in reasons.values():
+            note(reason)
+        for warning in self.warnings():
+            warn(warning)
         promise = EstimatedRisk.kind if reasons and not self.broken else self.promise
         if self.risk.level(max_error) is None:
             cure = (
@@ -374,7 +382,7 @@ class Run:
     def warnings(self) -> list[str]:
         """What anyone who uses its answers must know."""
         lines = [str(self.broken)] if self.broken else []
-        if lost := [name for name in miss_rates(self.settings.max_miss) if name not in self.classes]:
+        if lost := [name for name in self._miss_rates() if name not in self.classes]:
             lines.append(f"--max-miss has no effect for {quoted(lost)}, which the checks have removed as a class.")
         if (limits := self.risk.limits) and (level := self.risk.level(self.settings.max_error)) is not None:
             closed = [self.classes[each] for each, cutoff in limits.cutoffs_at(level).items() if not cutoff]
@@ -414,6 +422,7 @@ class Run:
             promise=promise,
             scale=self.pixel_scale,
             blank_threshold=self.blank_threshold,
+            baseline=self.baseline,
         )
 
     def label_issues(self) -> pd.DataFrame:

@@ -4,12 +4,13 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import beta, binom
+import scipy  # It loads `stats` on first use, and predicting has no need of it.
 
 from dubio._arrays import TINY, Array, pick
 from dubio._noise.spot_checks import Interval
 from dubio._noise.truth import NO_LABEL
 from dubio._selective.risk import (
+    CLEAR,
     DELTA,
     LABEL_ONLY,
     CertifiedRisk,
@@ -22,7 +23,6 @@ from dubio._selective.risk import (
 from dubio._selective.sequential import anytime_bound, log_e_value
 from dubio._tta.voting import Answers
 
-_CLEAR = 0.01  # the chance that a promise which holds is called refuted
 _MORE_ANSWERS = np.unique(np.geomspace(1, 200_000, 400).round())[:, None]
 _MOST_FORECAST = 10_000_000
 _MOST_UNLABELLED = 0.05  # of a sample whose accuracy is still worth stating
@@ -61,7 +61,7 @@ def conformal_sets(answers: Answers, labels: Array) -> PredictionSets:
 
 def refutes(wrong: int, answers: int, max_error: float) -> bool:
     """Whether so many wrong answers are clear evidence of an error rate above `max_error`."""
-    return bool(binom.sf(wrong - 1, answers, max_error) < _CLEAR)
+    return bool(scipy.stats.binom.sf(wrong - 1, answers, max_error) < CLEAR)
 
 
 def measured_accuracy(answers: Answers, labels: Array, absent: int = 0) -> Interval | None:
@@ -71,8 +71,8 @@ def measured_accuracy(answers: Answers, labels: Array, absent: int = 0) -> Inter
     if unknown > _MOST_UNLABELLED * count:
         return None
     most = right + unknown
-    low = beta.ppf(DELTA / 2, right, count - right + 1) if right else 0.0
-    high = beta.ppf(1 - DELTA / 2, most + 1, count - most) if most < count else 1.0
+    low = scipy.stats.beta.ppf(DELTA / 2, right, count - right + 1) if right else 0.0
+    high = scipy.stats.beta.ppf(1 - DELTA / 2, most + 1, count - most) if most < count else 1.0
     return Interval((right + unknown / 2) / count, float(low), float(high))
 
 
@@ -109,7 +109,7 @@ def checks_needed(risk: CertifiedRisk, max_error: float, chance: float) -> int |
     It takes each rate at that quantile of its posterior. The pilot's rate is a weak prior, worth one error.
     """
     (rates, expected, shares), (wrong, counts) = risk.promises(max_error), risk.tallies()
-    errors = beta.ppf(chance, wrong + 1, counts - wrong + 1 / hedged(expected, rates))
+    errors = scipy.stats.beta.ppf(chance, wrong + 1, counts - wrong + 1 / hedged(expected, rates))
     shares = (counts + shares) / (risk.images + 1)
     return _rounded(risk.images + _images_to_add(risk, wrong, counts, errors, shares, max_error))
 

@@ -14,6 +14,7 @@ from dubio._selective.sequential import log_e_value
 from dubio._tta.voting import Answers
 
 DELTA = 0.05  # the chance, over calibration samples, that a promise is broken
+CLEAR = 0.01  # the chance that a promise which holds is called refuted
 LABEL_ONLY = 2.0  # a cutoff that no probability reaches
 _LEVELS = 200
 _ROUND_RATES = (0.001, 0.002, 0.005, *np.arange(1, 20) / 100, *np.arange(4, 19) / 20)

@@ -41,7 +41,7 @@ def read_manifest(data: object, labels: object, options: ReadOptions) -> Manifes
     """Read one source of labelled images, or a list of them."""
     if labels is not None and (is_path(data) or is_table_in_memory(data)):
         raise DubioError("A folder or table brings its own labels. Leave out `labels`, or use --label-column.")
-    several = labels is None and isinstance(data, list | tuple) and len(data) > 0 and all(map(_is_source, data))
+    several = labels is None and isinstance(data, list | tuple) and len(data) > 0 and all(map(is_source, data))
     sources = [_opened(each) for each in (data if several else [data])]  # type: ignore[attr-defined]
     parts, from_tables = zip(*(_read_source(source, labels, options) for source in sources), strict=True)
     if not any(from_tables):
@@ -61,13 +61,13 @@ def list_images(
 ) -> tuple[list[str], list[ImageSource]]:
     """The name for each image's `path` cell, and its source. Among several inputs, a missing file is listed too."""
     options = ReadOptions(path_column=path_column, image_root=image_folder(image_root))
-    single = is_path(inputs) or _is_source(inputs) or (is_in_memory(inputs) and is_one_image(inputs))
+    single = is_path(inputs) or is_source(inputs) or (is_in_memory(inputs) and is_one_image(inputs))
     found: _Images = []
     for item in [inputs] if single else as_list(inputs, "`images` to be paths, a table, a data set or images"):
         item = item[0] if is_pair(item) else item
         if is_path(item) and not (single or _is_table_file(item) or exists(expanded(item))):
             found.append((os.fspath(item), expanded(item)))
-        elif is_path(item) or _is_source(item):
+        elif is_path(item) or is_source(item):
             found += _list_source(_opened(item), options)
         else:
             found.append((str(len(found)), in_memory_image(item, len(found))))
@@ -86,7 +86,7 @@ def image_folder(image_root: object) -> Path | None:
     return folder
 
 
-def _is_source(value: object) -> bool:
+def is_source(value: object) -> bool:
     """Whether it holds many images. A path that is no image's is taken to, so that a misspelt folder is named."""
     if is_path(value):
         path = expanded(value)
@@ -162,7 +162,7 @@ def _left_out(table: Table, options: ReadOptions, reason: str) -> Manifest:
 
 
 def _list_source(source: object, options: ReadOptions) -> _Images:
-    if isinstance(source, Path) and not _is_source(source):
+    if isinstance(source, Path) and not is_source(source):
         return [(source.as_posix(), source)]
     if tables := open_tables(source, options.named):
         filled = [table for table in tables if table.rows] or [with_rows(tables[0])]
