@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 from dubio._arrays import Array
 from dubio._errors import DubioError
 
-# Raise this with any change to decoding, `ImageStats`, resizing, cropping or pooling. A test pins their results to it.
+# Raise this with any change to decoding, resizing, cropping or pooling. A test pins their results to it.
 PREPROCESSING_VERSION = 3
 _TABLE = "CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, value BLOB, checksum BLOB)"
 _INSERT = "INSERT OR REPLACE INTO features VALUES (?, ?, ?)"

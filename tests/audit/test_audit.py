@@ -8,11 +8,11 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from sklearn.datasets import load_digits
 
 from dubio._audit import constants
-from dubio._audit.audit import audit_images
+from dubio._audit.audit import Audited, audit_images
 from dubio._audit.graph import neighbour_graph
 from dubio._audit.issues import COPIES, ImageIssue
 from dubio._audit.junk import junk_to_show
-from dubio._audit.outliers import find_outliers
+from dubio._audit.outliers import outlier_scores
 from dubio._audit.training_index import TrainingIndex
 from dubio._data.readers.options import ReadOptions
 from dubio._data.reading import read_every_image
@@ -47,12 +47,12 @@ def audit(images, origins=None, labels=None, split=None):
 
 def audited(images, origins=None, labels=None, split=None):
     """Images of one origin get nearly the same features. Without origins there are no features."""
-    rows, random = read_every_image(images, labels, ReadOptions(), None).images, np.random.default_rng(0)
-    features = None
+    dataset, random = read_every_image(images, labels, ReadOptions(), None), np.random.default_rng(0)
+    rows, features = dataset.images, None
     if origins is not None:
         features = 3 + random.normal(size=(len(images), 64))[origins] + random.normal(0, 0.1, (len(images), 64))
         features = features[rows.distinct()[0]]
-    return audit_images(rows, np.array(split or ["train"] * len(images)), features)
+    return audit_images(Audited(rows, np.array(split or ["train"] * len(images)), dataset.classes, features))
 
 
 def test_each_kind_of_copy_is_found_and_its_original_kept():
@@ -94,7 +94,7 @@ def test_forms_that_differ_in_a_word_are_no_copies():
     words[1, 3, 3] = 8065
     forms = list(map(form, words))
     found = audited([*forms, forms[5].resize((300, 300))], [0, 0, *range(2, 24), 5])
-    assert {(each.path, each.issue) for each in found.issues} == {("24", "near_duplicate")}
+    assert {(each.path, each.issue) for each in found.issues if each.issue in COPIES} == {("24", "near_duplicate")}
     assert len(set(found.groups[2:])) == 22
 
 
@@ -106,7 +106,7 @@ def test_another_shot_is_grouped_and_is_no_copy():
     wide = scenes(1, seed=6, side=120)[0][0]
     images = [*SCENES, relit, noisy, wide.crop((0, 0, 96, 96)), wide.crop((12, 6, 108, 102))]
     found = audited(images, [*range(45), 0, 1, 45, 45])
-    assert not [each for each in found.issues if each.issue in COPIES]
+    assert [each.issue for each in found.issues] == ["same_subject"] * 3
     assert found.groups[[45, 46, 48]].tolist() == found.groups[[0, 1, 47]].tolist()
     assert len(set(found.groups)) == 46
 
@@ -136,6 +136,15 @@ def test_a_copy_in_a_later_split_is_a_leak_however_large():
     assert found == {(45, "leak", 0), (46, "leak", 1), (47, "duplicate", 2)}
 
 
+def test_leaks_are_given_by_class_and_copies_under_other_labels_are_named():
+    images, labels = [*SCENES, *(SCENES[each].resize((80, 80)) for each in (0, 3, 1))], [*LABELS, "blue", "blue", "red"]
+    split = ["train"] * 44 + ["test"] * 3 + ["train"]
+    assert audited(images, [*range(45), 0, 3, 1], labels, split).notes.remarks == [
+        "2 of the 3 test images show what an earlier split does: blue 2 of 2. Without them, test has no 'blue'.",
+        "The labels disagree in 1 set of copies: (1 as green, 47 as red).",
+    ]
+
+
 def test_spoilt_images_are_judged_by_their_class():
     darkened = [ImageEnhance.Brightness(image).enhance(0.15) for image in SCENES[:6]]
     blanks = [Image.new("RGB", (96, 96), (level,) * 3) for level in (0, 1)]
@@ -152,22 +161,34 @@ def test_a_few_images(count):
     }
 
 
+def outliers(features, labels):
+    unrelated = 0.5 + np.random.default_rng(1).normal(size=(8, 64))
+    return outlier_scores(neighbour_graph(features, 64), labels, features, unrelated) > constants.OUTLIER
+
+
+def test_the_unusual_images_of_a_very_even_set_are_no_junk():
+    random = np.random.default_rng(0)
+    features = 2 + np.where(np.arange(400) < 20, 1, 0.2)[:, None] * random.normal(size=(400, 64))
+    features[0] = random.normal(size=64)
+    assert np.flatnonzero(outliers(features, np.arange(400) % 2)).tolist() == [0]
+
+
 @pytest.mark.parametrize("labelled", [True, False])
 def test_a_clump_of_junk_is_outlying_and_a_loose_class_is_not(labelled):
     random, labels = np.random.default_rng(0), np.arange(400) % 4
     centres = 2 + random.normal(size=(5, 64))
     features = centres[labels] + np.where(labels == 0, 0.8, 0.5)[:, None] * random.normal(size=(400, 64))
     features[:12] = 2 * centres[4] - 3 + 0.1 * random.normal(size=(12, 64))
-    scores = find_outliers(neighbour_graph(features, 64), labels if labelled else np.full(400, -1), 100)
+    scores = outliers(features, labels if labelled else np.full(400, -1))
     assert scores[:12].all()
-    assert (scores[12:] > 0).mean() < 0.02
+    assert not scores[12:].any()
 
 
 def test_a_mislabelled_image_of_a_loose_class_is_no_outlier():
     random, true = np.random.default_rng(0), np.arange(400) % 4
     features = 2 + random.normal(size=(4, 64))[true] + np.where(true, 0.5, 0.9)[:, None] * random.normal(size=(400, 64))
-    scores = find_outliers(neighbour_graph(features, 64), np.where(np.arange(400) < 60, (true + 1) % 4, true), 100)
-    assert (scores[:60] > 0).sum() <= 1
+    scores = outliers(features, np.where(np.arange(400) < 60, (true + 1) % 4, true))
+    assert not scores.any()
 
 
 def test_the_graph_is_the_literal_one_and_the_approximate_one_is_near_it(monkeypatch):

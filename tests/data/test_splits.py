@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dubio._data.splits import content_folds
+from dubio._data.splits import content_folds, content_keys, stratified_parts
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -34,3 +34,16 @@ def test_folds_are_about_equal(size):
 def test_the_seed_decides():
     first, again, other = (content_folds(DIGESTS[:40], np.arange(40), 5, seed).tolist() for seed in (0, 0, 1))
     assert first == again != other
+
+
+@given(st.lists(st.tuples(st.integers(-1, 3), st.integers(0, 30)), min_size=1, max_size=60), st.booleans())
+def test_drawn_parts_keep_groups_whole_and_single_images_are_stratified(images, alone):
+    (labels, groups), shares = np.array(images).T, np.array([0.7, 0, 0.3])
+    groups = np.arange(len(labels)) if alone else groups
+    parts = stratified_parts(labels, groups, content_keys(DIGESTS[: len(labels)], 0), shares)
+    assert len(set(zip(groups, parts, strict=True))) == len(set(groups))
+    assert 1 not in parts
+    for label in range(4 * alone):
+        assert np.bincount(parts[labels == label], minlength=3) == pytest.approx(
+            shares * (labels == label).sum(), abs=1
+        )

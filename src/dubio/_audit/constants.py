@@ -33,8 +33,17 @@ SHOT_WORST_AMONG_LOOK_ALIKES = 0.1  # Solar cells that were cut from one ingot m
 
 # Outliers
 OUTLIER_RANKS = (20, 40)  # the range of the neighbour that is measured; the 20th missed most of a clump of 16 scenes
-OUTLIER_DEVIATIONS = 2.2  # 2 flagged up to 2.7% of ordinary photos, and 2.5 up to 1.9%
+# How far junk lies on the way from the usual distance to that of unrelated pictures. Up to 0.1% of ordinary images
+# lie further, and at 0.85 a tenth of the planted junk was missed.
+OUTLIER = 0.8
+OUTLIER_DEVIATIONS = 2.2  # what makes an image unusual, as 3% to 6% of ordinary ones are
 LEAST_EXCESS = 0.5  # over the usual distance; among very even images, a few deviations are nothing that one would see
 
 # Against the usual brightness and sharpness. No ordinary photo had under 0.47 and 0.41, nor a spoilt one over 0.28.
 DARK, BLURRY = 0.3, 0.35
+
+# Shortcuts, weak slices and shift
+FALSE_ALARMS = 0.01  # the chance of any, for each of the three, allowing for all that were tried
+LEAST_DIFFERENCE, LEAST_RATIO = 0.2, 3  # between the shares of two sets of images that have a trait
+WEAK_DIFFERENCE, WEAK_RATIO = 0.05, 2  # between the error rates in a slice and elsewhere
+LEAST_SEPARABILITY = 0.7  # the area under the ROC curve

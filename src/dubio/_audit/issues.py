@@ -1,7 +1,7 @@
 """A finding of the audit, and the table of them."""
 
-from collections.abc import Iterable
-from typing import Literal, NamedTuple, get_args
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,17 @@ class ImageIssue(NamedTuple):
     issue: Kind
     score: float  # from 0 to 1; higher is clearer
     related: str = ""  # the copy to keep, the first shot of the subject, or what gives the class away
+
+
+class AuditNotes(NamedTuple):
+    """What the audit has to say besides its table."""
+
+    remarks: Sequence[str] = ()  # on the data set as a whole
+    next_junk: Sequence[ImageIssue] = ()  # the outliers that come next under the limit
+
+    @classmethod
+    def from_json(cls, remarks: Sequence[str] = (), next_junk: Sequence[Any] = ()) -> Self:
+        return cls(remarks, [ImageIssue(*each) for each in next_junk])
 
 
 def clearest_first(issues: Iterable[ImageIssue]) -> list[ImageIssue]:

@@ -1,36 +1,45 @@
-"""Images that are far from the rest. The distance to a late neighbour also shows a clump of similar junk."""
+"""Images that have next to nothing in common with the rest.
+
+Every data set has a tail of unusual images, and in inspection those are the defects. So being unusual is not enough:
+junk is about as unlike the data as a picture of nothing is.
+"""
 
 import numpy as np
 
 from dubio._arrays import TINY, Array
 from dubio._audit import constants
-from dubio._audit.graph import Graph
+from dubio._audit.graph import Graph, directions, nearest
 from dubio._audit.quality import class_medians
 
 _FEWEST_IMAGES = 20
 _DEVIATIONS_PER_MAD = 1.4826
 
 
-def typical_class_size(labels: Array) -> float:
-    """The images without a label count as one class."""
-    return float(np.median(np.bincount(labels + 1)[labels + 1]))
+def outlier_scores(graph: Graph, labels: Array, features: Array, unrelated: Array) -> Array:
+    """0 for an image that is not unusual. Otherwise 0 at the usual distance, and 1 at that of the unrelated pictures.
 
-
-def find_outliers(graph: Graph, labels: Array, class_size: float) -> Array:
-    """A score for every image, which is 0 unless it is an outlier. `class_size` is that of a typical image's class.
-
-    Some classes are loose or lie apart, so each distance is divided by what is usual in the image's class. Its label
-    may be wrong, so its neighbours' classes count too. Without a label, its later neighbours stand in for the class.
+    The distance is to a late neighbour, which lies outside a clump of similar junk. Some classes are loose or lie
+    apart, so what is usual comes from the image's class. Its label may be wrong, so its neighbours' classes count too.
+    Without a label, its later neighbours stand in for the class.
     """
     if len(labels) < _FEWEST_IMAGES:
         return np.zeros(len(labels))
+    class_size = np.median(np.bincount(labels + 1)[labels + 1])  # The images without a label count as one class.
     rank = min(int(np.clip(class_size // 2, *constants.OUTLIER_RANKS)), len(labels) // 4)
-    # Cosine distances crowd toward 1 in a varied data set, and the logarithm spreads them out again.
-    far = -np.log((1 - graph.distances[:, rank - 1]).clip(1e-3, 1))
-    nearby = np.median(far[graph.neighbours[:, rank // 2 : rank + rank // 2]], axis=1)
-    median, of_class = np.median(far), class_medians(far, labels)
+    distances = graph.distances[:, rank - 1]
+    nearby = np.median(distances[graph.neighbours[:, rank // 2 : rank + rank // 2]], axis=1)
+    median, of_class = np.median(distances), class_medians(distances, labels)
     of_neighbours = np.median(of_class[graph.neighbours[:, : rank // 2]], axis=1)
-    ratios = far / (np.maximum(np.where(labels < 0, nearby, of_class), of_neighbours).clip(median) + TINY)
-    spread = _DEVIATIONS_PER_MAD * np.median(np.abs(far - median)) / (median + TINY)
-    limit = 1 + max(constants.OUTLIER_DEVIATIONS * spread, constants.LEAST_EXCESS)
-    return np.where(ratios > limit, 1 - 1 / np.maximum(ratios, 1), 0)
+    usual = np.maximum(np.where(labels < 0, nearby, of_class), of_neighbours).clip(median)
+
+    far, typical = _spread_out(distances), _spread_out(median)
+    spread = _DEVIATIONS_PER_MAD * np.median(np.abs(far - typical)) / (typical + TINY)
+    unusual = far > _spread_out(usual) * (1 + max(constants.OUTLIER_DEVIATIONS * spread, constants.LEAST_EXCESS))
+    farthest = np.median(nearest(directions(unrelated), directions(features), rank).distances[:, -1])
+    scores = (distances - usual) / np.maximum(farthest - usual, TINY)
+    return np.where(unusual, scores.clip(0, 1), 0)
+
+
+def _spread_out(distances: Array) -> Array:
+    """Cosine distances crowd toward 1 in a varied data set."""
+    return -np.log((1 - distances).clip(1e-3, 1))

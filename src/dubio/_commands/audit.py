@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dubio._audit.issues import IMAGE_ISSUES_FILE, ImageIssue, issue_table
+from dubio._audit.remarks import describe_audit
 from dubio._console import counted, note
 from dubio._data.dataset import Dataset
 from dubio._data.faults import describe_faults
@@ -20,7 +21,6 @@ from dubio._report.page import check_replaceable
 from dubio._run.auditing import audit_dataset
 from dubio._run.fitting import pretrained_extractor
 from dubio._run.folder import RECORD_FILE
-from dubio._run.summary import describe_image_issues
 from dubio._settings import TrainSettings
 
 PAGE_FILE = "audit.html"
@@ -53,11 +53,12 @@ def audit_data(dataset: Dataset, settings: TrainSettings, folder: Path | None) -
     note("\n".join([f"Found {size}.", *describe_faults(dataset.skipped), *dataset.notes]))
     backbone = load_backbone(settings.model, settings.image_size)
     extractor = pretrained_extractor(backbone, replace(settings, tune=False), dataset.images)
-    issues = audit_dataset(dataset, extractor)[1]
-    note("\n".join(describe_image_issues(issues, grouped=False)))
+    audit = audit_dataset(dataset, extractor)[1]
+    issues, lines = audit.issues, describe_audit(audit.issues, audit.notes.remarks, grouped=False)
+    note("\n".join(lines))
 
     def write(folder: Path) -> None:
-        page = audit_page(dataset, files_gallery(dataset), issues, f"{size}, as {settings.model} sees them.")
+        page = audit_page(dataset, files_gallery(dataset), issues, f"{size}, as {settings.model} sees them.", lines)
         with replacing_in(folder) as new:
             (new / PAGE_FILE).write_text(page, "utf-8")
             with (new / IMAGE_ISSUES_FILE).open("w", encoding="utf-8", newline="") as file:

@@ -1,15 +1,17 @@
 """`dubio clean`: the data set with a run's corrections applied."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from dubio._console import counted, note, progress
+from dubio._commands.arranging import Arrangement, arranged
+from dubio._console import counted, note, progress, quoted
 from dubio._data.checking import identify
-from dubio._data.checks import keys
+from dubio._data.checks import kept_images, keys
 from dubio._data.classes import match_named
 from dubio._data.cleaned import Cleaned, is_table, write_folders, write_table
 from dubio._data.corrections import lay_checks_over
@@ -19,15 +21,17 @@ from dubio._data.labels import refuse_several
 from dubio._data.manifest import Entry, Manifest, refuse_lookalikes
 from dubio._data.matching import History
 from dubio._data.own_files import list_suggested
+from dubio._data.split_names import CERTIFY
 from dubio._data.text import class_key, tidy
 from dubio._data.unlabelled import add_unlabelled
-from dubio._errors import DubioError
+from dubio._errors import ArgumentError, DubioError
 from dubio._inference.predictor import Predictor
 from dubio._processes import from_main
 from dubio._run.run import Run
 
 # Flags go lower, as they are for a person to check. Under this, the label is likelier right than wrong.
 _LOWEST_APPLIED = 0.5
+_FOR_SCORING = (CERTIFY, "test")
 
 
 def clean_data(
@@ -38,8 +42,12 @@ def clean_data(
     unlabelled: Path | None,
     predictor: Predictor | None,
     out: Path,
+    arrangement: Arrangement | None = None,
+    device: str = "auto",
 ) -> None:
     """With a `predictor`, suggestions that nobody has checked are applied too."""
+    if arrangement and arrangement.groups and not is_table(out):
+        raise ArgumentError("Class folders cannot hold --groups. Give --out a name that ends in .csv.")
     listed, images = len(manifest.entries), run.training_images
     refuse_lookalikes(manifest, run.classes)
     add_unlabelled(manifest, unlabelled)
@@ -51,14 +59,17 @@ def clean_data(
     if known and all(known.isdisjoint(keys(entry)) for entry in entries):
         raise DubioError(f"The run knows no image in {manifest.origin}. Pass the data that it was trained on.")
     manifest.notes = []
-    lay_checks_over(manifest, corrections, history, named)
+    checks = lay_checks_over(manifest, corrections, history, named)[0]
     if corrections is not None:
         note("\n".join(manifest.notes))
     # A photo in the folder of unlabelled ones may be labelled in another of the run's sources, and belongs there.
     elsewhere = set(itertools.compress(images.digests, images.originals))
     entries[listed:] = [entry for entry in entries[listed:] if entry.digest not in elsewhere]
 
-    checked, suggested = ([_cleaned(entry, each) for entry in entries] for each in ({}, _suggestions(run)))
+    checked, suggestions = list(map(_cleaned, entries)), _suggestions(run)
+    if arrangement:
+        checked = arranged(checked, arrangement, run, kept_images(checks), device)
+    suggested = [_with_suggestion(each, suggestions) for each in checked]
     rows = _with_answers(suggested, predictor) if predictor else checked
     refuse_several(replace(manifest, entries=[each.entry for each in rows if each.source == "given"]))
     if any(entry.row for entry in entries):  # A photo that a table does not list joins it only once it has a label.
@@ -66,7 +77,7 @@ def clean_data(
     faults = from_main(lambda: write_table(rows, out) if is_table(out) else write_folders(rows, out))
     if not is_table(out):
         from_main(lambda: list_suggested(out, [each.entry.digest for each in rows if each.source == "suggested"]))
-    note("\n".join([*describe_faults(faults or []), _describe(rows, out)]))
+    note("\n".join([*describe_faults(faults or []), _describe(rows, out), *_missing_classes(rows)]))
     if not predictor and (waiting := sum(each.source == "suggested" for each in suggested)):
         note(f"{counted(waiting, 'unchecked label')} may still be wrong. --suggestions replaces those too.")
 
@@ -81,17 +92,23 @@ def _suggestions(run: Run) -> dict[tuple[str, str], str]:
     }
 
 
-def _cleaned(entry: Entry, suggestions: dict[tuple[str, str], str]) -> Cleaned:
+def _cleaned(entry: Entry) -> Cleaned:
     given = _before(entry)
     original = given if entry.unmapped is None else tidy(entry.unmapped)
     if entry.checked:
         return Cleaned(
             entry, entry.label, original, "suggested" if entry.in_bulk else "checked", kept=bool(entry.label)
         )
-    for key in keys(entry):
-        if suggested := suggestions.get((key, class_key(given))):
-            return Cleaned(entry, suggested, original, "suggested")
     return Cleaned(entry, given, original, "given" if given else "", kept=not entry.left_out)
+
+
+def _with_suggestion(row: Cleaned, suggestions: dict[tuple[str, str], str]) -> Cleaned:
+    """No split that is drawn to score a model gets the labels of one."""
+    if row.kept and not row.entry.checked and row.split not in _FOR_SCORING:
+        for key in keys(row.entry):
+            if suggested := suggestions.get((key, class_key(row.label))):
+                return replace(row, label=suggested, source="suggested")
+    return row
 
 
 def _before(entry: Entry) -> str:
@@ -102,7 +119,7 @@ def _before(entry: Entry) -> str:
 def _with_answers(rows: list[Cleaned], predictor: Predictor) -> list[Cleaned]:
     """An image that has no label gets the model's answer, if that is marked ok."""
     labelled = {each.entry.name for each in rows if each.label}
-    wanted = {e.entry.name: e.entry.source for e in rows if e.kept and e.entry.split != "test"}
+    wanted = {e.entry.name: e.entry.source for e in rows if e.kept and (e.split or e.entry.split) not in _FOR_SCORING}
     wanted = {name: source for name, source in wanted.items() if name not in labelled}
     answers: dict[str, str] = {}
     with progress("Predicting", len(wanted)) as advance:
@@ -113,6 +130,23 @@ def _with_answers(rows: list[Cleaned], predictor: Predictor) -> list[Cleaned]:
         replace(each, label=answers[each.entry.name], source="suggested") if each.entry.name in answers else each
         for each in rows
     ]
+
+
+def _missing_classes(rows: list[Cleaned]) -> Iterator[str]:
+    """A split should have every class if it is new, and otherwise those that it had."""
+    classes = {class_key(each.label): each.label for each in rows if each.kept and each.label}
+    before, after = defaultdict[str, dict[str, str]](dict), defaultdict[str, set[str]](set)
+    for each in rows:
+        if each.split:
+            before[each.split] = classes
+        if each.kept:
+            after[each.split or each.entry.split].add(class_key(each.label))
+    if not before:
+        for each in filter(lambda each: _before(each.entry) and not each.entry.left_out, rows):
+            before[each.entry.split][class_key(_before(each.entry))] = _before(each.entry)
+    for split, expected in before.items():
+        if missing := sorted(name for key, name in expected.items() if key not in after[split]):
+            yield f"The {split} split is left with no images of {quoted(missing, 20)}."
 
 
 def _describe(rows: list[Cleaned], out: Path) -> str:

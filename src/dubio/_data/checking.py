@@ -11,7 +11,7 @@ from pathlib import Path
 from dubio._cache import Cache
 from dubio._console import progress
 from dubio._data.faults import UnreadableImageError
-from dubio._data.image_stats import ImageStats
+from dubio._data.image_stats import VERSION, ImageStats
 from dubio._data.images import Examined, ImageSource, examine, map_ahead
 from dubio._data.manifest import Entry
 
@@ -27,7 +27,11 @@ def examine_all(sources: Sequence[ImageSource]) -> Iterator[Examined | str]:
         chunk, new = sources[start : start + _AT_ONCE], {}
         keys = list(map_ahead(_cache_key, chunk, _AHEAD))
         wanted = list(filter(None, keys))
-        known = {key: value for key, value in zip(wanted, cache.read_bytes(wanted), strict=True) if value}
+        known = {
+            key: value
+            for key, value in zip(wanted, cache.read_bytes(list(map(_versioned, wanted))), strict=True)
+            if value
+        }
         unknown = [source for source, key in zip(chunk, keys, strict=True) if key not in known]
         fresh = map_ahead(_examine, unknown, _AHEAD)
         for key in keys:
@@ -37,7 +41,7 @@ def examine_all(sources: Sequence[ImageSource]) -> Iterator[Examined | str]:
             yield (found := next(fresh))
             # Only plain 8-bit images are kept, and only if the file has not changed meanwhile.
             if isinstance(found, Examined) and found.digest == key and not (found.levels or found.left_out):
-                new[key] = _packed(found)
+                new[_versioned(key)] = _packed(found)
         cache.write_bytes(new)
 
 
@@ -71,6 +75,10 @@ def _cache_key(source: ImageSource) -> str:
         if isinstance(source, Path) and source.is_file() and source.stat().st_size <= _LARGEST_FILE:
             return hashlib.sha256(source.read_bytes()).hexdigest()
     return ""
+
+
+def _versioned(digest: str) -> str:
+    return f"{digest}/{VERSION}"
 
 
 def _packed(found: Examined) -> bytes:

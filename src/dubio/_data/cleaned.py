@@ -40,6 +40,7 @@ from dubio._files import creating_folder, replacing_file, writing
 
 _UNFIT_FOLDER = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|\.$')
 _HEADER_CHARACTERS = 1_000_000
+_SPLIT, _GROUP = ("split", 0), "group"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Cleaned:
     original: str
     source: LabelSource
     kept: bool = True
+    split: str = ""  # if the splits are drawn anew
+    group: int | None = None
 
 
 def check_destination(out: Path, data: Path | None) -> None:
@@ -94,12 +97,17 @@ def write_table(rows: list[Cleaned], out: Path) -> None:
         for number in range(len(first.table.rows))
     ]
     like = lines[0][0] if lines else None
-    records = []
+    redrawn, records = any(each.split for each in rows), []
+    group = _unused(_GROUP, "", {name.casefold() for row in firsts.values() for name in row.table.columns})
     for row, each in [*lines, *((None, each) for each in rows if not each.entry.row)]:
         if each is None or each.kept:
             cells = _cells(row, like, each, out)
-            if each and several_splits and several_tables:
-                cells.setdefault(("split", 0), each.entry.split)
+            if redrawn:
+                cells = _with_split(cells, row or like, (each.split or each.entry.split) if each else "")
+            elif each and several_splits and several_tables:
+                cells.setdefault(_SPLIT, each.entry.split)
+            if each and each.group is not None:
+                cells[group, 0] = str(each.group)
             records.append((cells, (each.original, each.source) if each else ("", "")))
     columns = list(dict.fromkeys(key for cells, _ in records for key in cells))
     headers = [name for name, _ in columns]
@@ -113,13 +121,13 @@ def write_folders(rows: list[Cleaned], out: Path) -> list[tuple[str, str]]:
     """Copy each image once, into the class that its rows agree on. Returns the images that cannot be read."""
     images: defaultdict[tuple[str, str], list[Cleaned]] = defaultdict(list)
     for each in filter(lambda each: each.kept, rows):
-        images[each.entry.split, each.entry.name].append(each)
+        images[each.split or each.entry.split, each.entry.name].append(each)
     spellings: dict[str, str] = {}
     labels = {key: _together(votes).label for key, votes in images.items()}
     labels = {key: spellings.setdefault(class_key(label), label) for key, label in labels.items()}
     if unfit := sorted(set(filter(_UNFIT_FOLDER.search, labels.values()))):
         raise DubioError(f"No folder can be called {quoted(unfit)}. Give --out a name that ends in .csv instead.")
-    several_splits = len({split for split, _ in images}) > 1
+    several_splits = len({split for split, _ in images}) > 1 or any(each.split for each in rows)
     taken: defaultdict[Path, set[str]] = defaultdict(set)
     faults = []
     with creating_folder(out) as root, progress("Copying images", len(images)) as advance:
@@ -143,7 +151,7 @@ def _together(votes: list[Cleaned]) -> Cleaned:
     original = consensus([replace(each.entry, label=each.original, checked=False) for each in kept])
     source: LabelSource = "given" if class_key(label) == class_key(original) else "suggested"
     source = "checked" if any(each.source == "checked" for each in kept) else source
-    return Cleaned(kept[0].entry, label, original, source if label else "")
+    return replace(kept[0], label=label, original=original, source=source if label else "")
 
 
 def _cells(row: TableRow | None, like: TableRow | None, each: Cleaned | None, out: Path) -> dict[tuple[str, int], str]:
@@ -161,7 +169,8 @@ def _cells(row: TableRow | None, like: TableRow | None, each: Cleaned | None, ou
     if isinstance(file := each.entry.source, Path):
         home = row.table.file.parent if row and row.table.file else None
         # A path that led from the table to its image must still do so from the new place.
-        if row is None or (home and home / cells[keys[paths]] == file != out.parent / cells[keys[paths]]):
+        # Each split may have a folder of its own, so an image in a new split needs its whole path too.
+        if row is None or each.split or (home and home / cells[keys[paths]] == file != out.parent / cells[keys[paths]]):
             cells[keys[paths]] = _relative(file, out.parent)
     if form == "names" and labels:
         # A rejected answer is no label, but it is still the user's record.
@@ -171,6 +180,13 @@ def _cells(row: TableRow | None, like: TableRow | None, each: Cleaned | None, ou
         cells |= {keys[column]: str(int(class_key(keys[column][0]) == class_key(each.label))) for column in labels}
     name = CLEAN_LABEL if any(header_key(name) == "label" for name, _ in keys) else "label"
     return cells | {(name, 0): each.label}
+
+
+def _with_split(cells: dict[tuple[str, int], str], row: TableRow | None, split: str) -> dict[tuple[str, int], str]:
+    """The table's own column of splits becomes `split`. A row without an image keeps its value there."""
+    old = list(_keys(row.table.columns))[row.split_column] if row and row.split_column is not None else _SPLIT
+    cells = {_SPLIT if key == old else key: cell for key, cell in cells.items()}
+    return cells | {_SPLIT: split} if split else cells
 
 
 def _written(value: object) -> str:

@@ -134,6 +134,7 @@ class Dataset:
     checks: list[Check] = field(default_factory=list)  # All that the run has been given, oldest first.
     named: dict[str, str] = field(default_factory=dict)  # The classes in --classes, with any descriptions.
     moved_to_train: list[str] = field(default_factory=list)  # The val images that overlap train.
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)  # A table's other ones, by the image's name.
 
     def __post_init__(self) -> None:
         # Counted votes are many people's, who are free to differ.

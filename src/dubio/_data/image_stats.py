@@ -8,7 +8,9 @@ from PIL import Image
 
 from dubio._data.blank import contrast
 
+VERSION = 2  # Raise this with any change to `ImageStats`.
 SIDE, _SMALLEST_SIDE = 96, 8
+_PLAIN, _BLACK, _WHITE = 12, 24, 240  # of 255; a JPEG's ringing beside a frame stays under the first
 _HIGHLIGHTS = 0.99
 _ROUNDING = 1.7  # the edge strength that rounding to 8 bits gives a smooth image
 
@@ -20,12 +22,17 @@ class ImageStats(NamedTuple):
     contrast: float
     brightness: float  # of the highlights, from 0 to 255
     sharpness: float  # the strength of fine detail over that of coarse detail
+    border: str = ""  # such as "black bars"
+    mode: str = ""  # the colour mode that it came in
+    format: str = ""
+    camera: str = ""
 
 
 NO_STATS = ImageStats(b"", 0, 0, np.nan, np.nan, np.nan)
 
 
-def stats_of(image: Image.Image) -> ImageStats:
+def stats_of(image: Image.Image, mode: str = "", format: str = "", camera: str = "") -> ImageStats:
+    """The last three are as the image came, before it was made RGB."""
     side, jpeg = int(np.clip(max(image.size), _SMALLEST_SIDE, SIDE)), io.BytesIO()
     square = image.resize((side, side), Image.Resampling.HAMMING, reducing_gap=2)
     # A tiny image has no detail to spare.
@@ -34,7 +41,27 @@ def stats_of(image: Image.Image) -> ImageStats:
     brightest = np.maximum(np.maximum(pixels[..., 0], pixels[..., 1]), pixels[..., 2]).ravel()
     highlights = np.searchsorted(np.bincount(brightest).cumsum(), _HIGHLIGHTS * len(brightest))
     sharpness = _edge_strength(grey) / (_edge_strength(grey.reduce(min(4, side // 4))) + 1)
-    return ImageStats(jpeg.getvalue(), *image.size, contrast(pixels), float(highlights), sharpness)
+    if mode == "RGB" and (brightest == np.asarray(grey).ravel()).all():
+        mode = "RGB, but grey"
+    spread = contrast(pixels)
+    border = _border(image) if spread > 2 * _BLACK else ""  # The edges of a dark or empty image are no border.
+    return ImageStats(jpeg.getvalue(), *image.size, spread, float(highlights), sharpness, border, mode, format, camera)
+
+
+def _border(image: Image.Image) -> str:
+    """Two opposite edges that are plain and of one colour are bars, and all four a frame."""
+    width, height = image.size
+    across = [np.asarray(image.crop((0, top, width, top + 1)))[0] for top in (0, height - 1)]
+    down = [np.asarray(image.crop((left, 0, left + 1, height)))[:, 0] for left in (0, width - 1)]
+    colours = []
+    for edges in (np.concatenate(across, dtype=np.float32), np.concatenate(down, dtype=np.float32)):
+        level, spread = edges.mean(), edges.std(0).max()
+        # A plain wall or floor is no border, so any other colour must be far more even.
+        if spread < _PLAIN and not _BLACK < level < _WHITE:
+            colours.append("black" if level <= _BLACK else "white")
+        elif spread < _PLAIN / 10:
+            colours.append("plain")
+    return ["", "{} bars", "a {} frame"][len(colours)].format(*colours)
 
 
 def _edge_strength(image: Image.Image) -> float:

@@ -34,6 +34,7 @@ from dubio._data.decoding import (
 from dubio._data.depth import DeepImage, Levels, PixelScale
 from dubio._data.faults import DICOM, NO_HEIC, NO_MEMORY, OVER_THE_LIMIT, UnreadableImageError
 from dubio._data.image_stats import ImageStats, stats_of
+from dubio._data.origin import camera_of, format_of, mode_of
 from dubio._errors import DubioError
 
 # Just under the size at which Pillow itself refuses.
@@ -139,6 +140,7 @@ def load_images(sources: Iterable[ImageSource], size: int, ahead: int) -> Iterat
 def examine(source: ImageSource) -> Examined:
     def work(picture: Picture, content: bytes, left_out: list[str]) -> Examined:
         levels = picture.levels() if isinstance(picture, DeepImage) else None
+        origin = mode_of(picture), format_of(content), camera_of(picture)
         image = to_rgb(picture)
         tops = range(0, image.height, _DIGESTED_ROWS)
         strips = (image.crop((0, top, image.width, min(top + _DIGESTED_ROWS, image.height))) for top in tops)
@@ -148,7 +150,7 @@ def examine(source: ImageSource) -> Examined:
             rows = (picture.values[top : top + _DIGESTED_ROWS].astype("<f8").tobytes() for top in tops)
             of_values = _digest(picture.values.shape, rows)
         digest = hashlib.sha256(content).hexdigest() if content else of_pixels
-        return Examined(digest, of_values, levels, left_out, stats_of(image))
+        return Examined(digest, of_values, levels, left_out, stats_of(image, *origin))
 
     return _read(source, _DIGESTED_SIDE, work)
 

@@ -27,6 +27,7 @@ class TableRow(NamedTuple):
     number: int
     path_column: int
     label_columns: list[int]  # There are several if they are one-hot.
+    split_column: int | None = None
 
     def cells(self) -> list[object]:
         cells, width = list(self.table.rows[self.number]), len(self.table.columns)

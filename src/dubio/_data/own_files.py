@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import get_args
 
+from dubio._console import counted, note
 from dubio._data.draws import POSITION
 from dubio._data.manifest import Entry
 from dubio._data.paths import is_file
+from dubio._data.split_names import CERTIFY
 from dubio._data.table_files import header_key
 from dubio._data.tables import SOURCE, STATUSES, UNREADABLE, LabelSource, Table
 from dubio._data.text import fold
@@ -44,15 +46,19 @@ def refuse_as_truth(entries: Sequence[Entry], *, checked: bool) -> None:
                 "labels that a person has checked in a new column, and name it with --label-column. `dubio review` "
                 "draws a sample to check."
             )
-        if (sources := _label_sources(table)) and checked:
+        sources, own = _label_sources(table), [each.number for each in rows if each.table is table]
+        splits = _column(table, "split")
+        if sources and checked and not (splits and all(splits[number] == CERTIFY for number in own)):
             raise DubioError(
                 f"{table.name} is from `dubio clean`, and is no random sample with checked labels. `dubio review` "
-                "draws one from new images."
+                "draws one from new images, and `dubio clean --certify` from the data."
             )
-        if sources and any(sources[each.number] == "suggested" for each in rows if each.table is table):
+        if sources and any(sources[number] == "suggested" for number in own):
             raise DubioError(
                 f"{table.name} holds labels that the model suggested itself. Write it again without --suggestions."
             )
+        if sources and checked and (given := sum(sources[number] == "given" for number in own)):
+            note(f"No check is recorded for {counted(given, 'label')}. The certificate takes them as true.")
     for file in _lists_of_suggestions(entry.source for entry in entries if isinstance(entry.source, Path)):
         suggested = set(_digests_in(file))
         if any(entry.digest in suggested and not entry.row for entry in entries):

@@ -10,6 +10,7 @@ import numpy as np
 from dubio._console import counted, note
 from dubio._data.checking import identify
 from dubio._data.classes import match_named, named_classes, with_named
+from dubio._data.columns import other_columns
 from dubio._data.corrections import lay_checks_over
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.depth import Levels, PixelScale, choose_scale
@@ -23,7 +24,7 @@ from dubio._data.masks import note_on_masks
 from dubio._data.matching import History
 from dubio._data.readers import image_folder, read_manifest
 from dubio._data.readers.options import ReadOptions
-from dubio._data.split_names import split_of
+from dubio._data.split_names import CERTIFY, split_of
 from dubio._data.splits import find_conflicts, keep_groups_in_one_split
 from dubio._data.text import cell_text, fold, natural_key, tidy
 from dubio._data.unlabelled import (
@@ -93,7 +94,9 @@ def read_dataset(
     others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
     count = len(others) + beyond if len(others) else 0
     without_class = read_unlabelled(checked_as_no_class(listed, checks), scale, [], known)
-    dataset = replace(assemble(manifest, classes, scale), without_class=without_class)
+    dataset = replace(
+        assemble(manifest, classes, scale), without_class=without_class, columns=other_columns(manifest.entries)
+    )
     return replace(dataset, unlabelled=others, unlabelled_count=count, dropped=dropped, named=named, checks=checks)
 
 
@@ -117,15 +120,27 @@ def read_every_image(
     classes = sorted({entry.label for entry in manifest.entries} - {""}, key=natural_key)
     split = np.array([entry.split for entry in manifest.entries], dtype="U5")
     images = LabelledImages.of(manifest.entries, classes)
-    return Dataset(classes, images, split, manifest.layout, manifest.skipped, [], manifest.notes, scale)
+    dataset = Dataset(classes, images, split, manifest.layout, manifest.skipped, [], manifest.notes, scale)
+    return replace(dataset, columns=other_columns(manifest.entries))
 
 
 def mapped_manifest(
     data: object, labels: object, options: ReadOptions, label_map: object, *, with_unread: bool = False
 ) -> Manifest:
-    """`with_unread` adds the images that the readers left out, such as those outside the class folders."""
+    """`with_unread` adds the images that the readers left out, such as those outside the class folders.
+
+    That is for certifying, so of data with a certify split it takes only that.
+    """
     new_names = checked_map(label_map)
     manifest = read_manifest(data, labels, replace(options, mapped=options.mapped.union(map(fold, new_names))))
+    if with_unread and (sample := [entry for entry in manifest.unread if entry.split == CERTIFY]):
+        note(f"Using the {CERTIFY} split only.")
+        if sample[0].row:
+            manifest = replace(
+                manifest, entries=[replace(each, split="train") for each in sample], skipped=[], unread=[]
+            )
+        else:
+            return mapped_manifest(manifest.folders[0] / CERTIFY, None, options, label_map, with_unread=True)
     if with_unread:
         manifest.entries += [replace(entry, split="train") for entry in manifest.unread]
     if new_names:
@@ -194,7 +209,8 @@ def put_on_scale(manifest: Manifest, deep: list[tuple[Entry, Levels]], scale: Pi
 
     def rescale(entry: Entry) -> None:
         entry.source = on_scale(entry.source, scale)
-        entry.stats = with_image(entry.source, SIDE, stats_of)
+        origin = entry.stats.mode, entry.stats.format, entry.stats.camera
+        entry.stats = with_image(entry.source, SIDE, lambda image: stats_of(image, *origin))
 
     if deep and scale:
         list(map_ahead(rescale, (entry for entry, _ in deep), ahead=64))

@@ -6,6 +6,7 @@ from dubio._console import quoted
 from dubio._data.text import class_key, fold
 
 SPLITS = ("train", "val", "test")
+CERTIFY = "certify"  # `dubio clean` draws this split, and only `dubio calibrate` reads it.
 _WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval", "evaluation"], "val"),
@@ -27,6 +28,8 @@ def split_of(name: str) -> str | None:
 
 def unknown_split(name: str) -> str:
     """The reason that such a split's images are skipped."""
+    if name == CERTIFY:
+        return "kept for `dubio calibrate`"
     return f"the split {quoted([name])} is not train, val or test"
 
 

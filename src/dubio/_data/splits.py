@@ -65,15 +65,40 @@ def content_keys(digests: Sequence[str] | np.ndarray, seed: int) -> np.ndarray:
     return np.frombuffer(hashes, "<u8")
 
 
+def stratified_parts(labels: np.ndarray, groups: np.ndarray, keys: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """A part for each image, so that each part gets about its share of every class, and no group is divided.
+
+    The groups come in the order of their lowest key. Each goes to the part that is furthest behind in its classes.
+    Images without a label do not count, and a group of only those goes to the first part.
+    """
+    group, lowest = _lowest_keys(groups, keys)
+    known, shape = labels >= 0, (len(lowest), labels.max(initial=0) + 1)
+    counts = scipy.sparse.csr_array((np.ones(known.sum()), (group[known], labels[known])), shape)
+    totals, owed, parts = counts.sum(0), np.zeros((len(shares), shape[1])), np.zeros(len(lowest), np.int64)
+    for each in np.argsort(lowest).tolist():
+        own = slice(*counts.indptr[each : each + 2])
+        classes, sizes = counts.indices[own], counts.data[own]
+        owed[:, classes] += shares[:, None] * sizes
+        parts[each] = np.where(shares > 0, owed[:, classes] @ (sizes / totals[classes]), -np.inf).argmax()
+        owed[parts[each], classes] -= sizes
+    return parts[group]
+
+
 def content_folds(digests: Sequence[str] | np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
     """A fold number for each image, which follows from the lowest content key in its group.
 
     Neither labels nor other groups play a part, so the folds are only about equal in size, and some may be empty.
     """
-    names, group = np.unique(groups, return_inverse=True)
-    lowest = np.full(len(names), np.iinfo(np.uint64).max, np.uint64)
-    np.minimum.at(lowest, group, content_keys(digests, seed))
+    group, lowest = _lowest_keys(groups, content_keys(digests, seed))
     fold = (lowest % folds).astype(np.int64)
     if len(np.unique(fold)) == 1:  # Holding that fold out would leave nothing to learn from.
         fold = np.argsort(np.argsort(lowest)) % folds
     return fold[group]
+
+
+def _lowest_keys(groups: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's group, numbered from 0, and each group's lowest key."""
+    names, group = np.unique(groups, return_inverse=True)
+    lowest = np.full(len(names), np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(lowest, group, keys)
+    return group, lowest

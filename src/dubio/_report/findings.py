@@ -13,7 +13,6 @@ from dubio._report.gallery import Card, Gallery
 from dubio._report.page import render
 from dubio._report.pictures import SIDE, SMALL_SIDE, pictured
 from dubio._run.run import Run
-from dubio._run.summary import describe_image_issues
 
 # The bytes that the cards may take, in a report that has other cards too and on a page of their own.
 _IN_A_REPORT, _ALONE = 1_200_000, 12_000_000
@@ -91,11 +90,10 @@ def finding_decks(gallery: Gallery) -> list[Deck]:
     return [Deck("copies", gallery.copies, _describe), Deck("junk", [gallery.junk], _describe)]
 
 
-def audit_page(dataset: Dataset, gallery: Gallery, issues: list[ImageIssue], subtitle: str) -> str:
+def audit_page(dataset: Dataset, gallery: Gallery, issues: list[ImageIssue], subtitle: str, lines: list[str]) -> str:
     gallery = with_findings(gallery, dataset, issues, alone=True)
     # A verdict is true of its image in any data set, so all audits share their choices and each shows its own images'.
     data = script_data("audit", dataset.classes, finding_decks(gallery), {})
-    lines = describe_image_issues(issues, grouped=False)
     return render("audit.html", "audit", data, subtitle=subtitle, gallery=gallery, lines=lines)
 
 

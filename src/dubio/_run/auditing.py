@@ -6,40 +6,59 @@ import numpy as np
 
 from dubio._arrays import Array
 from dubio._audit import constants
-from dubio._audit.audit import audit_images
+from dubio._audit.audit import Audit, Audited, audit_images
 from dubio._audit.graph import neighbour_graph
-from dubio._audit.issues import ImageIssue
+from dubio._audit.issues import AuditNotes, ImageIssue
 from dubio._audit.leaks import find_leaks
 from dubio._audit.pictures import Pictures
 from dubio._audit.relatives import find_relatives
+from dubio._audit.remarks import on_slices
+from dubio._audit.slices import find_weak_slices
+from dubio._audit.traits import Traits
+from dubio._audit.unrelated import unrelated_pictures
 from dubio._console import counted, note, some_of
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.splits import joined_groups
 from dubio._inference.features import FeatureExtractor
+from dubio._out_of_fold import LEARNT
 from dubio._processes import from_main
 from dubio._run.run import Run
+from dubio._run.training_set import TrainingSet
 
 
-def audit_dataset(dataset: Dataset, extractor: FeatureExtractor | None) -> tuple[Dataset, list[ImageIssue]]:
+def audit_dataset(dataset: Dataset, extractor: FeatureExtractor | None) -> tuple[Dataset, Audit]:
     """The data set with each subject in one group, and the findings. Training finds the features in the cache."""
     rows, count = dataset.images + dataset.unlabelled, len(dataset.images)
     as_given = np.where(np.isin(dataset.images.names, dataset.moved_to_train), "val", dataset.split)
-    features = extractor.of(rows.take(rows.distinct()[0]))[:, 0] if extractor else None
-    audit = from_main(lambda: audit_images(rows, np.append(as_given, ["train"] * (len(rows) - count)), features))
+    data = Audited(rows, np.append(as_given, ["train"] * (len(rows) - count)), dataset.classes, columns=dataset.columns)
+    if extractor:
+        unrelated = unrelated_pictures()
+        features = extractor.of(rows.take(rows.distinct()[0]) + unrelated)[:, 0]
+        data = replace(data, features=features[: -len(unrelated)], unrelated=features[-len(unrelated) :])
+    audit = from_main(lambda: audit_images(data))
     images = replace(dataset.images, groups=joined_groups(dataset.images.groups, audit.groups[:count]))
     unlabelled = replace(dataset.unlabelled, groups=joined_groups(dataset.unlabelled.groups, audit.groups[count:]))
     moved = (dataset.split == "val") & np.isin(images.groups, images.groups[dataset.split == "train"])
     split = np.where(moved, "train", dataset.split)
-    return replace(dataset, images=images, unlabelled=unlabelled, split=split), audit.issues
+    return replace(dataset, images=images, unlabelled=unlabelled, split=split), audit
 
 
 def audit_for_training(dataset: Dataset, extractor: FeatureExtractor | None) -> tuple[Dataset, list[ImageIssue]]:
-    audited, issues = audit_dataset(dataset, extractor)
+    audited, audit = audit_dataset(dataset, extractor)
     if moved := list(dict.fromkeys(audited.images.take(audited.split != dataset.split).names)):
-        note(
-            f"Moved {counted(len(moved), 'image')} from val to train, which shows the same things: {some_of(moved, 3)}."
-        )
-    return audited, issues
+        count = counted(len(moved), "image")
+        note(f"Moved {count} from val to train, which shows the same things: {some_of(moved, 3)}.")
+    return audited, audit.issues
+
+
+def with_weak_slices(notes: AuditNotes, data: TrainingSet, folds: Array, predicted: Array) -> AuditNotes:
+    """The arrays have an entry for each of `data.images`."""
+    if not (held_out := folds != LEARNT).any():
+        return notes
+    images, dataset = data.images.take(held_out), data.dataset
+    traits = Traits.of(images, dataset.columns, quality=True)
+    slices = list(find_weak_slices(traits, images.labels, images.groups, predicted[held_out] != images.labels))
+    return notes._replace(remarks=[*notes.remarks, *on_slices(slices, dataset.classes)])
 
 
 def leaks_among(run: Run, images: LabelledImages, features: Array) -> Array:

@@ -12,7 +12,9 @@ from dubio._data.readers.table_sources import TABLE_SUFFIXES
 from dubio._data.split_names import SPLITS, is_plain_split, split_of, split_within, splits_among
 from dubio._data.text import class_of_folder, fold
 
-_NO_CLASS = re.compile(r"(unlabell?ed|unsup|pred(ict(ions?)?)?|infer(ence)?|extra|samples?|images?|masks?|new)[\W\d_]*")
+_NO_CLASS = re.compile(
+    r"(unlabell?ed|unsup|pred(ict(ions?)?)?|infer(ence)?|extra|samples?|images?|masks?|new|certify)[\W\d_]*"
+)
 _PART = re.compile(
     r"(?P<prefix>.*[ _-])?(?:images?|imgs?|photos?|data|part|batch|fold|shard|chunk|folder|set)"
     r"(?:[ _-]*\(?\d*\)?|[ _-][a-z])"

@@ -59,7 +59,7 @@ def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
         manifest.notes.append(f"The column '{table.annotators_in}' says who gave each label.")
     for row, (image, own) in enumerate(zip(images, votes, strict=True)):
         name, source = image or (table.where(row), _NO_FILE)
-        place = TableRow(table, row, paths, found.columns)
+        place = TableRow(table, row, paths, found.columns, split_column[0] if split_column else None)
         entries = [vote.entry(name, source, splits[row], fold(groups[row])) for vote in own]
         for entry in entries:
             entry.row = place

@@ -1,0 +1,29 @@
+"""What a file says about where its image came from."""
+
+import io
+from contextlib import suppress
+
+from PIL import ExifTags, Image
+
+from dubio._data.decoding import Picture, measure
+
+_LONGEST_CAMERA = 80  # characters
+_MODES = {"1": "black and white", "L": "grey", "LA": "grey with alpha", "P": "palette"}
+
+
+def format_of(content: bytes) -> str:
+    """An image in memory has none."""
+    return (measure(io.BytesIO(content), 1).format or "") if content else ""
+
+
+def mode_of(picture: Picture) -> str:
+    return _MODES.get(picture.mode, picture.mode) if isinstance(picture, Image.Image) else "more than 8 bits"
+
+
+def camera_of(picture: Picture) -> str:
+    with suppress(Exception):  # The metadata may be damaged in any way.
+        if isinstance(picture, Image.Image):
+            make, model = (str(picture.getexif().get(tag, "")) for tag in (ExifTags.Base.Make, ExifTags.Base.Model))
+            words = "".join(filter(str.isprintable, f"{make} {model}")).split()
+            return " ".join(dict.fromkeys(words))[:_LONGEST_CAMERA]
+    return ""
