@@ -538,7 +538,8 @@ class Model:
         References:
             Angelopoulos et al., Learn then Test, 2021.
         """
-        from dubio._commands.calibrate import calibrate_run
+        from dubio._commands.calibrate import NotCertifiedError, calibrate_run
+        from dubio._commands.monitor import refutation_by
         from dubio._report.training import claimed_for_updating
 
         max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
@@ -548,7 +549,13 @@ class Model:
                 data, labels, path_column, label_column, annotator, image_root, label_map, group, with_unread=True
             )
             sample = read_to_certify(manifest, model)
-            self._update(calibrate_run(run, sample, self._device, max_error))
+            try:
+                self._update(calibrate_run(run, sample, self._device, max_error))
+            except NotCertifiedError as error:
+                if not (broken := self._run.certificate and refutation_by(self._run, sample, self._device)):
+                    raise DubioError(f"{error} The run is unchanged.") from None
+                self._update(self._run.marked_as(broken))
+                raise DubioError(f"{error}\nThese images also refute the run's certificate. {broken}") from None
 
     def clean(
         self,

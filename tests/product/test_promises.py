@@ -91,6 +91,8 @@ def test_a_certificate_covers_its_limits_until_labels_break_it(model, cli):
     assert "At most" not in model.summary()
     model.calibrate(*pictures(600, seed=6, blur=38))
     assert "broken" not in model.summary()
+    assert "also refute" in cli("calibrate", "run", "checked", status=2).err
+    assert "is broken" in dubio.load("run").summary()
 
 
 def test_the_monitor_tells_a_new_class_from_more_of_the_same(model, cli):

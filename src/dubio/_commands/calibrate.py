@@ -34,6 +34,10 @@ _EVEN_CHANCE, _GOOD_CHANCE = 0.5, 0.8
 _FAR_OFF = 0.02  # how far the mean confidence may lie outside the accuracy's interval without a note
 
 
+class NotCertifiedError(DubioError):
+    """The sample is usable, but does not certify the promise."""
+
+
 @dataclass(frozen=True)
 class _Outcome:
     """The model's answers to a sample, beside its labels."""
@@ -73,7 +77,7 @@ def calibrate_run(run: Run, sample: Sample, device: str, max_error: float) -> Ru
     outcome = _Outcome(answers, familiar, labels := new.images.labels, sample.absent)
     risk = certify(pilot, answers, familiar, labels, sample.absent)
     if risk.level(max_error) is None:
-        raise DubioError(f"{_shortfall(run, outcome, risk, max_error)} The run is unchanged.")
+        raise NotCertifiedError(_shortfall(run, outcome, risk, max_error))
 
     # The prediction sets are about every image of the model's classes, so only a sample that is checked in full can
     # fit them.

@@ -17,12 +17,12 @@ from dubio._data.faults import describe_faults
 from dubio._data.images import ImageSource, Scaled
 from dubio._data.manifest import ClassFinder, Entry, Manifest
 from dubio._data.reading import read_unlabelled
-from dubio._data.sample import SavedModel, read_to_certify
+from dubio._data.sample import Sample, SavedModel, read_to_certify
 from dubio._data.tables import STATUSES, UNREADABLE, text_column
 from dubio._errors import DubioError
 from dubio._head_cache import HeadCache
 from dubio._inference.held_out import HeldOut
-from dubio._inference.predictor import Predictor
+from dubio._inference.predictor import Predictor, mismatches
 from dubio._noise.truth import NO_LABEL
 from dubio._ood.batches import Reference, groups_of
 from dubio._processes import from_main, require_same_input
@@ -87,9 +87,7 @@ def monitor_batch(
     (_, answers, familiar), features = predictor.judge(seen), seen.features[:, 0]
     status = predictor.status(answers, ~familiar)
     ok, novel, changes = status == STATUSES.index("ok"), ~familiar, list[Change]()
-    # Copies and the images of a group are not independent, so the first of each stands for them.
-    first = np.unique(groups_with_copies(seen.images, features), return_index=True)[1]
-    single = np.isin(np.arange(len(seen)), first)
+    single = _first_of_each(seen)
     if baseline:
         own = answers.labels[single], ok[single], familiar[single]
         changes = changes_in_answers(baseline, predictor.rule, predictor.max_error, run.classes, *own)
@@ -111,6 +109,24 @@ def monitor_batch(
     refutation = _refutation(broken) if broken and predictor.promise == run.promise else None
     table = _table(batch, run.classes, answers, status, novel, features)
     return Monitoring(verdict, table, changes, tests, BROKEN if refutation else predictor.promise), refutation
+
+
+def refutation_by(run: Run, sample: Sample, device: str) -> Refutation | None:
+    """What `monitor` would mark the run with, for a sample that has failed to certify it anew."""
+    predictor = run.plain_predictor(device)
+    if mismatches(predictor.plan, predictor.extractor.network, run.estimate.views, run.certificate):
+        return None
+    _, answers, familiar = predictor.judge(seen := predictor.look_at(sample.images))
+    ok = familiar & predictor.rule.accepts(answers)
+    tests = _tests(run, predictor, seen, answers, ok, _first_of_each(seen), sample.absent)
+    broken = first_broken(tests, int(np.sum(sample.images.labels == NO_LABEL)) + sample.absent)
+    return broken and _refutation(broken)
+
+
+def _first_of_each(seen: HeldOut) -> Array:
+    """Copies and the images of a group are not independent, so the first of each stands for them."""
+    first = np.unique(groups_with_copies(seen.images, seen.features[:, 0]), return_index=True)[1]
+    return np.isin(np.arange(len(seen)), first)
 
 
 def _reference(run: Run, cache: HeadCache) -> Reference:
@@ -138,7 +154,9 @@ def _tests(
     if run.certificate and run.certificate.baseline:
         used |= np.isin(spot_check_places(seen.images.pixel_digests), run.certificate.baseline.keys)
     if left_out := int(np.sum(used | ~single)):
-        note(f"The test leaves out {counted(left_out, 'image')} that the run has seen, or that repeat another.")
+        note(
+            f"The test leaves out {counted(left_out, 'image')} that the run has seen, or that repeat another."
+        )
     kept = single & ~used
     own = answers.labels[kept], ok[kept], seen.images.labels[kept]
     return tallies(*own, absent, predictor.max_error, run.limits, run.classes)

@@ -47,7 +47,7 @@ class Monitoring:
         return [
             *lines,
             f"Of {counted(count, 'image')}, {(self.images.status == 'ok').mean():.0%} are answered and {novel:,} look "
-            f"novel{groups}. About 2 in 100 ordinary images do.",
+            f"novel{groups}. About 3 in 100 ordinary images do.",
         ]
 
     def summary(self) -> str:
