@@ -143,7 +143,7 @@ def audit(
     image_root: PathLike | None = None,
     label_map: LabelMap | None = None,
 ) -> pd.DataFrame:
-    """Find copies, leaks between splits, outliers, and blank, dark or blurry images. `train` does this too.
+    """Find copies, leaks between splits, shortcuts, outliers, and blank, dark or blurry images. `train` does this too.
 
     Args:
         data: The images, in any form that `train` takes. They need no labels.

@@ -195,7 +195,7 @@ class Model:
         self._learn(checks_of(self._run, paths, labels, self._shown, bulk=bulk))
 
     def image_issues(self) -> pd.DataFrame:
-        """List what the audit found in the training data: copies, leaks, outliers, and blank, dark or blurry images.
+        """List what the audit found in the training data: copies, leaks, other shots, junk and shortcuts.
 
         Returns:
             The rows and columns of the run's image_issues.csv.
@@ -563,6 +563,10 @@ class Model:
         *,
         out: PathLike,
         suggestions: bool = False,
+        drop_copies: bool = False,
+        groups: bool = False,
+        certify: float = 0.0,
+        test: float = 0.0,
         corrections: PathLike | pd.DataFrame | None = None,
         unlabelled: PathLike | None = None,
         path_column: str | None = None,
@@ -577,6 +581,10 @@ class Model:
             data: One folder, table or data set that the model was trained on.
             out: A .csv file, which gets all your columns and the original label, or a new folder for class folders.
             suggestions: Also apply the suggestions that nobody has checked.
+            drop_copies: Leave out copies of one picture, and those in val or test that leak from an earlier split.
+            groups: Add a column with a number for each subject, which copies and other shots of it share.
+            certify: Draw this share of the images, such as 0.15, as a split for `calibrate`. Groups stay whole.
+            test: Draw this share as the test split, in the same way.
             corrections: A table of path and label, with further labels that a person has checked.
             unlabelled: The folder that training was given as `unlabelled`. Its images join once they have a label.
             path_column: The table's column of image paths, if it is not found by itself.
@@ -588,16 +596,20 @@ class Model:
         Example:
             >>> model.clean("photos/", out="clean.csv")
         """
+        from dubio._commands.arranging import Arrangement
         from dubio._commands.clean import clean_data
 
+        arrangement = Arrangement(drop_copies, groups, certify, test)
         if isinstance(data, list | tuple):
             raise DubioError("`data` must be one folder, table or data set. Clean several in turn.")
         predictor = self._predictor(AnswerSettings()) if switch("suggestions", suggestions) else None
         check_destination(target := user_path("out", out), user_path("data", data) if is_path(data) else None)
+        run, group = self._run, self._run.settings.group if arrangement else None
         manifest, _ = self._list(
-            data, None, path_column, label_column, annotator, image_root, label_map, optional=bool(self._run.named)
+            data, None, path_column, label_column, annotator, image_root, label_map, group, optional=bool(run.named)
         )
-        clean_data(self._run, self._history(), manifest, corrections, unlabelled_folder(unlabelled), predictor, target)
+        folder = unlabelled_folder(unlabelled)
+        clean_data(run, self._history(), manifest, corrections, folder, predictor, target, arrangement, self._device)
 
     def export(
         self,

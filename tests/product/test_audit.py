@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import dubio
-from pictures import CLASSES, scenes
+from pictures import CLASSES, pictures, scenes, write_folders
 
 ORIGINALS = 90
 
@@ -145,3 +145,58 @@ def test_embed_gives_the_kept_features_in_order(messy):
     assert features[[0, 2]] == pytest.approx(
         index.features[[5, 2]], rel=0.05, abs=0.02 * float(np.abs(features[0]).max())
     )
+
+
+def test_clean_drops_copies_and_leaks_and_says_what_that_leaves(messy, cli):
+    model = pickle.loads(pickle.dumps(dubio.load(messy.run)))
+    gone = {path for path, _, kept in messy.expected if kept}
+    red_tests = [file.as_posix() for file in messy.photos.glob("test/red/*.png")]
+    pd.DataFrame({"path": red_tests, "label": ""}).to_csv("drops.csv", index=False)
+    options = "--drop-copies", "--groups", "--corrections", "drops.csv", "--out", "clean.csv"
+    printed = cli("clean", messy.run, messy.photos, *options).err
+    assert "Dropped 21 duplicates and 3 leaks." in printed
+    assert "The labels disagree in 2 sets of copies" in printed
+    assert "The test split is left with no images of 'red'." in printed
+    table, every = pd.read_csv("clean.csv"), {file.as_posix() for file in messy.photos.glob("*/*/*")}
+    assert {Path(path).resolve().as_posix() for path in table.path} == every - gone - set(red_tests)
+    assert table.group.is_unique
+    for options, message in [({"groups": True}, "cannot hold"), ({"certify": 0.6, "test": 0.4}, "under 1")]:
+        with pytest.raises(dubio.DubioError, match=message):
+            model.clean(messy.photos, out="folders", **options)
+
+
+@pytest.mark.parametrize("out", ["split.csv", "split"])
+def test_clean_draws_splits_from_which_calibrate_leaves_nothing_out(messy, backbone, capsys, out):
+    messy.model.clean(messy.photos, out=out, certify=0.3, test=0.2 if out == "split.csv" else 0, suggestions=True)
+    if out == "split.csv":
+        table = pd.read_csv(out)
+        table = table.set_index(table.path.map(lambda path: Path(path).resolve().as_posix()))
+        pairs = [[path, kept] for path, _, kept in messy.expected if {path, kept} <= set(table.index)]
+        assert len(pairs) > 10
+        assert all(table.loc[pair, ["split", "group"]].nunique().tolist() == [1, 1] for pair in pairs)
+        assert pd.crosstab(table.label, table.split).test.between(6, 11).all()
+        assert set(table.label_source[table.split.isin(["certify", "test"])]) == {"given"}
+        sample = (table.split == "certify").sum()
+    else:
+        assert len(list(Path(out).glob("test/*/*"))) == 14
+        sample = len(list(Path(out).glob("certify/*/*")))
+    model = dubio.train(out, model=backbone, tune=False)
+    assert model.classes == CLASSES
+    capsys.readouterr()
+    model.calibrate(out, max_error=0.5)
+    assert "Left out" not in capsys.readouterr().err
+    assert model._run.risk.images == sample > 20
+
+
+def test_a_shortcut_and_its_weak_slice_are_saved_with_the_run_but_not_shipped(backbone):
+    images, true = pictures(120, seed=0, blur=8)
+    ward = np.where((true == "red") & (np.arange(120) >= 24), "east", "west")
+    images[(true == "red") & (ward == "west")] = pictures(24, seed=1, blur=8)[0][::3]
+    table = pd.DataFrame({"path": write_folders("photos", images, true), "label": true, "ward": ward})
+    dubio.train(table, out="run", model=backbone, tune=False)
+    found = (model := dubio.load("run")).image_issues().query("issue == 'shortcut'")
+    assert (sorted(found.path), set(found.related)) == (sorted(map(str, table.path[ward == "east"])), {"'ward' = east"})
+    assert "Shortcut: 80% of 'red' have 'ward' = east, and 0% of the other images." in model.summary()
+    assert "misses the label of 8 of the 8 images of 'red'" in model.summary()
+    model.save("shipped")
+    assert not any(b"east" in file.read_bytes() for file in Path("shipped").glob("model.*"))

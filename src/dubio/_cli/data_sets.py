@@ -26,7 +26,7 @@ def audit(
     image_root: ImageRoot = None,
     label_map: LabelMap = (),
 ) -> None:
-    """Find copies, leaks between splits, outliers, and blank, dark or blurry images.
+    """Find copies, leaks between splits, shortcuts, outliers, and blank, dark or blurry images.
 
     Args:
         more: Further folders or tables.
@@ -47,7 +47,7 @@ def audit(
         label_map=as_dict(label_map),
     )
     result(
-        f"Wrote {out / 'image_issues.csv'}." + (f" To keep or drop them, open {out / 'audit.html'}." * bool(len(found)))
+        f"Wrote {out / 'image_issues.csv'}." + (f" To see the findings, open {out / 'audit.html'}." * bool(len(found)))
     )
 
 
@@ -59,6 +59,10 @@ def clean(
     *,
     out: Path,
     suggestions: Switch = False,
+    drop_copies: Switch = False,
+    groups: Switch = False,
+    certify: float = 0.0,
+    test: float = 0.0,
     corrections: Path | None = None,
     unlabelled: Path | None = None,
     columns: Annotated[TableColumns, FLAT] = TableColumns(),
@@ -66,11 +70,15 @@ def clean(
     label_map: LabelMap = (),
     device: Device = "auto",
 ) -> None:
-    """Write the data set with your corrections applied.
+    """Write the data set with your corrections applied, and if you like without copies and in new splits.
 
     Args:
         out: A .csv file, which gets all your columns and the original label, or a new folder for class folders.
         suggestions: Also apply the suggestions that nobody has checked.
+        drop_copies: Leave out copies of one picture, and those in val or test that leak from an earlier split.
+        groups: Add a column with a number for each subject, which copies and other shots of it share.
+        certify: Draw this share of the images, such as 0.15, as a split for `dubio calibrate`. Groups stay whole.
+        test: Draw this share as the test split, in the same way.
         corrections: A table of path,label with further checked labels, besides those that the run was trained with.
         unlabelled: The folder that training was given as --unlabelled. Its images join once they have a label.
     """
@@ -78,6 +86,10 @@ def clean(
         data,
         out=out,
         suggestions=suggestions,
+        drop_copies=drop_copies,
+        groups=groups,
+        certify=certify,
+        test=test,
         corrections=corrections,
         unlabelled=unlabelled,
         **asdict(columns),

@@ -42,11 +42,11 @@ def clean_data(
     unlabelled: Path | None,
     predictor: Predictor | None,
     out: Path,
-    arrangement: Arrangement | None = None,
-    device: str = "auto",
+    arrangement: Arrangement,
+    device: str,
 ) -> None:
     """With a `predictor`, suggestions that nobody has checked are applied too."""
-    if arrangement and arrangement.groups and not is_table(out):
+    if arrangement.groups and not is_table(out):
         raise ArgumentError("Class folders cannot hold --groups. Give --out a name that ends in .csv.")
     listed, images = len(manifest.entries), run.training_images
     refuse_lookalikes(manifest, run.classes)

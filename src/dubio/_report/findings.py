@@ -44,7 +44,7 @@ def copy_sets(issues: Iterable[ImageIssue], label_of: Callable[[str], object]) -
 
 def junk_findings(run: Run, dropped: Mapping[str, bool]) -> list[ImageIssue]:
     """Those that are still to be decided. `dropped` has a person's verdicts so far, by path."""
-    return junk_to_show(run.image_issues or [], [], dropped)
+    return junk_to_show(run.image_issues or [], run.audit_notes.next_junk, dropped)
 
 
 def describe_finding(kind: str) -> str:

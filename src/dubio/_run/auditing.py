@@ -8,7 +8,7 @@ from dubio._arrays import Array
 from dubio._audit import constants
 from dubio._audit.audit import Audit, Audited, audit_images
 from dubio._audit.graph import neighbour_graph
-from dubio._audit.issues import AuditNotes, ImageIssue
+from dubio._audit.issues import AuditNotes
 from dubio._audit.leaks import find_leaks
 from dubio._audit.pictures import Pictures
 from dubio._audit.relatives import find_relatives
@@ -43,12 +43,12 @@ def audit_dataset(dataset: Dataset, extractor: FeatureExtractor | None) -> tuple
     return replace(dataset, images=images, unlabelled=unlabelled, split=split), audit
 
 
-def audit_for_training(dataset: Dataset, extractor: FeatureExtractor | None) -> tuple[Dataset, list[ImageIssue]]:
+def audit_for_training(dataset: Dataset, extractor: FeatureExtractor | None) -> tuple[Dataset, Audit]:
     audited, audit = audit_dataset(dataset, extractor)
     if moved := list(dict.fromkeys(audited.images.take(audited.split != dataset.split).names)):
         count = counted(len(moved), "image")
         note(f"Moved {count} from val to train, which shows the same things: {some_of(moved, 3)}.")
-    return audited, audit.issues
+    return audited, audit
 
 
 def with_weak_slices(notes: AuditNotes, data: TrainingSet, folds: Array, predicted: Array) -> AuditNotes:

@@ -19,7 +19,7 @@ from dubio._models.stored import StoredBackbone
 from dubio._models.text_tower import NameVectors
 from dubio._noise.fit import fit_noise
 from dubio._processes import from_main
-from dubio._run.auditing import audit_for_training
+from dubio._run.auditing import audit_for_training, with_weak_slices
 from dubio._run.judging import judge
 from dubio._run.run import Run
 from dubio._run.store import Store
@@ -42,7 +42,7 @@ def train_run(
 
     The `earlier` run's store may have images that fit no class, and whose files are gone.
     """
-    data, issues = TrainingSet.of(dataset), None
+    data, audit = TrainingSet.of(dataset), None
     given, backbone = (
         backbone is not None,
         backbone or load_backbone(settings.model, settings.image_size, settings.seed),
@@ -50,7 +50,7 @@ def train_run(
     names = None if given else read_names(dataset, settings, backbone)
     pretrained = pretrained_extractor(backbone, settings, data.images)
     if not given:
-        dataset, issues = audit_for_training(dataset, None if settings.from_scratch else pretrained)
+        dataset, audit = audit_for_training(dataset, None if settings.from_scratch else pretrained)
         data = TrainingSet.of(dataset)
         settings = _without_harmful_mirroring(settings, pretrained, data.images)
     if settings.frozen:
@@ -83,8 +83,10 @@ def train_run(
         names=training.names,
         named=dataset.named,
         blank_threshold=blank_threshold(images.contrasts, images.labels),
-        image_issues=issues,
     )
+    if audit:
+        notes = with_weak_slices(audit.notes, data, record.folds, beliefs.predicted)
+        run = replace(run, image_issues=audit.issues, audit_notes=notes)
     encoder = training.extractor.fingerprint
     return run, TrainingDetails(dataset, record, data.image_of_row, judged.views, encoder, without_class)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dubio._arrays import Array
-from dubio._audit.issues import ImageIssue
+from dubio._audit.issues import AuditNotes, ImageIssue
 from dubio._audit.training_index import TrainingIndex
 from dubio._console import note, quoted, warn
 from dubio._data.checks import Check, new_class_names, remembered
@@ -215,6 +215,7 @@ class Run:
     named: dict[str, str] = field(default_factory=dict)  # the classes in --classes, with any descriptions
     blank_threshold: float = 0.0  # An image with less contrast is unfamiliar.
     image_issues: list[ImageIssue] | None = None  # None if its images were not audited
+    audit_notes: AuditNotes = field(default_factory=AuditNotes)
     kept_store: Store | UnreadStore | None = None
     checks: list[Check] = field(default_factory=list)  # oldest first
     options: Options | None = None  # None if they are not known, as in a run that has been shipped

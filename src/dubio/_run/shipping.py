@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
+from dubio._audit.issues import AuditNotes
 from dubio._data.checks import Check, unreadable_key
 from dubio._run.run import Run
 
@@ -24,8 +25,11 @@ def for_shipping(run: Run) -> Run:
         dropped={unnamed(name): digest for name, digest in images.dropped.items()},
     )
     issues = run.image_issues and [
-        each._replace(path=unnamed(each.path), related=unnamed(each.related)) for each in run.image_issues
+        # What gives a class away may be a value from the user's table.
+        each._replace(path=unnamed(each.path), related="" if each.issue == "shortcut" else unnamed(each.related))
+        for each in run.image_issues
     ]
+    run = replace(run, audit_notes=AuditNotes())
     checks = without_paths(run.checks)
     return replace(
         with_model_name(run), training_images=images, image_issues=issues, kept_store=None, checks=checks, options=None

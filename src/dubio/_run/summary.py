@@ -1,13 +1,12 @@
 """How good a run is, in plain words."""
 
 import math
-from collections import Counter
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from dubio._audit.issues import ImageIssue
+from dubio._audit.remarks import describe_audit
 from dubio._console import counted, quoted, some_of
 from dubio._noise.issues import commonest_pairs
 from dubio._noise.spot_checks import Interval, checks_for
@@ -46,7 +45,7 @@ def describe_run(run: Run) -> str:
         "Accuracy": describe_accuracy(run),
         "Test": _describe_test(run),
         "Labels": describe_labels(run),
-        "Images": describe_image_issues(run.image_issues, grouped=not run.zero_shot),
+        "Images": describe_audit(run.image_issues, run.audit_notes.remarks, grouped=not run.zero_shot),
         "Names": describe_names(run),
         "Answers": describe_answers(run, run.settings.max_error),
         "Views": [describe_views(run)],
@@ -144,26 +143,6 @@ def _class_lines(classes: dict[str, dict[str, Any]]) -> str:
     return "\n".join(
         [*lines, "Missed: its images with an ok answer of another class. Wrong: of the ok answers that name it."]
     )
-
-
-def describe_image_issues(issues: list[ImageIssue] | None, *, grouped: bool) -> list[str]:
-    if issues is None:
-        return []
-    counts, lines = Counter(each.issue for each in issues), []
-    if copies := counts["duplicate"] + counts["near_duplicate"]:
-        sets = len({each.related for each in issues if each.issue in ("duplicate", "near_duplicate")})
-        ways = {"exactly": counts["duplicate"], "nearly": counts["near_duplicate"]}
-        how = " and ".join(f"{count:,} {way}" if count < copies else way for way, count in ways.items() if count)
-        lines.append(
-            f"{counted(copies, 'image')} {'repeats' if copies == 1 else 'repeat'} {counted(sets, 'other')}, {how}."
-            + (" Each set was held out as one." if grouped else "")
-        )
-    if counts["leak"]:
-        lines.append(f"Val or test has {counted(counts['leak'], 'leak')}: copies of images in another split.")
-    faults = [f"{counts[kind]:,} {kind}" for kind in ("blank", "dark", "blurry") if counts[kind]]
-    if faults := faults + [f"{counts['outlier']:,} unlike the rest"] * bool(counts["outlier"]):
-        lines.append(f"Possible junk: {', '.join(faults)}.")
-    return lines or ["The audit found no copies and no junk."]
 
 
 def _score_lines(scores: dict[str, Any], bins: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dubio._arrays import Array, json_array
-from dubio._audit.issues import ImageIssue
+from dubio._audit.issues import AuditNotes, ImageIssue
 from dubio._models.fitted_head import FittedHead, KernelMap
 from dubio._models.names import NameEvidence
 from dubio._models.readouts import Readout
@@ -56,6 +56,7 @@ def tensors_of(run: Run) -> dict[str, Array]:
         "images.originals": json_array(images.originals),
         "images.dropped": json_array(images.dropped),
         "images.issues": json_array(run.image_issues),
+        "images.audit_notes": json_array(run.audit_notes),
         "images.predicted": images.predicted,
         "images.checked": images.checked,
         "images.digests": _packed(images.digests),
@@ -137,6 +138,7 @@ def assembled(record: Record, tensors: dict[str, Array], failure: str) -> Run:
         options=record.options,
         head_tuning=record.head_tuning,
         image_issues=None if issues is None else [ImageIssue(*each) for each in issues],
+        audit_notes=AuditNotes.from_json(*json.loads(bytes(tensors.get("images.audit_notes", b"[]")))),
     )
 
 

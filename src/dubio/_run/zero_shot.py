@@ -44,7 +44,7 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
     names = read_names(dataset, settings, backbone)
     assert names is not None
     extractor = pretrained_extractor(backbone, replace(settings, tune=False), dataset.unlabelled)
-    dataset, issues = audit_for_training(dataset, extractor)
+    dataset, audit = audit_for_training(dataset, extractor)
     images, rows = dataset.unlabelled, dataset.images.take(dataset.split != "test")
     features, identity = extractor.of(images)[:, 0], Calibration.identity(len(dataset.classes))
     head = zero_shot_head(names, features, settings)
@@ -77,7 +77,8 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
         names=NameFindings(1.0, []),
         named=dataset.named,
         blank_threshold=blank_threshold(images.contrasts, images.labels),
-        image_issues=issues,
+        image_issues=audit.issues,
+        audit_notes=audit.notes,
         kept_store=Store(TrainingIndex.of(images, features), []),
     )
 
