@@ -120,7 +120,7 @@ def refutation_by(run: Run, sample: Sample, device: str) -> Refutation | None:
     ok = familiar & predictor.rule.accepts(answers)
     tests = _tests(run, predictor, seen, answers, ok, _first_of_each(seen), sample.absent)
     broken = first_broken(tests, int(np.sum(sample.images.labels == NO_LABEL)) + sample.absent)
-    return broken and _refutation(broken)
+    return _refutation(broken) if broken else None
 
 
 def _first_of_each(seen: HeldOut) -> Array:
@@ -154,9 +154,7 @@ def _tests(
     if run.certificate and run.certificate.baseline:
         used |= np.isin(spot_check_places(seen.images.pixel_digests), run.certificate.baseline.keys)
     if left_out := int(np.sum(used | ~single)):
-        note(
-            f"The test leaves out {counted(left_out, 'image')} that the run has seen, or that repeat another."
-        )
+        note(f"The test leaves out {counted(left_out, 'image')} that the run has seen, or that repeat another.")
     kept = single & ~used
     own = answers.labels[kept], ok[kept], seen.images.labels[kept]
     return tallies(*own, absent, predictor.max_error, run.limits, run.classes)
