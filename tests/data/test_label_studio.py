@@ -100,7 +100,7 @@ def test_ground_truth_is_a_check_and_no_vote(make_images):
     source = export("json", [task("a.png", "dog", "dog", "cat"), task("b.png", "dog")], truth=[3])
     for corrections in (None, pd.DataFrame({"path": ["a.png"], "label": ["cow"]})):
         data = read_dataset(source, corrections=corrections)
-        votes, annotators = votes_of(data.images, data.classes)
+        votes, annotators = votes_of(data.images, data.classes, [])
         assert (votes.checked.tolist(), votes.label.tolist(), annotators) == ([0, -1], [1, 1, 1], ["1", "2"])
         assert data.images.labels[data.images.checked].tolist() == [0] * 3
 

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from typing import get_args
 
@@ -35,7 +36,7 @@ def test_nothing_is_claimed_before_checks(shop, trained):
     assert [each[end] for each in figures.values() for end in ("low", "high")] == [None] * 4
     for text in (summary, (shop.run / "report.html").read_text()):
         assert "95% interval" not in text
-        assert "at most" not in text.partition("<script")[0]
+        assert not re.search(r"\bat most\b", text.partition("<script")[0], re.IGNORECASE)
 
 
 def test_a_class_that_is_given_up_is_named(trained):
