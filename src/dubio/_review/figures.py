@@ -11,8 +11,9 @@ from dubio._arrays import Array
 from dubio._console import counted
 from dubio._noise.spot_checks import Interval, checks_for
 from dubio._run.queue import worst_rows
-from dubio._run.run import Run
+from dubio._run.run import BROKEN, Run
 from dubio._run.summary import figures_of, percent
+from dubio._selective.risk import CertifiedRisk
 
 NEXT_CARDS = 20
 _SETTLED_WITHIN, _TAIL = 0.05, 0.025
@@ -41,7 +42,7 @@ def main_figures(run: Run) -> list[Figure]:
     )
 
     def figure(title: str, found: Interval, written: Callable[[float], str], ending: str = "") -> Figure:
-        detail = "No range until there are spot checks."
+        detail = "No range until there are spot checks, and it may be far off."
         if found.low is not None and found.high is not None:
             detail = f"{written(found.low)} to {written(found.high)}{ending}"
         return Figure(title, written(found.estimate), detail, found.estimate, found.low, found.high)
@@ -58,7 +59,8 @@ def answered_figure(run: Run) -> Figure:
     count = share * images
     low = float(betaincinv(count, images - count + 1, _TAIL))
     high = float(betaincinv(count + 1, images - count, 1 - _TAIL)) if share < 1 else 1.0
-    aim = f"at most {rate} wrong" if run.certificate else f"aiming for {rate} wrong"
+    aims = {CertifiedRisk.kind: f"at most {rate} wrong", BROKEN: f"and its promise of {rate} is broken"}
+    aim = aims.get(run.promise, f"aiming for {rate} wrong")
     return Figure("Answered", f"{share:.0%}", f"{low:.0%} to {high:.0%}, {aim}", share, low, high)
 
 
