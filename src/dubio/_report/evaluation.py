@@ -1,6 +1,5 @@
 """The report of `dubio evaluate --report`."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dubio._arrays import Array
-from dubio._console import counted, note
+from dubio._console import counted, note, quoted
 from dubio._report.cards import files_gallery, runner_up
 from dubio._report.charts import Chart, diagnostic_charts, error_chart
 from dubio._report.decks import Deck, conflict_deck, describe_guess, script_data
@@ -21,7 +20,7 @@ from dubio._run import summary
 from dubio._run.estimating import ViewSample, widest_plan
 from dubio._run.evaluation import Evaluation
 from dubio._selective.metrics import accuracy_by_views, diagnose
-from dubio._selective.risk import levels, sums_above
+from dubio._selective.risk import Rule, levels, sums_above
 from dubio._torch_extra import has_torch
 from dubio._tta.views import DrawnViews
 
@@ -74,7 +73,10 @@ def _page(evaluation: Evaluation, trained: Gallery, scores: dict[str, Any], with
     rates = error_rates(predictor.max_error)
     decks = [Deck("mistakes", [gallery.cards], describe_guess), conflict_deck(gallery)]
     data = script_data("evaluation", run.classes, decks, trained.typical)
-    data["thresholds"] = [each if math.isfinite(each) else None for each in map(run.risk.threshold, rates)]
+    # With a limit on misses, a card's confidence does not tell its status.
+    accepted = np.column_stack([predictor.risk.rule(rate).accepts(answers) for rate in rates])[_wrong(evaluation)]
+    for card, own in zip(data["decks"].get("mistakes", []), accepted.tolist(), strict=False):
+        card["ok"] = own
     return Page(
         training=False,
         subtitle=summary.describe_model(run),
@@ -107,15 +109,21 @@ def _mistakes(evaluation: Evaluation) -> list[Card]:
 
 
 def _at_rate(evaluation: Evaluation, max_error: float) -> AtRate:
-    threshold, wrong = evaluation.run.risk.threshold(max_error), ~evaluation.of_all(lambda part: part.right)
-    answered = evaluation.answered(threshold)
+    rule, wrong = evaluation.predictor.risk.rule(max_error), ~evaluation.of_all(lambda part: part.right)
+    answered = evaluation.answered(rule)
     lines, chosen = ["It answers none of these images."], None
     if answered.any():
         chosen = float(answered.mean()), float(wrong[answered].mean())
         lines = [f"It answers {counted(int(answered.sum()), 'image')}, and {chosen[1]:.1%} of those answers are wrong."]
     rate, certified = summary.percent(max_error), evaluation.predictor.promise == "certified"
     lines.append(f"The promise, at most {rate}, was certified." if certified else f"The aim, {rate}, was estimated.")
-    if evaluation.refuted(threshold, max_error):
+    labels = evaluation.of_all(lambda part: part.seen.images.labels)
+    for name, limit in evaluation.predictor.max_miss.items():
+        own = labels == evaluation.run.classes.index(name)
+        missed = f"{np.sum(own & answered & wrong):,} of {counted(int(own.sum()), 'image')} of {quoted([name])}"
+        lines.append(f"It misses {missed}, where {summary.percent(limit)} is accepted.")
+    lines += evaluation.run.warnings()
+    if evaluation.refuted(max_error):
         lines.append(summary.REFUTED)
     marked = (
         f"{np.sum(wrong & ~answered):,} of them are marked unsure or unfamiliar, and {np.sum(wrong & answered):,} ok."
@@ -131,7 +139,7 @@ def _at_rate(evaluation: Evaluation, max_error: float) -> AtRate:
 
 
 def _error_chart(evaluation: Evaluation, wrong: Array, max_error: float, chosen: tuple[float, float] | None) -> Chart:
-    confidence, familiar = evaluation.of_all(lambda part: part.answers.confidence), evaluation.answered(0)
+    confidence, familiar = evaluation.of_all(lambda part: part.answers.confidence), evaluation.answered(Rule(0, {}))
     counts, errors = (sums_above(confidence, levels(confidence), each) for each in (familiar, familiar & wrong))
     line = zip(counts / len(confidence), errors / np.maximum(counts, 1), strict=True)
     return error_chart({"Measured": line}, "Measured on these images.", max_error, chosen)

@@ -93,7 +93,7 @@ def training_report(run: Run, gallery: Gallery) -> str:
         max_error=max_error,
         classes=run.classes,
         given=issues.given,
-        mix_ups=np.column_stack([issues.given, issues.suggested])[issues.flagged],
+        mix_ups=np.column_stack([issues.given, issues.suggested])[issues.flagged & (issues.suggested != issues.given)],
         diagnostics=estimate.diagnostics,
         charts=[
             *diagnostic_charts(estimate.diagnostics, "Estimated on held-out images."),
@@ -127,7 +127,7 @@ def _script_data(run: Run, gallery: Gallery) -> dict[str, Any]:
 
 
 def _answers(run: Run, max_error: float) -> Headline:
-    return Headline(f"{run.answered(max_error):.0%}", run.risk.kind, summary.describe_answers(run, max_error))
+    return Headline(f"{run.answered(max_error):.0%}", run.promise, summary.describe_answers(run, max_error))
 
 
 def _error_chart(run: Run, max_error: float) -> Chart:

@@ -20,6 +20,7 @@ from dubio._run.auditing import leaks_among
 from dubio._run.run import Run, SplitScores
 from dubio._selective.certification import refutes
 from dubio._selective.metrics import brier_score, expected_calibration_error, negative_log_likelihood
+from dubio._selective.risk import Rule
 from dubio._tta.views import DrawnViews
 from dubio._tta.voting import Answers
 
@@ -92,15 +93,13 @@ class Evaluation:
         leaks = int(self.of_all(lambda part: part.leaked).sum())
         return self._scores(bins, with_leaks=True) | {"leaks": leaks, "without_leaks": without}
 
-    def refuted(self, threshold: float, max_error: float) -> bool:
-        """Whether the new images show clearly that more than `max_error` of the answers at `threshold` are wrong."""
-        answered = self.answered(threshold) & ~self.of_all(lambda part: part.leaked)
+    def refuted(self, max_error: float) -> bool:
+        """Whether the new images show clearly that more than `max_error` of the answers at that rate are wrong."""
+        answered = self.answered(self.predictor.risk.rule(max_error)) & ~self.of_all(lambda part: part.leaked)
         wrong = answered & ~self.of_all(lambda part: part.right)
         return refutes(int(wrong.sum()), int(answered.sum()), max_error)
 
-    def answered(self, threshold: float) -> Array:
-        """With the limits on misses as they are at the chosen error rate."""
-        rule = replace(self.predictor.rule, threshold=threshold)
+    def answered(self, rule: Rule) -> Array:
         return self.of_all(lambda part: (part.status != "unfamiliar") & rule.accepts(part.answers))
 
     def _by_class(self, chosen: Array) -> dict[str, dict[str, Any]]:
@@ -141,7 +140,7 @@ class Evaluation:
         status = self.of_all(lambda part: part.status)[counts]
         right_when_answered = self.of_all(lambda part: part.right)[counts][status == "ok"]
         candidates = predictor.sets.of(answers, predictor.max_error)
-        classes, refuted = self._by_class(counts), self.refuted(predictor.rule.threshold, predictor.max_error)
+        classes, refuted = self._by_class(counts), self.refuted(predictor.max_error)
         return {
             "images": len(labels),
             "other_class_images": len(status) - len(labels),

@@ -49,7 +49,7 @@ function verdictOn(card) {
 }
 
 function paintCard(element, card) {
-  const status = data.thresholds && card.note ? `, marked ${statusOf(card)}` : "";
+  const status = card.ok && card.note ? `, marked ${statusOf(card)}` : "";
   element.querySelector(".note").textContent = [printable(card.note) + status, card.size.replaceAll(" ", "\u00a0")].filter(Boolean).join(" · ");
   if (card.kind === "view") return;
   const [state, words] = verdictOn(card);
@@ -63,5 +63,5 @@ function paintCard(element, card) {
 }
 
 function statusOf(card) {
-  return card.mark || (card.score >= (data.thresholds[byId("error-rate").selectedIndex] ?? Infinity) ? "ok" : "unsure");
+  return card.mark || (card.ok[byId("error-rate").selectedIndex] ? "ok" : "unsure");
 }
