@@ -156,6 +156,7 @@ def test_from_the_audits_findings_to_clean_data(reader, here, serve, cli):
     reader.press("u")
     go(reader, "unlabelled")
     reader.choose("unlabelled", "photos/125.png", "accept")
+    reader.choose("unlabelled", "photos/124.png", "noClass")
     go(reader, "sure")
     pair = reader.texts("#sure option")[0]
     exception, *accepted = reader.texts("#sure .path")
@@ -163,7 +164,9 @@ def test_from_the_audits_findings_to_clean_data(reader, here, serve, cli):
     reader.press(" ")
     reader.click("#sure .accept-ticked")
     reasons = {check.name: check.reason for check in remembered(read_checks(RUN))}
-    assert reasons == {"photos/0.png": "user", "photos/125.png": "user"} | dict.fromkeys(accepted, "bulk")
+    assert reasons == dict.fromkeys(["photos/0.png", "photos/124.png", "photos/125.png"], "user") | dict.fromkeys(
+        accepted, "bulk"
+    )
     assert read_checks(RUN)[0].reason == "user"
 
     go(reader, "classes")
@@ -211,6 +214,15 @@ def test_two_tabs_agree(reader, here, serve):
     assert reader.texts("#queue .path") == decided[:1]
     reader.press(Keys.RIGHT)
     assert reader.texts("#queue .path")[0] not in decided
+
+
+def test_images_that_join_the_run_reach_an_open_review(here, serve):
+    served = serve(LabelSession(RUN, "auto"))
+    dubio.load(RUN).check(write_folders("new", *pictures(1, seed=9)), ["purple"])
+    served.work()
+    (card,) = served.cards("checks")
+    assert card["path"].startswith("added/")
+    assert "purple" in served.session.view()["parts"]["class-list"]
 
 
 def test_one_check_moves_the_figures_little(here, serve):

@@ -37,6 +37,11 @@ def chance(score: float) -> str:
     return "Over 99%" if score > 0.99 else "Under 1%" if score < 0.01 else f"{score:.0%}"
 
 
+def describe_label(score: float, without_class: bool) -> str:
+    """A flag that suggests no other class is for an image like those that were checked as fitting none."""
+    return f"{chance(score)} likely wrong" + ": it may fit no class" * without_class
+
+
 def describe_guess(card: Card) -> str:
     return f"{chance(card.score)} sure"
 

@@ -11,6 +11,7 @@ from dubio._data.depth import PixelScale
 from dubio._data.faults import UnreadableImageError
 from dubio._data.images import ImageSource, examine, on_scale
 from dubio._data.paths import is_file
+from dubio._run.added import ADDED_FOLDER
 from dubio._run.run import Run
 
 
@@ -23,7 +24,8 @@ class Originals:
     def of(cls, run: Run, folder: Path | None) -> Self:
         options = run.options
         sources = [*options.data, options.image_root, options.unlabelled] if options else []
-        return cls([(Path(each.typed), each.find(folder)) for each in sources if each], run.pixel_scale)
+        places = [(Path(each.typed), each.find(folder)) for each in sources if each]
+        return cls(places + ([(Path(ADDED_FOLDER), folder / ADDED_FOLDER)] if folder else []), run.pixel_scale)
 
     def find(self, name: str, last_seen: str, digests: Set[str]) -> ImageSource | None:
         """Only a file with that content counts, so a name can never lead to anything else on the disk."""

@@ -13,7 +13,7 @@ from dubio._audit.issues import IMAGE_ISSUES_FILE
 from dubio._files import claimed
 from dubio._report.cards import up_to_date
 from dubio._report.charts import Chart, diagnostic_charts, error_chart, training_charts
-from dubio._report.decks import Deck, chance, conflict_deck, describe_guess, script_data
+from dubio._report.decks import Deck, conflict_deck, describe_guess, describe_label, script_data
 from dubio._report.earlier import earlier_checks
 from dubio._report.examples import way_of_answering
 from dubio._report.findings import finding_decks
@@ -114,7 +114,11 @@ def training_report(run: Run, gallery: Gallery) -> str:
 def _script_data(run: Run, gallery: Gallery) -> dict[str, Any]:
     log, checked, whole = earlier_checks(run, gallery)
     decks = [
-        Deck("labels", [gallery.cards], lambda card: f"{chance(card.score)} likely wrong"),
+        Deck(
+            "labels",
+            [gallery.cards],
+            lambda card: describe_label(card.score, card.flagged and card.suggested == card.given),
+        ),
         Deck("unlabelled", [gallery.unlabelled], describe_guess),
         *finding_decks(gallery),
         conflict_deck(gallery),

@@ -19,7 +19,7 @@ _ORDERED_TOGETHER = 40
 class Fit:
     """The arrays have an entry for each of the queue's rows."""
 
-    training: str | None  # It changes when the run is trained again, and may then have other images.
+    images: tuple[str | None, int]  # It changes when the run is trained again, or is given more images.
     checks: int  # the length of the log that it has seen
     classes: list[str]
     queue: Queue
@@ -44,7 +44,7 @@ class Fit:
         confidence = np.array([each.confidence for each in unlabelled])
         doubts = np.append(issues.doubt, 1 - confidence)[queue.deal(run.checks, NEXT_CARDS)[0]]
         return cls(
-            saved.store_checksum,
+            (saved.store_checksum, len(store.votes) if (store := run.store()) else 0),
             len(run.checks),
             run.classes,
             queue,

@@ -13,7 +13,7 @@ from dubio._data.manifest import ClassFinder
 from dubio._data.text import natural_key, tidy
 from dubio._errors import DubioError
 from dubio._noise.queue import SPOT_CHECK, UNLABELLED, reason_for
-from dubio._report.decks import chance, plain_card
+from dubio._report.decks import chance, describe_label, plain_card
 from dubio._report.findings import copy_sets, describe_finding, junk_findings
 from dubio._report.gallery import Card
 from dubio._report.page import render_part
@@ -106,7 +106,7 @@ class LabelSession(Session):
             and (judged := self._now(fit.classes[fit.given[row]])) in map(self._now, file.labels)
         ):
             given = judged
-            notes.append(f"{chance(fit.score[row])} likely wrong")
+            notes.append(describe_label(fit.score[row], bool(fit.flagged[row]) and guess == given))
         if len(file.labels) > 1:
             votes = Counter(map(self._now, file.labels)).most_common()
             notes.append(f"Votes: {some_of((f'{name} ({count})' for name, count in votes), 4)}")
@@ -154,7 +154,7 @@ class LabelSession(Session):
         return self.state(known)
 
     def take(self, news: Fit) -> None:
-        if news.training != self._fit.training:
+        if news.images != self._fit.images:
             self._load()
         else:
             self._fit = news
@@ -239,7 +239,13 @@ class LabelSession(Session):
 
     def _groups(self, file: File, deck: str, latest: dict[str, Check]) -> Iterable[tuple[str, ...]]:
         fit, row, check = self._fit, self._fit.rows.get(file.image), latest.get(file.image)
-        if row is not None and not check and fit.flagged[row] and fit.paths[row] == file.path:
+        if (
+            row is not None
+            and not check
+            and fit.flagged[row]
+            and fit.paths[row] == file.path
+            and fit.given[row] != fit.guess[row]
+        ):
             yield (
                 "Labelled → looks like",
                 self._now(fit.classes[fit.given[row]]),

@@ -9,6 +9,7 @@ from dubio._data.checks import Check, new_class_names, remembered
 from dubio._errors import DubioError
 from dubio._head_cache import HeadCache
 from dubio._review.fit import Fit
+from dubio._run.added import ADDED_FILE
 from dubio._run.check_log import CHECKS_FILE
 from dubio._run.folder import RECORD_FILE
 from dubio._run.given import learns_at_once
@@ -34,7 +35,7 @@ class Learner:
         from dubio._run.refitting import has_learnt  # The server does without all that this imports.
 
         self._may_withdraw |= LEARN in commands
-        record, log = _stamp(self.folder / RECORD_FILE), _stamp(self.folder / CHECKS_FILE)
+        record, log = self._run_stamp(), _stamp(self.folder / CHECKS_FILE)
         if (record, log) == (self._record, self._log) and not commands:
             return None
         self._log = None  # After an error, the next step tries again.
@@ -52,6 +53,9 @@ class Learner:
         self._log = log
         return Fit.of(replace(model._run, checks=checks), model._saved, held_back=held_back)
 
+    def _run_stamp(self) -> object:
+        return _stamp(self.folder / RECORD_FILE), _stamp(self.folder / ADDED_FILE)
+
     def _refit(self, model: "Model", checks: list[Check]) -> None:
         from threadpoolctl import threadpool_limits
 
@@ -63,10 +67,10 @@ class Learner:
             with threadpool_limits(1):
                 run = refit(replace(model._run, checks=checks), checks, self.device, self._cache)
             with claimed_for_updating(model._saved):
-                if _stamp(self.folder / RECORD_FILE) != self._record:
+                if self._run_stamp() != self._record:
                     raise DubioError("Another command has changed the run, so it is loaded again.")
                 model._update(run, refitted=True)
-                self._record = _stamp(self.folder / RECORD_FILE)
+                self._record = self._run_stamp()
         except DubioError as error:
             raise DubioError(f"The checks are saved, but the model has not learnt them. {error}") from error
         self._learnt, self._may_withdraw = _lesson(checks), False

@@ -66,7 +66,8 @@ def has_learnt(run: Run, checks: list[Check]) -> bool:
     data = TrainingSet.of(dataset := _dataset(store, checks))
     checked = data.rows.checked & (data.labels.checked != UNCHECKED)[data.image_of_row]
     now = dataset.classes, data.rows.names, data.rows.labels.tolist(), checked.tolist()
-    return now == (run.classes, images.names, images.issues.given.tolist(), images.checked.tolist())
+    fitted = run.classes, images.names, images.issues.given.tolist(), images.checked.tolist()
+    return now == fitted and dataset.dropped.keys() <= images.dropped.keys()
 
 
 def _dataset(store: Store, checks: list[Check]) -> Dataset:
