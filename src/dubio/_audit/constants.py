@@ -18,9 +18,9 @@ PLAIN_MARGIN = 0.1  # of an image's range of greys; a JPEG's ringing beside a ba
 FIRST_SIDE = 64
 LEAST_CORRELATION = {16: 0.6, 24: 0.55, 48: 0.45}  # by the side at which a pair is aligned
 SAME_COLOUR = 0.15  # the most that the colours may differ
-# The correlation of the detail that the rivals lack. Two filled-in forms had at most 0.79, exposures of one tile
-# mostly over 0.9, and copies of a form at least 0.7.
-OWN_DETAIL_OF_COPIES, OWN_DETAIL_OF_SHOTS = 0.65, 0.8
+# The correlation of the detail that the rivals lack. Two filled-in forms, or two plain solar cells, had up to 0.8.
+# Exposures of one tile and copies of a photo mostly had over 0.9.
+OWN_DETAIL = 0.8
 TEMPLATE = 0.4  # the share of its detail that rivals explain, above which an image is one of many look-alikes
 
 # The closer look, at the originals. Each limit is on 1 − the correlation in small windows.

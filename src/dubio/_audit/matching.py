@@ -90,7 +90,7 @@ class Matcher:
             details = np.array([self._detail(each) for each in (image, *listed) if each != pair[other]])
             correlation, explained = own_detail(grey[other], way, details[0], details[1:])
             shared, template = min(shared, correlation), max(template, explained)
-            if shared < constants.OWN_DETAIL_OF_COPIES:
+            if shared < constants.OWN_DETAIL:
                 return Match()
         if colour_mismatch(colours[0], warp, colours[1]) > constants.SAME_COLOUR:
             return Match()
@@ -103,7 +103,7 @@ class Matcher:
             return Match(Relation.SAME_PICTURE, float(shared))
         # Among look-alikes, small differences are all that tells one thing from the next.
         differs = template > constants.TEMPLATE and look.worst > constants.SHOT_WORST_AMONG_LOOK_ALIKES
-        if shared > constants.OWN_DETAIL_OF_SHOTS and look.mean < constants.SHOT_MEAN and not differs:
+        if look.mean < constants.SHOT_MEAN and not differs:
             return Match(Relation.SAME_SUBJECT, float(shared))
         return Match()
 
