@@ -150,4 +150,5 @@ def test_an_option_has_one_name_in_the_shell_and_in_python(name):
     keywords = {key for key, each in inspect.signature(function).parameters.items() if each.kind == each.KEYWORD_ONLY}
     keywords |= set(vars(TrainSettings())) if name == "train" else set()
     assert keywords <= flags
-    assert flags - keywords <= {"out", "json", "device"}  # In Python the device belongs to `load`.
+    of_server = {"port", "browser"} if name == "review" else set()
+    assert flags - keywords <= {"out", "json", "device"} | of_server  # In Python the device belongs to `load`.
