@@ -86,17 +86,24 @@ def monitor_batch(
     seen = predictor.look_at(batch.images)
     (_, answers, familiar), features = predictor.judge(seen), seen.features[:, 0]
     status = predictor.status(answers, ~familiar)
-    ok, novel, changes = status == STATUSES.index("ok"), ~familiar, list[Change]()
-    single = _first_of_each(seen)
-    if baseline:
-        own = answers.labels[single], ok[single], familiar[single]
-        changes = changes_in_answers(baseline, predictor.rule, predictor.max_error, run.classes, *own)
-    if compared := bool(baseline and max(len(baseline), len(run.estimate.baseline or ())) >= _FEWEST):
-        found, has_cluster = from_main(lambda: _novelty(_reference(run, cache), features, single))
-        novel |= found
-        if has_cluster:
-            text = f"Some images are of a kind that the promise has not seen. {novel.mean():.0%} look novel."
-            changes.append(Change("images", True, text))
+    ok, novel = status == STATUSES.index("ok"), ~familiar
+    compared = bool(baseline and max(len(baseline), len(run.estimate.baseline or ())) >= _FEWEST)
+    if compared:
+        novel |= from_main(lambda: _novel(_reference(run, cache), features))
+
+    def changes_among(chosen: Array) -> list[Change]:
+        own, promise = (answers.labels[chosen], ok[chosen], familiar[chosen]), (predictor.rule, predictor.max_error)
+        found = changes_in_answers(baseline, *promise, run.classes, *own) if baseline else []
+        part = features[chosen][:_MOST_AT_ONCE]
+        if compared and from_main(lambda: _reference(run, cache).beside(part).has_new_cluster()):
+            found.append(Change("images", True, "Some images are of a kind that the promise has not seen."))
+        return found
+
+    # The search for copies takes longer than all the rest, so without labels it is made only before an alarm.
+    changes = changes_among(single := _first_of_each(seen.images.groups))
+    if has_labels or any(each.harmful for each in changes):
+        without_copies = _first_of_each(groups_with_copies(seen.images, features))
+        changes, single = changes if (without_copies == single).all() else changes_among(without_copies), without_copies
 
     tests = _tests(run, predictor, seen, answers, ok, single, batch.absent) if has_labels else []
     broken = first_broken(tests, int(np.sum(batch.images.labels == NO_LABEL)) + batch.absent)
@@ -118,15 +125,15 @@ def refutation_by(run: Run, sample: Sample, device: str) -> Refutation | None:
         return None
     _, answers, familiar = predictor.judge(seen := predictor.look_at(sample.images))
     ok = familiar & predictor.rule.accepts(answers)
-    tests = _tests(run, predictor, seen, answers, ok, _first_of_each(seen), sample.absent)
+    single = _first_of_each(groups_with_copies(seen.images, seen.features[:, 0]))
+    tests = _tests(run, predictor, seen, answers, ok, single, sample.absent)
     broken = first_broken(tests, int(np.sum(sample.images.labels == NO_LABEL)) + sample.absent)
     return _refutation(broken) if broken else None
 
 
-def _first_of_each(seen: HeldOut) -> Array:
+def _first_of_each(groups: Array) -> Array:
     """Copies and the images of a group are not independent, so the first of each stands for them."""
-    first = np.unique(groups_with_copies(seen.images, seen.features[:, 0]), return_index=True)[1]
-    return np.isin(np.arange(len(seen)), first)
+    return np.isin(np.arange(len(groups)), np.unique(groups, return_index=True)[1])
 
 
 def _reference(run: Run, cache: HeadCache) -> Reference:
@@ -137,14 +144,10 @@ def _reference(run: Run, cache: HeadCache) -> Reference:
     return cache.get("monitor", (features, truth, groups), lambda: Reference.of(features, truth, groups))
 
 
-def _novelty(reference: Reference, features: Array, single: Array) -> tuple[Array, bool]:
-    """Which images are novel, and whether they form a cluster. A large batch is taken in random parts."""
-    novel = np.zeros(len(features), bool)
-    for part in np.array_split(np.arange(len(features)), 1 + len(features) // _MOST_AT_ONCE):
-        novel[part] = (comparison := reference.beside(features[part])).novel()
-    if len(features) >= _MOST_AT_ONCE or not single.all():
-        comparison = reference.beside(features[single][:_MOST_AT_ONCE])
-    return novel, comparison.has_new_cluster()
+def _novel(reference: Reference, features: Array) -> Array:
+    """A large batch is taken in parts. Its order is random, so each is like the whole."""
+    parts = np.array_split(features, 1 + len(features) // _MOST_AT_ONCE)
+    return np.concatenate([reference.beside(part).novel() for part in parts])
 
 
 def _tests(
