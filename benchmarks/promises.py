@@ -26,9 +26,9 @@ _MAX_MISS, _CERTIFIED_ON = 0.05, 500
 _PAIRS = (("Shirt", "Skirt"), ("Outwear", "Shorts"))
 _EXAMPLES, _BATCH, _TRIES = 5, 300, 3
 _UNSHIFTED = {100: 8, 300: 3, 1000: 1}  # batches of each size
-_EDITED = 360
+_SHIFTED, _EDITED = 5, 360  # batches of each shift, and the photos that are edited
 _EDITS: dict[str, Callable[[Image.Image], Image.Image]] = {
-    "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(5)),
+    "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(3)),
     "darkened": lambda image: ImageEnhance.Brightness(image).enhance(0.05),
     "mirrored, a fifth darker": lambda image: ImageEnhance.Brightness(image.transpose(0)).enhance(0.8),
 }
@@ -146,7 +146,7 @@ class _Watch:
         ]
 
     def shifted(self, name: str, images: pd.DataFrame, share: float = 1) -> dict[str, object]:
-        count, seeds = round(share * _BATCH), range(_TRIES * self._seed, _TRIES * (self._seed + 1))
+        count, seeds = round(share * _BATCH), range(_SHIFTED * self._seed, _SHIFTED * (self._seed + 1))
         parts = (
             (images.sample(count, random_state=s), self._usual.sample(_BATCH - count, random_state=s)) for s in seeds
         )

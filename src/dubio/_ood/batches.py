@@ -17,12 +17,12 @@ from dubio._ridge import Ridge
 
 # These were chosen on clothing photos, by leaving out single classes and whole contributors from the training images.
 _FOLDS, _SUPPORT_PENALTY, _NOVELTY_PENALTY = 5, 1.0, 10.0
-_WELL_SUPPORTED, _SCORED, _SCANNED = 0.4, 0.6, 0.3  # quantiles of the baseline's support
+_WELL_SUPPORTED, _SCORED, _SCANNED = 0.4, 0.6, 0.45  # quantiles of the baseline's support
 _SHRINKAGE = 0.5  # of the mean variance, added in every direction before whitening
 _FALSE_ALARMS = 0.015  # of the baseline's images score as high as a novel one
 # A cluster counts if it holds this share of the batch, at this many times its share of the baseline.
-_LEAST_CLUSTER, _LEAST_RATIO = 0.045, 6.0
-_CENTRES = 1 / 60  # of the batch must each lie amid such a cluster
+_LEAST_CLUSTER, _LEAST_RATIO = 0.055, 5.0
+_CENTRES = 1 / 150  # of the batch must each lie amid such a cluster
 _SHUFFLES, _CHANCE = 300, 0.01
 _MOST_GROUPS, _IMAGES_FOR_GROUPS = 12, 5
 
@@ -73,7 +73,7 @@ class Comparison:
         """For the batch's images: whether a regression tells from the other images that they belong to the batch."""
         rows = np.flatnonzero(self.ranks < _SCORED)
         target = (self.in_batch[rows] - self.in_batch.mean()) * (1 - self.ranks[rows] / _SCORED)
-        ridge, scores = Ridge(np.exp(self._likeness(rows, 1) - 2), _NOVELTY_PENALTY), np.full(len(self.ranks), -1.0)
+        ridge, scores = Ridge(np.exp(self._likeness(rows) - 2), _NOVELTY_PENALTY), np.full(len(self.ranks), -1.0)
         scores[rows] = ridge.left_out(target[:, None].astype(np.float32))[:, 0]
         return scores[self.in_batch] > np.quantile(scores[~self.in_batch], 1 - _FALSE_ALARMS)
 
@@ -81,21 +81,23 @@ class Comparison:
         """A scan over neighbourhoods. The cluster must be large, and larger than shuffling the two sets gives."""
         rows, batch = np.flatnonzero(self.ranks < _SCANNED), int(self.in_batch.sum())
         size = min(round(_LEAST_CLUSTER * (batch + (len(self.ranks) - batch) / _LEAST_RATIO)), len(rows) - 1)
-        likeness, centres = self._likeness(rows, 0.5), min(len(rows), max(1, round(_CENTRES * batch)))
+        if size < 1:
+            return False
+        likeness, centres = self._likeness(rows), min(len(rows), max(1, round(_CENTRES * batch)))
         np.fill_diagonal(likeness, -np.inf)
         neighbours = np.argpartition(-likeness, size, axis=1)[:, :size]
 
         def cluster(in_batch: Array) -> int:
             return int(np.sort((own := in_batch[rows])[neighbours].sum(1) * own)[-centres])
 
-        if (found := cluster(self.in_batch)) < _LEAST_CLUSTER * batch:
+        if (found := cluster(self.in_batch)) < int(_LEAST_CLUSTER * batch):
             return False
         random = np.random.default_rng(0)
         return bool(np.mean([cluster(random.permutation(self.in_batch)) >= found for _ in range(_SHUFFLES)]) < _CHANCE)
 
-    def _likeness(self, rows: Array, weight_of_outputs: float) -> Array:
+    def _likeness(self, rows: Array) -> Array:
         directions, outputs = self.directions[rows], self.outputs[rows]
-        return directions @ directions.T + weight_of_outputs * outputs @ outputs.T
+        return directions @ directions.T + outputs @ outputs.T
 
 
 def groups_of(features: Array) -> Array:
