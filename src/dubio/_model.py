@@ -411,9 +411,9 @@ class Model:
             path_column = column_name("path_column", path_column)
             batch = Batch.of_images(*list_images(images, path_column=path_column, image_root=image_root), run)
         self._head_cache = cache = self._head_cache or HeadCache()
-        found, broken = monitor_batch(run, run.predictor(AnswerSettings(), self._device, cached=True), batch, cache)
-        if broken:
-            self._mark(run, broken)
+        found, mark = monitor_batch(run, run.predictor(AnswerSettings(), self._device, cached=True), batch, cache)
+        if mark is not run.broken:
+            self._mark(run, mark)
         if add:
             self._add(batch.files(found.images.novel))
         if file:
@@ -741,7 +741,7 @@ class Model:
         """Other data may lack some of the run's classes, which is no reason to ask about its checks."""
         return replace(self._run.history_of_checks(), checks=self._checks(), classes=frozenset())
 
-    def _mark(self, run: Run, broken: Refutation) -> None:
+    def _mark(self, run: Run, broken: Refutation | None) -> None:
         """A folder that cannot be written is no reason to withhold the verdict."""
         from dubio._report.training import claimed_for_updating
 
@@ -753,7 +753,7 @@ class Model:
                 with claimed_for_updating(self._saved):
                     self._update(self._run)
             except DubioError as error:
-                warn(f"The run folder could not be marked as broken. {error}")
+                warn(f"The run folder could not be updated with this verdict. {error}")
 
     def _add(self, files: list[Path]) -> None:
         from dubio._report.training import claimed_for_updating

@@ -77,7 +77,9 @@ def test_a_certificate_covers_its_limits_until_labels_break_it(model, cli):
     assert promises == ["certified", "estimated"]
     assert model.monitor(others[:30], true[:30]).verdict == model.monitor(*sample).verdict == "too few"
     model.calibrate(*sample, max_error=0.1, max_miss={"red": 0.1})
-    assert model.monitor(*pictures(1200, seed=5, blur=15)).verdict == "holds"
+    easy, labels = pictures(300, seed=5, blur=10)
+    tries = [model.monitor(easy, each) for each in (np.roll(labels, 1), labels)]
+    assert [(each.verdict, each.promise) for each in tries] == [("broken", "broken"), ("holds", "certified")]
 
     # Labels that are missing cannot break it, even if only the mistakes were written down.
     wrong = model.predict(others).label != true

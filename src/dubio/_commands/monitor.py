@@ -28,12 +28,13 @@ from dubio._ood.batches import Reference, groups_of
 from dubio._processes import from_main, require_same_input
 from dubio._run.auditing import groups_with_copies, leaks_among
 from dubio._run.monitoring import Monitoring, Verdict
-from dubio._run.run import BROKEN, Refutation, Run
+from dubio._run.run import Refutation, Run
 from dubio._run.training_set import spot_check_places
 from dubio._selective.drift import Change, Tally, changes_in_answers, first_broken, tallies
 from dubio._tta.voting import Answers
 
 _FEWEST, _MOST_AT_ONCE, _MOST_GROUPED = 50, 1_500, 5_000
+_KEYS_KEPT = 20
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Batch:
 def monitor_batch(
     run: Run, predictor: Predictor, batch: Batch, cache: HeadCache
 ) -> tuple[Monitoring, Refutation | None]:
+    """Also returns the mark that the run should have from now on."""
     has_labels, baseline = bool((batch.images.labels != NO_LABEL).any()), run.baseline
     if not (baseline or has_labels):
         raise DubioError("This run keeps no images to compare with. Train it again with labels, or certify it.")
@@ -112,10 +114,15 @@ def monitor_batch(
         verdict = "broken" if broken else "holds" if all(each.holds for each in tests) else "too few"
     elif any(each.harmful for each in changes):
         verdict = "shifted"
-    # Another precision gives other answers than those that were promised.
-    refutation = _refutation(broken) if broken and predictor.promise == run.promise else None
+    mark = run.broken
+    if predictor.promise == run.promise:  # Another precision gives other answers than those that were promised.
+        if broken:
+            mark = _refutation(broken, batch.images)
+        elif mark and verdict == "holds" and set(mark.keys) <= set(_keys(batch.images)):
+            mark = None  # The very images that broke it have been labelled anew.
+    promise = predictor.promise if mark is run.broken else run.marked_as(mark).promise
     table = _table(batch, run.classes, answers, status, novel, features)
-    return Monitoring(verdict, table, changes, tests, BROKEN if refutation else predictor.promise), refutation
+    return Monitoring(verdict, table, changes, tests, promise), mark
 
 
 def refutation_by(run: Run, sample: Sample, device: str) -> Refutation | None:
@@ -128,7 +135,7 @@ def refutation_by(run: Run, sample: Sample, device: str) -> Refutation | None:
     single = _first_of_each(groups_with_copies(seen.images, seen.features[:, 0]))
     tests = _tests(run, predictor, seen, answers, ok, single, sample.absent)
     broken = first_broken(tests, int(np.sum(sample.images.labels == NO_LABEL)) + sample.absent)
-    return _refutation(broken) if broken else None
+    return _refutation(broken, sample.images) if broken else None
 
 
 def _first_of_each(groups: Array) -> Array:
@@ -163,8 +170,13 @@ def _tests(
     return tallies(*own, absent, predictor.max_error, run.limits, run.classes)
 
 
-def _refutation(broken: Tally) -> Refutation:
-    return Refutation(datetime.now(UTC).date().isoformat(), broken.missed, broken.rate, broken.failures, broken.images)
+def _refutation(broken: Tally, images: LabelledImages) -> Refutation:
+    date, counts = datetime.now(UTC).date().isoformat(), (broken.failures, broken.images)
+    return Refutation(date, broken.missed, broken.rate, *counts, _keys(images)[:_KEYS_KEPT])
+
+
+def _keys(images: LabelledImages) -> list[int]:
+    return np.sort(spot_check_places(images.pixel_digests)).tolist()
 
 
 def _table(

@@ -26,10 +26,12 @@ _DIGITS, _LONGEST_STEM = 10, 40
 
 
 def unknown_files(run: Run, paths: Sequence[object]) -> list[Path]:
-    """The files among these paths that are none of the run's own names."""
-    names = {vote.name for vote in store.votes} if (store := run.store()) else set()
-    files = [Path(path) for path in paths if isinstance(path, str | Path) and path not in names] if names else []
-    return [file for file in files if file.as_posix() not in names and is_file(file)]
+    """The files among these paths that are none of the run's own, by their names or their places."""
+    if not ((store := run.store()) and store.votes):
+        return []
+    own = {vote.name for vote in store.votes}.union(store.images.files)
+    files = [Path(path) for path in paths if isinstance(path, str | Path) and path not in own]
+    return [file for file in files if own.isdisjoint([file.as_posix(), str(file.absolute())]) and is_file(file)]
 
 
 def new_files(run: Run, files: list[Path]) -> list[Entry]:
@@ -58,6 +60,8 @@ def with_added(run: Run, entries: list[Entry], folder: Path | None, device: str)
     added = Store.of_rows(images, run.extractor(device).of(images)[:, 0], store.encoder)
     if folder:
         from_main(lambda: _append(added, folder / ADDED_FILE))
+    else:  # Without a copy, the file's place may soon be another image's.
+        added = replace(added, images=replace(added.images, files=[""] * len(added.images.files)))
     note(f"Added {counted(len(entries), 'image')} to the run.")
     return replace(run, kept_store=store + added)
 

@@ -59,6 +59,7 @@ class Refutation:
     rate: float  # as it was promised
     failures: int
     images: int
+    keys: list[int]  # from the content of a few of those images, by which they are recognised
 
     def __str__(self) -> str:
         found = (
@@ -68,7 +69,8 @@ class Refutation:
         )
         return (
             f"The promise of {100 * self.rate:g}% is broken: on {self.date}, {found}. "
-            "Train on such images, and certify on a new sample."
+            "Train on such images, and certify on a new sample. If their labels were wrong, correct them and run "
+            "`dubio monitor` on them again."
         )
 
 

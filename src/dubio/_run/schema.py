@@ -121,7 +121,7 @@ SCHEMA = Schema(
         Annotator: "name images accuracy",
         LabelQuality: "noise wrong_share sampled annotators",
         Diagnostics: "raw calibrated images answers right views",
-        Refutation: "date missed rate failures images",
+        Refutation: "date missed rate failures images keys",
         SplitScores: "images right answers wrong leaks",
         Estimate: "views view_gain calibration risk sets accuracy diagnostics test broken -baseline -misses",
         Measured: "accuracy answers wrong unconfirmed coverage",
