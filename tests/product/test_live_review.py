@@ -237,6 +237,19 @@ def test_one_check_moves_the_figures_little(here, serve):
     assert pd.Series(left).diff().abs().max() <= 0.1 * left[0]
 
 
+def test_it_says_to_stop_only_when_spot_checks_bear_the_model_out(here, serve):
+    served = serve(LabelSession(RUN, "auto"))
+    assert not served.session._fit.done
+    assert "more checks would measure" in served.session._fit.advice
+    cards = served.cards("queue", 118)
+    choices = [
+        {"id": e["id"], "verdict": "label", "label": here.truth[e["path"]], "reason": e["reason"]} for e in cards
+    ]
+    served.ask("checks", {"choices": choices})
+    served.work()
+    assert "hardly worth it" in served.session._fit.advice
+
+
 def test_it_answers_only_its_own_page_with_only_the_runs_images(here, serve):
     served = serve(LabelSession(RUN, "auto"))
     card = served.cards("find", search="s/1.png")[0]

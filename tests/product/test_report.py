@@ -35,6 +35,7 @@ def test_random_keys_and_clicks_do_what_a_simple_model_does(reader, messy, seed)
     reader.press("d")  # Outside a deck, a key only goes to the current card.
     person = RandomPerson(reader, ["labels", "unlabelled", "junk"], CLASSES, random.Random(seed), live=False)
     assert len(set(person.steps(60))) >= 8
+    reader.press(Keys.ESCAPE)
     rows = read(reader.save()).query("verdict != 'keep'")
     verdicts = rows.label + rows.verdict.map({"": "", "drop": DROP, "no class": NO_CLASS})
     assert dict(zip(rows.path, verdicts, strict=True)) == person.model.outcome()

@@ -64,8 +64,8 @@ def answered_figure(run: Run) -> Figure:
     return Figure("Answered", f"{share:.0%}", f"{low:.0%} to {high:.0%}, {aim}", share, low, high)
 
 
-def advice(run: Run, doubts: Array) -> tuple[str, bool]:
-    """`doubts` are those of the next cards. Also returns whether it is time to stop.
+def advice(run: Run, doubts: Array, sure: int) -> tuple[str, bool]:
+    """`doubts` are those of the next cards, and `sure` counts the sure mistakes. Also returns whether it is time to stop.
 
     The model's own certainty is no reason to stop until spot checks have borne it out.
     """
@@ -85,4 +85,6 @@ def advice(run: Run, doubts: Array) -> tuple[str, bool]:
         lines.append(f"About {counted(count, 'more check')} would measure the wrong share to within {within}.")
     if lines:
         return " ".join(lines), False
+    if sure:
+        return f"Single checks are hardly worth it any more. Now skim the {counted(sure, 'sure mistake')}.", False
     return "More checks are hardly worth it: the model is sure of the next cards, and the range is narrow.", True

@@ -54,10 +54,10 @@ class Fit:
             np.append(guesses_of(run), np.array([each.guess for each in unlabelled], np.int64)),
             np.append(issues.score, confidence),
             np.append(issues.flagged, np.zeros(len(others), bool)),
-            sure_rows(run),
+            sure := sure_rows(run),
             *_classes(run),
             main_figures(run),
-            *advice(run, doubts),
+            *advice(run, doubts, len(sure)),
             held_back,
         )
 

@@ -42,7 +42,9 @@ class LabelSession(Session):
 
     def outline(self) -> Plain:
         steps = steps_after_labels(self._run, self.folder)
-        return {"sample": False, "subtitle": describe_model(self._run), "steps": steps}
+        found = {"unlabelled": (self._fit.given < 0).any(), "junk": junk_findings(self._run, {}), "copies": self._sets}
+        absent = [deck for deck, present in found.items() if not present]
+        return {"sample": False, "absent": absent, "subtitle": describe_model(self._run), "steps": steps}
 
     def view(self) -> Plain:
         fit, files = self._fit, self._catalogue.by_image

@@ -41,7 +41,12 @@ class SampleSession(Session):
         self._run, self._catalogue, self._typical = run, Catalogue(run, folder), Fit.of(run, saved).typical
 
     def outline(self) -> Plain:
-        return {"sample": True, "subtitle": describe_model(self._run), "steps": steps_after_sample(self.folder)}
+        return {
+            "sample": True,
+            "absent": [],
+            "subtitle": describe_model(self._run),
+            "steps": steps_after_sample(self.folder),
+        }
 
     def view(self) -> Plain:
         sampling, files = self._sampling, self._catalogue.by_image

@@ -109,7 +109,6 @@ const store = {
     for (const [name, count] of Object.entries(counts)) {
       const tab = document.querySelector(`#tabs [data-name="${name}"]`);
       tab.lastElementChild.textContent = count ? number(count) : "";
-      // A tab that has been offered stays, so that the others do not move.
       if (count) tab.hidden = false;
     }
     Object.assign(this, { status, heldBack, problem });
