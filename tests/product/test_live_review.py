@@ -229,7 +229,7 @@ def test_one_check_moves_the_figures_little(here, serve):
     served = serve(LabelSession(RUN, "auto"))
     left = [float(served.session._fit.figures[0].value)]
     for _ in range(4):
-        card = served.cards("queue", 1)[0]
+        card = next(card for card in served.cards("queue", 20) if card["given"])
         choice = {"id": card["id"], "verdict": "label", "label": here.truth[card["path"]], "reason": card["reason"]}
         served.ask("checks", {"choices": [choice]})
         served.work()

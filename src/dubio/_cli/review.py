@@ -6,7 +6,8 @@ import sys
 import threading
 import time
 import webbrowser
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -57,9 +58,11 @@ def review(
                 f"Those options are for a sample, so name the new images: dubio review {for_shell(run)} IMAGES. "
                 f"The offline page for the run's own labels is {run / 'report.html'}."
             )
-        from dubio._review.labels import LabelSession
+        with _without_collections():
+            from dubio._review.labels import LabelSession
 
-        _serve(LabelSession(folder, device), port, browser)
+            session = LabelSession(folder, device)
+        _serve(session, port, browser)
     elif out is None:
         from dubio._data.readers import list_images
         from dubio._review.sample import SampleSession
@@ -85,10 +88,20 @@ def review(
   dubio calibrate {for_shell(run)} sample.csv{rate}""")
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """What is loaded here stays. The garbage collector would walk through it all, now and later while a key waits."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 def _serve(session: "Session", port: int, browser: bool) -> None:
     from dubio._review.server import serving
 
-    gc.freeze()  # A collection would walk through all the run's objects while a key waits.
     with suppress(KeyboardInterrupt), serving(session, port) as address:
         result(f"Review at {address}")
         sys.stdout.flush()

@@ -14,6 +14,7 @@ from dubio._data.checks import Check, picture_of_sketch
 from dubio._data.faults import UnreadableImageError
 from dubio._data.images import ImageSource, examine, with_image
 from dubio._data.text import fold
+from dubio._errors import DubioError
 from dubio._report.decks import card_id, short_key
 from dubio._report.gallery import read_gallery
 from dubio._report.originals import Originals
@@ -101,7 +102,7 @@ class Catalogue:
         """From the original, or else from the best that the run has kept."""
         if jpeg := photo_of(self._source(file), side):
             return jpeg
-        if picture := self._pictures.get(short_key(file.image)):
+        if picture := self._pictures.get(file.image):
             return decoded(picture)
         if self.index and file.position is not None:
             return _jpeg(self.index.thumbnails.picture(file.position), side)
@@ -114,8 +115,9 @@ class Catalogue:
 
     @cached_property
     def _pictures(self) -> dict[str, str]:
-        cards = read_gallery(self._folder).every_card()
-        return {short_key(card.image): card.picture for card in cards if card.image}
+        with suppress(DubioError):  # The thumbnails will do if it is damaged.
+            return {card.image: card.picture for card in read_gallery(self._folder).every_card()}
+        return {}
 
 
 def photo_of(source: ImageSource | None, side: int, digest: str = "") -> bytes:
