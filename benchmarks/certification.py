@@ -16,7 +16,7 @@ from dubio._noise.labels import Labels
 from dubio._noise.model import Evidence
 from dubio._run.fixed_sample_risk import FixedSampleRisk
 from dubio._selective.baseline import Baseline
-from dubio._selective.certification import certify, checks_expected, checks_needed
+from dubio._selective.certification import checks_expected, checks_needed
 from dubio._selective.estimation import estimate_errors
 from dubio._selective.misses import estimate_misses, rules_to_certify
 from dubio._selective.risk import CertifiedRisk, RiskBound, lowest_rate, upper_bound
@@ -137,7 +137,7 @@ class TwoClasses:
         return Answers(answers.labels[kinds], answers.probabilities[kinds]), true
 
 
-MAX_MISS = 0.05
+MAX_MISS, MISS_TRIALS = 0.05, 400
 MISS_WORLDS = {
     "30% defective": TwoClasses(0.3),
     "5% defective": TwoClasses(0.05),
@@ -154,14 +154,23 @@ def measure_misses(world: TwoClasses, trials: int) -> dict[str, object]:
     risk, curves = estimate_errors(logits, evidence, answers)[0], estimate_misses(logits, evidence, answers)
     pilot = rules_to_certify(risk, curves, Baseline.of(logits, answers, *seen), {1: MAX_MISS}, MAX_ERROR)
     every, joint = world.chances()
-    terms = joint.sum(1), joint[np.arange(len(joint)), 1 - every.labels], joint[:, 1] * (every.labels == 0)
-    coverage, wrong, missed = (pilot.sums(every, term) for term in terms)
-    false = (wrong > MAX_ERROR * coverage) | (missed > MAX_MISS * world.defective)
-    levels = []
+    # [4, levels, kinds times classes]: whether an image is an answer, a wrong one, a miss, and defective.
+    ok = np.array([pilot.rule_at(level).accepts(every) for level in range(len(pilot.errors))]).repeat(2, 1)
+    wrong, defective = (every.labels[:, None] != [0, 1]).ravel(), np.tile([False, True], len(joint))
+    terms = np.stack([ok, ok & wrong, ok & wrong & defective, np.broadcast_to(defective, ok.shape)])
+    coverage, errors, missed, _ = terms @ joint.ravel()
+    false = (errors > MAX_ERROR * coverage) | (missed > MAX_MISS * world.defective)
+    levels, sizes = [], range(2 * STEP, MOST + 1, 2 * STEP)
+    by_image = np.ascontiguousarray(terms.T)
+
+    def level_of(counts: Array, wrong: Array, missed: Array, members: Array) -> int | None:
+        limits = replace(pilot.limits, missed=missed[:, None], members=members[:, None])
+        plan = pilot.thresholds, pilot.coverage, pilot.errors, pilot.bounds
+        return CertifiedRisk(0, *plan, counts, wrong, limits=limits).level(MAX_ERROR)
+
     for seed in range(trials):
-        (answers, true), sizes = world.draw(MOST, seed), range(2 * STEP, MOST + 1, 2 * STEP)
-        tries = ((Answers(answers.labels[:size], answers.probabilities[:size]), true[:size]) for size in sizes)
-        levels.append([certify(pilot, own, labels >= 0, labels).level(MAX_ERROR) for own, labels in tries])
+        drawn = np.random.default_rng(seed).choice(joint.size, (len(sizes), 2 * STEP), p=joint.ravel())
+        levels.append([level_of(*each.T) for each in by_image[drawn].sum(1, np.int16).cumsum(0)])
     found = np.array([[-1 if level is None else level for level in each] for each in levels])
     chances, answered = np.maximum.accumulate(found >= 0, axis=1).mean(0), np.append(coverage, 0)[found].mean(0)
     return {
@@ -169,7 +178,7 @@ def measure_misses(world: TwoClasses, trials: int) -> dict[str, object]:
         "checks_foretold": checks_expected(pilot, MAX_ERROR),
         "checks_for_half": sizes[np.argmax(chances >= 0.5)] if chances.max() >= 0.5 else None,
         **{f"answered_at_{size}": answered[sizes.index(size)] for size in (500, 2000)},
-        "answerable": coverage[~false].max(),
+        "answerable": coverage[~false].max(initial=0),
     }
 
 
@@ -182,7 +191,9 @@ if __name__ == "__main__":
     print(cells.table(["world", "bound"], _COLUMNS))
     cells = Cells("certification_misses")
     for name, classes in MISS_WORLDS.items():
-        cells.fill({"world": name, "trials": TRIALS}, lambda classes=classes: [measure_misses(classes, TRIALS)])
+        cells.fill(
+            {"world": name, "trials": MISS_TRIALS}, lambda classes=classes: [measure_misses(classes, MISS_TRIALS)]
+        )
     counts = dict.fromkeys(("checks_foretold", "checks_for_half"), ".0f")
     shares = dict.fromkeys(("answered_at_500", "answered_at_2000", "answerable"), ".0%")
     print(cells.table(["world"], {"broken_at_any_try": ".1%"} | counts | shares))

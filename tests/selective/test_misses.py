@@ -75,6 +75,6 @@ def test_the_checks_that_are_foretold_mostly_certify(fitted):
 
 
 def test_trying_again_seldom_certifies_a_broken_limit():
-    found = simulation.measure_misses(simulation.MISS_WORLDS["the run underrates misses"], 8)
+    found = simulation.measure_misses(simulation.MISS_WORLDS["the run underrates misses"], 40)
     assert found["broken_at_any_try"] <= DELTA
     assert found["answered_at_2000"] > 0.2
