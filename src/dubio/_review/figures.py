@@ -65,7 +65,7 @@ def answered_figure(run: Run) -> Figure:
 
 
 def advice(run: Run, doubts: Array, sure: int) -> tuple[str, bool]:
-    """`doubts` are those of the next cards, and `sure` counts the sure mistakes. Also returns whether it is time to stop.
+    """`doubts` are the next cards', and `sure` counts the sure mistakes. Also returns whether it is time to stop.
 
     The model's own certainty is no reason to stop until spot checks have borne it out.
     """
