@@ -14,7 +14,7 @@ from cells import SEEDS, Cells
 from label_sets import LabelSet
 from problems import CARDS, CHECKS, Problem, Record, average_precision, f1
 
-Part = Literal["dubio", "checks", "slips", "cleanlab", "cleanlab-checks"]
+Part = Literal["dubio", "checks", "slips", "ce", "cleanlab", "cleanlab-checks"]
 _WEAK, _BINS, _SLIPS = "resnet18.a1_in1k", 15, 0.1
 _SHARE, _SCORE = ".1%", ".3f"
 _BEFORE, _AFTER = {"checks": "0"}, {"checks": str(CHECKS)}
@@ -27,7 +27,7 @@ _TABLES = {
     ),
     "Accuracy": (
         _BEFORE,
-        dict.fromkeys(["accuracy", "regression_accuracy", "cleanlab_accuracy", "out_of_fold"], _SHARE)
+        dict.fromkeys(["accuracy", "ce_accuracy", "regression_accuracy", "cleanlab_accuracy", "out_of_fold"], _SHARE)
         | {"accuracy_estimate": _SHARE, "ece": _SCORE, "cleanlab_ece": _SCORE},
     ),
     "Answers and sure mistakes": (
@@ -82,7 +82,7 @@ def main(
 
 
 def _fill(cells: Cells, name: str, problem: Problem, parts: tuple[Part, ...]) -> None:
-    peer = cache(partial(_Peer, problem))
+    peer, plain = cache(partial(_Peer, problem)), Problem(_given(problem.labels, method="ce"), problem.seed)
     measures = {
         "dubio": problem.before_checks,
         "checks": problem.after_checks,
@@ -90,6 +90,7 @@ def _fill(cells: Cells, name: str, problem: Problem, parts: tuple[Part, ...]) ->
             _AFTER | {f"slips_{key}": record[key] for key in ("labels_right", "accuracy")}
             for record in problem.after_checks(_SLIPS)
         ],
+        "ce": lambda: [_BEFORE | {"ce_accuracy": plain.model.evaluate(problem.labels.test)["accuracy"]}],
         "cleanlab": lambda: [peer().before_checks()],
         "cleanlab-checks": lambda: [peer().after_checks()],  # It comes last, as it changes the peer.
     }
@@ -98,10 +99,11 @@ def _fill(cells: Cells, name: str, problem: Problem, parts: tuple[Part, ...]) ->
             cells.fill({"labels": name, "seed": problem.seed, "part": part}, measure)
 
 
-def _rows(data: Path | None, cifar: Path | None, seed: int) -> Iterator[tuple[str, LabelSet]]:
-    def given(labels: LabelSet, **options: object) -> LabelSet:
-        return replace(labels, options=labels.options | options)
+def _given(labels: LabelSet, **options: object) -> LabelSet:
+    return replace(labels, options=labels.options | options)
 
+
+def _rows(data: Path | None, cifar: Path | None, seed: int) -> Iterator[tuple[str, LabelSet]]:
     if data:
         for folder, title, names in (
             ("clothing", "clothing", ("clean", "uniform20", "similar40", "longtail5")),
@@ -110,17 +112,14 @@ def _rows(data: Path | None, cifar: Path | None, seed: int) -> Iterator[tuple[st
             ("cifar100", "cifar100", ("uniform8",)),
         ):
             yield from ((f"{title} {name}", label_sets.class_folders(data / folder, name)) for name in names)
-        many = label_sets.class_folders(data / "cifar100", "uniform8")
-        yield "cifar100 uniform8, resnet18 at 64 px", given(many, model=_WEAK, image_size=64, device="cpu")
         for name, rate in {"clean": 0, "uniform10": 0.1}.items():
             yield f"solar {name}", label_sets.inspection(data / "solar", rate, seed)
             yield f"tiles {name}", label_sets.inspection(data / "tiles", rate, seed, "tile")
     if cifar:
-        for name in ("clean", "two-way20", "two-way40", "aggregate", "worst"):
+        for name in ("clean", "two-way20", "two-way40", "worst"):
             yield f"CIFAR {name}", label_sets.cifar(cifar, name, 3_000, 1_000, 224, seed)
-        for name in ("clean", "worst"):
-            labels = label_sets.cifar(cifar, name, 3_000, 1_000, 32, seed)
-            yield f"CIFAR {name}, resnet18 at 32 px", given(labels, model=_WEAK, device="cpu")
+        labels = label_sets.cifar(cifar, "clean", 3_000, 1_000, 32, seed)
+        yield "CIFAR clean, resnet18 at 32 px", _given(labels, model=_WEAK, device="cpu")
 
 
 class _Peer:
