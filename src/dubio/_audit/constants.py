@@ -44,6 +44,7 @@ DARK, BLURRY = 0.3, 0.35
 
 # Shortcuts, weak slices and shift
 FALSE_ALARMS = 0.01  # the chance of any, for each of the three, allowing for all that were tried
-LEAST_DIFFERENCE, LEAST_RATIO = 0.2, 3  # between the shares of two sets of images that have a trait
+LEAST_DIFFERENCE = 0.2  # between the shares of two sets of images that have a trait
+LEAST_ODDS_RATIO = 8  # as of 75% against 27%; the shapes of photos of different garments gave up to 6
 WEAK_DIFFERENCE, WEAK_RATIO = 0.05, 2  # between the error rates in a slice and elsewhere
 LEAST_SEPARABILITY = 0.7  # the area under the ROC curve

@@ -39,9 +39,7 @@ def find_shortcuts(traits: Traits, labels: Array, groups: Array) -> Iterator[Sho
                 np.bincount(labels[tested & left], None, classes),
             )
             log_p = log_chance_of_excess(counts, sizes)
-            high = log_p < level
-            rest = ((counts * ~high).sum(1) / (~high @ sizes).clip(1))[:, None]
-            high &= stands_out(counts / sizes.clip(1), rest)
+            high = _standing_out(counts, sizes, log_p < level)
             if not high.any():
                 break
             # A trait and its opposite are equally clear, and the rarer one is the one to look at.
@@ -52,9 +50,12 @@ def find_shortcuts(traits: Traits, labels: Array, groups: Array) -> Iterator[Sho
             left &= ~held
 
 
-def stands_out(share: Array, elsewhere: Array) -> Array:
-    """In a large data set even a slight difference is beyond chance."""
-    return (share - elsewhere >= constants.LEAST_DIFFERENCE) & (share >= constants.LEAST_RATIO * elsewhere)
+def _standing_out(counts: Array, sizes: Array, high: Array) -> Array:
+    """Those of the `high` classes that are far above the rest. In a large data set any difference is beyond chance."""
+    share, rest = counts / sizes.clip(1), ((counts * ~high).sum(1) / (~high @ sizes).clip(1))[:, None]
+    far = high & (share - rest >= constants.LEAST_DIFFERENCE)
+    far &= share * (1 - rest) >= constants.LEAST_ODDS_RATIO * rest * (1 - share)
+    return high if (far == high).all() else _standing_out(counts, sizes, far)
 
 
 def log_chance_of_excess(counts: Array, sizes: Array) -> Array:
