@@ -138,5 +138,5 @@ def test_a_file_says_where_it_came_from():
 def test_only_columns_that_say_something_new_are_looked_at():
     images, labels = pictures(6, seed=0)
     table = pd.DataFrame({"path": write_folders("photos", images, labels), "label": labels, "site": list("aabbcc")})
-    table = table.assign(colour=labels, class_id=[0, 1, 2] * 2, split=["train", "test"] * 3, who=list("xyzxyz"))
+    table = table.assign(colour=labels, class_id=[0, 1, 2] * 2, is_valid=[0, 1] * 3, who=list("xyzxyz"))
     assert list(read_every_image(table, None, ReadOptions(group="who"), None).columns) == ["site"]

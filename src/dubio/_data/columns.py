@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from dubio._data.manifest import Entry, TableRow
-from dubio._data.split_names import split_of
 from dubio._data.table_files import header_key
 from dubio._data.tables import is_image_cell
 from dubio._data.text import cell_text, class_key, fold, tidy
@@ -23,7 +22,7 @@ def other_columns(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
     columns: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for rows in tables.values():
         first = rows[0][1]
-        used = {first.path_column, *first.label_columns}
+        used = {first.path_column, first.split_column, *first.label_columns}
         for column, (name, cell) in list(enumerate(zip(first.table.columns, first.cells(), strict=True)))[
             :_MOST_COLUMNS
         ]:
@@ -36,12 +35,11 @@ def other_columns(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
 
 
 def _says_nothing_new(entries: list[Entry], texts: list[str]) -> bool:
-    """Whether it is the group, the annotator or the split, or names the classes."""
+    """Whether it is the group or the annotator, or names the classes."""
     pairs, distinct = list(zip(entries, texts, strict=True)), set(texts) - {""}
     classes = set(map(class_key, {entry.unmapped or entry.label for entry in entries}))
     return (
         all(fold(text) == entry.group for entry, text in pairs)
         or all(text == tidy(entry.annotator) for entry, text in pairs)
-        or all(map(split_of, distinct))
         or (classes <= set(map(class_key, distinct)) and not all(map(str.isdecimal, classes)))
     )
