@@ -21,7 +21,9 @@ _WELL_SUPPORTED, _SCORED, _SCANNED = 0.4, 0.6, 0.45  # quantiles of the baseline
 _SHRINKAGE = 0.5  # of the mean variance, added in every direction before whitening
 _FALSE_ALARMS = 0.015  # of the baseline's images score as high as a novel one
 # A cluster counts if it holds this share of the batch, at this many times its share of the baseline.
-_LEAST_CLUSTER, _LEAST_RATIO = 0.055, 5.0
+_LEAST_CLUSTER, _LEAST_RATIO = 0.055, 4.2
+# A new source is denser than the baseline somewhere, whatever it shows. The ratio grows by up to this multiple.
+_FOR_NEW_STYLE, _STYLE_NEIGHBOURS = 5.0, 5
 _CENTRES = 1 / 150  # of the batch must each lie amid such a cluster
 _SHUFFLES, _CHANCE = 300, 0.01
 _MOST_GROUPS, _IMAGES_FOR_GROUPS = 12, 5
@@ -57,7 +59,8 @@ class Reference:
         in_batch = np.arange(len(directions)) >= len(self.directions)
         ranks = np.searchsorted(np.sort(self.outputs.max(1)), outputs.max(1)) / len(self.outputs)
         whitening = _against_style(directions, outputs.argmax(1), in_batch, ranks > _WELL_SUPPORTED)
-        return Comparison(unit(directions @ whitening), unit(outputs), ranks, in_batch)
+        style = _separation(directions[ranks >= _SCANNED], in_batch[ranks >= _SCANNED])
+        return Comparison(unit(directions @ whitening), unit(outputs), ranks, in_batch, style)
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class Comparison:
     outputs: Array  # as unit vectors
     ranks: Array  # the share of the baseline that has less support
     in_batch: Array
+    style: float  # from 0 to 1: how far apart the two sets' well-supported images lie
 
     def novel(self) -> Array:
         """For the batch's images: whether a regression tells from the other images that they belong to the batch."""
@@ -80,7 +84,8 @@ class Comparison:
     def has_new_cluster(self) -> bool:
         """A scan over neighbourhoods. The cluster must be large, and larger than shuffling the two sets gives."""
         rows, batch = np.flatnonzero(self.ranks < _SCANNED), int(self.in_batch.sum())
-        size = min(round(_LEAST_CLUSTER * (batch + (len(self.ranks) - batch) / _LEAST_RATIO)), len(rows) - 1)
+        ratio = _LEAST_RATIO * (1 + _FOR_NEW_STYLE * self.style)
+        size = min(round(_LEAST_CLUSTER * (batch + (len(self.ranks) - batch) / ratio)), len(rows) - 1)
         if size < 1:
             return False
         likeness, centres = self._likeness(rows), min(len(rows), max(1, round(_CENTRES * batch)))
@@ -106,6 +111,15 @@ def groups_of(features: Array) -> Array:
         return np.ones(len(features), np.int64)
     clusters = scipy.cluster.hierarchy.fcluster(scipy.cluster.hierarchy.ward(unit(features)), count, "maxclust")
     return 1 + np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))[clusters]
+
+
+def _separation(directions: Array, in_batch: Array) -> float:
+    """How much more often the nearest neighbours are of the batch for its own images than for the baseline's."""
+    if min(in_batch.sum(), np.sum(~in_batch)) <= _STYLE_NEIGHBOURS:
+        return 0.0
+    np.fill_diagonal(cosines := directions @ directions.T, -np.inf)
+    shares = in_batch[np.argpartition(-cosines, _STYLE_NEIGHBOURS, axis=1)[:, :_STYLE_NEIGHBOURS]].mean(1)
+    return max(0.0, float(shares[in_batch].mean() - shares[~in_batch].mean()))
 
 
 def _against_style(directions: Array, classes: Array, in_batch: Array, supported: Array) -> Array:
