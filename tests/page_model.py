@@ -116,7 +116,11 @@ class RandomPerson:
         model.enlarged &= model.card is not None
         assert [words for _, words in seen["cards"]] == list(map(model.words, cards)), done
         if done:
-            assert (seen["current"], seen["enlarged"]) == (model.card.path if model.card else "", model.enlarged), done
+            found, expected = (
+                (seen["current"], seen["enlarged"]),
+                (model.card.path if model.card else "", model.enlarged),
+            )
+            assert found == expected, (found, expected, model.deck, done[::-1])
 
     def key(self):
         action = self.random.choice([*KEYS, "accept", "keep"])

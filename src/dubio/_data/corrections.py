@@ -162,8 +162,10 @@ def _without_label(target: Target, remark: _Remarks, earlier: Sequence[Check]) -
     if remark.verdict != "withdraw":
         verdict: Verdict = "keep" if remark.verdict == "keep" else "drop copy"
         return [Check(target.image, verdict, name=target.name, sketch=target.sketch, time=remark.time or now())]
-    own = [check for check in in_force(earlier) if check.image == target.image]
-    return [withdrawal(check) for check in own if remark.time in ("", check.time)]
+    standing = in_force(earlier)
+    timed = [check for check in standing if remark.time and check.time == remark.time]
+    own = [check for check in standing if check.image == target.image and remark.time in ("", check.time)]
+    return list(map(withdrawal, own or timed))
 
 
 def as_checks(labels: dict[Target, str], matcher: Matcher, earlier: Sequence[Check]) -> list[Check]:

@@ -34,6 +34,7 @@ def earlier_checks(run: Run, gallery: Gallery) -> tuple[list[dict[str, str]], li
         return [], [], True
     seen, renamed = run.history_of_checks().images, new_class_names(run.checks)
     paths = {image: path for path, image in reversed(list(seen.items()))}
+    paths |= zip(run.training_images.digests, run.training_images.names, strict=True)  # A check may have this key too.
     checks = [
         check if seen.get(check.name) == check.image else replace(check, name=paths[check.image])
         for check in checks

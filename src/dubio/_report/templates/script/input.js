@@ -70,7 +70,10 @@ function replay(event) {
 
 function onClick(event) {
   const { target } = event, pressed = target.closest("button[data-action]");
-  if (!pressed) return;
+  if (!pressed) {
+    if (event.detail === 1 && deckOf(target)) turns.take(() => follow(target));
+    return;
+  }
   const onCard = Boolean(target.closest(".card, dialog")), { action } = pressed.dataset;
   // The first click of two may have put another button under the pointer.
   if (event.detail > 1 && !("repeats" in pressed.dataset)) return turns.take(() => perform("stay", { onCard: true }));
@@ -97,9 +100,11 @@ function listen() {
     [pointedAt, tabbed] = [null, event.key === "Tab"];
     onKey(event);
   };
-  document.onpointerdown = ({ target }) => ([pointedAt, tabbed] = [target.closest("select, input, label")?.control ?? target.closest("select, input"), true]);
+  document.onpointerdown = ({ target }) => {
+    [pointedAt, tabbed] = [target.closest("label")?.control ?? target.closest("select, input"), false];
+  };
   document.onclick = onClick;
-  // A dialog that closes hands the focus back to where it was opened, which is no move by the person.
+  // The focus also goes back to a card when a dialog closes, or with the second click of two. Those are no moves.
   document.addEventListener("focusin", ({ target }) => tabbed && !turns.waiting && follow(target));
   // A phone's back gesture closes a dialog too.
   enlarged.root.oncancel = () => turns.take(() => perform("close"));
