@@ -188,8 +188,10 @@ class NoiseModel:
 
     def _learn(self) -> None:
         kept, labels = self._has_class, self._labels.take(self._has_class)
-        without_class = int(np.sum(self._labels.review.shown[~kept] == Shown.RANDOM))
-        labels, logits = replace(labels, review=replace(labels.review, without_class=without_class)), self._logits[kept]
+        shown, places = self._labels.review.shown[~kept], self._labels.review.places[~kept]
+        drawn, chosen = int(np.sum(shown == Shown.RANDOM)), places[shown == Shown.BY_MODEL]
+        review = replace(labels.review, without_class=drawn, chosen_without_class=chosen)
+        labels, logits = replace(labels, review=review), self._logits[kept]
         beliefs = self._noise.beliefs(logits, labels, None if self._features is None else self._features[kept])
         evidence, settled = self._noise.evidence(logits, labels, beliefs), labels.settled[labels.image]
         given = np.where(settled == UNCHECKED, labels.label, settled)

@@ -187,6 +187,29 @@ def test_one_stratum_gives_clopper_and_pearsons_interval_and_a_gap_counts_agains
     assert spot_checks.wrong_share(np.zeros(1000), expectations, everything) == spot_checks.Interval(0, 0, 0)
 
 
+def test_with_every_image_checked_the_accuracy_is_still_that_of_a_sample():
+    true = np.arange(100) % 2
+    answers, labels = np.where(np.arange(100) < 40, 1 - true, true), replace(Labels.single(true), checked=true)
+    found = spot_checks.accuracy(0.6, answers, np.eye(2)[true], labels, np.ones(2))
+    assert (found.low, found.high) == pytest.approx((beta.ppf(0.025, 60, 41), beta.ppf(0.975, 61, 40)), abs=0.01)
+
+
+def test_images_of_no_class_count_against_the_accuracy_whoever_asked_for_them():
+    probabilities, true = calibrated_probabilities(600, 3, 6, seed=0)
+    probabilities[:120] = np.random.default_rng(0).dirichlet(np.full(3, 9), 120)
+    model = review(dubio.NoiseModel(true, probabilities), np.where(np.arange(600) < 120, dubio.NO_CLASS, true), 180, 60)
+    assert model.accuracy()[1] < 0.8 < model.accuracy()[2]
+
+
+def test_the_checks_that_it_asks_for_give_the_width():
+    probabilities, true = calibrated_probabilities(1500, 5, 4, seed=0)
+    model = dubio.NoiseModel(symmetric_noise(true, 5, 0.2, seed=0), probabilities)
+    issues = model.label_issues()
+    count = round(spot_checks.checks_for(0.05, issues.score.to_numpy(), issues.flagged.to_numpy(), 0))
+    low, high = review(model, true, count, count).wrong_share_range
+    assert high - low == pytest.approx(0.1, abs=0.025)
+
+
 def test_a_group_counts_only_against_a_label_that_it_outvotes_and_only_if_groups_are_pure():
     groups = np.arange(600) // 6
     given = groups % 3

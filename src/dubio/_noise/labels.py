@@ -1,6 +1,6 @@
 """Labels as evidence: any number of votes on each image, and perhaps a class that a person has checked."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Self
@@ -29,6 +29,8 @@ class Review:
     accepted: Array  # the suggestion that was accepted in bulk, without a look, or UNCHECKED
     places: Array  # random numbers, in whose order spot checks are drawn
     without_class: int = 0  # the spot checks that fit no class, and so are not among the images
+    # The places of the other cards that fit no class. A sample that reaches that far would have drawn them too.
+    chosen_without_class: Array = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def by_user(cls, images: int) -> Self:
@@ -36,11 +38,10 @@ class Review:
         return cls(np.full(images, Shown.BY_USER), np.full(images, UNCHECKED), places)
 
     def take(self, images: Array) -> Self:
-        """The spot checks without a class are taken in proportion."""
-        share = len(self.shown[images]) / max(len(self.shown), 1)
-        return type(self)(
-            self.shown[images], self.accepted[images], self.places[images], round(share * self.without_class)
-        )
+        """The cards without a class are taken in proportion."""
+        share, chosen = len(self.shown[images]) / max(len(self.shown), 1), self.chosen_without_class
+        without_class = round(share * self.without_class), chosen[: round(share * len(chosen))]
+        return type(self)(self.shown[images], self.accepted[images], self.places[images], *without_class)
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,8 @@ def wrong_share(scores: Array, expectations: Array, labels: Labels) -> Interval:
     before, votes = np.where(accepted == UNCHECKED, labels.label, accepted), labels.summed(np.ones(len(scores)))
     wrong = np.where(looked, labels.summed(before != labels.checked[labels.image]) / (votes + TINY), np.nan)
     expected = labels.summed(1 - expectations[labels.image, before]) > votes / 2
-    ends = _bounds(wrong, votes, expected, sample, labels.review.without_class, np.sqrt(1 - len(sample) / len(labels)))
+    ends = _bounds(wrong, votes, expected, labels, np.sqrt(1 - len(sample) / len(labels)))
+    ends -= _without_class(labels) * votes.mean()
     low, high = ((ends - wrong[looked] @ votes[looked]).clip(0, votes[~looked].sum()) / votes.sum()).tolist()
     return Interval(min(max(estimate, low), high), low, high)
 
@@ -76,42 +77,59 @@ def accuracy(estimate: float, answers: Array, expectations: Array, labels: Label
         return Interval(estimate)
     wrong = np.where(looked, answers != labels.checked, np.nan)
     weights = np.where(looked, class_weights[labels.checked], expectations @ class_weights)
-    expected, outside = pick(expectations, answers) < 0.5, labels.review.without_class
+    expected = pick(expectations, answers) < 0.5
     # The images are themselves a sample, and a smaller one if they come in groups.
-    spread = np.sqrt(1 + len(sample) / len(labels) * (design_effect(expected, labels.groups) - 1))
-    errors = (_bounds(wrong, weights, expected, sample, outside, spread) + outside * weights.mean()).clip(min=0)
-    high, low = (1 - errors / (weights.sum() + outside * weights.mean())).clip(0, 1).tolist()
+    dependence = design_effect(np.where(looked, wrong, expected), labels.groups)
+    spread = np.sqrt(1 + len(sample) / len(labels) * (dependence - 1))
+    errors = _bounds(wrong, weights, expected, labels, spread, len(labels) / dependence)
+    high, low = (1 - errors / (weights.sum() + _without_class(labels) * weights.mean())).clip(0, 1).tolist()
     return Interval(min(max(estimate, low), high), low, high)
 
 
 def checks_for(half_width: float, scores: Array, flagged: Array, sampled: int) -> float:
     """About how many more checks give the wrong share an interval of this half-width, if the `scores` are right."""
-    rates = np.bincount(flagged, scores, 2) / np.bincount(flagged, minlength=2).clip(1)
-    variance = np.mean(rates[flagged.astype(int)] * (1 - rates[flagged.astype(int)]))
-    # The second term is what the exact bounds need even where the sample shows no surprise.
-    spot_checks = ndtri(_TAIL) ** 2 * variance / half_width**2 - np.log(_TAIL) / (2 * half_width)
-    return SPOT_CHECK_EVERY * float(1 / (1 / spot_checks + 1 / len(scores)) - sampled)
+    counts = np.bincount(flagged, minlength=2)
+    strata = [(count / len(scores), scores[flagged == stratum].mean()) for stratum, count in enumerate(counts) if count]
+    size = float(sampled + 1)
+    while size < len(scores):
+        distances = sum(np.square(share * _distances(rate, rate, share * size)) for share, rate in strata)
+        if np.sqrt(distances * (1 - size / len(scores))).mean() <= half_width:
+            break
+        size *= 1.05
+    return SPOT_CHECK_EVERY * (min(size, len(scores)) - sampled)
 
 
-def _bounds(wrong: Array, weights: Array, expected: Array, sample: Array, outside: int, spread: float) -> Array:
+def _without_class(labels: Labels) -> int:
+    return labels.review.without_class + len(labels.review.chosen_without_class)
+
+
+def _bounds(
+    wrong: Array, weights: Array, expected: Array, labels: Labels, spread: float, independent: float = np.inf
+) -> Array:
     """The lowest and highest total weight of the mistakes. `wrong` is from 0 to 1, and NaN where nobody has looked.
 
     Each stratum has Clopper and Pearson's bounds for its effective size (Korn and Graubard, 1998). Their distances from
-    its rate add in squares (Zou and Donner, 2008), and `spread` scales the sum. `outside` spot checks fit no class, and
-    have left the images. They count as mistakes in the sample, since other such images are still among the unchecked.
+    its rate add in squares (Zou and Donner, 2008), and `spread` scales the sum. The strata's shares are known from that
+    many `independent` images. Cards that fit no class have left the images, and are put back here as mistakes.
     """
-    rates, distances, gone = np.zeros(2), np.zeros(2), np.full(outside, weights.mean())
-    for stratum, extra in ((False, gone), (True, gone[:0])):
-        drawn, total = sample[expected[sample] == stratum], weights[expected == stratum].sum() + extra.sum()
+    sample, review = random_sample(labels), labels.review
+    reach = np.inf if len(sample) == len(labels) else review.places[sample].max()
+    gone = np.full(review.without_class + np.sum(review.chosen_without_class <= reach), weights.mean())
+    totals = np.bincount(expected, weights, 2) + np.array([_without_class(labels) * weights.mean(), 0])
+    rates, distances = np.tile([0.0, 1.0], (2, 1)), np.zeros((2, 2))  # [strata, ends]
+    for stratum, extra in enumerate((gone, gone[:0])):
+        drawn = sample[expected[sample] == stratum]
         own, values = np.append(weights[drawn], extra), np.append(wrong[drawn], np.ones(len(extra)))
-        if not own.any():
-            rates[1] += total
-            continue
-        low, high = (np.average(np.nan_to_num(values, nan=gap), weights=own) for gap in (0, 1))
-        size = own.sum() ** 2 / (own @ own)
-        rates += total * np.array([low, high])
-        distances += np.square(total * np.array([_upper(1 - low, size) - (1 - low), _upper(high, size) - high]))
-    return rates + spread * np.sqrt(distances) * [-1, 1] - gone.sum()
+        if own.any():
+            low, high = rates[stratum] = [np.average(np.nan_to_num(values, nan=gap), weights=own) for gap in (0, 1)]
+            distances[stratum] = totals[stratum] * _distances(low, high, own.sum() ** 2 / (own @ own))
+    between = np.square(ndtri(_TAIL) * (rates[1] - rates[0])) * totals.prod() / independent
+    return totals @ rates + np.sqrt(np.square(spread * distances).sum(0) + between) * [-1, 1]
+
+
+def _distances(low: float, high: float, size: float) -> Array:
+    """How far Clopper and Pearson's bounds lie below the rate `low` and above the rate `high`."""
+    return np.array([_upper(1 - low, size) - (1 - low), _upper(high, size) - high])
 
 
 def _upper(rate: float, size: float) -> float:

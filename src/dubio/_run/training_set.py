@@ -64,16 +64,18 @@ def _review_of(images: LabelledImages, checks: list[Check], numbers: dict[str, i
     """
     places = {key: place for keys in (images.digests, images.pixel_digests) for place, key in enumerate(keys)}
     shown, accepted = np.full(len(images), Shown.BY_USER), np.full(len(images), UNCHECKED)
-    in_bulk, without_class = np.zeros(len(images), bool), set()
+    in_bulk, without_class = np.zeros(len(images), bool), {reason: set[str]() for reason in _SHOWN}
     for check in remembered(checks):
         if (place := places.get(check.image)) is None:
-            without_class.update([check.image] * (check.verdict == "no class" and check.reason == "random"))
+            if check.verdict == "no class" and check.reason in _SHOWN:
+                without_class[check.reason].add(check.image)
         elif check.verdict == "label":
             in_bulk[place] = check.reason == "bulk" and check.label in numbers
             if in_bulk[place]:
                 accepted[place] = numbers[check.label]
             shown[place] = max(shown[place], _SHOWN.get(check.reason, Shown.BY_USER))
-    return Review(shown, accepted, spot_check_places(images.pixel_digests), len(without_class)), in_bulk
+    gone = len(without_class["random"]), spot_check_places(sorted(without_class["model"] - without_class["random"]))
+    return Review(shown, accepted, spot_check_places(images.pixel_digests), *gone), in_bulk
 
 
 def spot_check_places(pixel_digests: Sequence[str]) -> Array:
