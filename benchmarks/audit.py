@@ -1,4 +1,4 @@
-"""Planted copies and junk, found by the audit and by imagededup, cleanlab's Datalab and CleanVision."""
+"""Copies, junk and shortcuts, found by the audit and by imagededup, cleanlab's Datalab and CleanVision."""
 
 import contextlib
 import io
@@ -10,32 +10,104 @@ from pathlib import Path
 from unittest.mock import patch
 
 import cyclopts
+import label_sets
 import numpy as np
 import pandas as pd
 import planted
 from cells import SEEDS, Cells
+from scipy.cluster.hierarchy import DisjointSet
 
 import dubio
 
-_COPIES_OF_EACH_KIND, _JUNK_OF_EACH_KIND, _LOOK_ALIKES = 25, 6, 300
-_BURSTS, _FRAMES, _BURST_SEEDS = 60, 6, range(5)
+_COPIES_OF_EACH_KIND, _JUNK_OF_EACH_KIND, _LOOK_ALIKES = 25, 6, 150
+_BURSTS, _FRAMES = 60, 6
+_IN_EACH_CLASS, _SETS_WITHOUT = 25, 20
+_COPIES = ["leak", "duplicate", "near_duplicate"]
 _JUNK = ("blank", "blurry", "dark", "static", "stray", "clump of photos", "clump of pages")
 _CLEANVISION_JUNK = ("dark", "light", "blurry", "low_information")
 _Found = tuple[Iterable[Iterable[str]], Iterable[str] | None]  # sets of copies, and junk if the tool looks for any
 
 
 def main(*, data: Path | None = None) -> None:
-    """Measure the missing cells if the folder with clothing and labelme is given, then print all results."""
-    cells, of_bursts = Cells("audit"), Cells("audit_bursts")
-    for name, seed in itertools.product(("clothing", "labelme", "products", "scans") if data else (), SEEDS):
-        cells.fill({"images": name, "seed": seed}, partial(_planted, data, name, seed))
-    for seed in _BURST_SEEDS if data else ():
-        of_bursts.fill({"seed": seed}, partial(_bursts, data / "clothing", seed))
-    copies = {"recall": ".3f", "precision": ".3f", "natural pairs": ".0f", "largest set": ".0f"}
+    """Measure the missing cells if the folder of the data sets is given, then print all results."""
+    cells, real, shortcuts, bursts = map(Cells, ("audit", "audit_real", "audit_shortcuts", "audit_bursts"))
+    if data:
+        for name in ("solar", "tiles", "clothing"):
+            real.fill({"images": name}, partial(_real, data / name))
+        shortcuts.fill({}, partial(_shortcuts, data / "labelme"))
+        for seed, name in itertools.product(SEEDS, ("clothing", "labelme", "products", "scans")):
+            cells.fill({"images": name, "seed": seed}, partial(_planted, data, name, seed))
+        for seed in SEEDS:
+            bursts.fill({"seed": seed}, partial(_bursts, data / "clothing", seed))
+    copies = {"recall": ".3f", "precision": ".3f", "padded": ".2f", "turned": ".2f", "natural pairs": ".0f"}
     junk = dict.fromkeys(["junk found", "ordinary flagged", *_JUNK], ".1%")
     for columns in (copies, junk):
         print(cells.table(["images", "tool"], columns), end="\n\n")
-    print(of_bursts.table(["groups"], dict.fromkeys(["estimate", "low", "high", "test accuracy", "holds"], ".1%")))
+    shares = ["repeats", "repeats in test", "with a sibling", "with a sibling in test", "with a stranger", "junk"]
+    print(real.table(["images", "tool"], dict.fromkeys(shares, ".1%")), end="\n\n")
+    print(shortcuts.table(["planted"], dict.fromkeys(["reported", "recall", "precision"], ".0%")), end="\n\n")
+    print(bursts.table(["groups"], dict.fromkeys(["estimate", "test accuracy"], ".1%")))
+
+
+def _real(folder: Path) -> list[dict[str, object]]:
+    """Nothing is planted. Each solar cell is another one, and most tiles were shot six times."""
+    if folder.name == "clothing":
+        clean, noisy = (label_sets.class_folders(folder, labels).train for labels in ("clean", "uniform20"))
+        ways = {"dubio": clean, "dubio, 20% wrong labels": noisy, "dubio, no labels": list(clean.path)}
+        found = {tool: _dubio(data)[0] for tool, data in ways.items()} | _peers(clean)
+        return [
+            {"tool": tool, "junk": len({*junk}) / len(clean)} for tool, (_, junk) in found.items() if junk is not None
+        ]
+    table = pd.read_csv(folder / "labels.csv")
+    table = table.assign(path=[str(folder / path) for path in table.path])
+    copies, groups = _dubio(table[["path", "label"]])
+    records, subject = [], table.get("tile", table.path)
+    has_sibling, in_test = subject.duplicated(keep=False), table.split == "test"
+    for tool, (sets, junk) in ({"dubio": copies, "dubio's groups": groups} | _peers(table)).items():
+        group = _components(table.path, sets)
+        repeats = group.duplicated()
+        record = {"tool": tool, "repeats": repeats.mean(), "repeats in test": repeats[in_test].mean()}
+        if has_sibling.any():
+            together = pd.concat([subject, group], axis=1).duplicated(keep=False)
+            record["with a sibling"] = together[has_sibling].mean()
+            record["with a sibling in test"] = together[has_sibling & in_test].mean()
+        record["with a stranger"] = (subject.groupby(group).transform("nunique") > 1).mean()
+        records.append(record | ({} if junk is None else {"junk": len({*junk}) / len(table)}))
+    return records
+
+
+def _components(paths: pd.Series, sets: Iterable[Iterable[str]]) -> pd.Series:
+    joined = DisjointSet(paths)
+    for first, *others in sets:
+        for other in others:
+            joined.merge(first, other)
+    return paths.map(joined.__getitem__)
+
+
+def _shortcuts(labelme: Path) -> list[dict[str, object]]:
+    """The photos have one size and format. A planted trait is in 70% of one class, and in 5% of the others.
+
+    In a set without a shortcut, each photo has one of the traits or none, at random. Features play no part in these
+    tests, so they are taken at a small size.
+    """
+    photos = planted.photos(labelme / "test").groupby("label").head(_IN_EACH_CLASS).reset_index()
+    kinds, records = [*planted.TRAITS, "column"], []
+    with tempfile.TemporaryDirectory() as scratch:
+        files = planted.with_traits(photos.path, Path(scratch)).assign(column=photos.path, none=photos.path)
+        for kind, seed in [*itertools.product(kinds, SEEDS), *itertools.product(["none"], range(_SETS_WITHOUT))]:
+            random = np.random.default_rng(seed)
+            target = photos.label == random.choice(photos.label)
+            traits = np.where(random.random(len(photos)) < np.where(target, 0.7, 0.05), kind, "none")
+            traits = random.choice([*kinds, "none"], len(photos)) if kind == "none" else traits
+            table = pd.DataFrame({"path": [files.loc[each] for each in enumerate(traits)], "label": photos.label})
+            table["site"] = np.where(traits == "column", "north", random.choice(["east", "west"], len(table)))
+            table["age"] = random.normal(50, 10, len(table))
+            found = table.path.isin(dubio.audit(table, image_size=56).query("issue == 'shortcut'").path)
+            true, record = target & (traits == kind), {"planted": kind, "seed": seed, "reported": float(found.any())}
+            if kind != "none":
+                record |= {"recall": found[true].mean(), "precision": true[found].sum() / max(1, found.sum())}
+            records.append(record)
+    return records
 
 
 def _planted(data: Path, name: str, seed: int) -> list[dict[str, object]]:
@@ -49,11 +121,9 @@ def _planted(data: Path, name: str, seed: int) -> list[dict[str, object]]:
         else:
             table = planted.look_alikes(name, _LOOK_ALIKES, photos["labelme"], folder, random)
             table = planted.with_copies(table, 4, folder, random)
-        found = {"dubio": _dubio(table[["path", "label"]]), "dubio, no labels": _dubio(list(table.path))}
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            datalab, cleanvision = _datalab(table), _cleanvision(table)
-            found |= {"imagededup PHash": _imagededup(table), "Datalab": datalab, "CleanVision": cleanvision}
-        found["Datalab + CleanVision"] = [], {*datalab[1], *cleanvision[1]}
+        copies, groups = _dubio(table[["path", "label"]])
+        without_labels = [], _dubio(list(table.path))[0][1]
+        found = {"dubio": copies, "dubio's groups": groups, "dubio, no labels": without_labels} | _peers(table)
     return [{"tool": tool, **_scores(table, *each)} for tool, each in found.items()]
 
 
@@ -65,6 +135,8 @@ def _scores(table: pd.DataFrame, sets: Iterable[Iterable[str]], junk: Iterable[s
         natural = {(origin[a], origin[b]) for a, b in found - true if not kind[a] and not kind[b]}
         scores = {"recall": len(found & true) / len(true), "precision": len(found & true) / len(found)}
         scores |= {"natural pairs": len(natural), "largest set": max(map(len, sets))}
+        for change in ("padded", "turned"):
+            scores[change] = np.mean([pair in found for pair in true if change in map(kind.get, pair)])
     if junk is not None and table.kind.isin(_JUNK).any():
         flagged = table.path.isin(set(junk))
         scores |= {
@@ -79,10 +151,20 @@ def _pairs(sets: Iterable[list[str]]) -> set[tuple[str, str]]:
     return {pair for each in sets for pair in itertools.combinations(each, 2)}
 
 
-def _dubio(data: object) -> _Found:
+def _dubio(data: object) -> tuple[_Found, _Found]:
+    """Its sets of copies, which it offers to drop, and its groups, which also hold other shots of one thing."""
     issues = dubio.audit(data)
-    copies = issues[issues.related != ""]
-    return [[kept, *rows.path] for kept, rows in copies.groupby("related")], issues.path[issues.related == ""]
+    copies, groups = (issues[issues.issue.isin(kinds)] for kinds in (_COPIES, [*_COPIES, "same_subject"]))
+    paths = pd.concat([groups.path, groups.related]).drop_duplicates()
+    joined = _components(paths, zip(groups.path, groups.related, strict=True))
+    junk = issues.path[issues.issue.isin(["blank", "dark", "blurry", "outlier"])]
+    sets = [[kept, *rows.path] for kept, rows in copies.groupby("related")]
+    return (sets, junk), ([list(each) for _, each in paths.groupby(joined.to_numpy())], None)
+
+
+def _peers(table: pd.DataFrame) -> dict[str, _Found]:
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        return {"imagededup PHash": _imagededup(table), "Datalab": _datalab(table), "CleanVision": _cleanvision(table)}
 
 
 def _imagededup(table: pd.DataFrame) -> _Found:
@@ -91,7 +173,7 @@ def _imagededup(table: pd.DataFrame) -> _Found:
 
     hasher = PHash(verbose=False)
     hashes = {path: hasher.encode_image(path) for path in table.path}
-    near = hasher.find_duplicates(encoding_map=hashes, search_method="brute_force", num_dist_workers=1)
+    near = hasher.find_duplicates(encoding_map=hashes, search_method="brute_force_cython", num_dist_workers=1)
     return [(path, other) for path, others in near.items() for other in others], None
 
 
@@ -121,7 +203,7 @@ def _bursts(clothing: Path, seed: int) -> list[dict[str, object]]:
     photos = planted.photos(clothing / "train").groupby("label").sample(_BURSTS // 10, random_state=random)
     ways = {
         "the audit's": contextlib.nullcontext(),
-        "none": patch("dubio._run.fitting.audit_for_training", lambda dataset, _: (dataset, [])),
+        "none": patch("dubio._run.auditing.joined_groups", lambda given, _: given),
     }
     records = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -129,9 +211,8 @@ def _bursts(clothing: Path, seed: int) -> list[dict[str, object]]:
         for name, way in ways.items():
             with way:
                 model = dubio.train(table, seed=seed, tune=False)
-            interval, true = model.figures()["accuracy"], model.evaluate(test)["accuracy"]
-            holds = float(interval["low"] <= true <= interval["high"])
-            records.append({"groups": name, **interval, "test accuracy": true, "holds": holds})
+            estimate, true = model.figures()["accuracy"]["estimate"], model.evaluate(test)["accuracy"]
+            records.append({"groups": name, "estimate": estimate, "test accuracy": true})
     return records
 
 

@@ -28,7 +28,11 @@ import dubio
 # All that runs only for the audit. An image's statistics are taken in the threads that check the images.
 _PARTS = {
     "dubio._data.images.stats_of": time.thread_time,
+    "dubio._data.images.format_of": time.thread_time,
+    "dubio._data.images.camera_of": time.thread_time,
     "dubio._run.auditing.audit_images": time.process_time,
+    "dubio._run.auditing.unrelated_pictures": time.process_time,
+    "dubio._run.fitting.with_weak_slices": time.process_time,
     "dubio._commands.train.with_findings": time.process_time,
     "dubio._audit.training_index.TrainingIndex.tensors": time.process_time,
 }
@@ -91,7 +95,7 @@ def _timed() -> Iterator[dict[str, float]]:
         def timed(*arguments: object, **options: object) -> object:
             before, result = _PARTS[name](), function(*arguments, **options)
             taken = _PARTS[name]() - before
-            spent["image stats" if "stats_of" in name else "rest of the audit"] += taken
+            spent["image stats" if "_data.images" in name else "rest of the audit"] += taken
             return result
 
         return timed

@@ -1,12 +1,13 @@
 """Copies, bursts, junk and look-alikes made from real photographs, for the audit to find or to leave alone."""
 
 import io
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
+from PIL import ExifTags, Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 
 Random = np.random.Generator
 Change = Callable[[Image.Image, Random], Image.Image]
@@ -109,6 +110,14 @@ def product(random: Random, photo: Image.Image, outline: int) -> Image.Image:
 
 COPIES: tuple[Change, ...] = (resized, reencoded, cropped, mirrored, brightened, frame, combined, padded, turned)
 SPOILERS: tuple[Change, ...] = (blank, blurry, dark, static)
+TRAITS: dict[str, Callable[[Image.Image], Image.Image]] = {
+    "size": lambda image: ImageOps.scale(image, 1.25),
+    "shape": lambda image: image.resize((image.width * 4 // 3, image.height)),
+    "format": lambda image: image,
+    "colour mode": lambda image: image.convert("L"),
+    "border": lambda image: ImageOps.expand(ImageOps.crop(image, 6), 6),
+    "camera": lambda image: image,
+}
 
 
 def photos(folder: Path) -> pd.DataFrame:
@@ -138,6 +147,17 @@ def with_junk(table: pd.DataFrame, strangers: pd.DataFrame, each: int, out: Path
     )
     junk = junk.assign(origin=junk.path, label=random.choice(table.label, len(junk)))
     return pd.concat([table.drop(chosen.index), junk], ignore_index=True)
+
+
+def with_traits(paths: pd.Series, out: Path) -> pd.DataFrame:
+    """A column for each trait, with the path of each photo once it has that."""
+    files: dict[str, list[str]] = {trait: [] for trait in TRAITS}
+    (exif := Image.Exif()).update({ExifTags.Base.Make: "Acme", ExifTags.Base.Model: "X1"})
+    for (number, path), (trait, change) in itertools.product(enumerate(paths), TRAITS.items()):
+        file = out / f"{trait}-{number}.{'png' if trait == 'format' else 'jpg'}"
+        change(Image.open(path).convert("RGB")).save(file, quality=92, exif=exif if trait == "camera" else b"")
+        files[trait].append(str(file))
+    return pd.DataFrame(files)
 
 
 def bursts(table: pd.DataFrame, frames: int, out: Path, random: Random) -> pd.DataFrame:
