@@ -117,7 +117,7 @@ def test_the_command_learns_in_the_background_and_a_kill_loses_nothing(reader, h
         done.append(answer(reader, here.truth))
         if sys.platform != "win32":
             process.send_signal(signal.SIGINT)
-            assert "checks of 7 images. The model has learnt every check" in process.communicate()[0]
+            assert "checks of 7 images. The model has learnt every check" in process.communicate(timeout=120)[0]
             assert process.returncode == 0
             assert set(dubio.load(RUN).label_issues().query("checked").path) - {"photos/copy.png"} == set(done)
 

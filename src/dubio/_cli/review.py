@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 import threading
 import time
@@ -102,6 +103,9 @@ def _without_collections() -> Iterator[None]:
 def _serve(session: "Session", port: int, browser: bool) -> None:
     from dubio._review.server import serving
 
+    # A shell makes a job in the background ignore SIGINT, and a service gets SIGTERM. Either must end the review.
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.default_int_handler)
     with suppress(KeyboardInterrupt), serving(session, port) as address:
         result(f"Review at {address}")
         sys.stdout.flush()
