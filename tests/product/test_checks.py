@@ -107,8 +107,9 @@ def test_each_verdict_and_why_it_was_shown_is_kept(own):
     model = dubio.load("run")
     offered = model.next_checks(1).path[0]
     one, two, three = [path for path in own.paths[1:] if path != offered][:3]
+    unlabelled = min({"photos/train/new63.png", "photos/train/new64.png"} - {offered})
     model.check(
-        [offered, one, two, "photos/train/new63.png", Path(three).absolute()],
+        [offered, one, two, unlabelled, Path(three).absolute()],
         ["red", None, dubio.NO_CLASS, "Red", "hat"],
     )
     model.check(offered, "blue")
@@ -124,7 +125,7 @@ def test_each_verdict_and_why_it_was_shown_is_kept(own):
     ]
     for each in (model, dubio.update("run")):
         assert each.classes == ["blue", "green", "hat", "red"]
-        assert checked(each) == by_content({offered: "blue", "photos/train/new63.png": "red", three: "hat"})
+        assert checked(each) == by_content({offered: "blue", unlabelled: "red", three: "hat"})
         assert {one, two}.isdisjoint(each.label_issues().path)
 
 
