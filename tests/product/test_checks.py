@@ -18,6 +18,7 @@ import pytest
 from PIL import Image
 
 import dubio
+from dubio._audit.unrelated import unrelated_pictures
 from dubio._run import refitting
 from pictures import mislabel, scenes, write_folders
 
@@ -329,7 +330,7 @@ def test_updating_keeps_the_options_from_any_folder_and_embeds_only_new_images(c
     monkeypatch.chdir("project")
     cli("update", "run", "../june")
     assert "on 66 images in 3 classes" in cli("update", "run").out
-    assert len(embedded) == 6
+    assert len(embedded) == 6 + len(unrelated_pictures())
     after = dubio.load("run")._run.settings
     assert (after.group, after.flip, after.balance, after.label_column) == (before.group, False, True, "kind")
 

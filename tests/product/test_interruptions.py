@@ -16,6 +16,7 @@ import pytest
 import torch
 
 import dubio
+from dubio._audit.unrelated import unrelated_pictures
 from dubio._cache import FeatureCache
 from dubio._cli import main
 from dubio._files import creating_folder
@@ -208,7 +209,7 @@ def test_resuming_keeps_the_features_already_computed(cli, photos, backbone, mon
         lambda self, pixels, *views: computed.extend(pixels) or forward(self, pixels, *views),
     )
     cli(*command, "--out", "run", "--resume")
-    assert len(computed) == 150 - 64
+    assert len(computed) == 150 - 64 + len(unrelated_pictures())
     assert contents("run") == expected
 
 

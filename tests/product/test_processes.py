@@ -13,6 +13,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from dubio._audit.unrelated import unrelated_pictures
 from pictures import mislabel, pictures, write_folders, write_transformer
 
 PROGRAM = Path(__file__).parent / "under_torchrun.py"
@@ -44,7 +45,9 @@ def records(runs, step):
 
 def test_each_image_is_looked_at_once_and_one_process_writes(runs):
     first, second = records(runs, "frozen")
-    assert sorted(first["looked_at"] + second["looked_at"]) == sorted(map(str, runs.paths))
+    assert sorted(first["looked_at"] + second["looked_at"]) == sorted(
+        map(str, [*runs.paths, *unrelated_pictures().sources])
+    )
     assert min(len(first["looked_at"]), len(second["looked_at"])) > 40
     assert (first["writes"], second["writes"]) == (1, 0)
     assert runs.printed["two"].count("Next") == runs.printed["one"].count("Next")
