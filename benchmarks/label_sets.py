@@ -9,7 +9,7 @@ import pandas as pd
 from dubio._noise.synthetic import asymmetric_noise, symmetric_noise
 
 _PAIRS = {"truck": "automobile", "bird": "airplane", "deer": "horse", "cat": "dog"}
-_CIFAR_MISTAKES = {"asymmetric": _PAIRS | {"dog": "cat"}, "two-way": _PAIRS | {b: a for a, b in _PAIRS.items()}}
+_TWO_WAY = _PAIRS | {b: a for a, b in _PAIRS.items()}
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ def inspection(folder: Path, rate: float, seed: int, group: str | None = None) -
 
 
 def cifar(folder: Path, labels: str, images: int, test_images: int, image_size: int, seed: int) -> LabelSet:
-    """`labels` names a table, or a kind of noise and its rate, such as `two-way20`."""
-    clean, kind = _table(folder / "clean.csv")[:images], labels[:-2]
-    if kind in _CIFAR_MISTAKES:
-        train = _between_pairs(clean, _CIFAR_MISTAKES[kind], int(labels[-2:]) / 100, seed)
+    """`labels` names a table, or the paper's noise and its rate, such as `two-way20`."""
+    clean = _table(folder / "clean.csv")[:images]
+    if labels.startswith("two-way"):
+        train = _between_pairs(clean, _TWO_WAY, int(labels[-2:]) / 100, seed)
     else:
         train = _table(folder / f"{labels}.csv")[:images]
     test = _table(folder / "test.csv")[:test_images]
