@@ -51,6 +51,10 @@ class Evidence:
         """From 0 to 1: how far the checks have shown that `taught` can be relied on."""
         return float(-np.expm1(-(1 - selection_doubt(self.labels))[self.labels.teaching].sum() / CHECKS_TO_TRUST))
 
+    def toward_taught(self, cautious: Array, taught: Array) -> Array:
+        """A rate from the `taught` posterior. Where the `cautious` one is higher, it counts until checks give trust."""
+        return taught + (1 - self.trust) * np.maximum(cautious - taught, 0)
+
     def take(self, images: Array) -> Self:
         beliefs = self.beliefs and self.beliefs.take(images)
         return type(self)(self.likelihoods[:, images], self.labels.take(images), self.certain, beliefs)

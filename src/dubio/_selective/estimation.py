@@ -52,7 +52,7 @@ def estimate_errors(
         own_bounds = (1 + _POSTERIOR_OPTIMISM) * ((own * own_sizes + 1) / (own_sizes + 2)).max(0)
         own_missed = np.max([_miss_rates(taught * each, answers) for each in weightings], axis=0)
         bounds, expected, missed = (
-            after + (1 - evidence.trust) * np.maximum(before - after, 0)
+            evidence.toward_taught(before, after)
             for before, after in ((bounds, own_bounds), (expected, own.max(0)), (missed, own_missed))
         )
         estimate = 1 - own[-1, -1]

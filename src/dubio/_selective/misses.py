@@ -50,7 +50,7 @@ def estimate_misses(logits: Array, evidence: Evidence, answers: Answers) -> Miss
     if (taught := evidence.taught) is not None:
         own, truth = _miss_rates(taught, answers), taught
         expected, bounds = (
-            after + (1 - evidence.trust) * np.maximum(before - after, 0)
+            evidence.toward_taught(before, after)
             for before, after in ((expected, own), (bounds, bounds_of(own, taught)))
         )
     bounds[:, 0] = 0  # Nothing is answered as another class, so nothing is missed.
