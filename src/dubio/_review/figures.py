@@ -1,22 +1,20 @@
 """What the checks have bought, and whether more are worth it."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 from scipy.special import betaincinv
 
 from dubio._arrays import Array
 from dubio._console import counted
-from dubio._noise.spot_checks import Interval, checks_for
+from dubio._noise.spot_checks import Interval
 from dubio._run.queue import worst_rows
 from dubio._run.run import BROKEN, Run
-from dubio._run.summary import figures_of, percent
+from dubio._run.summary import SETTLED_WITHIN, checks_to_settle, figures_of, percent
 from dubio._selective.risk import CertifiedRisk
 
 NEXT_CARDS = 20
-_SETTLED_WITHIN, _TAIL = 0.05, 0.025
+_TAIL = 0.025
 
 
 class Figure(NamedTuple):
@@ -73,15 +71,12 @@ def advice(run: Run, doubts: Array, sure: int) -> tuple[str, bool]:
         return "Every image has been checked.", True
     if not run.label_quality:
         return "", False
-    share, issues, surprises = run.label_quality.wrong_share, run.training_images.issues, float(doubts.sum())
+    share, surprises = run.label_quality.wrong_share, float(doubts.sum())
     lines = [f"The model expects to be wrong on about {surprises:.0f} of the next {len(doubts)} cards."] * (
         surprises >= 1
     )
-    if share.low is None or share.high is None or share.high - share.low > 2 * _SETTLED_WITHIN:
-        rows = worst_rows(run)
-        needed = checks_for(_SETTLED_WITHIN, issues.score[rows], issues.flagged[rows], run.label_quality.sampled)
-        count = min(10 * max(1, math.ceil(needed / 10)), int(np.sum(~run.training_images.checked[rows])))
-        within = f"{100 * _SETTLED_WITHIN:g} points"
+    if (count := checks_to_settle(run, share, worst_rows(run))) is not None:
+        within = f"{100 * SETTLED_WITHIN:g} points"
         lines.append(f"About {counted(count, 'more check')} would measure the wrong share to within {within}.")
     if lines:
         return " ".join(lines), False

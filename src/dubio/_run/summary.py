@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dubio._arrays import Array
 from dubio._audit.remarks import describe_audit
 from dubio._console import counted, quoted, some_of
 from dubio._noise.issues import commonest_pairs
@@ -36,7 +37,7 @@ REFUTED = (
     "they are like the images that the model will get, train on such images and certify again. `dubio monitor` on "
     "them marks the run, so that its predictions carry a warning."
 )
-_SETTLED_WITHIN = 0.05  # of the labels, on either side of the estimate
+SETTLED_WITHIN = 0.05  # of the labels, on either side of the estimate
 
 
 def describe_run(run: Run) -> str:
@@ -265,18 +266,25 @@ def describe_labels(run: Run) -> list[str]:
     return lines
 
 
-def _describe_checks_needed(run: Run, share: Interval) -> list[str]:
+def checks_to_settle(run: Run, share: Interval, rows: Array) -> int | None:
+    """About how many more checks narrow the wrong `share` enough, or None if it is. `rows` has one for each image."""
+    if share.low is not None and share.high is not None and share.high - share.low <= 2 * SETTLED_WITHIN:
+        return None
     images, sampled = run.training_images, run.label_quality.sampled if run.label_quality else 0
+    needed = checks_for(SETTLED_WITHIN, images.issues.score[rows], images.issues.flagged[rows], sampled)
+    return min(10 * max(1, math.ceil(needed / 10)), int(np.sum(~images.checked[rows])))
+
+
+def _describe_checks_needed(run: Run, share: Interval) -> list[str]:
+    sampled = run.label_quality.sampled if run.label_quality else 0
     lines = [f"The interval rests on a random sample of {counted(sampled, 'image')}."] if sampled else []
-    if share.low is not None and share.high is not None and share.high - share.low <= 2 * _SETTLED_WITHIN:
+    rows = np.unique(run.training_images.pixel_digests, return_index=True)[1]
+    if (count := checks_to_settle(run, share, rows)) is None:
         return lines
-    rows = np.unique(images.pixel_digests, return_index=True)[1]
-    needed = checks_for(_SETTLED_WITHIN, images.issues.score[rows], images.issues.flagged[rows], sampled)
-    count = min(10 * max(1, math.ceil(needed / 10)), int(np.sum(~images.checked[rows])))
     return [
         *lines,
         f"About {counted(count, 'more check' if sampled else 'check')}, in the report's order or from `next_checks`, "
-        f"would measure it to within {100 * _SETTLED_WITHIN:g} points.",
+        f"would measure it to within {100 * SETTLED_WITHIN:g} points.",
     ]
 
 
