@@ -1,5 +1,6 @@
 """Linear heads side by side, each fitted without one fold. Their weights are [members, outputs, coordinates]."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -81,12 +82,35 @@ class Members:
         most_passes: int | None = None,
         batch_size: int | None = None,
     ) -> Array:
-        """Minimise the sum of the images' losses and `penalty`/2 times the squared distance from an untrained head."""
-        untrained = np.zeros((self.count, len(loss.initial_bias()), self.width), np.float32)
-        untrained[..., -1] = loss.initial_bias()
         transition = None if targets.transition is None else targets.transition.astype(np.float32)
         counts = np.stack([np.bincount(targets.labels[rows], minlength=loss.classes) for rows in self._rows])
         class_weights = self._class_weights(counts)
+
+        def weighted(outputs: Array, ids: Array, learners: Array) -> tuple[Array, Array]:
+            losses, slopes = loss(outputs, targets.labels[ids], targets.trusted[ids], transition)
+            image_weights = class_weights[learners][:, targets.labels[ids]]
+            slopes *= image_weights[:, None]
+            return image_weights * losses, slopes
+
+        curvature = self._curvature(targets.labels, loss.classes)
+        return self.descend(weighted, loss.initial_bias(), curvature, penalty, start, most_passes, batch_size)
+
+    def descend(
+        self,
+        loss: Callable[[Array, Array, Array], tuple[Array, Array]],
+        bias: Array,
+        curvature: Array,
+        penalty: float,
+        start: Array | None,
+        most_passes: int | None,
+        batch_size: int | None,
+    ) -> Array:
+        """Minimise the sum of the images' losses and `penalty`/2 times the squared distance from an untrained head.
+
+        `loss` takes outputs [learners, outputs, images], those images' positions, and the mask of those members.
+        """
+        untrained = np.zeros((self.count, len(bias), self.width), np.float32)
+        untrained[..., -1] = bias
 
         def cost(weights: Array) -> tuple[float, Array]:
             gradient = penalty * (weights - untrained)
@@ -97,22 +121,26 @@ class Members:
                 total = np.zeros_like(flat)
                 for part in _parts(len(rows), batch_size or _IMAGES_AT_ONCE):
                     outputs, ids = (flat @ block[part].T).reshape(self.count - 1, weights.shape[1], -1), rows[part]
-                    losses, slopes = loss(outputs, targets.labels[ids], targets.trusted[ids], transition)
-                    image_weights = class_weights[learners][:, targets.labels[ids]]
-                    value += float((image_weights * losses).sum(dtype=np.float64))
-                    slopes *= image_weights[:, None]
+                    losses, slopes = loss(outputs, ids, learners)
+                    value += float(losses.sum(dtype=np.float64))
                     total += slopes.reshape(len(flat), -1) @ block[part]
                 gradient[learners] += total.reshape(self.count - 1, -1, self.width)
             return value, gradient
 
-        curvature = self._curvature(targets.labels, loss.classes)[: untrained.shape[1]] + penalty
-        affordable = max(_ENOUGH_PASSES, _MOST_CELLS_PASSED // (len(self.folds) * loss.classes))
+        curvature = curvature[: len(bias)] + penalty
+        affordable = max(_ENOUGH_PASSES, _MOST_CELLS_PASSED // (len(self.folds) * len(bias)))
         tolerance, most_passes = (
             _TOLERANCE * len(self.folds) * (self.count - 1),
             most_passes or min(affordable, _MOST_PASSES),
         )
         with progress(f"Training with the penalty {penalty:.2g}", most_passes) as advance:
             return minimise(cost, untrained if start is None else start, curvature, tolerance, most_passes, advance)
+
+    def squares(self, weights: Array) -> Array:
+        """[columns, coordinates]: the sum of the images' squared coordinates, with `weights` [images, columns]."""
+        return np.sum(
+            [weights[rows].T @ np.square(each) for rows, each in zip(self._rows, self._blocks, strict=True)], 0
+        )
 
     @staticmethod
     def _class_weights(counts: Array) -> Array:
