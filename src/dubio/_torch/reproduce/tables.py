@@ -143,16 +143,16 @@ def _claims(results: Results, claims: Iterable[str], rates: list[float | None]) 
 
 
 def _calibration(results: Results, rates: list[float | None]) -> str:
-    rows = []
+    rows, kinds = [], [kind for kind in _CALIBRATIONS if any(kind in each.ece for each in results.all)]
     for method in (method for method in TITLES if method != "gmm"):
         quoted = dict(zip(_QUOTED_RATES, _QUOTED_ECE.get(method, ()), strict=False))
         for rate in rates:
             if (found := results.at(method, rate)) or rate in quoted:
-                ours = [_spread((each.ece[kind] for each in found), ".3f") for kind in _CALIBRATIONS]
+                ours = [_spread((each.ece[kind] for each in found if kind in each.ece), ".3f") for kind in kinds]
                 rows.append(
                     [TITLES[method], results.heading(rate), *ours, f"{quoted[rate]:.3f}" if rate in quoted else ""]
                 )
-    return _table(["Method", "Labels", *_CALIBRATIONS, "Paper: raw"], rows)
+    return _table(["Method", "Labels", *kinds, "Paper: raw"], rows)
 
 
 def _variance(results: Results, rates: list[float | None]) -> str:
