@@ -17,7 +17,7 @@ from dubio._noise.model import Evidence
 from dubio._run.fixed_sample_risk import FixedSampleRisk
 from dubio._selective.baseline import Baseline
 from dubio._selective.certification import checks_expected, checks_needed
-from dubio._selective.estimation import estimate_errors
+from dubio._selective.estimation import accounts_of, estimate_errors
 from dubio._selective.misses import estimate_misses, rules_to_certify
 from dubio._selective.risk import CertifiedRisk, RiskBound, lowest_rate, upper_bound
 from dubio._tta.voting import Answers
@@ -151,7 +151,8 @@ def measure_misses(world: TwoClasses, trials: int) -> dict[str, object]:
     answers, true = replace(world, invisible=0).draw(2000, 10**6)
     logits, each = np.log(answers.probabilities + 1e-30), np.arange(2000)
     evidence, seen = Evidence.trusting(Labels.single(true), 2), (np.eye(2)[true], each >= 0, each, each)
-    risk, curves = estimate_errors(logits, evidence, answers)[0], estimate_misses(logits, evidence, answers)
+    risk = estimate_errors(logits, evidence, answers)[0]
+    curves = estimate_misses(accounts_of(logits, evidence), evidence, answers)
     pilot = rules_to_certify(risk, curves, Baseline.of(logits, answers, *seen), {1: MAX_MISS}, MAX_ERROR)
     every, joint = world.chances()
     # [4, levels, kinds times classes]: whether an image is an answer, a wrong one, a miss, and defective.

@@ -8,7 +8,7 @@ from dubio._noise.model import Evidence
 from dubio._noise.truth import NO_LABEL
 from dubio._selective.baseline import Baseline
 from dubio._selective.certification import certify, checks_expected, worth_checking
-from dubio._selective.estimation import estimate_errors
+from dubio._selective.estimation import accounts_of, estimate_errors
 from dubio._selective.misses import CUTOFFS, estimate_misses, limited_risk, rules_to_certify
 from dubio._selective.risk import DELTA
 from dubio._tta.voting import Answers
@@ -27,7 +27,11 @@ def fitted():
     logits, answers, true = draw(3000, 0)
     evidence, each = Evidence.trusting(Labels.single(true), 4), np.arange(3000)
     seen = Baseline.of(logits, answers, np.eye(4)[true], each >= 0, each, each)
-    return estimate_errors(logits, evidence, answers)[0], estimate_misses(logits, evidence, answers), seen
+    return (
+        estimate_errors(logits, evidence, answers)[0],
+        estimate_misses(accounts_of(logits, evidence), evidence, answers),
+        seen,
+    )
 
 
 def test_the_curves_count_the_misses(fitted):
@@ -72,6 +76,15 @@ def test_the_checks_that_are_foretold_mostly_certify(fitted):
         asked = worth_checking(pilot, 0.2, answers, familiar := true >= 0)
         passed.append(certify(pilot, answers, familiar, np.where(asked, true, NO_LABEL)).level(0.2) is not None)
     assert np.mean(passed) >= 0.7
+
+
+def test_the_sample_skips_what_the_limits_withhold_and_keeps_the_limited_classes(fitted):
+    (_, answers, true), pilot = draw(3000, 3), rules_to_certify(*fitted, {1: 0.02}, 0.5)
+    asked = worth_checking(pilot, 0.5, answers, true >= 0)
+    assert not asked.all()
+    assert asked[true == 1].mean() > asked.mean()
+    risk = certify(pilot, answers, true >= 0, np.where(asked, true, NO_LABEL))
+    assert asked[risk.rule(0.5).accepts(answers)].all()
 
 
 def test_trying_again_seldom_certifies_a_broken_limit():

@@ -12,7 +12,7 @@ from dubio._processes import agreed
 from dubio._run.run import Estimate
 from dubio._run.training_set import spot_check_places
 from dubio._selective.baseline import Baseline
-from dubio._selective.estimation import estimate_errors
+from dubio._selective.estimation import accounts_of, estimate_errors
 from dubio._selective.metrics import Curve, accuracy_by_views, diagnose
 from dubio._selective.misses import estimate_misses
 from dubio._settings import TrainSettings
@@ -98,7 +98,8 @@ class _Fit:
 
     def estimate(self, plan: ViewPlan, view_gain: float | None, by_views: Curve) -> Estimate:
         logits, answers = self._drawn.logits, answer(self._drawn, plan, self.calibration)
-        errors = estimate_errors(logits, self._evidence, answers, self.class_weights if self._balance else None)
+        accounts, weights = accounts_of(logits, self._evidence), self.class_weights if self._balance else None
+        errors = estimate_errors(logits, self._evidence, answers, weights, accounts)
         # The curve is of a sample, which measures the gains well and the level poorly.
         own = np.interp(self._drawn.views().mean(), *np.transpose(by_views)) if by_views else 0
         by_views = [(views, float(np.clip(errors[2].estimate + each - own, 0, 1))) for views, each in by_views]
@@ -107,5 +108,5 @@ class _Fit:
         baseline = Baseline.of(
             features, answers, self._posterior, np.ones(len(keys), bool), self._evidence.groups, keys
         )
-        misses = estimate_misses(logits, self._evidence, answers)
+        misses = estimate_misses(accounts, self._evidence, answers)
         return Estimate(plan, view_gain, self.calibration, *errors, diagnostics, baseline, misses)

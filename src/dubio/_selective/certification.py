@@ -16,6 +16,7 @@ from dubio._selective.risk import (
     CertifiedRisk,
     PredictionSets,
     RiskBound,
+    Rule,
     hedged,
     starts,
     upper_bound,
@@ -77,27 +78,37 @@ def measured_accuracy(answers: Answers, labels: Array, absent: int = 0) -> Inter
 
 
 def asking_threshold(pilot: RiskBound, max_error: float) -> float:
-    """The confidence under which no answer is expected to be certified, so that checking such images is wasted.
+    """The confidence under which no answer is expected to be certified, so that checking such images is wasted."""
+    return _asking_rule(pilot, max_error).threshold
 
-    A certificate needs an error well under `max_error`, which leaves room for a pilot that is too modest.
+
+def _asking_rule(pilot: RiskBound, max_error: float) -> Rule:
+    """It accepts every answer that a certificate can be hoped for.
+
+    A certificate needs rates well under the accepted ones, which leaves room for a pilot that is too modest.
     """
-    hopeful = np.flatnonzero(pilot.errors <= max_error)
-    return float(pilot.thresholds[: 1 + max(hopeful.max(initial=0), *np.flatnonzero(starts(pilot, max_error)))].min())
+    rates, expected, _ = pilot.promises(max_error)
+    last = np.flatnonzero((expected <= rates).all(1) | (starts(pilot, max_error) > 0)).max()
+    return replace(pilot.rule_at(last), threshold=float(pilot.thresholds[: last + 1].min()))
 
 
 def worth_checking(pilot: RiskBound, max_error: float, answers: Answers, familiar: Array) -> Array:
     """The images that could be answered, and those that are likelier than most to be of a limited class.
 
-    Each of that class's images that is rightly withheld is evidence for its limit.
+    Each of that class's images that is rightly withheld is evidence for its limit. The answers cannot be thinned out
+    in favour of that class, as a miss may hide in any of them.
     """
-    asked = familiar & (answers.confidence >= asking_threshold(pilot, max_error))
+    asked = familiar & _asking_rule(pilot, max_error).accepts(answers)
     if limits := pilot.limits:
         asked |= (answers.probabilities[:, limits.classes] >= limits.shares).any(1)
     return asked
 
 
 def checks_expected(pilot: RiskBound, max_error: float) -> int | None:
-    """How many checks would certify the promise if the pilot's errors were exact. None if no number would."""
+    """How many checks would certify the promise if the pilot's errors were exact. None if no number would.
+
+    With limits on misses it counts every drawn image, as the pilot does not say how many will be skipped.
+    """
     asked = 1 if pilot.limits else pilot.coverage[pilot.thresholds >= asking_threshold(pilot, max_error)][-1]
     _, expected, shares = pilot.promises(max_error)
     return _rounded(asked * _images_to_add(pilot, 0 * expected, 0 * expected, expected, shares, max_error))

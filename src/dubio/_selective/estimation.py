@@ -1,6 +1,7 @@
 """The selective risk against the true classes, estimated from labels that may be wrong."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -22,21 +23,41 @@ _SHIFTS, _SHIFT_PRIOR = np.linspace(-6, 6, 49), 1.5
 _POSTERIOR_OPTIMISM = 0.2
 
 
+class Account(NamedTuple):
+    """The chance [images, classes] of each true class in one of the noise model's scenarios."""
+
+    prior: Array  # from the image alone
+    posterior: Array  # with its labels
+
+
+def accounts_of(logits: Array, evidence: Evidence) -> list[Account]:
+    priors = (evidence.calibration_in(each, logits).probabilities(logits) for each in range(len(evidence.likelihoods)))
+    return [Account(prior, evidence.posterior(prior, scenario)) for scenario, prior in enumerate(priors)]
+
+
+def taught_bound(rates: Array, sizes: Array) -> Array:
+    """For rates from a posterior that checks have corrected. One failure is added for the sample's size."""
+    return (1 + _POSTERIOR_OPTIMISM) * (rates * sizes + 1) / (sizes + 2)
+
+
 def estimate_errors(
-    logits: Array, evidence: Evidence, answers: Answers, class_weights: Array | None = None
+    logits: Array,
+    evidence: Evidence,
+    answers: Answers,
+    class_weights: Array | None = None,
+    accounts: list[Account] | None = None,
 ) -> tuple[EstimatedRisk, PredictionSets, Interval]:
     """Before checks, each bound is that of the noise model's least favourable scenario, plus a margin for the sample's
     size. As checks come in, it moves to the error that the corrected posterior expects, with one wrong answer added.
 
     With `class_weights`, the accuracy is weighted by them, and the risk is bounded both with and without them.
+    A caller that has the `accounts` saves fitting them again.
     """
     thresholds, classes = levels(answers.confidence), logits.shape[1]
     counts = sums_above(answers.confidence, thresholds, np.ones(len(logits)))
     weightings = [np.ones(classes), *([] if class_weights is None else [class_weights])]
     curves, misses = [], []
-    for scenario in range(len(evidence.likelihoods)):
-        prior = evidence.calibration_in(scenario, logits).probabilities(logits)
-        posterior = evidence.posterior(prior, scenario)
+    for prior, posterior in accounts or accounts_of(logits, evidence):
         curves.append(
             [_error_curve(prior, posterior, evidence.groups, answers, thresholds, each) for each in weightings]
         )
@@ -48,8 +69,7 @@ def estimate_errors(
     missed, estimate = np.max(misses, axis=(0, 1)), 1 - errors[0, -1, -1]
     if (taught := evidence.taught) is not None:
         own, own_sizes = np.stack([_plain_errors(taught, answers, thresholds, each) for each in weightings], 1)
-        own_sizes /= dependence
-        own_bounds = (1 + _POSTERIOR_OPTIMISM) * ((own * own_sizes + 1) / (own_sizes + 2)).max(0)
+        own_bounds = taught_bound(own, own_sizes / dependence).max(0)
         own_missed = np.max([_miss_rates(taught * each, answers) for each in weightings], axis=0)
         bounds, expected, missed = (
             evidence.toward_taught(before, after)

@@ -14,6 +14,7 @@ from dubio._arrays import TINY, Array, pick
 from dubio._noise.labels import design_effect
 from dubio._noise.model import Evidence
 from dubio._selective.baseline import Baseline
+from dubio._selective.estimation import Account, taught_bound
 from dubio._selective.risk import LABEL_ONLY, EstimatedRisk, MissLimits, Rule, sums_above, upper_bound
 from dubio._tta.voting import Answers
 
@@ -32,27 +33,16 @@ class MissCurves:
     shares: Array  # [classes]; of all images
 
 
-def estimate_misses(logits: Array, evidence: Evidence, answers: Answers) -> MissCurves:
+def estimate_misses(accounts: list[Account], evidence: Evidence, answers: Answers) -> MissCurves:
     """As in `estimate_errors`, the bounds start at the least favourable scenario, and checks move them to their own."""
-    accounts = [
-        evidence.posterior(evidence.calibration_in(scenario, logits).probabilities(logits), scenario)
-        for scenario in range(len(evidence.likelihoods))
-    ]
-    dependence = design_effect(1 - pick(accounts[0], answers.labels), evidence.groups)
-
-    def bounds_of(rates: Array, truth: Array) -> Array:
-        sizes = truth.sum(0)[:, None] / dependence
-        return upper_bound(rates * sizes, sizes)
-
-    rates = [_miss_rates(truth, answers) for truth in accounts]
-    expected, truth = rates[0], accounts[0]
-    bounds = bounds_of(np.max(rates, 0), truth)
+    rates, truth = [_miss_rates(each.posterior, answers) for each in accounts], accounts[0].posterior
+    dependence = design_effect(1 - pick(truth, answers.labels), evidence.groups)
+    sizes = truth.sum(0)[:, None] / dependence
+    expected, bounds = rates[0], upper_bound(np.max(rates, 0) * sizes, sizes)
     if (taught := evidence.taught) is not None:
         own, truth = _miss_rates(taught, answers), taught
-        expected, bounds = (
-            evidence.toward_taught(before, after)
-            for before, after in ((expected, own), (bounds, bounds_of(own, taught)))
-        )
+        expected = evidence.toward_taught(expected, own)
+        bounds = evidence.toward_taught(bounds, taught_bound(own, taught.sum(0)[:, None] / dependence))
     bounds[:, 0] = 0  # Nothing is answered as another class, so nothing is missed.
     return MissCurves(expected.astype(np.float32), bounds.astype(np.float32), truth.mean(0))
 
