@@ -2,7 +2,8 @@
 
 The error at each confidence is known, so every certificate can be held against the truth. The peer is the bound for a
 single try: Learn then Test with Clopper and Pearson's bound, which is what runs of format 1 hold.
-A second table does the same for a limit on misses together with the error rate.
+A second table does the same for a limit on misses together with the error rate, and a third follows a nightly
+`monitor`.
 """
 
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from dubio._noise.model import Evidence
 from dubio._run.fixed_sample_risk import FixedSampleRisk
 from dubio._selective.baseline import Baseline
 from dubio._selective.certification import checks_expected, checks_needed
+from dubio._selective.drift import Tally, judge_batches
 from dubio._selective.estimation import accounts_of, estimate_errors
 from dubio._selective.misses import estimate_misses, rules_to_certify
 from dubio._selective.risk import CertifiedRisk, RiskBound, lowest_rate, upper_bound
@@ -151,8 +153,10 @@ def measure_misses(world: TwoClasses, trials: int) -> dict[str, object]:
     answers, true = replace(world, invisible=0).draw(2000, 10**6)
     logits, each = np.log(answers.probabilities + 1e-30), np.arange(2000)
     evidence, seen = Evidence.trusting(Labels.single(true), 2), (np.eye(2)[true], each >= 0, each, each)
-    risk = estimate_errors(logits, evidence, answers)[0]
-    curves = estimate_misses(accounts_of(logits, evidence), evidence, answers)
+    risk, curves = (
+        estimate_errors(logits, evidence, answers)[0],
+        estimate_misses(accounts_of(logits, evidence), evidence, answers),
+    )
     pilot = rules_to_certify(risk, curves, Baseline.of(logits, answers, *seen), {1: MAX_MISS}, MAX_ERROR)
     every, joint = world.chances()
     # [4, levels, kinds times classes]: whether an image is an answer, a wrong one, a miss, and defective.
@@ -183,6 +187,32 @@ def measure_misses(world: TwoClasses, trials: int) -> dict[str, object]:
     }
 
 
+NIGHT_TRIALS, A_NIGHT = 300, 20
+# The error on the nights before those that are followed, and on those.
+NIGHTS = {
+    "exactly 5% wrong": ([], [0.05] * 100),
+    "2% wrong": ([], [0.02] * 100),
+    "10% wrong": ([], [0.1] * 100),
+    "2% for a year, then 15%": ([0.02] * 365, [0.15] * 100),
+}
+
+
+def measure_nights(before: list[float], errors: list[float], trials: int) -> dict[str, object]:
+    """Each night adds `A_NIGHT` checked answers. A run is followed until `broken`, or a true `holds`."""
+    verdicts, waits = [], []
+    for seed in range(trials):
+        wrong = np.random.default_rng(seed).binomial(A_NIGHT, [*before, *errors])
+        batches, ends = [[Tally("", MAX_ERROR, each, A_NIGHT, 0)] for each in wrong], set()
+        for night in range(len(before) + 1, len(batches) + 1):
+            ends.add(verdict := judge_batches(batches[:night], [0] * night).verdict)
+            if verdict == "broken" or (verdict == "holds" and errors[0] < MAX_ERROR):
+                break
+        verdicts.append([verdict == each if before else each in ends for each in ("holds", "broken")])
+        waits.append(night - len(before))
+    holds, broken = np.mean(verdicts, 0)
+    return {"holds": holds, "broken": broken, "nights": np.median(waits) if np.median(waits) < len(errors) else None}
+
+
 if __name__ == "__main__":
     cells = Cells("certification")
     for name, world in WORLDS.items():
@@ -198,3 +228,9 @@ if __name__ == "__main__":
     counts = dict.fromkeys(("checks_foretold", "checks_for_half"), ".0f")
     shares = dict.fromkeys(("answered_at_500", "answered_at_2000", "answerable"), ".0%")
     print(cells.table(["world"], {"broken_at_any_try": ".1%"} | counts | shares))
+    cells = Cells("certification_nights")
+    for name, nights in NIGHTS.items():
+        cells.fill(
+            {"world": name, "trials": NIGHT_TRIALS}, lambda nights=nights: [measure_nights(*nights, NIGHT_TRIALS)]
+        )
+    print(cells.table(["world"], {"holds": ".1%", "broken": ".1%", "nights": ".0f"}))

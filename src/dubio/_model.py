@@ -39,6 +39,7 @@ from dubio._report.gallery import Gallery
 from dubio._report.notebook import model_html, with_pictures
 from dubio._run.check_log import read_checks
 from dubio._run.folder import Saved
+from dubio._run.monitor_log import MonitorLog
 from dubio._run.run import Refutation, Run
 from dubio._run.samples import read_draws, with_draw
 from dubio._run.summary import describe_run, figures_of
@@ -76,6 +77,7 @@ class Model:
         self._own_draws: list[Draw] = []
         self._shown: dict[str, str] = {}
         self._head_cache: HeadCache | None = None
+        self._monitor_log = MonitorLog()
 
     def __repr__(self) -> str:
         return f"<dubio.Model {self._run.settings.model!r}, {len(self.classes)} classes>"
@@ -309,7 +311,7 @@ class Model:
         image_root: PathLike | None = None,
         label_map: LabelMap | None = None,
     ) -> dict[str, Any]:
-        """Score the model on images whose labels are taken as true.
+        """Score the model on images whose labels are taken as true. A certificate that they refute is marked as broken.
 
         Args:
             data: The images with their labels, in any form that `train` takes.
@@ -336,13 +338,18 @@ class Model:
         from dubio._report.evaluation import write_evaluation_report
         from dubio._report.page import check_replaceable
         from dubio._run.evaluation import Evaluation
+        from dubio._run.refuting import mark_by_scores
 
         bins = validated("bins", bins, int)
         predictor = self._run.predictor(_answer_settings(max_error, max_miss, views, vote), self._device, cached=True)
         if file := None if report is None else user_path("report", report):
             check_replaceable(file, "evaluate", "--report")
         manifest, model = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
-        evaluation = Evaluation.of(self._run, predictor, read_to_score(manifest, model))
+        evaluation = Evaluation.of(run := self._run, predictor, read_to_score(manifest, model))
+        if (mark := mark_by_scores(evaluation)) is not run.broken:
+            self._mark(run, mark)
+            run = run.marked_as(mark)
+            evaluation = replace(evaluation, run=run, predictor=replace(predictor, promise=run.promise))
         if file:
             write_evaluation_report(evaluation, self._gallery, bins, file, self._device)
         return evaluation.scores(bins)
@@ -365,7 +372,7 @@ class Model:
         """Say whether the promise applies to a batch of new images.
 
         Without labels, the batch is compared with the images that the promise rests on. With checked labels, the
-        promise itself is tested, which you may repeat as the batch grows. A broken promise is marked in the run.
+        promise itself is tested, on these and the earlier batches together. A broken promise is marked in the run.
 
         Args:
             images: The images, in any form that `predict` takes. Class folders and tables may bring labels.
@@ -411,7 +418,9 @@ class Model:
             path_column = column_name("path_column", path_column)
             batch = Batch.of_images(*list_images(images, path_column=path_column, image_root=image_root), run)
         self._head_cache = cache = self._head_cache or HeadCache()
-        found, mark = monitor_batch(run, run.predictor(AnswerSettings(), self._device, cached=True), batch, cache)
+        predictor = run.predictor(AnswerSettings(), self._device, cached=True)
+        folder = self._saved.folder if self._saved else None
+        found, mark = monitor_batch(run, predictor, batch, cache, self._monitor_log, folder)
         if mark is not run.broken:
             self._mark(run, mark)
         if add:
@@ -539,8 +548,8 @@ class Model:
             Angelopoulos et al., Learn then Test, 2021.
         """
         from dubio._commands.calibrate import NotCertifiedError, calibrate_run
-        from dubio._commands.monitor import refutation_by
         from dubio._report.training import claimed_for_updating
+        from dubio._run.refuting import refutation_by
 
         max_error = validated("max_error", max_error, float | None) or self._run.settings.max_error
         run = replace(self._run, settings=self._run.limited(max_miss).settings)

@@ -81,10 +81,17 @@ def test_a_certificate_covers_its_limits_until_labels_break_it(model, cli):
     tries = [model.monitor(easy, each) for each in (np.roll(labels, 1), labels)]
     assert [(each.verdict, each.promise) for each in tries] == [("broken", "broken"), ("holds", "certified")]
 
+    assert model.evaluate(easy, np.roll(labels, 1), max_miss={"red": 0.2})["promise"] == "estimated"
+    assert "broken" not in model.summary()
+    assert model.evaluate(easy, np.roll(labels, 1))["promise"] == "broken"
+    assert "is broken" in dubio.load("run").summary()
+    assert [model.evaluate(*each)["promise"] for each in (sample, (easy, labels))] == ["broken", "certified"]
+
     # Labels that are missing cannot break it, even if only the mistakes were written down.
     wrong = model.predict(others).label != true
-    assert model.monitor(others, np.where(wrong, true, "")).verdict == "too few"
-    write_folders("checked", others[:120], np.roll(true[:120], 1))
+    assert model.monitor(others, np.where(wrong, true, "")).verdict != "broken"
+    new, labels = pictures(120, seed=12, blur=38)
+    write_folders("checked", new, np.roll(labels, 1))
     found = json.loads(cli("monitor", "run", "checked", "--json", status=1).out)
     assert (found["verdict"], found["promise"]) == ("broken", "broken")
     assert "is broken" in cli("predict", "run", "checked/red").err
@@ -95,6 +102,26 @@ def test_a_certificate_covers_its_limits_until_labels_break_it(model, cli):
     assert "broken" not in model.summary()
     assert "also refute" in cli("calibrate", "run", "checked", status=2).err
     assert "is broken" in dubio.load("run").summary()
+
+
+def test_small_batches_add_up_from_night_to_night(model):
+    images, true = pictures(160, seed=11, blur=10)
+    given = np.where(np.arange(160) % 3, true, np.where(true == "blue", "green", "blue"))
+    first = model.monitor(images[:20], given[:20])
+    assert first.verdict == "too few"
+    assert dubio.load("run").monitor(images[:20], given[:20]).tests == first.tests
+    found = [dubio.load("run").monitor(images[start:][:20], given[start:][:20]) for start in (20, 40, 60)][-1]
+    assert (found.verdict, dubio.load("run").monitor(images[100:]).alarm) == ("broken", True)
+    assert found.batches > 1
+
+    mended = (model := dubio.load("run")).monitor(images, true)
+    assert (mended.promise, mended.batches) == ("estimated", 5)
+    assert mended.tests[0].images == mended.images.status.eq("ok").sum()
+    model.check(model.next_checks(1).path, [None])
+    assert model.monitor(images[:20], true[:20]).batches == 1
+    Path("run/monitored.csv").write_text("torn")
+    with pytest.raises(dubio.DubioError, match="delete it"):
+        model.monitor(images[:20], true[:20])
 
 
 def test_the_monitor_tells_a_new_class_from_more_of_the_same(model, cli):

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
+from scipy.stats import binom
 
 from dubio._noise.truth import NO_LABEL, OTHER_CLASS
 from dubio._selective.baseline import Baseline
-from dubio._selective.drift import Tally, changes_in_answers, first_broken, tallies
+from dubio._selective.drift import Tally, changes_in_answers, first_broken, judge_batches, tallies
 from dubio._selective.risk import CLEAR, Rule
+from dubio._selective.sequential import log_excess_e_values
 from dubio._tta.voting import Answers
 
 CLASSES, RULE = ["easy", "hard", "look-alike"], Rule(0.7, {})
@@ -57,6 +59,39 @@ def test_a_promise_that_just_holds_is_seldom_called_broken_at_any_size():
             chances[wrong] = 0
     assert CLEAR / 10 < 1 - chances.sum() < CLEAR
     assert first_broken([Tally("", 0.05, 12, 40, 0)], 0)
+
+
+def test_the_evidence_averages_over_higher_rates_and_first_batches():
+    wrong, count, odds = np.array([0, 3, 1, 6]), np.array([30, 10, 25, 12]), (1 + 2.0 ** np.arange(-3, 8)) / 19
+    ratios = binom.pmf(wrong, count, (odds / (1 + odds))[:, None]) / binom.pmf(wrong, count, 0.05)
+    literal = [
+        sum(ratios[:, start:end].prod(1).mean() / ((start + 1) * (start + 2)) for start in range(end))
+        for end in range(1, 5)
+    ]
+    assert np.exp(log_excess_e_values(wrong, count, 0.05)) == pytest.approx(literal)
+
+
+def nightly(failures):
+    return judge_batches([[Tally("", 0.05, each, 20, 0)] for each in failures], [0] * len(failures))
+
+
+def test_a_promise_that_just_holds_is_seldom_called_broken_in_a_year():
+    years = np.random.default_rng(0).binomial(20, 0.05, (200, 365))
+    assert np.mean([nightly(each).verdict == "broken" for each in years]) <= CLEAR
+
+
+def test_small_batches_add_up_and_a_good_record_hides_no_bad_week():
+    assert [nightly([0] * count).verdict for count in (1, 8)] == ["too few", "holds"]
+    assert [nightly([3] * count).verdict for count in (1, 8)] == ["too few", "broken"]
+    assert nightly([0] * 300 + [7]).verdict == "too few"
+    found = nightly([0] * 300 + [7] * 7 + [0] * 300)
+    assert (found.verdict, found.batches.start) == ("broken", 300)
+    assert found.broken.failures == 0.35 * found.broken.images
+
+
+def test_an_early_batch_without_labels_does_not_hold_back_later_ones():
+    found = judge_batches([[Tally("", 0.05, 0, 20, 900)], [Tally("", 0.05, 0, 200, 0)]], [900, 0])
+    assert (found.verdict, found.batches) == ("holds", range(1, 2))
 
 
 def test_the_tallies_count_other_classes_and_missing_labels():

@@ -15,7 +15,7 @@ _MEANINGS: dict[Verdict, str] = {
     "shifted": "These images differ from those that the promise rests on, so it no longer applies.",
     "holds": "These labels show that the promise holds, with 95% confidence.",
     "broken": "These labels show that the promise does not hold.",
-    "too few": "That is not enough to tell. Add images and try again, as often as you like.",
+    "too few": "That is not enough to tell. Pass more images, as often as you like. Those with labels add up.",
 }
 
 
@@ -26,11 +26,14 @@ class Monitoring:
     changes: list[Change]
     tests: list[Tally]  # empty without labels
     promise: str  # the run's, after this batch
+    batches: int = 0  # how many batches with labels the tests count
+    since: str | None = None  # the date of the first of them
 
     @property
     def alarm(self) -> bool:
-        """Whether someone should look. Too few labels do not excuse a shift."""
-        return self.verdict == "broken" or (self.verdict != "holds" and any(each.harmful for each in self.changes))
+        """Whether someone should look. Too few labels do not excuse a shift, nor a good batch a broken promise."""
+        shifted = self.verdict != "holds" and any(each.harmful for each in self.changes)
+        return shifted or "broken" in (self.verdict, self.promise)
 
     def groups(self) -> list[pd.DataFrame]:
         """The novel images, with the largest group first."""
@@ -39,6 +42,10 @@ class Monitoring:
     def lines(self) -> list[str]:
         """What the verdict means, and then what it rests on."""
         lines = [_MEANINGS[self.verdict], *map(_describe_test, self.tests)]
+        if self.batches > 1:
+            lines.append(f"That adds up {self.batches:,} batches with labels, from {self.since} on.")
+        elif self.verdict == "broken":
+            lines.append(f"That was in one batch, on {self.since}.")
         lines += [each.text + ("" if each.harmful else " That does no harm.") for each in self.changes]
         if self.promise == "broken":
             lines.append("The run is marked as broken, and its predictions say so.")
@@ -65,6 +72,8 @@ class Monitoring:
             "novel": int(self.images.novel.sum()),
             "changes": list(map(asdict, self.changes)),
             "tests": list(map(asdict, self.tests)),
+            "batches": self.batches,
+            "since": self.since,
             "groups": [rows.path.tolist() for rows in self.groups()],
         }
 

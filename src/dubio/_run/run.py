@@ -59,7 +59,7 @@ class Refutation:
     rate: float  # as it was promised
     failures: int
     images: int
-    keys: list[int]  # from the content of a few of those images, by which they are recognised
+    keys: list[int]  # from the content of a few of those images; empty if the log of `monitor` holds them
 
     def __str__(self) -> str:
         found = (

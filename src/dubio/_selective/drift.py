@@ -1,7 +1,8 @@
 """Whether a promise still applies: by a batch's answers alone, and by an anytime-valid test on its labels."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from dubio._noise.labels import design_effect
 from dubio._noise.truth import NO_LABEL
 from dubio._selective.baseline import Baseline
 from dubio._selective.risk import CLEAR, DELTA, Rule
-from dubio._selective.sequential import log_e_value
+from dubio._selective.sequential import log_e_value, log_excess_e_values, log_excess_since, log_start_shares
 
 # A share has changed if it has moved by a small effect (Cohen's h), and by this many standard errors beyond that.
 _SMALL_EFFECT, _STANDARD_ERRORS = 0.2, 2.0
@@ -42,6 +43,16 @@ class Tally:
     def holds(self) -> bool:
         evidence = log_e_value(self.failures + self.unchecked, self.images + self.unchecked, self.rate)
         return bool(evidence >= -math.log(DELTA))
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What some batches in a row show."""
+
+    verdict: Literal["holds", "broken", "too few"]
+    batches: range
+    tests: list[Tally]  # their totals
+    broken: Tally | None = None
 
 
 def changes_in_answers(
@@ -89,12 +100,41 @@ def tallies(
 
 
 def first_broken(found: list[Tally], without_label: int) -> Tally | None:
-    """Every image without a label is taken for a success, so it does not matter why it was left unchecked."""
-    for each in found:
-        images = each.images + (without_label if each.missed else each.unchecked)
-        if log_e_value(images - each.failures, images, 1 - each.rate) >= -math.log(CLEAR / len(found)):
-            return each
-    return None
+    """For a sample on its own."""
+    return judge_batches([found], [without_label]).broken
+
+
+def judge_batches(batches: Sequence[list[Tally]], without_label: Sequence[int]) -> Finding:
+    """The batches are in order of time, each with a tally for every promise.
+
+    However many there are, a promise that is kept is ever called broken with a chance of at most CLEAR, and one that is
+    not is ever said to hold with a chance of at most DELTA. An image without a label counts against either verdict,
+    so it does not matter why it was left unchecked.
+    """
+    counts = np.array([[(each.failures, each.images, each.unchecked) for each in batch] for batch in batches])
+    promises, shares, in_doubt = batches[0], log_start_shares(len(batches)), False
+
+    def totals(start: int, end: int) -> tuple[range, list[Tally]]:
+        sums = zip(promises, counts[start:end].sum(0).tolist(), strict=True)
+        return range(start, end), [replace(each, failures=a, images=b, unchecked=c) for each, (a, b, c) in sums]
+
+    for number, promise in enumerate(promises):
+        failures, images, unchecked = counts[:, number].T
+        most = images + (np.array(without_label) if promise.missed else unchecked)
+        crossed = log_excess_e_values(failures, most, promise.rate) >= -math.log(CLEAR / len(promises))
+        end = int(crossed.argmax()) + 1 if crossed.any() else len(batches)
+        excess = log_excess_since(failures[:end], most[:end], promise.rate)
+        if crossed.any():
+            stretch, tests = totals(int((excess + shares[:end]).argmax()), end)
+            return Finding("broken", stretch, tests, tests[number])
+        # A good record does not vouch for the latest batches if they speak against the promise.
+        in_doubt |= bool(excess.max() >= -math.log(DELTA))
+
+    failures, images, unchecked = counts[::-1].cumsum(0)[::-1].transpose(2, 0, 1)
+    evidence = log_e_value(failures + unchecked, images + unchecked, np.array([each.rate for each in promises]))
+    if len(starts := np.flatnonzero(evidence.min(1) + shares >= -math.log(DELTA))) and not in_doubt:
+        return Finding("holds", *totals(int(starts[0]), len(batches)))
+    return Finding("too few", *totals(0, len(batches)))
 
 
 def _shift(before: float, now: Array, size: float) -> int:
