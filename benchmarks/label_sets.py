@@ -1,4 +1,4 @@
-"""The benchmarks' images and labels. docs/benchmarks.md describes the folders."""
+"""The benchmarks' images and labels. docs/benchmarks/data.md describes the folders."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

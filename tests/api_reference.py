@@ -1,4 +1,4 @@
-"""Write docs/api.md from the docstrings of the public names. A test fails while the page is out of date.
+"""Write docs/reference/api.md from the docstrings of the public names. A test fails while the page is out of date.
 
 python tests/api_reference.py
 """
@@ -10,14 +10,15 @@ from pathlib import Path
 
 import dubio
 
-PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "api.md"
 # In the order in which the examples build on each other.
 NAMES = ("train", "update", "audit", "load", "Model", "NO_CLASS", "UANLLLoss", "MultiView", "NoiseModel", "DubioError")
 _TORCH_HOOKS = ("extra_repr", "get_extra_state", "set_extra_state")
 _INTRODUCTION = """# API reference
 
-Every public name, from its docstring. [Python](python.md) is the guide. In the examples `network` is a torch module,
-`images` a batch for it, `labels` their class numbers, and `probabilities` a classifier's for them. All are tested.
+Every public name, from its docstring. The [guide](../how-to/python.md) comes first. In the examples, which are tested,
+`network` is a torch module, `images` is a batch for it, `labels` are their class numbers, and `probabilities` are a
+classifier's probabilities for them.
 """
 
 

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import textwrap
+from dataclasses import fields
 from pathlib import Path
 from unittest.mock import create_autospec
 
@@ -22,14 +23,15 @@ from dubio._review.messages import CardsWanted, Choice, Decision
 from dubio._review.sample import SampleSession
 from dubio._review.worker import Worker
 from dubio._run import fitting
+from dubio._settings import TrainSettings
 from dubio._torch.reproduce.protocol import PROFILES
-from dubio._torch.reproduce.results import TITLES, Results, read_results
+from dubio._torch.reproduce.results import Results, read_results
 from dubio._torch.reproduce.tables import markdown, tables
 from dubio._torch.training.methods import METHODS
 from pictures import mislabel, pictures, write_folders
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -54,7 +56,7 @@ def photos(dinov2, monkeypatch):
     Path("corrections.csv").write_text(f"path,label\n{paths[0]},{true[0]}\n")
 
 
-def test_the_walkthrough(photos, cli, monkeypatch):
+def test_the_tutorial(photos, cli, monkeypatch):
     def person(session, *_):
         """They check a few rounds of cards by their folders. The server itself is tested in browsers."""
         for _ in range(5):
@@ -67,34 +69,35 @@ def test_the_walkthrough(photos, cli, monkeypatch):
     monkeypatch.setattr(Worker, "tell", lambda *_: None)
     monkeypatch.setattr("dubio._cli.review._serve", person)
     shutil.copytree("checked", "new", dirs_exist_ok=True)
-    for command in commands("docs/walkthrough.md"):
+    for command in commands("docs/tutorial.md"):
         cli(*command)
     assert "certified" in dubio.load("runs/shop").summary()
     assert all(Path(name).stat().st_size for name in ("clean.csv", "predictions.csv", "checked.html", "shop.onnx"))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_every_command_parses(page):
     for command in commands(page):
         assert app.parse_args(command, exit_on_error=False)[0].__name__ == command[0]
 
 
 def test_the_readme_in_python(photos, capsys, monkeypatch):
-    monkeypatch.setattr(_onnx, "export", lambda _run, file, *_, **__: file.touch())  # The walk-through exports.
+    monkeypatch.setattr(_onnx, "export", lambda _run, file, *_, **__: file.touch())  # The tutorial exports.
     exec(*blocks("README.md", "python"), {})
     assert Path("shop.onnx").exists()
     assert {"suggested", "confidence"} <= set(capsys.readouterr().out.split())
 
 
-def test_the_python_page(photos):
+def test_the_python_pages(photos):
     images, labels, network = torch.rand(30, 3, 8, 8), torch.arange(30) % 3, torch.nn.Flatten()
     network = torch.nn.Sequential(network, torch.nn.Linear(192, 3))
     names = {"network": network, "images": images, "labels": labels, "validation_batches": [(images, labels)]}
     names |= {"logits": network(images), "log_variance": torch.zeros(30)}
-    for block in blocks("docs/python.md", "python"):
+    for block in blocks("docs/how-to/python.md", "python") + blocks("docs/how-to/review.md", "python"):
         exec(block, names)
     assert names["model"].classes == ["blue", "green", "red"]
     assert len(names["noise"].label_issues()) == 30
+    assert names["model"].label_issues().checked.sum() == 10
 
 
 def test_the_api_reference_is_that_of_the_docstrings():
@@ -107,11 +110,12 @@ def test_the_api_reference_is_that_of_the_docstrings():
 
 
 def test_the_examples_of_the_api_reference(photos, monkeypatch):
-    monkeypatch.setattr(_onnx, "export", create_autospec(_onnx.export))  # The walk-through exports.
+    monkeypatch.setattr(_onnx, "export", create_autospec(_onnx.export))  # The tutorial exports.
     images, network = torch.rand(30, 3, 8, 8), torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
     names = {"dubio": dubio, "torch": torch, "network": network, "images": images, "labels": torch.arange(30) % 3}
     names["probabilities"] = network(images).softmax(1).detach().numpy()
-    examples = doctest.DocTestParser().get_doctest("".join(blocks("docs/api.md", "pycon")), names, "api", None, 0)
+    source = "".join(blocks("docs/reference/api.md", "pycon"))
+    examples = doctest.DocTestParser().get_doctest(source, names, "api", None, 0)
     failed, attempted = doctest.DocTestRunner().run(examples)
     assert (failed, attempted > 20) == (0, True)
 
@@ -124,26 +128,23 @@ def test_the_new_method_learns(backbone, monkeypatch):
 
 
 def test_the_deployment_scripts_are_the_tested_ones():
-    for name, block in zip(("service", "onnx_only"), blocks("docs/deployment.md", "python"), strict=True):
+    for name, block in zip(("service", "onnx_only"), blocks("docs/how-to/deploy.md", "python"), strict=True):
         assert (ROOT / f"examples/{name}.py").read_text().endswith(block)
 
 
-@pytest.mark.parametrize(
-    ("profile", "page"),
-    [("paper", "reproduction-paper"), ("cpu-long", "reproduction-long"), ("cpu", "reproduction-tables")],
-)
-def test_the_reproduction_pages_hold_the_tables_of_their_cells(profile, page):
+@pytest.mark.parametrize("profile", PROFILES)
+def test_the_reproduction_pages_hold_the_tables_of_their_cells(profile):
     cells = read_results(ROOT / "benchmarks/results/reproduce" / profile, PROFILES[profile])
-    assert markdown(tables(profile, Results(cells, "two-way"))) in (ROOT / f"docs/{page}.md").read_text("utf-8")
+    page = (ROOT / f"docs/benchmarks/reproduction-{profile}.md").read_text("utf-8")
+    assert markdown(tables(profile, Results(cells, "two-way"))) in page
 
 
-def test_the_reproductions_first_table_is_that_of_the_papers_cells():
-    results = Results(read_results(ROOT / "benchmarks/results/reproduce/paper", PROFILES["paper"]), "two-way")
-    page = (ROOT / "docs/reproduction.md").read_text("utf-8")
-    assert results.all
-    for each in results.all:
-        figures = " | ".join(f"{100 * each.accuracy[way]:.1f}" for way in ("whole", "cropped", "MVWCo-S"))
-        assert f"| {TITLES[each.cell.method]} | {results.heading(each.cell.rate)} | {figures} |" in page
+def test_the_reference_has_every_command_and_training_option():
+    page = (ROOT / "docs/reference/commands.md").read_text("utf-8")
+    assert [name for name in app if name[0] != "-" and not re.search(f"`{name}[ `]", page)] == []
+    options = [each.name.replace("_", "-") for each in fields(TrainSettings)]
+    page += (ROOT / "docs/reference/method.md").read_text("utf-8")  # It has the comparison methods' options.
+    assert [name for name in options if not re.search(f"`--(no-)?{name}[ `]", page)] == []
 
 
 def test_links_lead_somewhere():
