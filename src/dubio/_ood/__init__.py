@@ -3,7 +3,7 @@
 from dubio._ood.density import Density
 from dubio._ood.detector import OodDetector
 from dubio._ood.neighbours import ClassSupport, CosineSimilarity
-from dubio._ood.no_class import Examples, fit_with_examples
+from dubio._ood.no_class import Examples, SupportWithExamples, fit_with_examples
 from dubio._settings import NoveltyName
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Density",
     "Examples",
     "OodDetector",
+    "SupportWithExamples",
     "fit_with_examples",
 ]
 

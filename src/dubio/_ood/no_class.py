@@ -1,13 +1,13 @@
 """Learning from images that a person says fit no class."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from scipy.special import expit
 
-from dubio._arrays import TINY, Array
+from dubio._arrays import TINY, Array, like, unit
 from dubio._head_cache import HeadCache
-from dubio._ood.neighbours import ClassSupport, References
+from dubio._ood.neighbours import MAX_REFERENCES, ClassSupport, References
 
 # A training image is a suspect from this many robust deviations above the median, or from halfway to the examples.
 _FEWEST_DEVIATIONS, _STEEPNESS = 4.0, 2.0
@@ -17,6 +17,22 @@ _ROUNDS = 2
 _ORDINARY_SUSPECTS = 0.012
 # Unlabelled images that look like the examples join them, if there are far more than false alarms would explain.
 _LEAST_ALIKE = 0.1
+# Damping 8 to 64 directions caught as much of left-out garments. With more than 8, held-out images that helped to find
+# the directions set too strict a threshold. The shrinkage is a multiple of the mean variance.
+_STYLE_AXES, _SHRINKAGE = 8, 3.0
+
+
+@dataclass(frozen=True)
+class SupportWithExamples(ClassSupport):
+    """It damps the directions in which the known classes vary most, such as backgrounds.
+
+    A few examples would otherwise stand for the way that they were photographed as much as for what they show.
+    """
+
+    style: Array  # [width, axes]
+
+    def _tests(self, features: Array) -> Array:
+        return super()._tests(_damped(features, self.style))
 
 
 @dataclass(frozen=True)
@@ -69,16 +85,40 @@ def _fit(
     count, none = len(features), np.zeros(len(examples), bool)
     features, groups = np.vstack([features, examples.features]), np.append(groups, np.full(len(none), -1))
     labels, probes = np.append(labels, np.full(len(none), labels.max() + 1)), np.append(probes, none)
-    references = References.cached(features, labels, groups, probes, random, cache)
-    chances = np.append(np.zeros(count), ~none)
-    if examples.labelled:
+    chances, cache = np.append(np.zeros(count), ~none), cache or HeadCache()
+    if examples.labelled:  # Their like may hide in a class, and the damping would then take them for its style.
+        plain = References.cached(features, labels, groups, probes, random, cache)
         for _ in range(_ROUNDS):
-            scores = references.left_out(features, chances)
+            scores = plain.left_out(features, chances)
             chances[:count] = np.where(checked, 0, _suspicion(scores[:count], scores[count:]))
         chances[:count] *= max(0, 1 - _ORDINARY_SUSPECTS * np.sum(~checked) / (chances[:count].sum() + TINY))
+
+    def damped_references() -> tuple[Array, References]:
+        some = random.permutation(np.flatnonzero(chances < 0.5))[:MAX_REFERENCES]
+        style = _style(unit(features[some].astype(np.float32)), labels[some])
+        return style, References(_damped(features, style), labels, groups, probes, random)
+
+    style, references = cache.get("damped references", (features, groups, probes), damped_references)
     targets = (labels[references.rows, None] == np.unique(labels)) * (1 - chances[references.rows, None])
     targets[:, -1] = chances[references.rows]
-    return references.detector(targets, ordinary=chances < 0.5), chances[:count]
+    support = references.detector(targets, ordinary=chances < 0.5)
+    parts = {each.name: getattr(support, each.name) for each in fields(support)}
+    return SupportWithExamples(**parts, style=style), chances[:count]
+
+
+def _style(points: Array, labels: Array) -> Array:
+    """The main axes of the variation within classes, scaled so that `_damped` partly whitens them."""
+    from sklearn.utils.extmath import randomized_svd  # Slow to import, and predicting has no need of it.
+
+    members = (labels[:, None] == np.unique(labels)).astype(np.float32)
+    residuals = points - members @ (members.T @ points / members.sum(0)[:, None])
+    _, sizes, axes = randomized_svd(residuals, _STYLE_AXES, random_state=0)
+    usual = _SHRINKAGE * np.square(residuals).sum() / points.shape[1] + TINY
+    return (axes.T * np.sqrt(1 - 1 / np.sqrt(1 + sizes**2 / usual))).astype(np.float32)
+
+
+def _damped(features: Array, style: Array) -> Array:
+    return features - features @ like(features, style) @ like(features, style.T)
 
 
 def _suspicion(scores: Array, of_examples: Array) -> Array:

@@ -11,7 +11,7 @@ from dubio._audit.remarks import describe_audit
 from dubio._console import counted, quoted, some_of
 from dubio._noise.issues import commonest_pairs
 from dubio._noise.spot_checks import Interval, checks_for
-from dubio._run.run import Measured, Run, RunMetrics
+from dubio._run.run import BROKEN, Measured, Run, RunMetrics
 from dubio._selective.certification import checks_expected, refutes
 from dubio._selective.risk import CertifiedRisk, RiskBound, lowest_rate
 from dubio._settings import CAPTIONED_MODEL, TrainSettings
@@ -34,8 +34,7 @@ VOTE_RULES = {
 }
 REFUTED = (
     "These images refute the promise: far more answers are wrong than chance explains. If their labels are right and "
-    "they are like the images that the model will get, train on such images and certify again. `dubio monitor` on "
-    "them marks the run, so that its predictions carry a warning."
+    "they are like the images that the model will get, train on such images and certify again."
 )
 SETTLED_WITHIN = 0.05  # of the labels, on either side of the estimate
 
@@ -122,7 +121,8 @@ def describe_scores(scores: dict[str, Any], bins: int) -> str:
     if own is not scores:
         blocks[0] = f"Without the {counted(scores['leaks'], 'image')} that leaked from training:\n{blocks[0]}"
         blocks.append(f"With the leaks, which flatter it:\n{_score_lines(scores, bins)}")
-    return "\n\n".join(blocks + [REFUTED] * scores["refuted"])
+    mark = "The run is marked" if scores["promise"] == BROKEN else "`dubio monitor` on them can mark the run"
+    return "\n\n".join(blocks + [f"{REFUTED} {mark}, so that its predictions carry a warning."] * scores["refuted"])
 
 
 def _class_lines(classes: dict[str, dict[str, Any]]) -> str:

@@ -13,7 +13,7 @@ from dubio._models.names import NameEvidence
 from dubio._models.readouts import Readout
 from dubio._models.stored import StoredBackbone
 from dubio._noise.issues import LabelIssues
-from dubio._ood import ClassSupport, CosineSimilarity, Density
+from dubio._ood import ClassSupport, CosineSimilarity, Density, SupportWithExamples
 from dubio._run.run import Run, TrainingImages
 from dubio._run.schema import Record
 from dubio._selective.baseline import Baseline
@@ -28,10 +28,16 @@ _HEAD_TENSORS: dict[str, tuple[Any, tuple[str, ...]]] = {
 _BACKBONE, _HEAD, _INT8_GRAPH = "network.backbone.", "network.head.", "network.int8_graph"
 _OOD_TENSORS = {
     "support": ("centre", "references", "radii", "weights", "medians", "spreads"),
+    "examples": ("centre", "references", "radii", "weights", "medians", "spreads", "style"),
     "cosine": ("centre", "references"),
     "density": ("centre", "axes", "means", "whiteners", "log_scales", "leftover_variance"),
 }
-_OOD_SCORES: dict[str, Any] = {"support": ClassSupport, "cosine": CosineSimilarity, "density": Density}
+_OOD_SCORES: dict[str, Any] = {
+    "support": ClassSupport,
+    "examples": SupportWithExamples,
+    "cosine": CosineSimilarity,
+    "density": Density,
+}
 _BASELINE_TENSORS = ("features", "labels", "probabilities", "truth", "familiar", "groups", "keys")
 # The arrays of the estimate and the certificate, which model.json leaves out.
 _PROMISE_TENSORS: dict[tuple[str, str], tuple[Any, tuple[str, ...]]] = {
@@ -42,7 +48,7 @@ _PROMISE_TENSORS: dict[tuple[str, str], tuple[Any, tuple[str, ...]]] = {
 
 
 def ood_score(run: Run) -> str:
-    return next(name for name, kind in _OOD_SCORES.items() if isinstance(run.ood, kind))
+    return next(name for name, kind in _OOD_SCORES.items() if type(run.ood) is kind)
 
 
 def tensors_of(run: Run) -> dict[str, Array]:
