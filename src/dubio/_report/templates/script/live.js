@@ -138,6 +138,11 @@ const store = {
       if (active) active.filled = true;
       scrollTo(0, 0);
     },
+    async next() {
+      // A choice brings the other tabs' choices with its answer. Passing over a card has to ask for them.
+      if (active?.single && active.position + 1 >= active.cards.length) await refresh();
+      await ACTIONS.next();
+    },
     revisit: ({ position }) => active.point(Number(position)),
     async similar() {
       const { card } = active, find = decks.find(({ name }) => name === "find");

@@ -95,7 +95,7 @@ class Refusal extends Error {}
 
 async function perform(action, details = {}) {
   say("");
-  await (ACTIONS[action] ?? store.actions[action])(details);
+  await (store.actions[action] ?? ACTIONS[action])(details);
   if (!active?.card) enlarged.root.close();
   paint();
   if (active && !picker.dialog.open) {
