@@ -34,7 +34,7 @@ _EVICTED_AT_ONCE = 64
 _UNUSED_FOR = 30 * 24 * 3600  # seconds
 # DUBIO_CACHE may name a folder that holds other things, so only files with exactly these names are touched.
 _DATABASE = re.compile(
-    r"(?P<kind>features|images|copies)-(?:(?P<preprocessing>\d+)-(?P<pillow>[^-]+)-)?[0-9a-f]{32}"
+    r"(?P<kind>features|files|images|copies)-(?:(?P<preprocessing>\d+)-(?P<pillow>[^-]+)-)?[0-9a-f]{32}"
     r"\.sqlite(?:-journal|-wal|-shm)?"
 )
 _NETWORK = re.compile(r"int8-.*[0-9a-f]{16}.*\.bin")

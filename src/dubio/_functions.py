@@ -114,7 +114,7 @@ def update(
     """
     from dubio._commands.check import checks_in_corrections
     from dubio._commands.train import train_model
-    from dubio._commands.update import request_to_update, restore_features, was_trained_in_memory
+    from dubio._commands.update import request_to_update, was_trained_in_memory
 
     folder, device = user_path("run", run), validated("device", device, str | None)
     added = [user_path("data", each) for each in (data if isinstance(data, list | tuple) else [data])]
@@ -124,7 +124,6 @@ def update(
         model._learn(checks_in_corrections(earlier, corrections))
         return model
     request = request_to_update(earlier, folder, added, corrections, device)
-    restore_features(earlier, request.settings.device)
     return Model(*train_model(request, folder, earlier), request.settings.device)
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dubio._arrays import Array
+from dubio._large import parts_of
 
 _Result = TypeVar("_Result")
 
@@ -19,8 +20,12 @@ class HeadCache:
 
     def get(self, name: str, inputs: Sequence[Array], compute: Callable[[], _Result]) -> _Result:
         """The result that is kept under this name, which is computed again if the `inputs` have changed."""
-        key = [(each.shape, zlib.crc32(np.ascontiguousarray(each).data)) for each in inputs]
+        key = [(each.shape, _checksum(each)) for each in inputs]
         if self._kept.get(name, (None,))[0] != key:
             self._kept.pop(name, None)  # The old result may be large, so it goes before the new one is made.
             self._kept[name] = key, compute()
         return self._kept[name][1]
+
+
+def _checksum(array: Array) -> list[int]:
+    return [zlib.crc32(np.ascontiguousarray(array[part]).data) for part in parts_of(array)]

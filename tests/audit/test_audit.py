@@ -200,6 +200,7 @@ def test_the_graph_is_the_literal_one_and_the_approximate_one_is_near_it(monkeyp
     assert exact.distances == pytest.approx(literal, abs=1e-5)
     assert 1 - np.einsum("ij,ikj->ik", unit, unit[exact.neighbours]) == pytest.approx(literal, abs=1e-5)
     monkeypatch.setattr(constants, "EXACT_UP_TO", 100)
+    monkeypatch.setattr(constants, "CELL_SIZE", 100)
     approximate = neighbour_graph(features, 10)
     assert np.mean(approximate.neighbours[:, 0] == exact.neighbours[:, 0]) > 0.9
     assert np.median(np.abs(approximate.distances / literal - 1)) < 0.03

@@ -121,7 +121,9 @@ def test_counts_weigh_as_that_many_peoples_votes(make_images):
     def weights(data):
         labels = labels_of(data.images, data.classes, [])[0]
         assert not labels.one_each
-        return labels.counts(2).tolist(), labels.take(np.array([1])).summed(np.ones(labels.image.tolist().count(1)))
+        return labels.counts(2).toarray().tolist(), labels.take(np.array([1])).summed(
+            np.ones(labels.image.tolist().count(1))
+        )
 
     data = read_dataset(counts, label_map={"kitten": "cat"})
     assert weights(data) == weights(read_dataset(long, annotator="by", label_map={"kitten": "cat"}))

@@ -214,11 +214,11 @@ def test_a_group_counts_only_against_a_label_that_it_outvotes_and_only_if_groups
     groups = np.arange(600) // 6
     given = groups % 3
     given[0] = 1
-    pure = support_from_mates(replace(Labels.single(given), groups=groups), 3)
+    pure = support_from_mates(replace(Labels.single(given), groups=groups), 3)(slice(None))
     assert pure[0, 0] > 100
     assert (np.delete(pure.ravel(), 0) == 1).all()
     mixed = np.random.default_rng(0).integers(0, 3, 600)
-    assert support_from_mates(replace(Labels.single(mixed), groups=groups), 3).max() < 1.5
+    assert support_from_mates(replace(Labels.single(mixed), groups=groups), 3)(slice(None)).max() < 1.5
 
 
 @pytest.mark.parametrize(

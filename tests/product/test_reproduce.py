@@ -233,7 +233,7 @@ def test_watching_does_not_change_the_training(long_command, data):
     labels = Labels.single(dataset.images.labels)
     task = NetworkTask(untrained_cnn9(4), dataset.images, labels, dataset.split == "val", 10, settings, runtime)
     plain, watched = (
-        train_networks(task, protocol.published_recipe(profile), Targets.trusting(labels, 10), None, kind)
+        train_networks(task, protocol.published_recipe(profile), Targets.trusting(labels), None, kind)
         for kind in (protocol.PublishedTrainer, memorising.WatchedTrainer)
     )
     assert watched.history == plain.history

@@ -5,7 +5,9 @@ LARGEST_GROUP = (4, 60)  # the range of the limit on a group's size
 RIVALS = 24  # the neighbours, past that limit, that show what many images share
 NEIGHBOURS = LARGEST_GROUP[1] + RIVALS
 OUTLINE_NEIGHBOURS = 8
-EXACT_UP_TO = 20_000  # images; about here the approximate search becomes the quicker one
+EXACT_UP_TO = 20_000  # images, which take seconds to compare in all pairs
+CELL_SIZE = 1_000  # the usual number of images around one centre, in the approximate search
+CELLS_OF_AN_IMAGE = 3  # It is found from this many of the nearest centres.
 
 # Pairs worth comparing
 CANDIDATE = 0.6  # of the last neighbour's distance; 0.7 found 0 to 2 more copies in 100, for a fifth more work

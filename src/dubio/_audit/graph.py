@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dubio._arrays import TINY, Array, cast, unit
+from dubio._arrays import Array, cast, unit
 from dubio._audit import constants
+from dubio._large import by_rows, joined, parts, rows_of
 
-_SIMILARITIES_AT_ONCE = 2**22
+_SIMILARITIES_AT_ONCE, _REFERENCES_AT_ONCE = 2**22, 2**15
+_SAMPLED_FOR_A_CENTRE, _ROUNDS = 32, 4
 
 
 @dataclass(frozen=True)
@@ -21,59 +23,88 @@ class Graph:
 def neighbour_graph(features: Array, count: int) -> Graph:
     vectors = directions(features)
     found = nearest(vectors, vectors, count + 1)
-    # An image is usually its own first neighbour, but need not be among copies with the same features.
-    others = np.argsort(found.neighbours == np.arange(len(vectors))[:, None], axis=1, kind="stable")[:, :-1]
-    return Graph(np.take_along_axis(found.neighbours, others, 1), np.take_along_axis(found.distances, others, 1))
+
+    def others(values: Array, neighbours: Array, own: Array) -> Array:
+        """An image is usually its own first neighbour, but need not be among copies with the same features."""
+        return np.take_along_axis(values, np.argsort(neighbours == own[:, None], axis=1, kind="stable")[:, :-1], 1)
+
+    return Graph(*(by_rows(others, each, found.neighbours, np.arange(len(vectors))) for each in vars(found).values()))
 
 
 def directions(features: Array) -> Array:
     """Unit vectors. They are not centred, as a backbone puts much junk near the centre, which is no place to hide."""
-    return unit(cast(features, "float32"))
+    return by_rows(lambda rows: unit(cast(rows, "float32")), features)
 
 
 def nearest(queries: Array, references: Array, count: int) -> Graph:
     """Each query's neighbours among the references. Both are unit vectors."""
     count = min(count, len(references))
-    if min(len(queries), len(references)) > constants.EXACT_UP_TO:
+    many = min(len(queries), len(references)) > constants.CELL_SIZE
+    if many and len(queries) * len(references) > constants.EXACT_UP_TO**2:
         return _approximately(queries, references, count)
-    neighbours, distances = np.empty((len(queries), count), np.int64), np.empty((len(queries), count), np.float32)
-    rows = max(1, _SIMILARITIES_AT_ONCE // len(references))
-    for part in (slice(start, start + rows) for start in range(0, len(queries), rows)):
-        similarities = queries[part] @ references.T
-        best = np.argpartition(similarities, -count, axis=1)[:, -count:]
-        near = 1 - np.take_along_axis(similarities, best, 1)
-        order = np.lexsort((best, near))
-        neighbours[part], distances[part] = np.take_along_axis(best, order, 1), np.take_along_axis(near, order, 1)
+    return _exactly(queries, references, count)
+
+
+def _exactly(queries: Array, references: Array, count: int) -> Graph:
+    neighbours, distances = np.zeros((len(queries), 0), np.int64), np.zeros((len(queries), 0), np.float32)
+    for block in parts(len(references), _REFERENCES_AT_ONCE):
+        found, size = [], block.stop - block.start
+        for part in parts(len(queries), _SIMILARITIES_AT_ONCE // size):
+            similarities = queries[part] @ references[block].T
+            best = np.argpartition(similarities, -min(count, size), axis=1)[:, -count:]
+            near = np.hstack([distances[part], 1 - np.take_along_axis(similarities, best, 1)])
+            order = np.lexsort((best := np.hstack([neighbours[part], block.start + best]), near))[:, :count]
+            found.append((np.take_along_axis(best, order, 1), np.take_along_axis(near, order, 1)))
+        neighbours, distances = map(np.concatenate, zip(*found, strict=True))
     return Graph(neighbours, distances.clip(0))
 
 
 def _approximately(queries: Array, references: Array, count: int) -> Graph:
-    """By a hierarchical navigable small world (Malkov and Yashunin, 2018), in 8 bits."""
-    import usearch.index
+    """By an inverted file (Sivic and Zisserman, 2003). A query is compared with the references of its nearest centre.
 
-    # Between unit vectors, half the squared distance is the cosine distance, and centring does not change it.
-    centre = references.mean(0)
-    scale = 127 / float(max((references.max(0) - centre).max(), (centre - references.min(0)).max(), TINY))
+    Each reference belongs to several centres, so that two close images are not parted by the border between them.
+    """
+    centres = _centres(references, len(references) // constants.CELL_SIZE + constants.CELLS_OF_AN_IMAGE)
+    of_references = _cells_of(references, centres, constants.CELLS_OF_AN_IMAGE)
+    of_queries = of_references[:, :1] if queries is references else _cells_of(queries, centres, 1)
+    members, asking = _rows_by_cell(of_references, len(centres)), _rows_by_cell(of_queries, len(centres))
 
-    def quantised(vectors: Array) -> Array:
-        parts = np.array_split(vectors, 1 + vectors.size // _SIMILARITIES_AT_ONCE)
-        return np.concatenate([(scale * (part - centre)).round().clip(-127, 127).astype(np.int8) for part in parts])
+    def search(cell: int) -> Array:
+        """[queries, 2, count]: the neighbours, and the bits of their distances."""
+        rows = members[cell]
+        for other in _cells_of(centres[cell, None], centres, len(centres))[0] if len(rows) < count else ():
+            if len(rows := np.union1d(rows, members[other])) >= count:
+                break
+        found = _exactly(rows_of(queries, asking[cell]), rows_of(references, rows), count)
+        return np.stack([rows[found.neighbours].astype(np.int32), found.distances.view(np.int32)], 1)
 
-    # Identical vectors would link only to each other and trap a search, so the index holds each of them once.
-    coded = quantised(references)
-    _, first, kind, sizes = np.unique(coded.view(f"V{coded.shape[1]}")[:, 0], True, True, True)
-    index = usearch.index.Index(
-        ndim=len(centre), metric="l2sq", dtype="i8", expansion_add=64, expansion_search=max(count, 32)
-    )
-    # With more threads, each run would give another graph.
-    index.add(added := np.argsort(first), coded[first[added]], threads=1)
-    found = index.search(quantised(queries), count)
-    is_found = np.arange(found.keys.shape[1]) < found.counts[:, None]
-    kinds = np.where(is_found, found.keys, 0).astype(np.int64)
-    # Each vector that was found stands for all its copies. Where those are too few, the last one is repeated.
-    ends = np.cumsum(np.where(is_found, sizes[kinds], 0), 1)
-    ranks = np.minimum(np.arange(count), ends[:, -1:] - 1)
-    places = np.column_stack([(ends <= rank[:, None]).sum(1) for rank in ranks.T])
-    kinds, ends, distances = (np.take_along_axis(each, places, 1) for each in (kinds, ends, found.distances))
-    neighbours = np.argsort(kind, kind="stable")[np.cumsum(sizes)[kinds] - (ends - ranks)]
-    return Graph(neighbours, distances / (2 * scale**2))
+    by_cell = joined(search(cell) for cell in range(len(centres)) if len(asking[cell]))
+    found = rows_of(by_cell, np.argsort(np.concatenate(asking)))
+    return Graph(found[:, 0], found[:, 1].view(np.float32))
+
+
+def _centres(vectors: Array, count: int) -> Array:
+    """By k-means on a sample."""
+    sample = rows_of(vectors, np.random.default_rng(0).permutation(len(vectors))[: _SAMPLED_FOR_A_CENTRE * count])
+    centres = sample[:count].copy()
+    for _ in range(_ROUNDS):
+        for cell, rows in enumerate(_rows_by_cell(_cells_of(sample, centres, 1), count)):
+            centres[cell] = sample[rows].mean(0) if len(rows) else centres[cell]
+    return centres
+
+
+def _cells_of(vectors: Array, centres: Array, count: int) -> Array:
+    """[vectors, count]: the nearest centres, nearest first."""
+    halves = np.square(centres).sum(1) / 2
+
+    def of_rows(rows: Array) -> Array:
+        apart = halves - rows @ centres.T
+        best = np.argpartition(apart, count - 1, axis=1)[:, :count]
+        return np.take_along_axis(best, np.argsort(np.take_along_axis(apart, best, 1)), 1)
+
+    return by_rows(of_rows, vectors)
+
+
+def _rows_by_cell(cells: Array, count: int) -> list[Array]:
+    order = np.argsort(cells, axis=None, kind="stable")
+    return np.split(order // cells.shape[1], np.bincount(cells.ravel(), minlength=count).cumsum()[:-1])

@@ -13,6 +13,7 @@ from dubio._audit.graph import directions
 from dubio._audit.pictures import Pictures
 from dubio._audit.thumbnails import Thumbnails
 from dubio._data.dataset import LabelledImages
+from dubio._large import by_rows, rows_of
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,16 @@ class TrainingIndex:
     def take(self, rows: list[int]) -> Self:
         names, files, digests = ([column[row] for row in rows] for column in (self.names, self.files, self.digests))
         thumbnails = Thumbnails([self.thumbnails.jpegs[row] for row in rows], self.thumbnails.sizes[rows])
-        return type(self)(names, files, digests, self.labels[rows], self.features[rows], thumbnails)
+        return type(self)(
+            names, files, digests, self.labels[rows], rows_of(self.features, np.array(rows, np.int64)), thumbnails
+        )
 
     def pictures(self) -> Pictures:
         return Pictures(self.thumbnails, [Path(file) if file else None for file in self.files], self.digests)
+
+    def similarities(self, features: Array) -> Array:
+        """The cosine of each image's features with these."""
+        return by_rows(lambda rows: rows @ directions(features[None])[0], self.directions)
 
     @cached_property
     def directions(self) -> Array:
@@ -52,7 +59,7 @@ class TrainingIndex:
         return {
             "text": json_array([self.names, self.files, self.digests]),
             "labels": self.labels,
-            "features": np.ascontiguousarray(self.features),
+            "features": self.features,
             "sizes": self.thumbnails.sizes,
             "thumbnails": np.frombuffer(b"".join(jpegs), np.uint8),
             "thumbnail_ends": np.cumsum(list(map(len, jpegs)), dtype=np.int64),

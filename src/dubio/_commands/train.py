@@ -6,8 +6,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from dubio._arrays import Array
 from dubio._console import note
 from dubio._data.checks import Check, deciding_rows, since_forgetting
@@ -18,6 +16,7 @@ from dubio._data.paths import expanded, is_folder, is_path
 from dubio._data.reading import announced, read_dataset
 from dubio._errors import DubioError
 from dubio._files import CHECKPOINT_FILE, current, is_empty, writing
+from dubio._large import stacked
 from dubio._processes import from_main
 from dubio._report.cards import training_gallery
 from dubio._report.findings import with_findings
@@ -146,16 +145,13 @@ def train_in_memory(
     if is_zero_shot(dataset):
         run, details = zero_shot_run(dataset, settings), None
     else:
-        has_examples = any(check.verdict == "no class" for check in dataset.checks)
-        run, details = train_run(
-            dataset, settings, checkpoint, earlier=earlier.store() if earlier and has_examples else None
-        )
+        run, details = train_run(dataset, settings, checkpoint, earlier=earlier)
     suggestions = suggest_labels(run, dataset.unlabelled)
     run = replace(run, checks=dataset.checks, options=options)
     if details:
         audited, features = details.dataset, details.record.features
         if suggestions:
-            features = np.concatenate([features, suggestions.features])
+            features = stacked(features, suggestions.features)
         else:
             audited = replace(audited, unlabelled=LabelledImages.of())
         run = replace(run, kept_store=Store.of(audited, features, details.encoder) + details.without_class)

@@ -14,15 +14,6 @@ def was_trained_in_memory(run: Run) -> bool:
     return run.options is not None and not run.options.data
 
 
-def restore_features(run: Run, device: str) -> None:
-    """The run has its images' features, so only new images need the backbone, even if the cache has been cleared."""
-    # The cache knows an image with more than 8 bits by its scale too, and new images may change that.
-    if (store := run.store()) and store.encoder and not run.pixel_scale:
-        extractor = run.extractor(device)
-        if extractor.fingerprint == store.encoder:
-            extractor.remember(store.images.digests, store.images.features)
-
-
 def request_to_update(run: Run, folder: Path, added: list[Path], corrections: object, device: str | None) -> Request:
     def find(source: Source | None) -> Path | None:
         return source.find(folder) if source else None

@@ -1,7 +1,8 @@
-"""Examining many images. What a file held is cached by its content, as decoding a large photo takes long."""
+"""Examining many images. A file that has not changed is not read again, and one that has only moved is not decoded."""
 
 import hashlib
 import json
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,9 +16,11 @@ from dubio._data.image_stats import VERSION, ImageStats
 from dubio._data.images import Examined, ImageSource, examine, map_ahead
 from dubio._data.manifest import Entry
 
-_AT_ONCE, _AHEAD = 256, 64
-_CACHED_BYTES = 10**9  # the thumbnails of about 250,000 photos
+_AT_ONCE, _AHEAD = 1024, 64
+_CACHED_BYTES = 5 * 10**9  # the thumbnails of a million photos
 _LARGEST_FILE = 2**26  # bytes; a larger one may be no image, which is to be refused before it is read
+# Some file systems keep times only to 2 seconds, so a file that is younger could change again without a sign.
+_SETTLED_AFTER = 2
 
 
 def examine_all(sources: Sequence[ImageSource]) -> Iterator[Examined | str]:
@@ -25,7 +28,7 @@ def examine_all(sources: Sequence[ImageSource]) -> Iterator[Examined | str]:
     cache = Cache("images", version("dubio"), optional=True, max_bytes=_CACHED_BYTES)
     for start in range(0, len(sources), _AT_ONCE):
         chunk, new = sources[start : start + _AT_ONCE], {}
-        keys = list(map_ahead(_cache_key, chunk, _AHEAD))
+        keys = _digests(chunk)
         wanted = list(filter(None, keys))
         known = {
             key: value
@@ -69,7 +72,29 @@ def _examine(source: ImageSource) -> Examined | str:
         return error.reason
 
 
-def _cache_key(source: ImageSource) -> str:
+def _digests(sources: Sequence[ImageSource]) -> list[str]:
+    cache, stamps = Cache("files", "", optional=True), list(map(_stamp, sources))
+    known = [each.decode() if each else "" for each in cache.read_bytes(stamps)]
+    fresh = map_ahead(_digest, [source for source, digest in zip(sources, known, strict=True) if not digest], _AHEAD)
+    digests = [digest or next(fresh) for digest in known]
+    rows = zip(stamps, digests, known, strict=True)
+    cache.write_bytes({stamp: digest.encode() for stamp, digest, before in rows if stamp and digest and not before})
+    return digests
+
+
+def _stamp(source: ImageSource) -> str:
+    """It changes whenever the file does, even if its time is set back. It is empty if that cannot be relied on."""
+    with suppress(OSError, ValueError):
+        if (
+            isinstance(source, Path)
+            and max((found := source.stat()).st_mtime, found.st_ctime) < time.time() - _SETTLED_AFTER
+        ):
+            facts = str(source.absolute()), found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+            return hashlib.blake2b(ascii(facts).encode(), digest_size=16).hexdigest()
+    return ""
+
+
+def _digest(source: ImageSource) -> str:
     """The digest of a file's bytes. It is empty for anything but a file that can be read."""
     with suppress(OSError, ValueError):
         if isinstance(source, Path) and source.is_file() and source.stat().st_size <= _LARGEST_FILE:

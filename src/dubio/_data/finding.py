@@ -231,4 +231,5 @@ def _by_name(paths: Iterable[Path]) -> dict[str, list[Path]]:
 
 
 def _different(files: list[Path]) -> list[Path]:
+    files = list(dict.fromkeys(files))  # An absolute path is the same under every base, and resolving it is slow.
     return files if len(files) < 2 else list({path.resolve(): path for path in reversed(files)}.values())[::-1]

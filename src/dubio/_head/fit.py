@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
+from scipy import sparse
 
-from dubio._arrays import Array, normalised
+from dubio._arrays import Array
 from dubio._console import progress
 from dubio._data.splits import content_folds, content_keys
 from dubio._head.kernel import fit_kernel, still_suits
@@ -15,6 +17,7 @@ from dubio._head.names import Sample, weigh_names
 from dubio._head.relearning import Relearner, calibrated_weights
 from dubio._head.tuning import Candidate, best_penalty
 from dubio._head_cache import HeadCache
+from dubio._large import by_rows, interleaved, rows_of
 from dubio._models.fitted_head import FittedHead
 from dubio._models.names import NameFindings
 from dubio._models.readouts import Readout
@@ -31,6 +34,8 @@ from dubio._torch_extra import require_torch
 
 _FIRST_RIDGE_PENALTY, _FIRST_PENALTY = 1.0, 0.1  # where the searches start
 _EM_ROUNDS = 4
+# A penalty stands for a prior, which suits any number of images. So of very many, a sample chooses it.
+_FEWEST_OF_A_CLASS_TO_CHOOSE, _MOST_TO_CHOOSE = 10, 50_000
 
 
 @dataclass(frozen=True)
@@ -77,8 +82,8 @@ def fit_head(
     fit the images or classes is ignored. The features of `unlabelled` images matter only to the class `names`.
     """
     learnt, folds = ~validation, np.full(len(features), NO_FOLD)
-    inputs, taught = (features[learnt], labels.take(learnt)) if validation.any() else (features, labels)
-    own_digests = np.asarray(digests)[learnt]
+    inputs, taught = rows_of(features, learnt), labels.take(learnt) if validation.any() else labels
+    own_digests, held_out = list(compress(digests, learnt)), rows_of(features, validation)
     count = len(start.head.bias) if start else fold_count(len(inputs), classes)  # A check must move no image.
     folds[learnt] = content_folds(own_digests, taught.groups, count, settings.seed)
     keys, kernel = content_keys(own_digests, settings.seed), start.head.kernel if start else None
@@ -93,15 +98,15 @@ def fit_head(
     def fitted_to(own: Labels) -> tuple[Array, HeadFit]:
         fitter = _Fitter(members, own.take(learnt) if validation.any() else own, classes, settings)
         usable = start if start and fitter.can_start_from(start) else None
-        weights, tuning = fitter.refit(usable) if usable else fitter.fit()
+        weights, tuning = fitter.refit(usable) if usable else fitter.fit(keys)
         head, findings = members.fitted_head(weights, readout), None
-        logits = np.empty((len(features), classes), np.float32)
-        logits[learnt], logits[validation] = fitter.logits(weights), _logits(head, features[validation])
+        of_learnt = fitter.logits(weights)
+        logits = interleaved(validation, [of_learnt.__getitem__, lambda part: _logits(head, held_out[part])], classes)
         if names:
             others = features[:0] if unlabelled is None else unlabelled
-            samples = Sample(inputs, logits[learnt]), taught, Sample(others, _logits(head, others))
+            samples = Sample(inputs, of_learnt), taught, Sample(others, _logits(head, others))
             evidence, findings = weigh_names(names, *samples, allow_mistakes=settings.noise_model)
-            head, logits = replace(head, names=evidence), evidence(logits, features)
+            head, logits = replace(head, names=evidence), by_rows(evidence, logits, features)
         noise = fit_noise(logits, own, start=usable.noise if usable else None)
         return weights, HeadFit(head, folds, logits, noise, noise.beliefs(logits, own, features), tuning, findings)
 
@@ -113,7 +118,7 @@ def fit_head(
     weights, fit = cache.get("head", (features, folds, kernel.offset, *votes), lambda: fitted_to(given))
     if not labels.teaching.any():
         return fit
-    relearn = Relearner(members, learnt, kernel(features[validation]), Loss.of(settings, classes), settings, fit.tuning)
+    relearn = Relearner(members, learnt, by_rows(kernel, held_out), Loss.of(settings, classes), settings, fit.tuning)
     weights, beliefs = relearn(weights, fit.logits, fit.noise, labels, features)
     return replace(fit, head=members.fitted_head(weights, readout), beliefs=beliefs)
 
@@ -131,13 +136,30 @@ class _Fitter:
 
     def __init__(self, members: Members, labels: Labels, classes: int, settings: TrainSettings) -> None:
         self._members, self._labels, self._classes, self._settings = members, labels, classes, settings
-        self._votes, self.readout = normalised(labels.counts(classes)), Readout.of(settings, classes)
+        counts, self.readout = labels.counts(classes), Readout.of(settings, classes)
+        self._votes = sparse.csr_array(counts / counts.sum(1)[:, None])
 
     def logits(self, weights: Array) -> Array:
-        return self.readout(self._members.out_of_fold(weights))[:, : self._classes]
+        return by_rows(lambda outputs: self.readout(outputs)[:, : self._classes], self._members.out_of_fold(weights))
 
-    def fit(self) -> tuple[Array, dict[str, float]]:
-        """The members' weights, and what was chosen for them."""
+    def fit(self, keys: Array) -> tuple[Array, dict[str, float]]:
+        """The members' weights, and what was chosen for them. Any sample has the images with the lowest `keys`."""
+        most = min(max(MOST_CELLS // self._classes, _FEWEST_OF_A_CLASS_TO_CHOOSE * self._classes), _MOST_TO_CHOOSE)
+        if len(keys) < 2 * most or self._settings.method not in NUMPY_METHODS:
+            return self._finished(*self._chosen())
+        sample = keys < np.partition(keys, most)[most]
+        members, labels = self._members.take(sample), self._labels.take(sample)
+        trained, ridge = _Fitter(members, labels, self._classes, self._settings)._chosen()
+        ridge = ridge and self._ridge(ridge.penalty, ridge.noise)
+        start = trained.weights
+        if ridge:  # It has learnt every image at little cost, so it shows the way.
+            start = _blended(trained, ridge)
+            start[:, : self._classes] *= trained.calibration.temperature
+        weights = self._trainer(self._targets(ridge)[0])(trained.penalty, start)
+        return self._finished(self._judged(weights, trained.penalty, trained.noise), ridge)
+
+    def _chosen(self) -> tuple[Candidate, Candidate | None]:
+        """The head with the best penalty, and any ridge regression that it was trained through."""
         ridge = None
         if self._settings.needs_transition:
             ridge = best_penalty(
@@ -149,7 +171,9 @@ class _Fitter:
         def candidate(penalty: float, near: Candidate | None) -> Candidate:
             return self._judged(train(penalty, near.weights if near else None), penalty, near.noise if near else noise)
 
-        trained = best_penalty(_FIRST_PENALTY, candidate)
+        return best_penalty(_FIRST_PENALTY, candidate), ridge
+
+    def _finished(self, trained: Candidate, ridge: Candidate | None) -> tuple[Array, dict[str, float]]:
         weights, tuning = trained.weights, {"penalty": trained.penalty}
         if ridge and self._settings.corrected:
             weights = _blended(trained, ridge)
@@ -177,13 +201,13 @@ class _Fitter:
     def _targets(self, ridge: Candidate | None) -> tuple[Targets, LabelNoise | None]:
         """Expectation-maximisation refines the ridge regression's noise model: each round learns the last posterior."""
         if ridge is None or ridge.noise is None:
-            return Targets.trusting(self._labels, self._classes), None
+            return Targets.trusting(self._labels), None
         logits, noise = ridge.logits, ridge.noise
         with progress("Looking for wrong labels", _EM_ROUNDS) as advance:
             for done in range(1, _EM_ROUNDS + 1):
                 weights = self._members.ridge(noise.posterior(logits, self._labels), ridge.penalty)
                 # A small sample may have too few images of each class to tell which are mixed up.
-                logits, cells = self.logits(weights), MOST_CELLS if done == _EM_ROUNDS else MOST_CELLS_TO_COMPARE
+                logits, cells = self.logits(weights), None if done == _EM_ROUNDS else MOST_CELLS_TO_COMPARE
                 noise = fit_noise(logits, self._labels, cautious=False, most_cells=cells, start=noise)
                 advance(1)
         return Targets.allowing_for(noise, logits, self._labels), noise

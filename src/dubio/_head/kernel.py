@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from dubio._arrays import Array, unit
+from dubio._large import rows_of
 from dubio._models.fitted_head import KernelMap
 
 MAX_LANDMARKS = 1024
@@ -16,7 +17,7 @@ _LEAST_SHARED = 0.95  # of the landmarks, for an earlier map to serve
 
 def fit_kernel(features: Array, keys: Array) -> KernelMap:
     """The landmarks are the images with the lowest content `keys`. The coordinates are centred and uncorrelated."""
-    sample = features[np.argsort(keys)[:_MOST_SAMPLED]]
+    sample = rows_of(features, np.argsort(keys)[:_MOST_SAMPLED])
     landmarks = unit(sample[:MAX_LANDMARKS] - (centre := sample.mean(0)))
     identity = np.eye(len(landmarks), dtype=np.float32)
     wide = landmarks.astype(np.float64)
@@ -33,6 +34,6 @@ def still_suits(kernel: KernelMap, features: Array, keys: Array) -> bool:
     """Whether it has nearly the landmarks that a new map would get."""
     if features.shape[1] != len(kernel.centre):
         return False
-    wanted = unit(features[np.argsort(keys)[:MAX_LANDMARKS]] - kernel.centre)
+    wanted = unit(rows_of(features, np.argsort(keys)[:MAX_LANDMARKS]) - kernel.centre)
     shared = {row.tobytes() for row in wanted} & {row.tobytes() for row in kernel.landmarks}
     return len(shared) >= _LEAST_SHARED * max(len(wanted), len(kernel.landmarks))

@@ -1,7 +1,9 @@
 """Linear heads side by side, each fitted without one fold. Their weights are [members, outputs, coordinates]."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from copy import copy
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +12,7 @@ from dubio._arrays import TINY, Array
 from dubio._console import progress
 from dubio._head.lbfgs import minimise
 from dubio._head.loss import Loss
+from dubio._large import interleaved, joined, parts, parts_of, rows_of
 from dubio._models.fitted_head import FittedHead, KernelMap
 from dubio._models.readouts import Readout
 from dubio._noise.targets import Targets
@@ -22,8 +25,9 @@ _IMAGES_AT_ONCE = 512
 _RIDGE_GAIN = 8.0  # It brings least-squares outputs near the scale of logits, by which the noise model ranks images.
 # Training stops when a step promises less than this many nats for each image, or after this many passes.
 _TOLERANCE, _MOST_PASSES = 1e-4, 40
-# Held-out accuracy hardly moves after a dozen passes, so further ones may cover only this many images times classes.
-_ENOUGH_PASSES, _MOST_CELLS_PASSED = 12, 100_000_000
+# Held-out accuracy hardly moves after a dozen passes, or after three from weights that have learnt similar images.
+# Further ones may cover only this many images times classes.
+_ENOUGH_PASSES, _ENOUGH_FROM_A_START, _MOST_CELLS_PASSED = 12, 3, 100_000_000
 # The loss's usual curvature in the logit of an image's own class, in all the other logits together, and in the variance
 _OWN_CURVATURE, _OTHER_CURVATURE, _VARIANCE_CURVATURE = 0.3, 0.2, 0.25
 _MOST_IMBALANCE = 1.5  # on the log scale, over the root of a class's size: three standard deviations of chance
@@ -40,34 +44,45 @@ class Members:
         self.count = count
         self.kernel, self.folds, self.width = kernel, folds, len(kernel.offset) + 1
         self._rows = [np.flatnonzero(folds == fold) for fold in range(self.count)]
-        self._blocks = [np.ones((len(rows), self.width), np.float32) for rows in self._rows]
-        for rows, block in zip(self._rows, self._blocks, strict=True):
-            for part in _parts(len(rows), _IMAGES_AT_ONCE):
-                block[part, :-1] = kernel(features[rows[part]])
+        self._blocks = [
+            joined(_with_ones(kernel(features[rows[part]])) for part in parts(len(rows), _IMAGES_AT_ONCE))
+            for rows in self._rows
+        ]
         self._solvers: dict[float, list[Ridge]] = {}
+
+    def take(self, images: Array) -> Self:
+        """For the images where this mask is true."""
+        taken = copy(self)
+        vars(taken).pop("_grams", None)
+        taken.folds, taken._solvers = self.folds[images], {}
+        taken._rows = [np.flatnonzero(taken.folds == fold) for fold in range(self.count)]
+        taken._blocks = [rows_of(block, images[rows]) for rows, block in zip(self._rows, self._blocks, strict=True)]
+        return taken
 
     def coordinates(self) -> Array:
         """[images, coordinates], without the last."""
-        return self._in_order([block[:, :-1] for block in self._blocks])
+        return self._in_order(lambda _, block: block[:, :-1], self.width - 1)
 
     def out_of_fold(self, weights: Array) -> Array:
         """[images, outputs], each from the member that has not learnt the image."""
-        return self._in_order([block @ own.T for block, own in zip(self._blocks, weights, strict=True)])
+        return self._in_order(lambda fold, block: block @ weights[fold].T, weights.shape[1])
 
     def fitted_head(self, weights: Array, readout: Readout) -> FittedHead:
         return FittedHead(
             weights[..., :-1].transpose(2, 0, 1).copy(), weights[..., -1].copy(), readout, kernel=self.kernel
         )
 
-    def ridge(self, shares: Array, penalty: float) -> Array:
+    def ridge(self, shares: Array | sparse.csr_array, penalty: float) -> Array:
         """Ridge regression on each image's `shares` of the classes. It has no bias, as calibration adds offsets."""
         if penalty not in self._solvers:
             total = sum(self._grams)
-            self._solvers[penalty] = [Ridge(total - gram, penalty) for gram in self._grams]
-        shares, sums = shares.astype(np.float32), np.stack([block.sum(0) for block in self._blocks])
-        moments = np.stack([shares[rows].T @ block for rows, block in zip(self._rows, self._blocks, strict=True)])
+            self._solvers[penalty] = [Ridge((total - gram)[:-1, :-1], penalty) for gram in self._grams]
+        moments = np.zeros((self.count, shares.shape[1], self.width), np.float32)
+        for fold, rows, block in self._parts():
+            moments[fold] += shares[rows].astype(np.float32).T @ block
+        sums, means = np.stack([gram[-1] for gram in self._grams]), moments[..., -1].sum(0) / len(self.folds)
         moments = (moments.sum(0) - moments) * self._class_weights(moments[..., -1])[..., None]
-        moments -= shares.mean(0)[:, None] * (sums.sum(0) - sums)[:, None]  # This centres the targets.
+        moments -= means[:, None] * (sums.sum(0) - sums)[:, None]  # This centres the targets.
         weights = np.zeros_like(moments)
         for own, solver, others in zip(weights, self._solvers[penalty], moments, strict=True):
             own[:, :-1] = _RIDGE_GAIN * solver.solve(others[:, :-1].T).T
@@ -115,11 +130,11 @@ class Members:
         def cost(weights: Array) -> tuple[float, Array]:
             gradient = penalty * (weights - untrained)
             value = float(np.vdot(gradient, gradient)) / penalty / 2
-            for fold, (rows, block) in enumerate(zip(self._rows, self._blocks, strict=True)):
-                learners = np.arange(self.count) != fold
+            for fold in np.unique(self.folds):
+                rows, block, learners = self._rows[fold], self._blocks[fold], np.arange(self.count) != fold
                 flat = weights[learners].reshape(-1, self.width)
                 total = np.zeros_like(flat)
-                for part in _parts(len(rows), batch_size or _IMAGES_AT_ONCE):
+                for part in parts(len(rows), batch_size or _IMAGES_AT_ONCE):
                     outputs, ids = (flat @ block[part].T).reshape(self.count - 1, weights.shape[1], -1), rows[part]
                     losses, slopes = loss(outputs, ids, learners)
                     value += float(losses.sum(dtype=np.float64))
@@ -127,8 +142,8 @@ class Members:
                 gradient[learners] += total.reshape(self.count - 1, -1, self.width)
             return value, gradient
 
-        curvature = curvature[: len(bias)] + penalty
-        affordable = max(_ENOUGH_PASSES, _MOST_CELLS_PASSED // (len(self.folds) * len(bias)))
+        curvature, enough = curvature[: len(bias)] + penalty, _ENOUGH_PASSES if start is None else _ENOUGH_FROM_A_START
+        affordable = max(enough, _MOST_CELLS_PASSED // (len(self.folds) * len(bias)))
         tolerance, most_passes = (
             _TOLERANCE * len(self.folds) * (self.count - 1),
             most_passes or min(affordable, _MOST_PASSES),
@@ -136,11 +151,12 @@ class Members:
         with progress(f"Training with the penalty {penalty:.2g}", most_passes) as advance:
             return minimise(cost, untrained if start is None else start, curvature, tolerance, most_passes, advance)
 
-    def squares(self, weights: Array) -> Array:
+    def squares(self, weights: Array | sparse.csr_array) -> Array:
         """[columns, coordinates]: the sum of the images' squared coordinates, with `weights` [images, columns]."""
-        return np.sum(
-            [weights[rows].T @ np.square(each) for rows, each in zip(self._rows, self._blocks, strict=True)], 0
-        )
+        total = np.zeros((weights.shape[1], self.width), np.float32)
+        for _, rows, block in self._parts():
+            total += weights[rows].T @ np.square(block)
+        return total
 
     @staticmethod
     def _class_weights(counts: Array) -> Array:
@@ -157,22 +173,29 @@ class Members:
 
     def _curvature(self, labels: Array, classes: int) -> Array:
         """[classes + 1, coordinates]: about the diagonal of a member's Hessian, whose coordinates are uncorrelated."""
-        by_class = np.zeros((classes, self.width), np.float32)
-        for rows, block in zip(self._rows, self._blocks, strict=True):
-            cells = np.ones(len(rows), np.float32), (labels[rows], np.arange(len(rows)))
-            by_class += sparse.csr_array(cells, (classes, len(rows))) @ np.square(block)
+        cells = np.ones(len(labels), np.float32), (np.arange(len(labels)), labels)
+        by_class = self.squares(sparse.csr_array(cells, (len(labels), classes)))
         total = by_class.sum(0)
         return np.vstack([_OWN_CURVATURE * by_class + _OTHER_CURVATURE / classes * total, _VARIANCE_CURVATURE * total])
 
     @cached_property
     def _grams(self) -> list[Array]:
-        return [(block.T @ block)[:-1, :-1] for block in self._blocks]
+        grams = [np.zeros((self.width, self.width), np.float32) for _ in range(self.count)]
+        for fold, _, block in self._parts():
+            grams[fold] += block.T @ block
+        return grams
 
-    def _in_order(self, by_fold: list[Array]) -> Array:
-        ordered = np.empty((len(self.folds), by_fold[0].shape[1]), np.float32)
-        for rows, values in zip(self._rows, by_fold, strict=True):
-            ordered[rows] = values
-        return ordered
+    def _parts(self) -> Iterator[tuple[int, Array, Array]]:
+        """A fold, some of its images, and their coordinates."""
+        for fold, (rows, block) in enumerate(zip(self._rows, self._blocks, strict=True)):
+            for part in parts_of(block):
+                yield fold, rows[part], block[part]
+
+    def _in_order(self, of_block: Callable[[int, Array], Array], width: int) -> Array:
+        def of_fold(fold: int, part: slice) -> Array:
+            return of_block(fold, self._blocks[fold][part])
+
+        return interleaved(self.folds, [partial(of_fold, fold) for fold in range(self.count)], width)
 
 
 def weights_of(head: FittedHead) -> Array:
@@ -180,5 +203,5 @@ def weights_of(head: FittedHead) -> Array:
     return np.ascontiguousarray(np.concatenate([head.weight.transpose(1, 2, 0), head.bias[..., None]], axis=2))
 
 
-def _parts(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
+def _with_ones(coordinates: Array) -> Array:
+    return np.column_stack([coordinates, np.ones(len(coordinates))]).astype(np.float32)

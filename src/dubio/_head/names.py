@@ -61,7 +61,7 @@ def weigh_names(
     named = NameEvidence(*(np.array(part, np.float32) for part in parts))
     answers = (raw - centre)[:count].argmax(1)
     meaningful = pick(raw[:count], answers) > (units[:count] @ bland).max(1) + _NATS_OVER_BLAND
-    return named, NameFindings(weight, _lookalikes(labels.counts(classes).argmax(1), answers, meaningful, classes))
+    return named, NameFindings(weight, _lookalikes(labels.commonest, answers, meaningful, classes))
 
 
 def fit_weights(inputs: Array, likelihood: Array, worth: float, guessed_worth: float) -> tuple[float, float, Array]:

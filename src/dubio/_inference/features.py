@@ -13,6 +13,7 @@ from dubio._console import progress
 from dubio._data.blank import contrast
 from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
+from dubio._large import joined, rows_of
 from dubio._models.fitted_head import FittedHead
 from dubio._processes import shared
 from dubio._tta.adaptive import PendingImage, draw_views
@@ -57,20 +58,19 @@ class FeatureExtractor:
         self.fingerprint = weights and f"{weights}/{network.precision}/{tiles}/{PREPROCESSING_VERSION}"
         self.batch_size = -(-network.batch_size // passes(tiles))
         self.chunk_size = max(_FEWEST_IN_A_CHUNK, 2 * self.batch_size)
+        self._known: tuple[dict[str, int], Array] = {}, np.zeros((0, 0))
 
     def of(self, images: LabelledImages, *, mirrored: bool = False) -> Array:
         """Features [images, 1, width] of whole images that have been checked."""
-        features = np.empty((0, 1, 0), np.float32)
+        if not len(images):
+            return np.empty((0, 1, 0), np.float32)
         description = "Looking at mirror images" if mirrored else "Looking at images"
-        for positions, part in self.in_chunks(images, lambda chunk, _: self._whole(chunk, mirrored), description):
-            if not positions[0]:  # Filling one array takes half the memory of joining the parts.
-                features = np.empty((len(images), 1, part.shape[1]), np.float32)
-            features[positions, 0] = part
-        return features
+        chunks = self.in_chunks(images, lambda chunk, _: self._whole(chunk, mirrored), description)
+        return joined(part for _, part in chunks)[:, None]
 
     def remember(self, digests: list[str], features: Array) -> None:
-        """Put features of whole images that this extractor once gave back into the cache, if it has lost them."""
-        self._cached_or_computed(digests, [0] * len(digests), NO_CROPS, lambda missing: features[missing])
+        """Use these features of whole images, which this extractor once gave, whatever the cache holds."""
+        self._known = {digest: row for row, digest in enumerate(digests)}, features
 
     def contrasts(self, images: LabelledImages) -> Array:
         """Each image's contrast, in the pixels that the network is given."""
@@ -120,7 +120,14 @@ class FeatureExtractor:
             return np.concatenate([self._forward(batch, [0] * len(batch), NO_CROPS) for batch in batches])
 
         keys = [f"{key}/mirrored" if mirrored else key for key in images.cache_keys]
-        return self._cached_or_computed(keys, [0] * len(images), NO_CROPS, compute)
+        positions, remembered = self._known
+        known = np.array([positions.get(key, -1) for key in keys], np.int64)
+        if not (found := known >= 0).any():
+            return self._cached_or_computed(keys, [0] * len(images), NO_CROPS, compute)
+        features = rows_of(remembered, known.clip(0)).astype(np.float32)
+        if not found.all():
+            features[~found] = self._whole(images.take(~found), mirrored)
+        return features
 
     def _cached_or_computed(
         self, digests: list[str], views: list[int], crops: Crops, compute: Callable[[list[int]], Array]

@@ -9,6 +9,7 @@ import numpy as np
 from dubio._arrays import Array
 from dubio._data.dataset import LabelledImages
 from dubio._inference.features import FeatureExtractor
+from dubio._large import rows_of
 from dubio._models.fitted_head import FittedHead
 from dubio._processes import agreed
 from dubio._tta.adaptive import PendingImage
@@ -27,7 +28,9 @@ class HeldOut:
         return len(self.images)
 
     def take(self, chosen: Array) -> Self:
-        part = replace(self, images=self.images.take(chosen), folds=self.folds[chosen], features=self.features[chosen])
+        part = replace(
+            self, images=self.images.take(chosen), folds=self.folds[chosen], features=rows_of(self.features, chosen)
+        )
         if "whole" in vars(self):
             vars(part)["whole"] = self.whole.take(chosen)
         return part

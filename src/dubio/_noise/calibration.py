@@ -7,6 +7,7 @@ import numpy as np
 import scipy  # It loads each part on first use, and predicting needs few.
 
 from dubio._arrays import TINY, Array, like, log_softmax, margins, pick, precise, softmax
+from dubio._large import by_rows
 from dubio._noise.constants import LOG_TEMPERATURE_SPREAD, OFFSET_SCALE
 
 MAX_LOG_TEMPERATURE = 6.0
@@ -85,7 +86,7 @@ class Calibration:
 
 def logit_unit(logits: Array) -> float:
     """The standard deviation of the logit margins. A little of their mean keeps it above 0 where all are equal."""
-    gaps = margins(logits.astype(np.float64))
+    gaps = by_rows(lambda rows: margins(rows.astype(np.float64)), logits)
     return float(gaps.std() + 0.05 * gaps.mean()) or 1.0
 
 

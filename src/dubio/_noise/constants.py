@@ -60,7 +60,7 @@ SURE = 0.98
 
 # No label is flagged that is at least four times as likely to be right as wrong.
 LOWEST_FLAGGED = 0.2
-# The fit uses a random sample of at most this many images times classes, which bounds its time and memory.
+# Beyond this many images times classes, the fit sees each image's likeliest classes, and the cautious fit a sample.
 MOST_CELLS = 2_000_000
-# The fits that only rank heads or starting points take fewer, as there are dozens. All images count in a head's score.
+# The fits that only rank heads or starting points see fewer, as there are dozens. All images count in a head's score.
 MOST_CELLS_TO_COMPARE = 250_000

@@ -6,10 +6,12 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit
 
 from dubio._arrays import Array, margins
+from dubio._large import by_rows, likeliest_in, parts_of, rows_of
 from dubio._noise import constants
 from dubio._noise.calibration import (
     MAX_LOG_TEMPERATURE,
@@ -21,9 +23,10 @@ from dubio._noise.calibration import (
 from dubio._noise.labels import Labels, design_effect
 from dubio._noise.likelihood import Likelihood, Observations, Parameters
 from dubio._noise.model import Evidence, LabelNoise, Scenario
+from dubio._noise.shortlists import MOST_PARTNERS, Shortlists, columns_for
 
 _BOUND = 12.0  # on every log-odds, where nothing is left to gain and the exponentials are safe
-_STEPS, _TILTS = 60, 4
+_STEPS, _FEWEST_STEPS, _TILTS = 60, 12, 4
 _TOLERANCE, _MEMORY = 0.1, 30  # In `_units`, a gradient this small leaves a few hundredths of a nat to gain.
 _Z = np.sqrt(2 * constants.CAUTIOUS_NATS)
 
@@ -33,18 +36,26 @@ def fit_noise(
     labels: Labels,
     *,
     cautious: bool = True,
-    most_cells: int = constants.MOST_CELLS,
+    most_cells: int | None = None,
     start: LabelNoise | None = None,
 ) -> LabelNoise:
     """Fit to the given labels, and to the logits of a model that has not learnt them. Checks play no part.
 
-    A `start` is a fit to similar logits and labels, of the same classes.
+    Every label counts, unless `most_cells` asks for a quicker fit to a sample. A `start` is a fit to similar
+    logits and labels, of the same classes.
     """
-    unit, observations = _observe(logits, labels.as_given(), most_cells)
-    objective = _Objective(observations, _dependence(observations.logits, observations.labels))
-    images, annotators = len(observations.labels), int(labels.annotator.max(initial=0)) + 1
+    return _fit(logits, labels, cautious, most_cells, start)[0]
+
+
+def _fit(
+    logits: Array, labels: Labels, cautious: bool, most_cells: int | None, start: LabelNoise | None
+) -> tuple[LabelNoise, Array]:
+    """Also returns the mask of the images that it was fitted on."""
+    unit, observations, sample = _observe(logits, labels.as_given(), most_cells)
+    objective = _Objective(observations, _dependence(observations.answers, observations.labels))
+    annotators = int(labels.annotator.max(initial=0)) + 1
     # One fit blames the labels and the other the model. A small sample is enough to compare them.
-    rough = objective.on(_sample(observations.logits, constants.MOST_CELLS_TO_COMPARE))
+    rough = objective.on_sample(constants.MOST_CELLS_TO_COMPARE)
     if start is None:
         guess = _noisy_start(observations, annotators)
     else:
@@ -57,14 +68,19 @@ def fit_noise(
         best = penalised.minimum(clean)
     scenarios = [Scenario(best)]
     if cautious:
-        penalty = constants.STRUCTURE_PENALTY * np.sqrt(images / objective.dependence)
-        outliers = (1 - float(Likelihood(best, observations).prior.max(1).mean())) ** constants.OUTLIER_POWER
-        lenient = replace(penalised, structure_penalty=penalty, outlier_share=outliers)
-        nearest = clean if objective.value(clean) <= objective.value(best) + penalty / 2 else best
-        scenarios.append(Scenario(lenient.fewest_wrong(nearest), outliers))
+        scenarios.append(_cautious(penalised.on_sample(constants.MOST_CELLS), best, clean))
     # Errors that cluster in groups make the dependence larger, and dividing by it would favour the model that has them.
     score = -objective.value(best) * objective.dependence
-    return LabelNoise(unit, observations.mean_margin, observations.pairs, scenarios, score, noisy)
+    return LabelNoise(unit, observations.mean_margin, observations.pairs, scenarios, score, noisy), sample
+
+
+def _cautious(penalised: "_Objective", best: Parameters, clean: Parameters) -> Scenario:
+    observations, objective = penalised.observations, replace(penalised, noise_penalty=0.0)
+    penalty = constants.STRUCTURE_PENALTY * np.sqrt(len(observations.labels) / objective.dependence)
+    outliers = (1 - float(Likelihood(best, observations).prior.max(1).mean())) ** constants.OUTLIER_POWER
+    lenient = replace(penalised, structure_penalty=penalty, outlier_share=outliers)
+    nearest = clean if objective.value(clean) <= objective.value(best) + penalty / 2 else best
+    return Scenario(lenient.fewest_wrong(nearest), outliers)
 
 
 def held_out_fit(
@@ -72,10 +88,10 @@ def held_out_fit(
 ) -> tuple[float, Calibration, LabelNoise | None]:
     """A quick fit for choosing among models: the labels' log-likelihood, the calibration, and any noise model."""
     if allow_mistakes:
-        noise = fit_noise(logits, labels, cautious=False, most_cells=constants.MOST_CELLS_TO_COMPARE, start=start)
-        score, rest = noise.log_posterior, ~_sample(logits, constants.MOST_CELLS_TO_COMPARE)
+        noise, sample = _fit(logits, labels, False, constants.MOST_CELLS_TO_COMPARE, start)
+        score, rest = noise.log_posterior, ~sample
         if rest.any():
-            score += noise.log_likelihood(logits[rest], labels.take(rest).as_given())
+            score += noise.log_likelihood(rows_of(logits, rest), labels.take(rest).as_given())
         return score, noise.calibration, noise
     evidence = Evidence.trusting(labels, logits.shape[1])
     calibration = evidence.calibration(logits)
@@ -91,23 +107,26 @@ def evidence_of(
     return Evidence.trusting(labels, logits.shape[1])
 
 
-def _sample(logits: Array, most_cells: int) -> Array:
+def _sample(images: int, most: int) -> Array:
     """True for the images to fit on."""
-    return np.argsort(np.random.default_rng(0).permutation(len(logits))) < most_cells // logits.shape[1]
+    return np.argsort(np.random.default_rng(0).permutation(images)) < most
 
 
-def _observe(logits: Array, labels: Labels, most_cells: int) -> tuple[float, Observations]:
-    """The unit of the logits, and the images to fit on."""
-    unit, pairs, sample = logit_unit(logits), _telling_pairs(logits, labels), _sample(logits, most_cells)
-    mean_margin = float(margins(logits).mean() / unit)
-    return unit, Observations.of(logits[sample], labels.take(sample), unit, mean_margin, pairs)
+def _observe(logits: Array, labels: Labels, most_cells: int | None) -> tuple[float, Observations, Array]:
+    """The unit of the logits, the images to fit on, and their mask."""
+    (images, classes), columns = logits.shape, columns_for(labels)
+    short = logits.size > (most_cells or constants.MOST_CELLS) and columns < classes
+    unit, pairs = logit_unit(logits), _telling_pairs(logits, labels, columns if short else classes)
+    sample = _sample(images, most_cells // (columns if short else classes) if most_cells else images)
+    mean_margin, kind = float(by_rows(margins, logits).mean() / unit), Shortlists if short else Observations
+    return unit, kind.of(rows_of(logits, sample), labels.take(sample), unit, mean_margin, pairs), sample
 
 
 def _noise_penalty(objective: "_Objective", noisy: Parameters, clean: Parameters) -> float:
     """The nats that each wrong label costs, unless wrong labels explain more than the model's own misfit could."""
     observations = objective.observations
     labels, fitted = observations.labels, Likelihood(noisy, observations)
-    wrong = labels.weight @ (1 - fitted.posterior[labels.image, labels.label]) / objective.dependence
+    wrong = labels.weight @ (1 - fitted.posterior[labels.image, observations.label_columns]) / objective.dependence
     error = 1 - fitted.prior.max(1).mean()
     allowance = constants.MISFIT_PER_ERROR * error * wrong + constants.MISFIT_NATS
     gain = objective.value(clean) - objective.value(noisy)
@@ -120,47 +139,62 @@ def _noise_penalty(objective: "_Objective", noisy: Parameters, clean: Parameters
     return float(doubt * (of_weakness + of_size) - ties * np.log1p(-ties))
 
 
-def _telling_pairs(logits: Array, labels: Labels) -> Array:
+def _telling_pairs(logits: Array, labels: Labels, columns: int) -> Array:
     """The true and given classes [2, pairs] whose affinity the labels can tell.
 
     The pair must have been seen twice, and the model must pick the given class out from the true one. If it cannot,
     "those labels are all wrong" fits as well as "the model cannot see the difference", and only that is safe to assume.
+    Only that many `columns` of each image's likeliest classes are looked at.
     """
-    classes, scores = logits.shape[1], log_softmax(logits, axis=1)
-    weights = labels.weight / _dependence(logits, labels)
-    seen, lightest = _confusions(logits, labels, weights), labels.weight.min(initial=1)
+    classes, answers = logits.shape[1], likeliest_in(logits)
+    scores, weights = _log_chances(logits, columns)[labels.image].tocsc(), labels.weight / _dependence(answers, labels)
+    seen, lightest = _confusions(answers, labels, weights, classes), labels.weight.min(initial=1)
     anchors = np.zeros((classes, classes))  # for each class, the labels of the images that score highest for it
     for index, total in enumerate(np.bincount(labels.label, labels.weight, classes)):
         # They hold half as many votes as the class has. A count that lies across that limit is taken in part.
-        enough, falling = min(int(total / 2 / lightest), len(labels.image) - 1), -scores[labels.image, index]
+        own = slice(*scores.indptr[index : index + 2])
+        enough, falling = min(int(total / 2 / lightest), own.stop - own.start - 1), -scores.data[own]
         highest = np.argpartition(falling, enough)[: enough + 1]
-        order = highest[np.argsort(falling[highest])]
+        order = scores.indices[own][highest[np.argsort(falling[highest])]]
         share = 1 - ((labels.weight[order].cumsum() - total // 2) / labels.weight[order]).clip(0, 1)
         anchors[index] = np.bincount(labels.label[order], share * weights[order], classes)
     lead, variance = anchors.diagonal() - anchors.T, anchors.diagonal() + anchors.T
     # Classes that swap many labels have small leads, which are then added up. With one pair alone, a fit merges them.
     mixed = (constants.LEAST_SWAPPED * variance < anchors.T) & (lead > 0)
     mutual = mixed & mixed.T & (lead + lead.T > _Z * np.sqrt(variance + variance.T))
-    return np.array(np.nonzero((seen > 1.5) & (mutual | (lead > _Z * np.sqrt(variance)))))
+    telling = (seen > 1.5) & (mutual | (lead > _Z * np.sqrt(variance)))
+    if columns < classes:
+        np.put_along_axis(telling, np.argsort(-seen * telling, kind="stable")[:, MOST_PARTNERS:], False, 1)
+    return np.array(np.nonzero(telling))
 
 
-def _confusions(logits: Array, labels: Labels, weights: Array) -> Array:
+def _log_chances(logits: Array, columns: int) -> sparse.csr_array:
+    """[images, classes], with entries for that many of each image's likeliest classes."""
+
+    def of_part(part: slice) -> sparse.csr_array:
+        scores = log_softmax(logits[part], axis=1)
+        listed = np.argpartition(scores, -columns)[:, -columns:].astype(np.int32)
+        ends = np.arange(0, listed.size + 1, columns, dtype=np.int32)
+        return sparse.csr_array((np.take_along_axis(scores, listed, 1).ravel(), listed.ravel(), ends), scores.shape)
+
+    return sparse.vstack(list(map(of_part, parts_of(logits))), "csr")
+
+
+def _confusions(answers: Array, labels: Labels, weights: Array, classes: int) -> Array:
     """[answers, given labels]: the sum of the votes' weights."""
-    classes = logits.shape[1]
-    cells = logits.argmax(1)[labels.image] * classes + labels.label
-    return np.bincount(cells, weights, classes**2).reshape(classes, classes)
+    return np.bincount(answers[labels.image] * classes + labels.label, weights, classes**2).reshape(classes, classes)
 
 
-def _dependence(logits: Array, labels: Labels) -> float:
-    return design_effect(labels.plurality(logits.shape[1]) != logits.argmax(1), labels.groups)
+def _dependence(answers: Array, labels: Labels) -> float:
+    return design_effect(labels.plurality != answers, labels.groups)
 
 
 def _noisy_start(observations: Observations, annotators: int) -> Parameters:
     """Take the answers on the surer half of each class's images as true."""
-    labels, (true, given), classes = observations.labels, observations.pairs, observations.logits.shape[1]
-    answers = observations.logits.argmax(1)
+    labels, (true, given), classes = observations.labels, observations.pairs, observations.classes
+    answers = observations.answers
     sure = pd.Series(margins(observations.logits)).groupby(answers).rank(pct=True).to_numpy() >= 0.5
-    counts = _confusions(observations.logits, labels, labels.weight * sure[labels.image])
+    counts = _confusions(answers, labels, labels.weight * sure[labels.image], classes)
     wrong = counts.sum(1) - counts.diagonal()
     rate = (wrong.sum() + 0.5) / (counts.sum() + 1)
     by_class = logit((wrong + 5 * rate) / (counts.sum(1) + 5)) - logit(rate)
@@ -190,8 +224,9 @@ class _Objective:
     noise_penalty: float = 0.0  # the nats that each wrong label costs
     trusting: bool = False  # whether no label may be wrong
 
-    def on(self, sample: Array) -> Self:
-        """For the images where `sample` is true."""
+    def on_sample(self, most_cells: int) -> Self:
+        images, columns = self.observations.logits.shape
+        sample = _sample(images, most_cells // columns)
         return self if sample.all() else replace(self, observations=self.observations.take(sample))
 
     def value(self, parameters: Parameters) -> float:
@@ -221,7 +256,9 @@ class _Objective:
             value, gradient = self.with_gradient(start.at(point / units), tilt)
             return value, gradient / units
 
-        options = {"maxiter": _STEPS, "gtol": _TOLERANCE, "maxcor": _MEMORY}
+        # A fit to very many images starts from one to a sample, which is near.
+        steps = int(np.clip(_STEPS * constants.MOST_CELLS // self.observations.logits.size, _FEWEST_STEPS, _STEPS))
+        options = {"maxiter": steps, "gtol": _TOLERANCE, "maxcor": _MEMORY}
         return start.at(
             minimize(cost, start.vector() * units, jac=True, bounds=bounds * units[:, None], options=options).x / units
         )
@@ -265,10 +302,10 @@ class _Objective:
 
     def _units(self, parameters: Parameters) -> Array:
         """In these units every parameter has a similar curvature, so L-BFGS needs few steps."""
-        labels, logits, (true, given) = self.observations.labels, self.observations.logits, self.observations.pairs
-        by_class = np.bincount(labels.label, labels.weight, logits.shape[1])
+        labels, classes, (true, given) = self.observations.labels, self.observations.classes, self.observations.pairs
+        by_class = np.bincount(labels.label, labels.weight, classes)
         by_annotator = np.bincount(labels.annotator, labels.weight, len(parameters.annotator_log_odds))
-        by_pair = _confusions(logits, labels, labels.weight)[true, given]
+        by_pair = _confusions(self.observations.answers, labels, labels.weight, classes)[true, given]
         by_image = by_class * len(labels) / max(by_class.sum(), 1)  # The calibration learns once from each image.
         sizes = np.hstack([len(labels), [by_class.sum()] * 3, by_image, by_class, by_annotator, 2 * by_pair])
         return np.sqrt(sizes / 10 / self.dependence + 3)

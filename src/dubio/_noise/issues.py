@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubio._arrays import Array
+from dubio._large import by_rows, cells_of, joined, likeliest_in, parts_of
 from dubio._noise.constants import LOWEST_FLAGGED, SURE
 from dubio._noise.labels import UNCHECKED, Labels
 
@@ -30,25 +31,32 @@ class LabelIssues:
 
 def find_label_issues(posterior: Array, labels: Labels, image: Array, given: Array) -> LabelIssues:
     """Judge the label `given` to each `image`, by the `posterior` [images, classes] of its true class."""
-    score, counts = (1 - posterior[image, given]).clip(0, 1), labels.counts(posterior.shape[1])
+    score, counts = (1 - cells_of(posterior, image, given)).clip(0, 1), labels.counts(posterior.shape[1])
     # The model learns a class from its other images, and each of those is about as likely as not to show it enough.
     unlearnt = 0.5 ** ((counts > 0).sum(0)[given] - 1).clip(0) * (labels.checked[image] == UNCHECKED)
     score += unlearnt * (np.average(score, weights=1 - unlearnt + 1e-9) - score)
     # Where votes disagree and one is for the likeliest class, that one is the best label that there is to suggest.
-    disputed = np.bincount(image, given != posterior.argmax(1)[image], len(posterior))[image] > 0
-    flagged = (score >= flag_threshold(score)) & ~(disputed & (given == posterior.argmax(1)[image]))
-    # An image keeps one of its own labels unless all are flagged, and then gets the likeliest class that is not.
-    choices = np.where(np.isin(np.arange(len(posterior)), image[~flagged])[:, None], -1.0, posterior)
-    choices[image[flagged], given[flagged]] = -1
-    choices[image[~flagged], given[~flagged]] = posterior[image[~flagged], given[~flagged]]
-    doubt = np.maximum(1 - posterior.max(1)[image], np.minimum(score, 1 - score)).clip(0)
-    return LabelIssues(given, choices.argmax(1)[image], score, flagged, doubt)
+    for_likeliest = given == likeliest_in(posterior)[image]
+    disputed = np.bincount(image, ~for_likeliest, len(posterior))[image] > 0
+    flagged = (score >= flag_threshold(score)) & ~(disputed & for_likeliest)
+
+    def suggested(part: slice) -> Array:
+        """An image keeps one of its own labels unless all are flagged, and then gets the likeliest other class."""
+        inside, chances = (part.start <= image) & (image < part.stop), posterior[part]
+        kept, refused = ((image[rows] - part.start, given[rows]) for rows in (inside & ~flagged, inside & flagged))
+        choices = np.where(np.isin(np.arange(len(chances)), kept[0])[:, None], -1.0, chances)
+        choices[refused] = -1
+        choices[kept] = chances[kept]
+        return choices.argmax(1)
+
+    doubt = np.maximum(1 - by_rows(lambda rows: rows.max(1), posterior)[image], np.minimum(score, 1 - score)).clip(0)
+    return LabelIssues(given, joined(map(suggested, parts_of(posterior)))[image], score, flagged, doubt)
 
 
 def vote_scores(posterior: Array, labels: Labels) -> Array:
     """[votes]: the chance that each is wrong, or that the class which has replaced it is."""
     settled = labels.settled[labels.image]
-    return (1 - posterior[labels.image, np.where(settled == UNCHECKED, labels.label, settled)]).clip(0, 1)
+    return (1 - cells_of(posterior, labels.image, np.where(settled == UNCHECKED, labels.label, settled))).clip(0, 1)
 
 
 def flag_threshold(scores: Array) -> float:
@@ -64,7 +72,7 @@ def annotator_accuracy(posterior: Array, labels: Labels) -> tuple[Array, Array]:
     Two labels of average accuracy are added to each, so that nobody is judged on one or two alone.
     """
     images = np.bincount(labels.annotator, labels.weight)
-    right = np.bincount(labels.annotator, labels.weight * posterior[labels.image, labels.label])
+    right = np.bincount(labels.annotator, labels.weight * cells_of(posterior, labels.image, labels.label))
     return images.round().astype(int), (right + 2 * right.sum() / images.sum()) / (images + 2)
 
 

@@ -37,7 +37,7 @@ class Review:
         places = np.random.default_rng(0).permutation(images)
         return cls(np.full(images, Shown.BY_USER), np.full(images, UNCHECKED), places)
 
-    def take(self, images: Array) -> Self:
+    def take(self, images: Array | slice) -> Self:
         """The cards without a class are taken in proportion."""
         share, chosen = len(self.shown[images]) / max(len(self.shown), 1), self.chosen_without_class
         without_class = round(share * self.without_class), chosen[: round(share * len(chosen))]
@@ -108,23 +108,37 @@ class Labels:
         review = replace(self.review, accepted=np.full(len(self), UNCHECKED))
         return replace(self, checked=np.where(stays, self.settled, UNCHECKED), review=review)
 
-    def counts(self, classes: int) -> Array:
+    @cached_property
+    def votes(self) -> sparse.csr_array:
+        """[images, classes up to the last that has any]: the votes for each class, whatever a check has found."""
+        shape = len(self), self.label.max(initial=0) + 1
+        return sparse.csr_array((self.weight.astype(np.float32), (self.image, self.label)), shape)
+
+    def counts(self, classes: int) -> sparse.csr_array:
         """[images, classes]: the votes for each class. An image that is settled has one, for that class."""
-        counts, known = self._votes(classes), np.flatnonzero(self.settled != UNCHECKED)
-        counts[known] = 0
-        counts[known, self.settled[known]] = 1
-        return counts
+        votes, known = self.votes.tocoo(), np.flatnonzero(self.settled != UNCHECKED)
+        stays = self.settled[votes.row] == UNCHECKED
+        cells = np.append(votes.row[stays], known), np.append(votes.col[stays], self.settled[known])
+        return sparse.csr_array(
+            (np.append(votes.data[stays], np.ones(len(known), np.float32)), cells), (len(self), classes)
+        )
 
-    def plurality(self, classes: int) -> Array:
+    @cached_property
+    def plurality(self) -> Array:
         """[images]: the class with the most votes, whatever a check has found. A tie goes to the first."""
-        return self._votes(classes).argmax(1)
+        if self.one_each:
+            return self.label
+        votes, classes = self.votes.tocoo(), np.zeros(len(self), np.int64)
+        voted = np.diff(self.votes.indptr) > 0
+        classes[voted] = votes.col[np.lexsort((votes.col, -votes.data, votes.row))[self.votes.indptr[:-1][voted]]]
+        return classes
 
-    def _votes(self, classes: int) -> Array:
-        counts = np.zeros((len(self), classes), np.float32)
-        np.add.at(counts, (self.image, self.label), self.weight)
-        return counts
+    @property
+    def commonest(self) -> Array:
+        """[images]: the class that has settled an image, or else that with the most votes."""
+        return np.where(self.settled == UNCHECKED, self.plurality, self.settled)
 
-    def take(self, images: Array) -> Self:
+    def take(self, images: Array | slice) -> Self:
         """The labels of the images at these positions, or where this mask is true."""
         place = np.full(len(self), -1)
         place[images] = np.arange(len(place[images]))

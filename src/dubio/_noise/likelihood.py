@@ -10,6 +10,7 @@ d is the standard deviation of the images' logit margins, and h[y] how hard clas
 β is the share of images of which the logits say nothing.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -17,7 +18,7 @@ from typing import Self
 
 import numpy as np
 
-from dubio._arrays import TINY, Array, margins
+from dubio._arrays import TINY, Array, margins, pick
 from dubio._noise.constants import MOST_HARDNESS
 from dubio._noise.labels import UNCHECKED, Labels
 
@@ -60,15 +61,50 @@ class Observations:
         logits = np.asfortranarray(logits, np.float64)
         return cls((logits - logits.max(1, keepdims=True)) / unit, labels, mean_margin, pairs.astype(np.int64))
 
-    def take(self, images: Array) -> Self:
+    def take(self, images: Array | slice) -> Self:
         return replace(self, logits=np.asfortranarray(self.logits[images]), labels=self.labels.take(images))
 
     @cached_property
     def parts(self) -> list[Self]:
         """Pieces that fit in a CPU's cache, which makes the likelihood of many classes several times as fast."""
-        cells = max(_CELLS_AT_ONCE, len(self.paired[0]) ** 2)
-        pieces = np.array_split(np.arange(len(self.logits)), 1 + self.logits.size // cells)
-        return [self.take(each) for each in pieces] if len(pieces) > 1 else [self]
+        if self.logits.size <= max(_CELLS_AT_ONCE, self._fewest_cells):
+            return [self]
+        middle = len(self.logits) // 2
+        return [*self.take(slice(middle)).parts, *self.take(slice(middle, None)).parts]
+
+    @property
+    def _fewest_cells(self) -> int:
+        """Each part makes the matrix of affinities again, which should cost less than its images do."""
+        return len(self.paired[0]) ** 2
+
+    @property
+    def classes(self) -> int:
+        return self.logits.shape[1]
+
+    @property
+    def column_classes(self) -> Array:
+        """[images or 1, columns]. Here each class has a column, and in `Shortlists` only some do."""
+        return np.arange(self.classes)[None]
+
+    @property
+    def column_sizes(self) -> Array:
+        """The number of classes that each column stands for."""
+        return np.ones(self.classes)
+
+    @property
+    def label_columns(self) -> Array:
+        return self.labels.label
+
+    @cached_property
+    def answers(self) -> Array:
+        return pick(np.broadcast_to(self.column_classes, self.logits.shape), self.logits.argmax(1)).astype(np.int64)
+
+    def by_class(self, values: Array) -> Array:
+        """The sum of `values` [images, columns] for each class."""
+        return values.sum(0)
+
+    def confusions(self, parameters: Parameters) -> "Confusions":
+        return DenseConfusions(parameters, self)
 
     @cached_property
     def paired(self) -> tuple[Array, Array]:
@@ -79,11 +115,11 @@ class Observations:
     @cached_property
     def label_cells(self) -> Array:
         """[votes]: where each vote's own label lies in the `_cells` of an array [votes, classes]."""
-        return self.labels.label * len(self.labels.label) + np.arange(len(self.labels.label))
+        return self.label_columns * len(self.labels.label) + np.arange(len(self.labels.label))
 
     @cached_property
     def label_logits(self) -> Array:
-        return self.logits[self.labels.image, self.labels.label]
+        return self.logits[self.labels.image, self.label_columns]
 
     @cached_property
     def pair_cells(self) -> tuple[Array, Array]:
@@ -100,6 +136,43 @@ class Observations:
         return np.clip(self.mean_margin - margin, -MOST_HARDNESS, MOST_HARDNESS)
 
 
+class Confusions(ABC):
+    """The weights exp(S[y, g] + γ·z[g]/d) of the wrong labels g that an image of the class y may get."""
+
+    weight: Array  # [images, given]; exp(γ·z[g]/d)
+
+    @abstractmethod
+    def totals(self) -> Array:
+        """[images, true classes]: the sum over the wrong labels."""
+
+    @abstractmethod
+    def slopes(self, shares: Array) -> tuple[float, Array]:
+        """The derivatives of Σ shares·totals by γ, and by exp(S) at each pair."""
+
+
+class DenseConfusions(Confusions):
+    def __init__(self, parameters: Parameters, observations: Observations) -> None:
+        self._logits, (self.paired, self._places) = observations.logits, observations.paired
+        self.weight = np.exp(parameters.plausibility * observations.logits)
+        self.excess = np.zeros((len(self.paired),) * 2)  # exp(S) − 1
+        self.excess[*self._places] = np.expm1(parameters.pair_affinity)
+
+    def totals(self) -> Array:
+        return self._through_affinity(self.weight, self.excess.T)
+
+    def slopes(self, shares: Array) -> tuple[float, Array]:
+        expected = self._through_affinity(shares, self.excess)
+        expected *= self.weight  # [images, given]
+        by_pair = (shares.T[self.paired] @ self.weight.T[self.paired].T)[*self._places]
+        return float(_cells(expected) @ _cells(self._logits)), by_pair
+
+    def _through_affinity(self, values: Array, excess: Array) -> Array:
+        """`values` times the matrix that has 0 on its diagonal, and elsewhere 1, plus `excess` for paired classes."""
+        product = values.sum(1, keepdims=True) - values
+        product.T[self.paired] += excess.T @ values.T[self.paired]
+        return product
+
+
 class Likelihood:
     """The model at one value of its parameters."""
 
@@ -108,21 +181,22 @@ class Likelihood:
     ) -> None:
         """The logits say nothing of the `outlier_share` of images. A `tilt` adds to a wrong label's log-likelihood."""
         self._parameters, self._observations, self._outlier_share = parameters, observations, outlier_share
-        logits, labels, classes = observations.logits, observations.labels, observations.logits.shape[1]
-        scaled = logits * np.exp(-parameters.log_temperature) + parameters.offsets
+        logits, labels, listed = observations.logits, observations.labels, observations.column_classes
+        scaled = logits * np.exp(-parameters.log_temperature)
+        scaled += parameters.offsets[listed] + np.log(observations.column_sizes)
         self._calibrated = np.exp(scaled - scaled.max(1, keepdims=True))
         self._calibrated /= self._calibrated.sum(1, keepdims=True)
-        self.prior = self._calibrated
+        self.prior, self._of_outliers = (
+            self._calibrated,
+            outlier_share * observations.column_sizes / observations.classes,
+        )
         if outlier_share:
-            self.prior = (1 - outlier_share) * self._calibrated + outlier_share / classes
+            self.prior = (1 - outlier_share) * self._calibrated + self._of_outliers
 
-        self._confusion_weight = np.exp(parameters.plausibility * logits)
-        self._paired, places = observations.paired
-        self._excess = np.zeros((len(self._paired),) * 2)  # exp(S) − 1
-        self._excess[*places] = np.expm1(parameters.pair_affinity)
-        self._total = np.maximum(self._through_affinity(self._confusion_weight, self._excess.T), TINY)
+        self._confusions = observations.confusions(parameters)
+        self._total = np.maximum(self._confusions.totals(), TINY)
         odds = parameters.hardness_slope * observations.hardness
-        odds += parameters.log_odds + parameters.class_log_odds
+        odds += (parameters.log_odds + parameters.class_log_odds)[listed]
         odds = np.asfortranarray(labels.for_votes(np.exp(odds, out=odds)))
         odds *= np.exp(parameters.annotator_log_odds)[labels.annotator, None]
         self._rates = np.divide(odds, 1 + odds, out=odds)  # [votes, true classes]
@@ -134,17 +208,18 @@ class Likelihood:
         self.of_votes, peaks = _product(each, labels)  # [images, true classes], up to exp(peaks)
 
         joint, known = self.prior * self.of_votes + TINY**2, np.flatnonzero(labels.checked != UNCHECKED)
-        joint[known] *= np.arange(classes) == labels.checked[known, None]
+        joint[known] *= np.broadcast_to(listed, joint.shape)[known] == labels.checked[known, None]
         evidence = joint.sum(1, keepdims=True)
         joint /= evidence
         self.posterior, self.log_likelihood = joint, float((np.log(evidence) + peaks).sum())
 
     def transition(self) -> Array:
         """[true, given]: the chance of each label, averaged over each true class's images and their annotators."""
-        labels = self._observations.labels
+        labels, confusions = self._observations.labels, self._confusions
+        assert isinstance(confusions, DenseConfusions)
         weights = self.prior[labels.image] + TINY
-        wrong = (labels.summed(weights * self._rates) / self._total).T @ self._confusion_weight
-        wrong[np.ix_(self._paired, self._paired)] *= 1 + self._excess
+        wrong = (labels.summed(weights * self._rates) / self._total).T @ confusions.weight
+        wrong[np.ix_(confusions.paired, confusions.paired)] *= 1 + confusions.excess
         np.fill_diagonal(wrong, labels.weight @ (weights * (1 - self._rates)))
         return wrong / wrong.sum(1, keepdims=True)
 
@@ -153,7 +228,7 @@ class Likelihood:
         parameters, observations = self._parameters, self._observations
         logits, labels, (pair, cells) = observations.logits, observations.labels, observations.pair_cells
         if self._outlier_share:
-            inliers = self.posterior * (1 - self._outlier_share / logits.shape[1] / self.prior)
+            inliers = self.posterior * (1 - self._of_outliers / self.prior)
             class_residuals = inliers - self._calibrated * inliers.sum(1, keepdims=True)
         else:
             class_residuals = self.posterior - self.prior
@@ -162,33 +237,23 @@ class Likelihood:
         _cells(mistakes)[observations.label_cells] = 0
         residuals = np.subtract(mistakes, expected_mistakes, out=expected_mistakes)
         by_image = labels.summed(residuals)
-        shares = labels.summed(mistakes) / self._total
-        expected = self._through_affinity(shares, self._excess)
-        expected *= self._confusion_weight  # [images, given]
+        expected, pair_totals = self._confusions.slopes(labels.summed(mistakes) / self._total)
         seen = np.bincount(
             pair, _cells(mistakes)[cells] * labels.weight[cells % len(mistakes)], len(observations.pairs.T)
         )
-        pair_totals = (shares.T[self._paired] @ self._confusion_weight.T[self._paired].T)[*observations.paired[1]]
-        by_class = by_image.sum(0)
+        by_class = observations.by_class(by_image)
         return Parameters(
             log_temperature=-_cells(class_residuals) @ _cells(logits) / np.exp(parameters.log_temperature),
             hardness_slope=float(_cells(by_image) @ _cells(observations.hardness)),
-            plausibility=(labels.weight * mistakes.sum(1)) @ observations.label_logits
-            - _cells(expected) @ _cells(logits),
+            plausibility=(labels.weight * mistakes.sum(1)) @ observations.label_logits - expected,
             log_odds=by_class.sum(),
-            offsets=class_residuals.sum(0),
+            offsets=observations.by_class(class_residuals),
             class_log_odds=by_class,
             annotator_log_odds=np.bincount(
                 labels.annotator, labels.weight * residuals.sum(1), len(parameters.annotator_log_odds)
             ),
             pair_affinity=seen - np.exp(parameters.pair_affinity) * pair_totals,
         )
-
-    def _through_affinity(self, values: Array, excess: Array) -> Array:
-        """`values` times the matrix that has 0 on its diagonal, and elsewhere 1, plus `excess` for paired classes."""
-        product = values.sum(1, keepdims=True) - values
-        product.T[self._paired] += excess.T @ values.T[self._paired]
-        return product
 
 
 def _cells(values: Array) -> Array:

@@ -1,11 +1,13 @@
 """The fitted noise model, and what it makes of labels: evidence about each image's true class."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from dubio._arrays import TINY, Array, normalised, pick
+from dubio._large import by_rows, joined, parts_of, rows_of
 from dubio._noise.calibration import Calibration
 from dubio._noise.constants import CHECKS_TO_TRUST, MOST_CELLS
 from dubio._noise.group_mates import support_from_mates
@@ -34,8 +36,7 @@ class Evidence:
 
     @classmethod
     def trusting(cls, labels: Labels, classes: int) -> Self:
-        voted = labels.counts(classes).argmax(1)
-        return cls(np.eye(classes, dtype=np.float32)[voted][None], labels, certain=True)
+        return cls(np.eye(classes, dtype=np.float32)[labels.commonest][None], labels, certain=True)
 
     @property
     def groups(self) -> Array:
@@ -115,7 +116,7 @@ class LabelNoise:
     def transition(self, logits: Array, labels: Labels) -> Array:
         """[true, given]: the chance of each label."""
         some = np.arange(0, len(logits), 1 + logits.size // MOST_CELLS)
-        return self._likelihood(self.scenarios[0], logits[some], labels.take(some)).transition()
+        return self._likelihood(self.scenarios[0], rows_of(logits, some), labels.take(some)).transition()
 
     def evidence(self, logits: Array, labels: Labels, beliefs: Beliefs | None = None) -> Evidence:
         likelihoods = np.stack([self.likelihood(logits, labels, each) for each in range(len(self.scenarios))])
@@ -123,34 +124,38 @@ class LabelNoise:
 
     def likelihood(self, logits: Array, labels: Labels, scenario: int = 0) -> Array:
         """[images, classes]: that of each image's check, or else of its votes, under each true class."""
-        of_votes, known = np.empty(logits.shape, np.float32), labels.checked[:, None]
-        for part in _parts(logits):
-            of_votes[part] = self._likelihood(self.scenarios[scenario], logits[part], labels.take(part)).of_votes
-        of_votes *= support_from_mates(labels, logits.shape[1])
-        of_votes = np.maximum(of_votes / of_votes.max(1, keepdims=True), TINY)
-        return np.where(known == UNCHECKED, of_votes, np.arange(logits.shape[1]) == known)
+        return joined(likelihood for _, likelihood in self._likelihoods(logits, labels, scenario))
 
     def posterior(self, logits: Array, labels: Labels) -> Array:
         """[images, classes]: the chance of each true class, for the logits that the model was fitted on.
 
         A check settles its own image here, and says nothing of the others.
         """
-        return normalised((self.calibration.probabilities(logits) + TINY**2) * self.likelihood(logits, labels))
+        return joined(
+            normalised((self.calibration.probabilities(own) + TINY**2) * likelihood)
+            for own, likelihood in self._likelihoods(logits, labels, 0)
+        )
 
     def beliefs(self, logits: Array, labels: Labels, features: Array | None) -> Beliefs:
-        return beliefs_of(self.calibration.logits(logits), self.likelihood(logits, labels.as_given()), labels, features)
+        likelihood = self.likelihood(logits, labels.as_given())
+        return beliefs_of(by_rows(self.calibration.logits, logits), likelihood, labels, features)
 
     def log_likelihood(self, logits: Array, labels: Labels) -> float:
-        parts = (self._likelihood(self.scenarios[0], logits[part], labels.take(part)) for part in _parts(logits))
+        parts = (self._likelihood(self.scenarios[0], logits[part], labels.take(part)) for part in parts_of(logits))
         return sum(part.log_likelihood for part in parts)
+
+    def _likelihoods(self, logits: Array, labels: Labels, scenario: int) -> Iterator[tuple[Array, Array]]:
+        """The logits and their `likelihood`, a part at a time."""
+        support = support_from_mates(labels, logits.shape[1])
+        for part in parts_of(logits):
+            found = self._likelihood(self.scenarios[scenario], logits[part], labels.take(part))
+            of_votes, known = found.of_votes.astype(np.float32, order="C") * support(part), labels.checked[part, None]
+            of_votes = np.maximum(of_votes / of_votes.max(1, keepdims=True), TINY)
+            yield logits[part], np.where(known == UNCHECKED, of_votes, np.arange(logits.shape[1]) == known)
 
     def _likelihood(self, scenario: Scenario, logits: Array, labels: Labels) -> Likelihood:
         observations = Observations.of(logits, labels, self.unit, self.mean_margin, self.pairs)
         return Likelihood(scenario.parameters, observations, scenario.outlier_share)
-
-
-def _parts(logits: Array) -> list[Array]:
-    return np.array_split(np.arange(len(logits)), 1 + logits.size // MOST_CELLS)
 
 
 def wrong_log_odds(joint: Array, labels: Array) -> Array:

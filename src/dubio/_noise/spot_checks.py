@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from dubio._arrays import TINY, Array, pick
+from dubio._large import cells_of
 from dubio._noise.constants import SPOT_CHECK_EVERY
 from dubio._noise.labels import UNCHECKED, Labels, Shown, design_effect
 
@@ -63,7 +64,7 @@ def wrong_share(scores: Array, expectations: Array, labels: Labels) -> Interval:
     accepted, looked = labels.review.accepted[labels.image], labels.checked != UNCHECKED
     before, votes = np.where(accepted == UNCHECKED, labels.label, accepted), labels.summed(np.ones(len(scores)))
     wrong = np.where(looked, labels.summed(before != labels.checked[labels.image]) / (votes + TINY), np.nan)
-    expected = labels.summed(1 - expectations[labels.image, before]) > votes / 2
+    expected = labels.summed(1 - cells_of(expectations, labels.image, before)) > votes / 2
     ends = _bounds(wrong, votes, expected, labels, np.sqrt(1 - len(sample) / len(labels)))
     ends -= _without_class(labels) * votes.mean()
     low, high = ((ends - wrong[looked] @ votes[looked]).clip(0, votes[~looked].sum()) / votes.sum()).tolist()

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from dubio._arrays import Array
+from dubio._large import likeliest_in
 from dubio._noise.labels import UNCHECKED, Labels
 from dubio._noise.model import LabelNoise
 
@@ -19,18 +20,17 @@ class Targets:
     transition: Array | None
 
     @classmethod
-    def trusting(cls, labels: Labels, classes: int) -> Self:
-        return cls(labels.counts(classes).argmax(1), labels.settled != UNCHECKED, None)
+    def trusting(cls, labels: Labels) -> Self:
+        return cls(labels.commonest, labels.settled != UNCHECKED, None)
 
     @classmethod
     def allowing_for(cls, noise: LabelNoise, logits: Array, labels: Labels) -> Self:
         """The transition matrix is that of one vote. An image with any other evidence gets its likeliest class."""
-        counts = labels.counts(logits.shape[1])
-        posterior = noise.posterior(logits, labels)
-        one_vote = np.isclose(counts.max(1), 1) & np.isclose(counts.sum(1), 1) & (labels.settled == UNCHECKED)
-        return cls(
-            np.where(one_vote, counts.argmax(1), posterior.argmax(1)), ~one_vote, noise.transition(logits, labels)
-        )
+        counts, likeliest = labels.counts(logits.shape[1]), labels.commonest
+        one_vote = (np.diff(counts.indptr) == 1) & np.isclose(counts.sum(1), 1) & (labels.settled == UNCHECKED)
+        if not one_vote.all():
+            likeliest = np.where(one_vote, likeliest, likeliest_in(noise.posterior(logits, labels)))
+        return cls(likeliest, ~one_vote, noise.transition(logits, labels))
 
     def hedged(self) -> Self:
         """Take the transition matrix halfway to the identity, so that a class's likeliest label is its own.

@@ -11,6 +11,7 @@ People often record the mistakes that they see and not the right labels. ω is 1
 so, and u ≥ 0 takes up the excess of mistakes among those. Unchecked images have ω = 0, so they do not inherit it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,6 +19,7 @@ import numpy as np
 import scipy
 
 from dubio._arrays import TINY, Array, normalised, softmax, unit
+from dubio._large import CELLS_AT_ONCE, joined, likeliest_in, mean_row, parts, rows_of
 from dubio._noise import constants
 from dubio._noise.labels import UNCHECKED, Labels, Shown
 from dubio._noise.spot_checks import selection_doubt
@@ -38,7 +40,7 @@ class Beliefs:
     predicted: Array  # [images]; the class that the image alone suggests
 
     def take(self, images: Array) -> Self:
-        return type(self)(*(each[images] for each in vars(self).values()))
+        return type(self)(*(rows_of(each, images) for each in vars(self).values()))
 
 
 def weight_of_checks(labels: Labels) -> float:
@@ -49,9 +51,10 @@ def weight_of_checks(labels: Labels) -> float:
 
 def beliefs_of(logits: Array, likelihood: Array, labels: Labels, features: Array | None) -> Beliefs:
     """From calibrated logits, and the `likelihood` of each image's given labels under each true class."""
-    posterior = taught_posterior(logits, likelihood, labels, features)
-    without_spot_checks = taught_posterior(logits, likelihood, labels, features, labels.review.shown == Shown.RANDOM)
-    return Beliefs(posterior, posterior, without_spot_checks, logits.argmax(1))
+    posterior = without_spot_checks = taught_posterior(logits, likelihood, labels, features)
+    if (spot_checks := labels.review.shown == Shown.RANDOM).any():
+        without_spot_checks = taught_posterior(logits, likelihood, labels, features, spot_checks)
+    return Beliefs(posterior, posterior, without_spot_checks, likeliest_in(logits))
 
 
 def taught_posterior(
@@ -59,56 +62,83 @@ def taught_posterior(
 ) -> Array:
     """The checks of the `ignored` images play no part."""
     doubt, labels = selection_doubt(labels), replace(labels, checked=np.where(ignored, UNCHECKED, labels.checked))
-    prior, classes = softmax(logits, axis=1), np.arange(logits.shape[1])
-    posterior, known = normalised((prior + TINY**2) * likelihood), labels.checked[:, None]
-    if weight := weight_of_checks(labels):
+    weight, classes = weight_of_checks(labels), np.arange(logits.shape[1])
+
+    def untaught(rows: Array) -> Array:
+        prior = softmax(rows_of(logits, rows), axis=1)
         floor = weight * constants.POSTERIOR_FLOOR * (prior + constants.FLOOR_OF_UNLIKELY / len(classes))
-        posterior = _corrected(np.log(posterior + floor), _Kernel.of(logits, labels, features), labels, doubt)
-    return np.where(known == UNCHECKED, posterior, classes == known)
+        return normalised((prior + TINY**2) * rows_of(likelihood, rows)) + floor
+
+    def posterior(part: slice) -> Array:
+        known = labels.checked[part, None]
+        return np.where(known == UNCHECKED, taught(np.arange(part.start, part.stop)), classes == known)
+
+    taught = _corrected(untaught, _Kernel.of(logits, labels, features), labels, doubt) if weight else untaught
+    return joined(map(posterior, parts(len(labels), min(_IMAGES_AT_ONCE, CELLS_AT_ONCE // len(classes)))))
 
 
 @dataclass(frozen=True)
 class _Kernel:
     given: Array
-    roots: Array  # q
-    directions: Array | None
+    logits: Array
+    features: Array | None
+    centre: Array | None  # of the features
 
     @classmethod
     def of(cls, logits: Array, labels: Labels, features: Array | None) -> Self:
-        directions = None if features is None else unit(features - features.mean(0)).astype(np.float32)
-        roots = np.sqrt(softmax(logits / 2, axis=1)).astype(np.float32)
-        return cls(labels.plurality(logits.shape[1]), roots, directions)
+        return cls(labels.plurality, logits, features, None if features is None else mean_row(features))
 
-    def __call__(self, rows: Array, columns: Array) -> Array:
-        """Without features, the square of q's product stands in for their cosine."""
-        same, overlap = self.given[rows, None] == self.given[columns], self.roots[rows] @ self.roots[columns].T
-        cosine = overlap**2 if self.directions is None else self.directions[rows] @ self.directions[columns].T
-        near = np.exp(constants.FEATURE_DECAY * (cosine - 1)) * (1 + np.exp(constants.PRIOR_DECAY * (overlap - 1))) / 2
-        return same + constants.NEIGHBOUR_VARIANCE * near * (1 + same.astype(np.float32))
+    def against(self, columns: Array) -> Callable[[Array], Array]:
+        """The kernel between any rows and these. Without features, the square of q's product stands in for a cosine."""
+        their_roots, their_directions = self._roots(columns), self._directions(columns)
+
+        def kernel(rows: Array) -> Array:
+            same, overlap = self.given[rows, None] == self.given[columns], self._roots(rows) @ their_roots.T
+            cosine = overlap**2 if self.features is None else self._directions(rows) @ their_directions.T
+            near = (
+                np.exp(constants.FEATURE_DECAY * (cosine - 1)) * (1 + np.exp(constants.PRIOR_DECAY * (overlap - 1))) / 2
+            )
+            return same + constants.NEIGHBOUR_VARIANCE * near * (1 + same.astype(np.float32))
+
+        return kernel
+
+    def _roots(self, rows: Array) -> Array:
+        return np.sqrt(softmax(rows_of(self.logits, rows) / 2, axis=1)).astype(np.float32)
+
+    def _directions(self, rows: Array) -> Array:
+        return (
+            rows[:0] if self.features is None else unit(rows_of(self.features, rows) - self.centre).astype(np.float32)
+        )
 
 
-def _corrected(log_posterior: Array, kernel: _Kernel, labels: Labels, doubt: Array) -> Array:
-    """The mode of the process, in Nyström coordinates in which its prior is standard normal."""
-    classes = log_posterior.shape[1]
+def _corrected(
+    untaught: Callable[[Array], Array], kernel: _Kernel, labels: Labels, doubt: Array
+) -> Callable[[Array], Array]:
+    """The mode of the process, in Nyström coordinates in which its prior is standard normal.
+
+    The posteriors before and after it are functions of the images' positions.
+    """
+    classes = kernel.logits.shape[1]
     # The order is by content, so that with very many checks one more changes at most one of those that are used.
     checked = np.flatnonzero(labels.teaching)
     checked = checked[np.lexsort((labels.review.places[checked], doubt[checked]))][:_MOST_FITTED]
     landmarks = checked[: min(_MOST_LANDMARKS, _MOST_WEIGHTS // classes)]
-    factor = np.linalg.cholesky(kernel(landmarks, landmarks).astype(float) + _JITTER * np.eye(len(landmarks)))
-    coordinates = scipy.linalg.solve_triangular(factor, kernel(landmarks, checked), lower=True).T
+    to_landmarks = kernel.against(landmarks)
+    factor = np.linalg.cholesky(to_landmarks(landmarks).astype(float) + _JITTER * np.eye(len(landmarks)))
+    coordinates = scipy.linalg.solve_triangular(factor, to_landmarks(checked).T, lower=True).T
 
-    def terms(rows: Array, selection: Array | float) -> Array:
+    def terms(rows: Array, log_posterior: Array, selection: Array | float) -> Array:
         """[3, rows, classes]: what b, a and u multiply. The first two are in units of their deviations."""
         wrong = np.arange(classes) != kernel.given[rows, None]
         return np.stack(
             [
-                constants.CHECK_SLOPE * log_posterior[rows],
+                constants.CHECK_SLOPE * log_posterior,
                 constants.CHECK_SHIFT * wrong,
                 selection * wrong,
             ]
         )
 
-    fixed, scaled = log_posterior[checked], terms(checked, doubt[checked, None])
+    scaled = terms(checked, fixed := np.log(untaught(checked)), doubt[checked, None])
     verdicts = labels.checked[checked, None] == np.arange(classes)
 
     best = np.zeros(3 + len(landmarks) * classes)
@@ -130,12 +160,9 @@ def _corrected(log_posterior: Array, kernel: _Kernel, labels: Labels, doubt: Arr
     for slips in (0, constants.CHECK_ERROR):
         best = scipy.optimize.minimize(cost, best, (slips,), "L-BFGS-B", True, bounds=bounds, options=options).x
     weights = scipy.linalg.solve_triangular(factor.T, best[3:].reshape(-1, classes))
-    parts = np.array_split(np.arange(len(labels)), 1 + len(labels) // _IMAGES_AT_ONCE)
-    return np.concatenate(
-        [
-            softmax(
-                log_posterior[rows] + np.tensordot(best[:3], terms(rows, 0), 1) + kernel(rows, landmarks) @ weights, 1
-            )
-            for rows in parts
-        ]
-    )
+
+    def taught(rows: Array) -> Array:
+        own = np.log(untaught(rows))
+        return softmax(own + np.tensordot(best[:3], terms(rows, own, 0), 1) + to_landmarks(rows) @ weights, 1)
+
+    return taught

@@ -8,6 +8,7 @@ import numpy as np
 
 from dubio._arrays import Array, highest, lengths, like, namespace, unit
 from dubio._head_cache import HeadCache
+from dubio._large import rows_of
 from dubio._ood.detector import OodDetector, alarm_threshold
 from dubio._ridge import Ridge
 
@@ -108,7 +109,7 @@ class References:
     ) -> None:
         shuffled = random.permutation(len(features))
         self.rows, tried = _by_turns(shuffled, labels)[:MAX_REFERENCES], shuffled[probes[shuffled]][:MAX_REFERENCES]
-        self.centre = (units := unit(features[self.rows])).mean(0)
+        self.centre = (units := unit(rows_of(features, self.rows))).mean(0)
         self.directions, self.radii = unit(units - self.centre).astype(np.float16), lengths(units - self.centre)[:, 0]
         wide = self.directions.astype(np.float32)
         kernel = _kernel(wide @ wide.T)
@@ -119,7 +120,7 @@ class References:
         folds[groups < 0] = -1
         for fold in np.unique(folds[tried]):
             if len(others := np.flatnonzero(folds[self.rows] != fold)):
-                offsets = unit(features[own := tried[folds[tried] == fold]]) - self.centre
+                offsets = unit(rows_of(features, own := tried[folds[tried] == fold])) - self.centre
                 cosines, ridge = unit(offsets) @ wide[others].T, Ridge(kernel[others].take(others, 1), _RIDGE)
                 nearness = _nearness(offsets, cosines, self.radii[others])
                 self.folds.append(_Fold(own, others, ridge, _kernel(cosines), nearness))

@@ -14,7 +14,7 @@ from dubio._noise.queue import FLAGGED, SPOT_CHECK
 from dubio._report.earlier import dropped_cards
 from dubio._report.examples import view_examples, way_of_answering
 from dubio._report.gallery import Card, Gallery
-from dubio._report.pictures import BUDGETS, SMALL_SIDE, picture_of, pictured
+from dubio._report.pictures import BUDGETS, MOST_PICTURED, SMALL_SIDE, picture_of, pictured
 from dubio._report.typical import typical_rows
 from dubio._run.queue import guesses_of, page_rows
 from dubio._run.run import Run
@@ -129,7 +129,7 @@ def files_gallery(dataset: Dataset) -> Gallery:
 
 def _label_cards(run: Run, images: LabelledImages, details: TrainingDetails) -> list[Card]:
     issues, classes = run.training_images.issues, run.classes
-    rows, spot_checks = page_rows(run)
+    rows, spot_checks = (each[:MOST_PICTURED] for each in page_rows(run))
     cards, guesses = [], guesses_of(run)
     for row, is_spot_check in zip(rows, spot_checks, strict=True):
         given, guess = issues.given[row], guesses[row]
@@ -154,7 +154,8 @@ def _label_cards(run: Run, images: LabelledImages, details: TrainingDetails) -> 
 def _typical(run: Run, images: LabelledImages, details: TrainingDetails, cards: list[Card]) -> dict[str, list[str]]:
     """Some trusted images of each class, first for the classes that the cards name most."""
     named = Counter(name for c in cards for name in (c.given, c.suggested))
-    positions = np.where(np.isin(images.names, [card.path for card in cards if card.mark]), -1, details.image_of_row)
+    marked = {card.path for card in cards if card.mark}
+    positions = np.where([name in marked for name in images.names], -1, details.image_of_row)
     typical, left = {}, BUDGETS["typical"]
     for index in sorted(range(len(run.classes)), key=lambda index: -named[run.classes[index]]):
         if not len(shown := typical_rows(run, index, positions, details.record.features)):

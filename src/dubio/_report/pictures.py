@@ -25,7 +25,7 @@ BUDGETS = {
     "log": 1_000_000,
 }
 SIDE, SMALL_SIDE = 224, 128
-_MOST_PICTURED, _LARGEST_SIDE, _QUALITY = 2000, 512, 70
+MOST_PICTURED, _LARGEST_SIDE, _QUALITY = 2000, 512, 70
 _BYTES_PER_PIXEL = 0.16  # of a photograph's bounding square, in base64
 
 
@@ -33,7 +33,7 @@ def pictured(
     cards: Sequence[Card], sources: Sequence[ImageSource], budget: int, side: int = SIDE, *, enlarged: bool = True
 ) -> list[Card]:
     """The first cards, as many as fit with their pictures. The fewer there are, the further those exceed `side`."""
-    cards = cards[:_MOST_PICTURED]
+    cards = cards[:MOST_PICTURED]
     side = int(
         np.clip(np.sqrt(budget / _BYTES_PER_PIXEL / max(len(cards), 1)), side, _LARGEST_SIDE if enlarged else side)
     )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dubio._arrays import Array
+from dubio._large import rows_of
 from dubio._run.run import Run
 
 _TYPICAL, _DOUBTFUL, _MOST_COMPARED = 4, 0.2, 500
@@ -14,7 +15,7 @@ def typical_rows(run: Run, label: int, positions: Array, features: Array) -> Arr
     rows = np.flatnonzero(~issues.flagged & (issues.score < _DOUBTFUL) & (issues.given == label) & (positions >= 0))
     rows = rows[np.unique(positions[rows], return_index=True)[1]][:_MOST_COMPARED]
     if len(rows):
-        own = features[positions[rows]].astype(np.float32)
+        own = rows_of(features, positions[rows]).astype(np.float32)
         rows = rows[np.argsort(np.linalg.norm(own - own.mean(0), axis=1), kind="stable")]
     # The very nearest to the class's mean are often alike, so these are spread over the nearer third.
     return rows[:: max(1, len(rows) // (3 * _TYPICAL))][:_TYPICAL]

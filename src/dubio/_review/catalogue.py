@@ -83,7 +83,7 @@ class Catalogue:
         """The most similar first, beginning with the image itself."""
         if self.index is None or file.position is None:
             return [file]
-        order = np.argsort(-(self.index.directions @ self.index.directions[file.position]), kind="stable")
+        order = np.argsort(-self.index.similarities(self.index.features[file.position]), kind="stable")
         found = (self.by_image.get(self.index.digests[position]) for position in order.tolist())
         return [file, *(each for each in found if each and each.image != file.image)]
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from dubio._arrays import Array
+from dubio._large import rows_of
 from dubio._report.typical import typical_rows
 from dubio._review.figures import NEXT_CARDS, Figure, advice, main_figures
 from dubio._run.folder import Saved
@@ -73,6 +74,6 @@ def _classes(run: Run) -> tuple[dict[str, list[str]], Array]:
         if len(rows := typical_rows(run, index, positions, features)):
             typical[name], centres[index] = (
                 [images.pixel_digests[row] for row in rows],
-                features[positions[rows]].mean(0),
+                rows_of(features, positions[rows]).mean(0),
             )
     return typical, centres

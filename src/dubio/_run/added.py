@@ -20,6 +20,7 @@ from dubio._files import replacing_file, writing
 from dubio._processes import from_main
 from dubio._run.run import Run
 from dubio._run.store import Store
+from dubio._run.tensor_files import write_content
 
 ADDED_FOLDER, ADDED_FILE = "added", "added.safetensors"
 _DIGITS, _LONGEST_STEM = 10, 40
@@ -93,6 +94,6 @@ def _copy(entries: list[Entry], folder: Path) -> None:
 
 def _append(added: Store, file: Path) -> None:
     with writing(file):
-        earlier = file.read_bytes() if file.is_file() else b""
+        added = Store.from_file(file) + added if file.is_file() and file.stat().st_size else added
     with replacing_file(file) as partial:
-        partial.write_bytes((Store.from_bytes(earlier) + added if earlier else added).to_bytes())
+        write_content(partial, added.content())

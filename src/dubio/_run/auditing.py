@@ -27,13 +27,14 @@ from dubio._run.training_set import TrainingSet
 
 
 def audit_dataset(dataset: Dataset, extractor: FeatureExtractor | None) -> tuple[Dataset, Audit]:
-    """The data set with each subject in one group, and the findings. Training finds the features in the cache."""
+    """The data set with each subject in one group, and the findings. The extractor remembers the features."""
     rows, count = dataset.images + dataset.unlabelled, len(dataset.images)
     as_given = np.where(np.isin(dataset.images.names, dataset.moved_to_train), "val", dataset.split)
     data = Audited(rows, np.append(as_given, ["train"] * (len(rows) - count)), dataset.classes, columns=dataset.columns)
     if extractor:
         unrelated = unrelated_pictures()
-        features = extractor.of(rows.take(rows.distinct()[0]) + unrelated)[:, 0]
+        features = extractor.of(seen := rows.take(rows.distinct()[0]) + unrelated)[:, 0]
+        extractor.remember(seen.cache_keys, features)
         data = replace(data, features=features[: -len(unrelated)], unrelated=features[-len(unrelated) :])
     audit = from_main(lambda: audit_images(data))
     images = replace(dataset.images, groups=joined_groups(dataset.images.groups, audit.groups[:count]))

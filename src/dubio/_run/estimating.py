@@ -7,6 +7,7 @@ import numpy as np
 from dubio._arrays import Array, margins
 from dubio._data.dataset import LabelledImages
 from dubio._inference.held_out import HeldOut
+from dubio._noise.labels import Labels
 from dubio._noise.model import Evidence
 from dubio._processes import agreed
 from dubio._run.run import Estimate
@@ -50,8 +51,7 @@ def fit_estimate(
     """Unless it is `thorough`, the search gives up early on crops that a frozen backbone gains nothing from."""
     # The spot checks come first in this order, so a sample of the images holds them all.
     chosen = np.flatnonzero(unlearnt)[np.argsort(evidence.labels.review.places[unlearnt])]
-    most = min(_MOST_ESTIMATED, _MOST_ESTIMATED_CELLS // images.head.readout.classes)
-    estimated, tried = np.sort(chosen[:most]), chosen[:_MOST_TUNED]
+    estimated, tried = np.sort(chosen[: _most_estimated(images.head.readout.classes)]), chosen[:_MOST_TUNED]
     # Where all images are used, their outputs are computed once, and the samples below take theirs from those.
     seen = images if len(estimated) == len(images) else images.take(estimated)
     fit = _Fit(seen, DrawnViews.whole_only(seen.whole), evidence.take(estimated), settings)
@@ -73,6 +73,15 @@ def fit_estimate(
             plan = ViewPlan(widest.crops.first(choice.crops), choice.rule, choice.thresholds, widest.margin)
             fit = _Fit(sample, drawn.first_views(1 + choice.crops), own, settings)
     return agreed(fit.estimate(plan, gain, curve)), ViewSample(sample.images, widest.crops, drawn)
+
+
+def enough_to_estimate(labels: Labels, unlearnt: Array, classes: int) -> Array:
+    """The positions of all images, or of very many those that `fit_estimate` would take."""
+    return np.sort(np.lexsort((labels.review.places, ~unlearnt))[: max(_most_estimated(classes), _MOST_TUNED)])
+
+
+def _most_estimated(classes: int) -> int:
+    return min(_MOST_ESTIMATED, _MOST_ESTIMATED_CELLS // classes)
 
 
 def widest_plan(whole: ViewOutputs, settings: TrainSettings, views: int | None = None) -> ViewPlan:

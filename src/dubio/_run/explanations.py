@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from dubio._arrays import Array, logsumexp
-from dubio._audit.graph import directions
 from dubio._data.images import ImageSource, load_images, on_scale
 from dubio._inference.heat_maps import heat_mapper
 from dubio._run.run import Run
@@ -33,8 +32,8 @@ def explain(run: Run, sources: Sequence[ImageSource], answers: Array, device: st
             continue
         images = tiled(np.moveaxis(pixels, 2, 0)[None] / np.float32(255), tiles)
         maps, features = mapper(np.ascontiguousarray(images), partial(log_odds_gradient, run, answer))
-        direction = directions(pooled_over_tiles(features, tiles))[0]
-        yield Explanation(_joined(maps, tiles), index.directions @ direction if index else np.zeros(0))
+        pooled = pooled_over_tiles(features, tiles)[0]
+        yield Explanation(_joined(maps, tiles), index.similarities(pooled) if index else np.zeros(0))
 
 
 def log_odds_gradient(run: Run, answer: int, features: Array) -> Array:

@@ -36,11 +36,11 @@ def train_run(
     settings: TrainSettings,
     checkpoint: Checkpoint | None = None,
     backbone: StoredBackbone | None = None,
-    earlier: Store | None = None,
+    earlier: Run | None = None,
 ) -> tuple[Run, TrainingDetails]:
     """A `backbone` takes the place of the one that the settings name, and those are then followed to the letter.
 
-    The `earlier` run's store may have images that fit no class, and whose files are gone.
+    An `earlier` run has features that need not be computed again, and may have images that fit no class and are gone.
     """
     data, audit = TrainingSet.of(dataset), None
     given, backbone = (
@@ -49,6 +49,10 @@ def train_run(
     )
     names = None if given else read_names(dataset, settings, backbone)
     pretrained = pretrained_extractor(backbone, settings, data.images)
+    kept = earlier.store() if earlier else None
+    # An image with more than 8 bits has other features on another scale, and new images may change the scale.
+    if earlier and kept and kept.encoder and kept.encoder == pretrained.fingerprint and not earlier.pixel_scale:
+        pretrained.remember(kept.images.digests, kept.images.features)
     if not given:
         dataset, audit = audit_for_training(dataset, None if settings.from_scratch else pretrained)
         data = TrainingSet.of(dataset)
@@ -63,7 +67,7 @@ def train_run(
     noise = training.fit.noise if training.fit else from_main(lambda: fit_noise(record.logits, labels))
     beliefs = training.fit.beliefs if training.fit else from_main(lambda: noise.beliefs(record.logits, labels, None))
     held_out = HeldOut(training.head, training.extractor, images, record.folds, record.features[:, None])
-    without_class = _without_class(dataset, training.extractor, earlier)
+    without_class = _without_class(dataset, training.extractor, kept)
     examples = without_class.examples(dataset.checks)
     if len(examples) and len(dataset.unlabelled):
         examples = replace(examples, unlabelled=training.extractor.of(dataset.unlabelled)[:, 0])

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import distributions, version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 import safetensors.numpy
@@ -33,11 +33,13 @@ from dubio._run.samples import write_draws
 from dubio._run.schema import FORMAT, SCHEMA, Record
 from dubio._run.shipping import without_paths
 from dubio._run.store import Store, UnreadStore
+from dubio._run.tensor_files import as_content, read_content, sha256_of, tensors_in, write_content
 from dubio._run.tensors import assembled, backbone_tensors, ood_score, tensors_of
 
 RECORD_FILE, WEIGHTS_FILE, BACKBONE_FILE = "model.json", "model.safetensors", "backbone.safetensors"
 ISSUES_FILE, ANNOTATORS_FILE, STORE_FILE = "label_issues.csv", "annotators.csv", "images.safetensors"
 _LIBRARIES = ("dubio", "onnxruntime", "torch", "timm", "transformers", "numpy", "pillow")
+_Content = TypeVar("_Content")
 
 # Gives text files that are replaced together with the run's own, by name. Only the main process calls it.
 Companions = Callable[[], dict[str, str]]
@@ -104,8 +106,12 @@ def checksum_of(content: dict[str, Any]) -> str:
 
 
 def read_file(folder: Path, name: str) -> bytes:
+    return _read(folder, name, Path.read_bytes)
+
+
+def _read(folder: Path, name: str, read: Callable[[Path], _Content]) -> _Content:
     try:
-        return current(folder, name).read_bytes()
+        return read(current(folder, name))
     except OSError as error:
         if os.path.exists(folder / CHECKPOINT_FILE):  # noqa: PTH110 - `Path.exists` raises for a folder without rights.
             raise DubioError(f"The training in {folder} is unfinished. Run it again with --resume.") from error
@@ -133,8 +139,6 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
     # Only a certificate adds to the backbone, when it is the first use of int8.
     if not (replaced and earlier.get("backbone_sha256")) or (run.backbone.int8_graph and not replaced.has_int8_graph):
         files[BACKBONE_FILE] = safetensors.numpy.save(backbone_tensors(run.backbone))
-    if not replaced and ((store := run.store()) or current(folder, STORE_FILE).exists()):
-        files[STORE_FILE] = store.to_bytes() if store else b""  # The pictures of an earlier run must not outlive it.
     if not replaced and current(folder, ADDED_FILE).exists():
         files[ADDED_FILE] = b""  # The new store has them.
     if refitted or not replaced:
@@ -142,9 +146,12 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
     # A refit does not audit, so the image issues change only where shipping numbers the images anew.
     if replaced and not replaced.shipped:
         files.pop(IMAGE_ISSUES_FILE, None)
+    contents = {name: as_content(each) for name, each in files.items()}
+    if not replaced and ((store := run.store()) or current(folder, STORE_FILE).exists()):
+        contents[STORE_FILE] = store.content() if store else []  # The pictures of an earlier run must not outlive it.
 
     def checksum(name: str, key: str) -> str | None:
-        return (_sha256(files[name]) if files[name] else None) if name in files else earlier.get(key)
+        return (sha256_of(contents[name]) if contents[name] else None) if name in contents else earlier.get(key)
 
     installed = [name for name in _LIBRARIES if any(distributions(name=name))]
     record = Record(
@@ -178,8 +185,8 @@ def _save(run: Run, folder: Path, companions: Companions, replaced: Saved | None
     if not refitted:  # A refit's checks were saved before it began.
         append_checks(folder, run.checks)
     with replacing_in(folder) as new:
-        for name, each in files.items():
-            (new / name).write_bytes(each)
+        for name, each in contents.items():
+            write_content(new / name, each)
         for name, text in texts.items():
             (new / name).write_text(text, "utf-8")
     return Saved(folder.absolute(), record.weights_sha256, record.images_sha256, bool(run.backbone.int8_graph))
@@ -213,18 +220,21 @@ def _as_csv(table: pd.DataFrame) -> bytes:
 
 def _read_store(folder: Path, checksum: str) -> Store | None:
     """The file may have been deleted, or replaced since the run was loaded."""
-    content = read_file(folder, STORE_FILE) if current(folder, STORE_FILE).exists() else b""
-    if _sha256(content) != checksum:
+    content = [_read(folder, STORE_FILE, read_content)] if _has_bytes(folder, STORE_FILE) else []
+    if sha256_of(content) != checksum:
         fault = "damaged or belongs to another run" if content else "missing"
         note(f"{folder / STORE_FILE} is {fault}, so only exact copies of training images are recognised.")
         return None
     with _reading_record(folder):
-        store = Store.from_tensors(migrate_store(safetensors.numpy.load(content)))
+        store = Store.from_tensors(migrate_store(tensors_in(content[0])))
     try:
-        added = read_file(folder, ADDED_FILE) if current(folder, ADDED_FILE).exists() else b""
-        return store + Store.from_bytes(added) if added else store
+        return store + Store.from_file(current(folder, ADDED_FILE)) if _has_bytes(folder, ADDED_FILE) else store
     except Exception as error:  # Each wrong shape fails in its own way.
         raise DubioError(f"{folder / ADDED_FILE} is damaged. Delete it, and run `dubio update`.") from error
+
+
+def _has_bytes(folder: Path, name: str) -> bool:
+    return (file := current(folder, name)).exists() and file.stat().st_size > 0
 
 
 def _sha256(content: bytes) -> str:

@@ -8,6 +8,7 @@ from dubio._arrays import Array
 from dubio._console import note
 from dubio._head import HeadCache
 from dubio._inference.held_out import HeldOut
+from dubio._large import likeliest_in, rows_of
 from dubio._noise.issues import annotator_accuracy, find_label_issues, vote_scores
 from dubio._noise.labels import UNCHECKED
 from dubio._noise.model import Evidence, LabelNoise
@@ -17,7 +18,7 @@ from dubio._noise.teaching import Beliefs
 from dubio._ood import OOD_DETECTORS, Examples, OodDetector, fit_with_examples
 from dubio._out_of_fold import LEARNT
 from dubio._processes import agreed
-from dubio._run.estimating import ViewSample, fit_estimate
+from dubio._run.estimating import ViewSample, enough_to_estimate, fit_estimate
 from dubio._run.run import Annotator, Estimate, LabelQuality, TrainingImages
 from dubio._run.training_set import TrainingSet
 from dubio._settings import TrainSettings
@@ -47,10 +48,13 @@ def judge(
     """`held_out` has `data.images`, and `logits` are theirs, as free of their own labels as can be."""
     rows, labels, image_of_row = data.rows, data.labels, data.image_of_row
     unlearnt, posterior = held_out.folds != LEARNT, beliefs.posterior
-    trusting = not settings.noise_model
-    evidence = Evidence.trusting(labels, logits.shape[1]) if trusting else noise.evidence(logits, labels, beliefs)
-    estimate, views = fit_estimate(held_out, evidence, unlearnt, settings, tune=tune)
-    likeliest = posterior.argmax(1) if settings.noise_model else held_out.images.labels
+    some = enough_to_estimate(labels, unlearnt, logits.shape[1])
+    if settings.noise_model:
+        evidence = noise.evidence(rows_of(logits, some), labels.take(some), beliefs.take(some))
+    else:
+        evidence = Evidence.trusting(labels.take(some), logits.shape[1])
+    estimate, views = fit_estimate(held_out.take(some), evidence, unlearnt[some], settings, tune=tune)
+    likeliest = likeliest_in(posterior) if settings.noise_model else held_out.images.labels
     random = np.random.default_rng(settings.seed)
     features, checked = held_out.features[:, 0], labels.checked != UNCHECKED
     ood: OodDetector

@@ -10,6 +10,7 @@ from dubio._data.dataset import Dataset
 from dubio._head import HeadCache, HeadStart, fit_head
 from dubio._inference.features import FeatureExtractor
 from dubio._inference.held_out import HeldOut
+from dubio._large import rows_of
 from dubio._noise.labels import UNCHECKED
 from dubio._processes import from_main
 from dubio._run.given import learns_at_once, votes_as_given
@@ -26,7 +27,7 @@ def refit(run: Run, checks: list[Check], device: str, cache: HeadCache) -> Run:
         return _with_marks(run, checks)
     data = TrainingSet.of(dataset := _dataset(store, checks))
     images, labels, validation = data.images, data.labels, data.validation
-    features = store.images.features[[store.positions[digest] for digest in images.pixel_digests]]
+    features = rows_of(store.images.features, np.array([store.positions[each] for each in images.pixel_digests]))
     same_classes = dataset.classes == run.classes
     start = HeadStart(run.head, run.label_quality.noise, run.head_tuning) if same_classes else None
     classes, digests = len(dataset.classes), images.pixel_digests

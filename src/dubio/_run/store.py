@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-import safetensors.numpy
 
 from dubio._arrays import Array, json_array
 from dubio._audit.training_index import TrainingIndex
@@ -19,7 +18,9 @@ from dubio._data.image_stats import NO_STATS
 from dubio._data.manifest import ClassFinder
 from dubio._data.text import natural_key
 from dubio._errors import DubioError
+from dubio._large import stacked
 from dubio._ood import Examples
+from dubio._run.tensor_files import Content, content_of, read_content, tensors_in
 
 
 class Vote(NamedTuple):
@@ -63,6 +64,8 @@ class Store:
 
     def __add__(self, others: "Store") -> "Store":
         """With those of the others that it does not have yet."""
+        if not others.votes:
+            return self
         known, groups = {vote.pixel_digest for vote in self.votes}, max((vote.group for vote in self.votes), default=-1)
         new = others._with([vote for vote in others.votes if vote.pixel_digest not in known])
         if not new.votes or not self.votes:
@@ -73,7 +76,7 @@ class Store:
             own.files + more.files,
             own.digests + more.digests,
             np.append(own.labels, np.full(len(more.names), -1)),
-            np.concatenate([own.features, more.features]),
+            stacked(own.features, more.features),
             own.thumbnails + more.thumbnails,
         )
         votes = [vote._replace(group=groups + 1 + vote.group) for vote in new.votes]
@@ -81,6 +84,8 @@ class Store:
 
     def without_class(self, checks: list[Check]) -> "Store":
         """The part that the checks say fits no class."""
+        if not any(check.verdict == "no class" for check in checks):
+            return self._with([])
         decided = zip(self.votes, deciding(checks, self.votes), strict=True)
         return self._with([vote for vote, check in decided if check and check.verdict == "no class"])
 
@@ -136,17 +141,22 @@ class Store:
     def thumbnail(self, digest: str) -> bytes:
         return self.images.thumbnails.jpegs[self.positions[digest]] if digest in self.positions else b""
 
-    def to_bytes(self) -> bytes:
-        return safetensors.numpy.save(self.images.tensors() | {"votes": json_array([self.votes, self.encoder])})
+    def content(self) -> Content:
+        return content_of(self.images.tensors() | {"votes": json_array([self.votes, self.encoder])})
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        return cls.from_tensors(safetensors.numpy.load(content))
+    def from_file(cls, file: Path) -> Self:
+        return cls.from_tensors(tensors_in(read_content(file)))
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Array]) -> Self:
         votes, encoder = json.loads(tensors["votes"].tobytes())
-        return cls(TrainingIndex.from_tensors(tensors), list(map(Vote._make, votes)), encoder)
+        images = TrainingIndex.from_tensors(tensors)
+        # JSON gives a new string for each mention, and with a million images those would take a gigabyte.
+        one = {text: text for text in (*images.names, *images.digests)}.setdefault
+        for place, vote in enumerate(votes):
+            votes[place] = Vote._make([one(each, each) if type(each) is str else each for each in vote])
+        return cls(images, votes, encoder)
 
 
 def _votes(rows: LabelledImages, labels: list[str], checked: Array, splits: list[str]) -> list[Vote]:

@@ -34,7 +34,7 @@ class TrainingSet:
 
         rows = dataset.images.take(used := dataset.split != "test")
         (first, image_of_row), (labels, annotators) = rows.distinct(), labels_of(rows, dataset.classes, dataset.checks)
-        images = replace(rows.take(first), labels=labels.counts(len(dataset.classes)).argmax(1))
+        images = replace(rows.take(first), labels=labels.commonest)
         validation = dataset.split[used][first] == "val"
         require_enough(images.take(~validation))
         return cls(dataset, rows, image_of_row, images, labels, annotators, validation)

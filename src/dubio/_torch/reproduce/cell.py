@@ -69,7 +69,7 @@ def _train(
     task = NetworkTask(backbone, dataset.images, labels, dataset.split == "val", len(CLASSES), settings, runtime)
     recipe = protocol.published_recipe(profile)
     kind = WatchedTrainer if cell.method in MAIN_ROWS else protocol.PublishedTrainer
-    trained = train_networks(task, recipe, Targets.trusting(labels, len(CLASSES)), checkpoint, kind)
+    trained = train_networks(task, recipe, Targets.trusting(labels), checkpoint, kind)
     watched = trained if isinstance(trained, Watched) else None
     return Viewer.of(trained.classifier, runtime), Calibration.identity(len(CLASSES)), trained.history, watched
 

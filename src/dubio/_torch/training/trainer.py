@@ -198,7 +198,7 @@ class Trainer:
                     outputs = network.eval()(images)[0].cpu()
                 yield outputs
 
-        labels = torch.from_numpy(task.labels.take(task.validation).counts(task.classes).argmax(1))
+        labels = torch.from_numpy(task.labels.take(task.validation).commonest)
         ids = torch.arange(len(labels))
         batches = ids.split(task.runtime.batch_size(task.backbone.architecture.image_size))
         parts = list(shared(batches, work))

@@ -96,7 +96,7 @@ def train_from_scratch(task: Task, checkpoint: Checkpoint | None) -> Training:
 def _targets(task: Task, probe: _Probe) -> Targets:
     if task.settings.needs_transition:
         return Targets.allowing_for(*probe, task.labels)
-    return Targets.trusting(task.labels, task.classes)
+    return Targets.trusting(task.labels)
 
 
 def _runtime(task: Task) -> Runtime:

@@ -1,0 +1,101 @@
+"""What only very many images set off, on a few images and with the limits lowered."""
+
+import errno
+import mmap
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dubio
+from dubio import _large
+from dubio._data.splits import content_keys
+from dubio._head import fit
+from dubio._noise.labels import Labels
+from dubio._noise.synthetic import symmetric_noise
+from dubio._run.tensor_files import content_of, read_content, tensors_in, write_content
+from dubio._settings import TrainSettings
+from pictures import mislabel, pictures
+
+
+def lower_limits(patch):
+    patch.setattr(_large, "LARGEST_IN_MEMORY", 500)
+    patch.setattr(_large, "CELLS_AT_ONCE", 400)
+
+
+def is_mapped(array):
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(getattr(array, "obj", None), mmap.mmap)
+
+
+@given(st.integers(1, 300), st.integers(1, 9), st.integers(0, 99))
+def test_each_operation_on_parts_equals_numpys(count, width, seed):
+    random = np.random.default_rng(seed)
+    array, rows, columns = random.normal(size=(count, width)), *random.integers((count, width), size=(150, 2)).T
+    owners = random.integers(3, size=count)
+    with pytest.MonkeyPatch.context() as patch:
+        lower_limits(patch)
+        doubled = _large.by_rows(np.add, array, array)
+        assert is_mapped(doubled) == (array.nbytes > 500)
+        assert np.array_equal(doubled, 2 * array)
+        assert np.array_equal(_large.rows_of(doubled, rows), 2 * array[rows])
+        assert np.array_equal(_large.rows_of(doubled, owners == 0), 2 * array[owners == 0])
+        assert np.array_equal(_large.cells_of(doubled, rows, columns), 2 * array[rows, columns])
+        assert np.array_equal(_large.stacked(array, doubled), np.vstack([array, doubled]))
+        assert _large.mean_row(doubled) == pytest.approx(doubled.mean(0))
+        sources = [array[owners == each].__getitem__ for each in range(3)]
+        assert np.array_equal(_large.interleaved(owners, sources, width), array.astype(np.float32))
+
+
+def test_the_library_and_dubio_read_each_others_files(tmp_path):
+    tensors = {"text": np.arange(3, dtype=np.uint8), "none": np.zeros((0, 2)), "turned": np.eye(3, 5, 1, "f2").T}
+    write_content(file := tmp_path / "ours", content_of(tensors))
+    (theirs := tmp_path / "theirs").write_bytes(safetensors.numpy.save(read := safetensors.numpy.load_file(file)))
+    for found in (read, tensors_in(read_content(theirs))):
+        np.testing.assert_equal(found, tensors)
+
+
+def test_a_full_disk_is_named(monkeypatch):
+    def refuse(**_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    lower_limits(monkeypatch)
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    with pytest.raises(dubio.DubioError, match=r"No space left on device\.\nFree some disk space"):
+        _large.stacked(np.zeros(1000))
+
+
+def test_a_run_on_files_equals_one_in_memory(dinov2, monkeypatch):
+    images, true = pictures(150, seed=0)
+    labels = mislabel(true, 0.2)
+
+    def outcome(folder):
+        dubio.train(images, labels, out=folder, model=dinov2, tune=False)
+        model = dubio.load(folder)
+        before, cards = model.label_issues(), model.next_checks(9)
+        model.check(cards.path, true[cards.path.astype(int)])
+        return model, [each.set_index("path").sort_index() for each in (before, model.label_issues())]
+
+    expected = outcome("in-memory")[1]
+    lower_limits(monkeypatch)
+    model, found = outcome("on-files")
+    assert is_mapped(model._run.store().images.features)
+    for tables in zip(found, expected, strict=True):
+        pd.testing.assert_frame_equal(*tables, atol=0.01)
+
+
+def test_images_beyond_the_sample_that_chose_the_penalty_are_learnt(monkeypatch):
+    random, digests = np.random.default_rng(0), list(map(str, range(900)))
+    # The last class has no image in the sample.
+    true = np.where(np.argsort(np.argsort(content_keys(digests, 0))) < 800, np.arange(900) % 3, 3)
+    features = (random.normal(size=(4, 16))[true] + random.normal(0, 0.7, (900, 16))).astype(np.float32)
+    monkeypatch.setattr(fit, "_MOST_TO_CHOOSE", 150)
+    monkeypatch.setattr("dubio._head.members._MOST_CELLS_PASSED", 0)
+    labels = Labels.single(symmetric_noise(true, 4, 0.2, seed=0))
+    found = fit.fit_head(features, labels, digests, np.zeros(900, bool), 4, TrainSettings())
+    right = found.logits.argmax(1) == true
+    assert min(right.mean(), right[true == 3].mean()) > 0.93
