@@ -4,8 +4,10 @@ A large one is a read-only array that is mapped from a file. Any NumPy code can 
 through `parts` keeps the memory small.
 """
 
+import errno
 import itertools
 import mmap
+import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -113,6 +115,15 @@ def mapped(file: IO[bytes]) -> Array:
     """The file's bytes. They outlast its closing."""
     _MAPS.add(content := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     return np.frombuffer(content, np.uint8)
+
+
+def require_room(size: int) -> None:
+    """Refuse work whose arrays, of this many bytes in all, would fill the disk."""
+    if size > 8 * LARGEST_IN_MEMORY:
+        with explaining_full_disk():
+            cache_folder().mkdir(0o700, parents=True, exist_ok=True)
+            if (free := shutil.disk_usage(cache_folder()).free) < size:
+                raise OSError(errno.ENOSPC, f"at least {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
 
 
 def temporary_file() -> IO[bytes]:

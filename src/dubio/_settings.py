@@ -27,6 +27,7 @@ INT8_DEVICE = "cpu-int8"
 DEFAULT_MAX_ERROR = 0.05
 DEFAULT_BINS = 15
 MAX_CLASSES = 2_000  # The noise model has an entry for every pair.
+MAX_LABELS = 5_000_000  # Each takes some kilobytes of memory, for its path, digests and measures.
 
 _CLEAR_SWITCHES = ("0", "1", "np.False_", "np.True_")
 _CORRECTED_METHODS = ("uanll", "ce", "mse")

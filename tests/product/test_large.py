@@ -1,7 +1,11 @@
 """What only very many images set off, on a few images and with the limits lowered."""
 
 import errno
+import hashlib
 import mmap
+import os
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,13 +16,14 @@ from hypothesis import strategies as st
 
 import dubio
 from dubio import _large
+from dubio._data import checking
 from dubio._data.splits import content_keys
 from dubio._head import fit
 from dubio._noise.labels import Labels
 from dubio._noise.synthetic import symmetric_noise
 from dubio._run.tensor_files import content_of, read_content, tensors_in, write_content
 from dubio._settings import TrainSettings
-from pictures import mislabel, pictures
+from pictures import mislabel, pictures, write_folders
 
 
 def lower_limits(patch):
@@ -99,3 +104,34 @@ def test_images_beyond_the_sample_that_chose_the_penalty_are_learnt(monkeypatch)
     found = fit.fit_head(features, labels, digests, np.zeros(900, bool), 4, TrainSettings())
     right = found.logits.argmax(1) == true
     assert min(right.mean(), right[true == 3].mean()) > 0.93
+
+
+def test_too_many_images_and_too_little_disk_are_refused_before_any_is_read(shop, monkeypatch):
+    monkeypatch.setattr("dubio._data.reading.check_images", None)
+    lower_limits(monkeypatch)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**6))
+    with pytest.raises(dubio.DubioError, match="need room for temporary files"):
+        dubio.train(shop.photos)
+    monkeypatch.setattr("dubio._data.reading.MAX_LABELS", 449)
+    with pytest.raises(dubio.DubioError, match=r"450 images or labels in .*, over the limit of 449"):
+        dubio.train(shop.photos)
+
+
+def test_a_file_is_read_again_only_if_it_has_changed(monkeypatch):
+    files, read = write_folders(Path("photos"), *pictures(6, seed=0)), []
+    monkeypatch.setattr(checking, "_digest", lambda file, digest=checking._digest: read.append(file) or digest(file))
+
+    def digests():
+        read.clear()
+        return [each.digest for each in checking.examine_all(files)]
+
+    monkeypatch.setattr(checking, "_SETTLED_AFTER", 3600)
+    assert digests() == digests()
+    assert set(read) == set(files), "A young file may still change within its clock's resolution."
+    monkeypatch.setattr(checking, "_SETTLED_AFTER", -3600)
+    before = digests()
+    assert (digests(), read) == (before, [])
+    times = files[0].stat()
+    files[0].write_bytes(files[1].read_bytes() + b" ")
+    os.utime(files[0], ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert (digests()[0], read) == (hashlib.sha256(files[0].read_bytes()).hexdigest(), files[:1])

@@ -34,7 +34,7 @@ from dubio._data.decoding import (
 from dubio._data.depth import DeepImage, Levels, PixelScale
 from dubio._data.faults import DICOM, NO_HEIC, NO_MEMORY, OVER_THE_LIMIT, UnreadableImageError
 from dubio._data.image_stats import ImageStats, stats_of
-from dubio._data.origin import camera_of, format_of, mode_of
+from dubio._data.origin import camera_of, mode_of
 from dubio._errors import DubioError
 
 # Just under the size at which Pillow itself refuses.
@@ -45,7 +45,7 @@ MAX_JPEG_PIXELS = 250_000_000
 MAX_SIDE = 100_000
 # All threads together hold this many pixels at full size, or one larger image. It is eight ordinary phone photos.
 _PIXELS_AT_ONCE = Budget(100_000_000)
-_MANY_PIXELS = 16_000_000
+_MANY_PIXELS, _SMALL_FILE = 16_000_000, 2**16
 # A digest is of all pixels, but for JPEGs of over 144 megapixels, which are halved to bound the memory.
 _DIGESTED_SIDE, _DIGESTED_ROWS = 6000, 256
 
@@ -138,9 +138,9 @@ def load_images(sources: Iterable[ImageSource], size: int, ahead: int) -> Iterat
 
 
 def examine(source: ImageSource) -> Examined:
-    def work(picture: Picture, content: bytes, left_out: list[str]) -> Examined:
+    def work(picture: Picture, content: bytes, left_out: list[str], format: str) -> Examined:
         levels = picture.levels() if isinstance(picture, DeepImage) else None
-        origin = mode_of(picture), format_of(content), camera_of(picture)
+        origin = mode_of(picture), format, camera_of(picture)
         image = to_rgb(picture)
         tops = range(0, image.height, _DIGESTED_ROWS)
         strips = (image.crop((0, top, image.width, min(top + _DIGESTED_ROWS, image.height))) for top in tops)
@@ -178,7 +178,7 @@ def looks_like_image(path: Path) -> bool:
 def _open(
     source: ImageSource, at_least: int, shrink: Callable[[Image.Image], Result], digest: str
 ) -> tuple[Result, list[str], str]:
-    def work(picture: Picture, content: bytes, left_out: list[str]) -> tuple[Result, list[str], str]:
+    def work(picture: Picture, content: bytes, left_out: list[str], _: str) -> tuple[Result, list[str], str]:
         found = hashlib.sha256(content).hexdigest() if content else ""
         if digest and found and found != digest:
             raise UnreadableImageError(_name(source), "changed since it was checked")
@@ -188,8 +188,8 @@ def _open(
     return _read(source, at_least, work)
 
 
-def _read(source: ImageSource, at_least: int, work: Callable[[Picture, bytes, list[str]], Result]) -> Result:
-    """Do the work within the budget. It gets the image, the bytes that were decoded, and what was left out."""
+def _read(source: ImageSource, at_least: int, work: Callable[[Picture, bytes, list[str], str], Result]) -> Result:
+    """Do the work within the budget. It gets the image, the decoded bytes, what was left out, and any file format."""
     with _explained(source):
         source = source.source if isinstance(source, Scaled) else source
         source = source.fetch(source.row) if isinstance(source, Stored) else source
@@ -198,17 +198,17 @@ def _read(source: ImageSource, at_least: int, work: Callable[[Picture, bytes, li
                 raise UnreadableImageError(_name(source), problem)
             pixels = source.shape[0] * source.shape[1]
             with _room_for(Extent(None, max(source.shape), pixels, pixels), source):
-                return work(from_array(source), b"", [])
+                return work(from_array(source), b"", [], "")
         if isinstance(source, Image.Image):
             with _room_for(extent_of(source), source):
-                return work(_copy_of(source), b"", [])
+                return work(_copy_of(source), b"", [], "")
         if source == b"":
             raise UnreadableImageError(_name(source), "empty file")
         with (
             io.BytesIO(source) if isinstance(source, bytes) else _open_file(source) as file,
-            _room_for(_measure(file, at_least, source), source),
+            _room_for(extent := _measure(file, at_least, source), source),
         ):
-            return work(*_decoded(file, at_least, source))
+            return work(*_decoded(file, at_least, source), extent.format or "")
 
 
 def _copy_of(image: Image.Image) -> Picture:
@@ -221,7 +221,7 @@ def _copy_of(image: Image.Image) -> Picture:
 def _decoded(file: BinaryIO, at_least: int, source: ImageSource) -> tuple[Picture, bytes, list[str]]:
     file.seek(0)
     stream = io.BytesIO(content := file.read())
-    if isinstance(source, Path):  # It may have been written again while it waited for its turn.
+    if not isinstance(file, io.BytesIO):  # It may have been written again while it waited for its turn.
         _check_size(_measure(stream, at_least, source), source)
     picture, left_out = decode(stream, at_least)
     return picture, content, left_out
@@ -238,12 +238,13 @@ def _digest(shape: tuple[int, ...], parts: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-def _open_file(path: Path) -> io.BufferedReader:
+def _open_file(path: Path) -> BinaryIO:
+    """A small file is read at once, which is quicker than reading its header first."""
     if not path.is_file():  # Opening a named pipe would wait for ever.
         raise UnreadableImageError(str(path), "not a file" if path.exists() else "file not found")
-    if path.stat().st_size == 0:
+    if (size := path.stat().st_size) == 0:
         raise UnreadableImageError(str(path), "empty file")
-    return path.open("rb")
+    return io.BytesIO(path.read_bytes()) if size <= _SMALL_FILE else path.open("rb")
 
 
 def _measure(file: BinaryIO, at_least: int, source: ImageSource) -> Extent:

@@ -1,19 +1,13 @@
 """What a file says about where its image came from."""
 
-import io
 from contextlib import suppress
 
 from PIL import ExifTags, Image
 
-from dubio._data.decoding import Picture, measure
+from dubio._data.decoding import Picture
 
 _LONGEST_CAMERA = 80  # characters
 _MODES = {"1": "black and white", "L": "grey", "LA": "grey with alpha", "P": "palette"}
-
-
-def format_of(content: bytes) -> str:
-    """An image in memory has none."""
-    return (measure(io.BytesIO(content), 1).format or "") if content else ""
 
 
 def mode_of(picture: Picture) -> str:

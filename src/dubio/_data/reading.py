@@ -36,7 +36,12 @@ from dubio._data.unlabelled import (
     take_unlabelled,
 )
 from dubio._errors import ArgumentError, DubioError
+from dubio._large import require_room
 from dubio._processes import require_same_input
+from dubio._settings import MAX_LABELS
+
+# In temporary files: an image's kernel coordinates, and the copies of its score for each class that exist at once.
+_BYTES_FOR_AN_IMAGE, _BYTES_FOR_A_SCORE = 4100, 24
 
 
 def read_dataset(
@@ -66,6 +71,9 @@ def read_dataset(
     )
     manifest = mapped_manifest(data, labels, options, label_map)
     add_unlabelled(manifest, unlabelled_in, added)
+    if len(manifest.entries) > MAX_LABELS:
+        count = f"{len(manifest.entries):,} images or labels in {manifest.origin}"
+        raise DubioError(f"There are {count}, over the limit of {MAX_LABELS:,}. Train on a random part of them.")
     if out:
         refuse_among_images(out, manifest.entries)
     if named:
@@ -80,6 +88,7 @@ def read_dataset(
     unify_spellings(manifest)
     if not named:
         training_classes(manifest)  # Refuses one class before the images are decoded.
+    _require_room_to_train(manifest)
     beyond = max(0, len(unlabelled) - MOST_SUGGESTED)
     unlabelled = sorted(unlabelled, key=lambda entry: random_key(entry.name))[:MOST_SUGGESTED]
     deep = check_images(manifest)
@@ -169,6 +178,12 @@ def checked_map(label_map: object) -> dict[str, str]:
     if label_map is not None and not isinstance(label_map, Mapping):
         raise ArgumentError(f"--label-map must be a dict such as {{'kitten': 'cat', 'Skip': None}}, not {label_map!r}.")
     return {cell_text(old): tidy(cell_text(new)) for old, new in (label_map or {}).items()}
+
+
+def _require_room_to_train(manifest: Manifest) -> None:
+    """This is the least that training takes, and it is better refused now than after hours of looking at images."""
+    labelled = {entry.name: entry.label for entry in manifest.entries if entry.split == "train"}
+    require_room(len(labelled) * (_BYTES_FOR_AN_IMAGE + _BYTES_FOR_A_SCORE * len(set(labelled.values()))))
 
 
 def _require_images(manifest: Manifest, unlabelled: list[Entry], named: Mapping[str, str]) -> None:
