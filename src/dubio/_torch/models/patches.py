@@ -10,6 +10,7 @@ from dubio._torch.models.backbones import Backbone
 SIDE = 32
 _PATCH, _FILTERS, _GRID = 6, 192, 3
 _MOST_PATCHES = 50_000
+_IMAGES_AT_ONCE = 4  # on a CPU, whose cache then holds their responses
 _WHITENING_FLOOR = 0.01  # of the mean variance, so that directions with little signal are not blown up
 
 
@@ -31,6 +32,11 @@ class _Responses(nn.Module):
         self.filters, self.bias = nn.Parameter(filters, False), nn.Parameter(bias, False)
 
     def forward(self, images: Tensor) -> Tensor:
+        parts = images.split(_IMAGES_AT_ONCE) if images.is_cpu else [images]
+        return torch.cat([self._pooled(part) for part in parts])
+
+    def _pooled(self, images: Tensor) -> Tensor:
         responses = functional.conv2d(images, self.filters, self.bias)
-        strong = (torch.cat([responses, -responses], 1) - 1).relu()
-        return functional.avg_pool2d(strong, strong.shape[2] // _GRID).sqrt().flatten(1)
+        strong = (each.relu_() for each in (responses - 1, -1 - responses))
+        pooled = [functional.avg_pool2d(each, responses.shape[2] // _GRID) for each in strong]
+        return torch.cat(pooled, 1).sqrt().flatten(1)
