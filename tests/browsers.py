@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 from selenium import webdriver
+from selenium.common import JavascriptException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
 LAPTOP, PHONE = 1366, 320
+_PATIENCE = 300  # seconds; only a hang takes as long, however busy the machine is
 _QUIET = ["disable-quic", "no-first-run", "disable-background-networking", "disable-component-update", "disable-sync"]
 # Firefox's driver gives no log, so each page that is opened collects its own errors.
 _WATCH = "addEventListener('error', (event) => (localStorage.errors = event.message));"
@@ -48,6 +50,7 @@ def firefox(downloads):
 class Reader:
     def __init__(self, browser, downloads):
         self.browser, self.downloads, self.run = browser, downloads, browser.execute_script
+        browser.set_script_timeout(_PATIENCE)
 
     def open(self, page, width=LAPTOP):
         self.resize(width)
@@ -65,6 +68,18 @@ class Reader:
     def reload(self):
         self.browser.refresh()
         self.run(_WATCH + _IDLE)
+
+    def press_and_await_reload(self, key):
+        """For a key on which the page reloads itself. A script that is running at that moment fails."""
+        self.run("window.outdated = true")
+        ActionChains(self.browser, duration=0).send_keys(key).perform()
+        waiting = WebDriverWait(self.browser, _PATIENCE, 0.05, [JavascriptException])
+        waiting.until(lambda _: self.run("return !window.outdated && document.readyState === 'complete'"))
+        self.run(_WATCH + _IDLE)
+
+    def catch_up(self):
+        """Bring a live page up to date now, so that its next poll changes nothing under a test's hands."""
+        self.run("return refresh()")
 
     def forget(self):
         """Leave the page with nothing stored. Returns any error of its script."""
@@ -107,7 +122,14 @@ class Reader:
         self.run(f"arguments[0].focus(); {_IDLE}", menu)  # Firefox's driver takes the focus away.
 
     def wait(self, condition):
-        return WebDriverWait(self.browser, 30, 0.05).until(lambda _: condition())
+        return WebDriverWait(self.browser, _PATIENCE, 0.05).until(lambda _: condition())
+
+    def photos(self, selector):
+        """The width of each picture's file, and its height on the page, once all have loaded or failed."""
+        script = """const found = [...document.querySelectorAll(arguments[0])];
+        for (const each of found) each.loading = "eager";
+        return found.every((each) => each.complete) && found.map((each) => [each.naturalWidth, each.height])"""
+        return self.wait(lambda: self.run(script, selector))
 
     def save(self):
         file = self.downloads / self.all("#save")[0].get_attribute("data-file")

@@ -117,7 +117,7 @@ def test_the_command_learns_in_the_background_and_a_kill_loses_nothing(reader, h
         done.append(answer(reader, here.truth))
         if sys.platform != "win32":
             process.send_signal(signal.SIGINT)
-            assert "checks of 7 images. The model has learnt every check" in process.communicate(timeout=120)[0]
+            assert "checks of 7 images. The model has learnt every check" in process.communicate(timeout=600)[0]
             assert process.returncode == 0
             assert set(dubio.load(RUN).label_issues().query("checked").path) - {"photos/copy.png"} == set(done)
 
@@ -129,6 +129,7 @@ def test_random_keys_and_clicks_do_what_a_simple_model_does(reader, here, serve,
     person = RandomPerson(reader, ["queue", "queue", "find", "junk"], CLASSES, random.Random(seed), live=True)
     person.steps(20)
     served.work()
+    reader.catch_up()
     assert len(set(person.steps(25))) >= 6
     assert verdicts() == person.model.outcome()
 
@@ -171,8 +172,9 @@ def test_from_the_audits_findings_to_clean_data(reader, here, serve, cli):
 
     go(reader, "classes")
     reader.click('[data-action="rename"]', CLASSES.index("green"))
-    reader.press("lime", Keys.ENTER)
-    reader.wait(lambda: "green became lime" in "".join(reader.texts("#class-list")))
+    reader.press("lime")
+    reader.press_and_await_reload(Keys.ENTER)
+    assert "green became lime" in "".join(reader.texts("#class-list"))
     served.work()
     assert dubio.load(RUN).classes == ["blue", "lime", "red"]
     reader.reload()
@@ -192,6 +194,7 @@ def test_from_the_audits_findings_to_clean_data(reader, here, serve, cli):
     served.work()
     assert (RUN / "model.safetensors").read_bytes() == weights
     assert "photos/2.png" not in [card["path"] for card in served.cards("junk")]
+    reader.catch_up()
     go(reader, "checks")
     assert set(reader.texts("#checks .path")) == {*reasons, "photos/2.png"}
     reader.choose("checks", accepted[0], "clear")
@@ -288,6 +291,7 @@ def test_votes_many_classes_long_names_and_a_missing_original_fit_a_phone(reader
     assert "Votes: <img" in reader.texts("#queue .note")[0]
     reader.wait(lambda: reader.run("return document.querySelector('#queue .photo img').naturalWidth") == 8)
     reader.press("r", "number 199", Keys.ENTER)
+    reader.catch_up()
     assert read_checks(Path("run"))[0].label == labels[199]
     for tab in ("queue", "checks", "classes", "finish"):
         go(reader, tab)

@@ -136,22 +136,22 @@ def test_slips_of_the_hand_lose_nothing(reader, messy):
 @in_both
 def test_a_photo_opens_large_from_its_file_or_else_from_the_page(reader, messy):
     card = next(card for card in messy.gallery.cards if card.path == "photos/1.png")
-    shown = "return [...document.querySelectorAll('#viewer img')].map((image) => [image.naturalWidth, image.height])"
     reader.open(messy.page)
     reader.click("#labels .search")
     reader.press(card.path, Keys.ENTER, Keys.ENTER)
-    reader.wait(lambda: reader.run(shown)[0][0] == 600)
-    assert reader.run(shown)[0][1] > 450
+    reader.wait(lambda: reader.photos("#viewer img")[0][0] == 600)
+    (_, height), *typical = reader.photos("#viewer img")
+    assert height > 450
     classes = list(dict.fromkeys([card.given, card.suggested, card.runner_up]))
     assert reader.texts("#viewer h3 bdi") == classes
-    assert [width for width, _ in reader.run(shown)[1:]] == [8] * 4 * len(classes)
+    assert [width for width, _ in typical] == [8] * 4 * len(classes)
 
     Path("moved.html").write_text(messy.page.read_text().replace(card.file, Path("gone.png").absolute().as_uri()))
     reader.forget()
     reader.open("moved.html")
     reader.click("#labels .search")
     reader.press(card.path, Keys.ENTER, Keys.ENTER)
-    assert reader.run(shown)[0][0] == 512
+    assert reader.photos("#viewer img")[0][0] == 512
     if reader.browser.name != "firefox":
         assert "gone.png" in reader.wait(lambda: reader.browser.get_log("browser"))[0]["message"]
 
@@ -192,7 +192,7 @@ def test_a_round_of_review_and_the_choices_made_while_it_trains(reader, cli, mes
     old = shutil.copy("corrections.csv", "old.csv")
     assert set(reader.texts("#checks .path")) == earlier.keys()
     reader.search("checks", second.path)
-    assert reader.run("return document.querySelector('#checks img').naturalWidth") == 8
+    assert reader.photos("#checks img")[0][0] == 8
     reader.press("c")
     reader.search("checks", first.path)
     reader.press("c")
