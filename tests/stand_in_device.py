@@ -4,7 +4,6 @@ It refuses to mix with the CPU's tensors, has no `.numpy()`, and has no float64,
 """
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("standin")
@@ -45,9 +44,18 @@ def _is_parameter(tensor):
     return isinstance(tensor, torch.nn.Parameter)
 
 
+def _mapped(function, value):
+    """As torch's `tree_map`, which takes far longer than the small operations that it would wrap here."""
+    if type(value) in (list, tuple):
+        return type(value)([_mapped(function, each) for each in value])
+    if isinstance(value, dict):
+        return {name: _mapped(function, each) for name, each in value.items()}
+    return function(value)
+
+
 def _run(operation, arguments, options):
-    checked = (arguments[:1], arguments[2:]) if operation in _INDEXING else (arguments, options)
-    tensors = [each for each in tree_leaves(checked) if isinstance(each, torch.Tensor)]
+    checked, tensors = (arguments[:1], arguments[2:]) if operation in _INDEXING else (arguments, options), []
+    _mapped(lambda each: isinstance(each, torch.Tensor) and tensors.append(each), checked)
     if operation is not aten.copy_.default and any(each.ndim and not isinstance(each, OnDevice) for each in tensors):
         raise RuntimeError(f"Expected all tensors to be on the same device in {operation}.")
     wrappers = {id(each.backing): each for each in tensors if isinstance(each, OnDevice)}
@@ -67,7 +75,7 @@ def _run(operation, arguments, options):
 
     if operation is aten.convolution_overrideable.default:
         operation = aten.convolution.default
-    return tree_map(wrap, operation(*tree_map(unwrap, arguments), **tree_map(unwrap, options)))
+    return _mapped(wrap, operation(*_mapped(unwrap, arguments), **_mapped(unwrap, options)))
 
 
 # Operations that make a tensor from nothing reach no subclass, so they fall back to this.

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import json
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from device_cases import CASES, Bench, hurry
 from dubio._torch import devices
 from stand_in_device import DEVICE
 
+gc.freeze()  # The collector need not walk through all that has been imported.
 hurry(pytest.MonkeyPatch())
 devices._available_devices = lambda: [str(DEVICE), "cpu"]
 torch.optim.AdamW = functools.partial(lambda kind, *rest, fused, **more: kind(*rest, **more), torch.optim.AdamW)
