@@ -1,3 +1,4 @@
+import functools
 import subprocess
 import sys
 from dataclasses import replace
@@ -36,6 +37,11 @@ def fit(features, labels, validation=None, start=None, cache=None, **options):
 
 TRUE = np.arange(500) % 4
 FEATURES, GIVEN = features_of(TRUE), asymmetric_noise(TRUE, {0: 1, 2: 3}, 0.35, seed=0)
+
+
+@functools.cache
+def usual_fit():
+    return fit(FEATURES, GIVEN)
 
 
 def wrong_share(found, labels):
@@ -84,7 +90,7 @@ def test_a_class_that_is_mostly_held_out_together_is_still_recognised(monkeypatc
 
 def test_the_order_of_rows_changes_nothing():
     order = np.random.default_rng(0).permutation(500)
-    assert fit(FEATURES[order], GIVEN[order]).logits == pytest.approx(fit(FEATURES, GIVEN).logits[order], abs=0.02)
+    assert fit(FEATURES[order], GIVEN[order]).logits == pytest.approx(usual_fit().logits[order], abs=0.02)
 
 
 @pytest.mark.parametrize(("noise_model", "step"), [(True, 2), (False, 20)])
@@ -138,17 +144,17 @@ def test_a_refit_reuses_the_factorisations_until_an_image_is_dropped(monkeypatch
     ids=["class added", "class emptied", "other images", "method", "no noise model", "epochs"],
 )
 def test_a_start_that_does_not_fit_is_ignored(rows, given, options):
-    data, start = (FEATURES[:rows], given[:rows]), fit(FEATURES, GIVEN).start
+    data, start = (FEATURES[:rows], given[:rows]), usual_fit().start
     assert np.array_equal(fit(*data, start=start, **options).logits, fit(*data, **options).logits)
 
 
 def test_a_run_that_kept_no_tuning_is_fitted_cold():
-    first = fit(FEATURES, GIVEN)
+    first = usual_fit()
     assert np.array_equal(fit(FEATURES, GIVEN, start=HeadStart(first.head, first.noise, {})).logits, first.logits)
 
 
 def test_epochs_limit_the_passes_and_the_batch_size_changes_nothing():
-    usual = fit(FEATURES, GIVEN).logits
+    usual = usual_fit().logits
     assert fit(FEATURES, GIVEN, batch_size=30).logits == pytest.approx(usual, abs=0.02)
     assert np.abs(fit(FEATURES, GIVEN, epochs=1).logits - usual).max() > 0.2
 

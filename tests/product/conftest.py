@@ -9,7 +9,26 @@ from PIL import Image
 import dubio
 from browsers import reader, readers  # noqa: F401 - They are fixtures.
 from dubio._cli import main
+from dubio._data.image_stats import stats_of
 from pictures import mislabel, pictures, write_backbone, write_captioned, write_dinov2, write_folders
+
+_STATS = {}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_pictures_measured_once():
+    """Many tests make the same pictures, and measuring those would be a tenth of their time."""
+
+    def remembered(image, *origin):
+        if max(image.size) > 64:
+            return stats_of(image, *origin)
+        if (key := (image.size, image.tobytes(), *origin)) not in _STATS:
+            _STATS[key] = stats_of(image, *origin)
+        return _STATS[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dubio._data.images.stats_of", remembered)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -81,6 +100,12 @@ def cli(capsys):
 def finetuning_wins(monkeypatch):
     """The probe mostly wins on these pictures, and the tests of a whole network would then test the probe."""
     monkeypatch.setattr("dubio._torch.training.whole_network.clearly_better", lambda *_: True)
+
+
+@pytest.fixture
+def few_landmarks(monkeypatch):
+    """The head's time grows with its landmarks, and a tiny backbone's features need few."""
+    monkeypatch.setattr("dubio._head.kernel.MAX_LANDMARKS", 256)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The contract that every method keeps."""
 
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from scipy.special import softmax
 
 import dubio
+from dubio._head import fit_head
 from dubio._noise.model import LabelNoise
 from dubio._settings import MethodName
 from dubio._training.checkpoint import Checkpoint
@@ -29,6 +31,7 @@ CASES = {
     "frozen s2e": {"method": "s2e", "trials": 4},
     "scratch uanll": SCRATCH,
 }
+PROBES = {}
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +40,20 @@ def _few_samples(monkeypatch):
     monkeypatch.setattr("dubio._torch.training.methods.lvcm._MOST_IN_A_BATCH", 0)
 
 
+@pytest.fixture
+def _shared_probes(monkeypatch):
+    """Fine-tuning starts from the very head that the method's frozen case has fitted to the same labels."""
+
+    def fitted_once(features, labels, digests, validation, classes, settings, **rest):
+        key = features.tobytes(), repr(replace(settings, tune=False))
+        if key not in PROBES:
+            PROBES[key] = fit_head(features, labels, digests, validation, classes, settings, **rest)
+        return PROBES[key]
+
+    monkeypatch.setattr("dubio._training.frozen.fit_head", fitted_once)
+
+
+@pytest.mark.usefixtures("_shared_probes")
 @pytest.mark.parametrize("options", CASES.values(), ids=CASES)
 def test_it_learns_flags_saves_and_loads(options, backbone):
     images, true = pictures(360, seed=0, blur=12)
