@@ -40,6 +40,7 @@ class Bench:
 def hurry(patch):
     patch.setattr("dubio._torch.training.probe._FEWEST_STEPS", 8)  # How good the probe is does not matter here.
     patch.setattr("dubio._noise.fit._STEPS", 8)
+    patch.setattr("dubio._head.fit._EM_ROUNDS", 1)
     # Otherwise the probe would be kept, and tested.
     patch.setattr("dubio._torch.training.whole_network.clearly_better", lambda *_: True)
     # So most images are decoded and copied again in each epoch.

@@ -46,6 +46,7 @@ def test_train_predict_evaluate_tune_calibrate(cli, shop, backbone):
     assert "promise is certified" in cli("calibrate", "my run", "checked", "--max-error", 0.1).out
 
 
+@pytest.mark.usefixtures("few_landmarks")
 def test_the_demo_runs_and_runs_again(cli, monkeypatch, dinov2):
     monkeypatch.setattr(demo, "DEMO_OPTIONS", {**demo.DEMO_OPTIONS, "model": dinov2, "image_size": 16})
     monkeypatch.setattr(demo, "ROUNDS", 1)

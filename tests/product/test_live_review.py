@@ -279,11 +279,13 @@ def test_it_answers_only_its_own_page_with_only_the_runs_images(here, serve):
     assert Image.open(io.BytesIO(served.ask(photo)[1])).size == (600, 600)
 
 
+@pytest.mark.usefixtures("quick_probe")
 def test_votes_many_classes_long_names_and_a_missing_original_fit_a_phone(reader, dinov2, serve):
     paths = write_folders("p" * 100, *pictures(400, seed=0))
     labels = [f"<img src=x onerror=alert(1)> a class with a rather long name, number {n % 200}" for n in range(400)]
     table = pd.DataFrame({"path": paths * 2, "label": labels + labels[::-1], "who": ["ann"] * 400 + ["bob"] * 400})
-    dubio.train(table, out="run", model=dinov2, annotator="who", noise_model=False, tune=False, flip=False)
+    quickly = {"noise_model": False, "tune": False, "flip": False, "epochs": 1}
+    dubio.train(table, out="run", model=dinov2, annotator="who", **quickly)
     served = serve(LabelSession(Path("run"), "auto"))
     shutil.rmtree("p" * 100)
     reader.open(served.address, PHONE)

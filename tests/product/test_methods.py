@@ -12,7 +12,7 @@ from scipy.special import softmax
 import dubio
 from dubio._head import fit_head
 from dubio._noise.model import LabelNoise
-from dubio._settings import MethodName
+from dubio._settings import SCRATCH_MODELS, MethodName
 from dubio._training.checkpoint import Checkpoint
 from pictures import mislabel, pictures
 from simulated import f1
@@ -38,6 +38,11 @@ PROBES = {}
 def _few_samples(monkeypatch):
     """lvcm would spend most of its time drawing a thousand samples for each image."""
     monkeypatch.setattr("dubio._torch.training.methods.lvcm._MOST_IN_A_BATCH", 0)
+
+
+@pytest.fixture(autouse=True)
+def _narrow_scratch_network(monkeypatch):
+    monkeypatch.setitem(SCRATCH_MODELS, "cnn9-small", 8)  # Half the width is enough for three colours.
 
 
 @pytest.fixture

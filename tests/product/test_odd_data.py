@@ -40,14 +40,14 @@ def test_a_phone_photo_and_a_single_pixel_are_labelled(shop):
     assert dubio.load(shop.run).predict(["phone.jpg", "dot.png"]).label.tolist() == ["red", "green"]
 
 
-def test_200_classes(backbone, monkeypatch):
-    monkeypatch.setattr("dubio._head.kernel.MAX_LANDMARKS", 256)  # The head's time grows with landmarks times classes.
+@pytest.mark.usefixtures("few_landmarks")
+def test_200_classes(backbone):
     random = np.random.default_rng(0)
-    patterns, labels = random.uniform(0, 255, (200, 4, 4, 3)), np.arange(1400) % 200
+    patterns, labels = random.uniform(0, 255, (200, 4, 4, 3)), np.arange(800) % 200
     images = random.normal(patterns[labels], 2).clip(0, 255).astype(np.uint8)
-    model = dubio.train(images[:1200], labels[:1200], model=backbone, tune=False, epochs=10)
+    model = dubio.train(images[:600], labels[:600], model=backbone, tune=False, epochs=10)
     assert model.classes == list(map(str, range(200)))
-    assert model.evaluate(images[1200:], labels[1200:])["accuracy"] > 0.9
+    assert model.evaluate(images[600:], labels[600:])["accuracy"] > 0.9
     assert model.label_issues().flagged.mean() < 0.01
 
 

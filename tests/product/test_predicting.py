@@ -83,6 +83,7 @@ def test_a_strange_image_is_unfamiliar(model):
     assert model.predict(blank).status.tolist() == ["unfamiliar"]
 
 
+@pytest.mark.usefixtures("few_landmarks")
 def test_a_lower_error_answers_fewer_and_lists_more_candidates(backbone):
     images, true = pictures(1500, seed=0, blur=35)
     checks = pd.DataFrame({"path": range(500), "label": true[:500]})  # Without any, it may promise nothing.

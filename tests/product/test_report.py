@@ -322,6 +322,7 @@ def test_names_stay_text_in_the_page_and_come_back_whole(reader, backbone):
     assert [labels[card.path] for card in cards[:12]] == [card.suggested for card in cards[:12]]
 
 
+@pytest.mark.usefixtures("quick_probe")
 @pytest.mark.parametrize("classes", [2, 200])
 def test_few_or_many_classes_fit_a_phone_and_a_laptop(reader, backbone, classes):
     labels = [f"a class with a rather long name, number {index % classes}" for index in range(400)]

@@ -25,6 +25,7 @@ def test_tiles_are_chosen_where_the_class_lies_in_detail(backbone, capsys):
     assert dubio.load("run").evaluate(*new)["accuracy"] > max(0.95, without + 0.1)
 
 
+@pytest.mark.usefixtures("few_landmarks")
 @pytest.mark.parametrize(("enlarged", "most_tiled"), [(1, 0), (4, 96)])
 def test_tiles_and_crops_that_gain_nothing_are_soon_given_up(backbone, monkeypatch, enlarged, most_tiled):
     (images, labels), seen, forward = pictures(900, seed=7, blur=10), [], FeatureExtractor._forward

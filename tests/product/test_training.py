@@ -68,6 +68,7 @@ def test_a_handful_of_images_trains_and_promises_nothing(way, labels, backbone):
     assert "None can be promised" in model.summary()
 
 
+@pytest.mark.usefixtures("few_landmarks")
 def test_balance_finds_more_of_a_rare_class(backbone):
     data = pictures(900, seed=0, blur=40, shares=[0.6, 0.37, 0.03])
     new, true = pictures(600, seed=1, blur=40)
@@ -129,6 +130,7 @@ def test_a_dataframe_with_groups(backbone):
         dubio.train(table.assign(by="me"), model=backbone, group="by")
 
 
+@pytest.mark.usefixtures("quick_probe")
 def test_a_diverging_run_is_explained_and_not_saved(backbone, monkeypatch, tmp_path):
     monkeypatch.setattr("dubio._torch.training.methods.uanll.squared_error", lambda p, q: (p - q).sum(-1) * torch.nan)
     with pytest.raises(dubio.DubioError, match="diverged"):
