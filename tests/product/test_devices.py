@@ -130,9 +130,9 @@ def test_a_batch_that_does_not_fit_is_halved(shop, monkeypatch):
 
 
 def test_training_that_does_not_fit_names_the_batch_size_also_on_resuming(backbone, monkeypatch):
-    options, conclude = {"model": backbone, "out": "run", "resume": True, **FINETUNE}, Trainer._conclude
+    options, end_epoch = {"model": backbone, "out": "run", "resume": True, **FINETUNE}, Trainer._end_epoch
     monkeypatch.setattr(
-        Trainer, "_conclude", lambda self, loss: (out_of_memory if self._history else conclude)(self, loss)
+        Trainer, "_end_epoch", lambda self, loss: (out_of_memory if self._history else end_epoch)(self, loss)
     )
     for _ in range(2):
         with pytest.raises(dubio.DubioError, match="smaller --batch-size"):

@@ -44,10 +44,10 @@ class Backbone(nn.Module):
     @classmethod
     def restored(cls, architecture: Architecture, weights: dict[str, Tensor]) -> "Backbone":
         """The inverse of `weights`."""
-        own = with_prefix("network.", weights)
+        own = _under_prefix("network.", weights)
         if architecture.copies > 1:
             single = replace(architecture, copies=1)
-            return cls.joined([cls.restored(single, with_prefix(f"{i}.", own)) for i in range(architecture.copies)])
+            return cls.joined([cls.restored(single, _under_prefix(f"{i}.", own)) for i in range(architecture.copies)])
         if architecture.library != "transformers":
             (backbone := cls(architecture)).load_state_dict(weights)
             return backbone
@@ -118,7 +118,7 @@ class _Joined(nn.ModuleList):
         return torch.cat([backbone(images) for backbone in self], 1)
 
 
-def with_prefix(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _under_prefix(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """The tensors whose names start with the prefix, named without it."""
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 

@@ -97,7 +97,7 @@ class _Measuring:
         result.swarm = {"scale": scale, "threshold": threshold}
         result.accuracy |= views.voted(bank.at(scale), self._true, calibration, views.HARD_RULES, threshold)
         result.sweeps = views.sweeps(bank, self._true, calibration)
-        self._probe()
+        self._measure_uncertainty()
 
     def memorising(self, watched: Watched, true_labels: Array) -> None:
         result, images, held_out = self._result, self._dataset.images, self._dataset.split == "val"
@@ -122,7 +122,7 @@ class _Measuring:
         validation = self._viewer.bank(self._validation, 1).outputs
         result.ece = views.calibration_errors(cropped, self._true, validation, self._given, smoothing)
 
-    def _probe(self) -> None:
+    def _measure_uncertainty(self) -> None:
         result, viewer = self._result, self._viewer
         if viewer.head.readout.has_variance:
             cropped = viewer.bank(self._validation, 1, result.profile.crop_scale).outputs
@@ -139,7 +139,7 @@ class _Measuring:
 
 
 class _OccasionalCheckpoint(Checkpoint):
-    """On a GPU an epoch takes about as long as writing it."""
+    """It saves at most once a minute, because on a GPU saving takes about as long as an epoch."""
 
     _written = time.monotonic()
 

@@ -23,7 +23,7 @@ from dubio._torch.reproduce.tables import markdown, tables
 
 _TIMED_STEPS = 3
 _FORWARD_SHARE = 0.3  # of the time that training takes for an image
-_WIDE_BANK = 1.7 * VIEWS
+_VIEWS_IN_A_WIDE_BANK = 1.7 * VIEWS
 
 
 def reproduce(options: ReproduceSettings) -> str:
@@ -82,7 +82,7 @@ def _work(cell: Cell, profile: Profile) -> float:
     epochs = profile.epochs + (profile.trials * profile.trial_epochs if cell.method == "s2e" else 0)
     views = VIEWS * profile.test * (profile.ensemble if cell.method == "ensemble" else 1)
     if cell.method in MAIN_ROWS and not profile.brief:
-        views = int(_WIDE_BANK * profile.bank_depth * (profile.test + profile.validation))
+        views = int(_VIEWS_IN_A_WIDE_BANK * profile.bank_depth * (profile.test + profile.validation))
     return networks * epochs * (profile.training + _FORWARD_SHARE * profile.validation) + _FORWARD_SHARE * views
 
 

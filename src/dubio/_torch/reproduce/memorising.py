@@ -15,7 +15,7 @@ from dubio._torch.training.methods.base import Method
 from dubio._torch.training.recipe import NetworkTask, Recipe
 from dubio._torch.training.trainer import Trained
 
-_LOOKS = 15
+_RECORDED_EPOCHS = 15
 
 
 @dataclass(frozen=True)
@@ -29,22 +29,26 @@ class WatchedTrainer(PublishedTrainer):
 
     def __init__(self, task: NetworkTask, targets: Targets, method: Method, recipe: Recipe) -> None:
         super().__init__(task, targets, method, recipe)
-        self._looks = np.unique(np.ceil(np.arange(1, _LOOKS + 1) * recipe.schedule.epochs / _LOOKS)).astype(int)
+        self._recorded_epochs = np.unique(
+            np.ceil(np.arange(1, _RECORDED_EPOCHS + 1) * recipe.schedule.epochs / _RECORDED_EPOCHS)
+        ).astype(int)
         self._answers = nn.Module()
-        self._answers.register_buffer("classes", torch.zeros(len(self._looks), len(task.images), dtype=torch.long))
+        self._answers.register_buffer(
+            "classes", torch.zeros(len(self._recorded_epochs), len(task.images), dtype=torch.long)
+        )
 
     def result(self) -> Watched:
-        answers = dict(zip(self._looks.tolist(), self._answers.get_buffer("classes").numpy(), strict=True))
+        answers = dict(zip(self._recorded_epochs.tolist(), self._answers.get_buffer("classes").numpy(), strict=True))
         return Watched(self._best, self._history, self._network, answers)
 
     def _modules(self) -> nn.Module:
         return nn.ModuleDict(dict(super()._modules().named_children(), networks=self._networks, answers=self._answers))
 
-    def _conclude(self, own_loss: float) -> None:
-        super()._conclude(own_loss)
-        for look in np.flatnonzero(self._looks == len(self._history)):
+    def _end_epoch(self, own_loss: float) -> None:
+        super()._end_epoch(own_loss)
+        for place in np.flatnonzero(self._recorded_epochs == len(self._history)):
             answers = Viewer.of(self._network, self._task.runtime).answers(np.array(self._task.images.sources))
-            self._answers.get_buffer("classes")[look] = torch.from_numpy(answers)
+            self._answers.get_buffer("classes")[place] = torch.from_numpy(answers)
 
 
 def agreement(answers: Array, given: Array, true: Array, held_out: Array) -> dict[str, float]:

@@ -63,7 +63,7 @@ class Profile:
 
 PROFILES: dict[ProfileName, Profile] = {
     "paper": Profile(45_000, 5_000, 10_000, 128, 200, 128, 4, 60, 200, 4, seeds=5, complete=True),
-    # In batches of 128 there would be so few steps that UANLL spent half of them on moving its variance from 1.
+    # In batches of 128 there would be so few steps that UANLL would spend half of them on moving its variance from 1.
     "cpu": Profile(9_000, 1_000, 1_000, 32, 10, 32, 3, 6, 2, 1, seeds=3, complete=False),
     # With the paper's crops and dropout, so narrow a network is far from converged after as many steps.
     "cpu-long": Profile(
@@ -97,7 +97,7 @@ def chosen_cells(options: ReproduceSettings) -> list[Cell]:
             cells += [
                 Cell(method, "clean" if rate == 0 else options.noise, rate, seed) for seed in options.seed or seeds
             ]
-    return sorted(dict.fromkeys(cells), key=_urgency)
+    return sorted(dict.fromkeys(cells), key=_running_order)
 
 
 def cell_dataset(cell: Cell, profile: Profile, cifar: Cifar) -> tuple[Dataset, Array]:
@@ -222,6 +222,6 @@ def _stated_wrong_share(cell: Cell) -> float:
     return min(0.95, cell.rate * len(_MISTAKEN_FOR.get(cell.noise, CLASSES)) / len(CLASSES))
 
 
-def _urgency(cell: Cell) -> tuple[bool, int, int]:
+def _running_order(cell: Cell) -> tuple[bool, int, int]:
     seed = _SEEDS.index(cell.seed) if cell.seed in _SEEDS else len(_SEEDS)
     return cell.method not in MAIN_ROWS[:2], RATES.index(cell.rate) if cell.rate in RATES else 0, seed

@@ -105,7 +105,7 @@ def _scale(name: ProfileName, results: Results) -> str:
     profile = PROFILES[name]
     machines = "; ".join(sorted({result.machine for result in results.all}))
     seeds = ", ".join(map(str, sorted({result.cell.seed for result in results.all})))
-    # On a shared CPU, the clock says little. Earlier cells recorded nothing else.
+    # On a shared CPU, wall time says little, so a cell counts with its CPU time where that is known and lower.
     hours = sum(min(result.seconds, result.cpu_seconds or math.inf) for result in results.all) / 3600
     return (
         f"{profile.training:,} training, {profile.validation:,} validation and {profile.test:,} test images; "

@@ -52,13 +52,13 @@ def on_other_images(
         return probabilities, doubts | {name: -each.scores(features[:, 0]) for name, each in novelties.items()}
 
     random, usual, results = np.random.default_rng(0), scores_of(pixels)[1], {}
-    spoilt = {"test images": pixels, **_spoilt(pixels, random)}
-    for name, images in (spoilt | _strangers(len(pixels), random)).items():
+    corrupted = {"test images": pixels, **_corrupted(pixels, random)}
+    for name, images in (corrupted | _unrelated(len(pixels), random)).items():
         probabilities, doubts = scores_of(images)
         is_other = np.arange(len(pixels) + len(images)) >= len(pixels)
         results[name] = {
             "mean confidence": float(probabilities.max(1).mean()),
-            **({"accuracy": float(np.mean(probabilities.argmax(1) == labels))} if name in spoilt else {}),
+            **({"accuracy": float(np.mean(probabilities.argmax(1) == labels))} if name in corrupted else {}),
             **{key: float(roc_auc_score(is_other, np.append(usual[key], doubts[key]))) for key in doubts},
         }
     return results
@@ -68,13 +68,13 @@ def _first_view(outputs: ViewOutputs) -> tuple[Array, Array]:
     return softmax(outputs.logits[:, 0].astype(np.float64), axis=1), np.exp(outputs.log_variance[:, 0])
 
 
-def _spoilt(pixels: Array, random: np.random.Generator) -> dict[str, Array]:
+def _corrupted(pixels: Array, random: np.random.Generator) -> dict[str, Array]:
     blurred = {f"blurred by {sigma} px": gaussian_filter(pixels / 1.0, (0, sigma, sigma, 0)) for sigma in (1, 2)}
     noisy = {f"noise of {level}%": pixels + random.normal(0, 2.55 * level, pixels.shape) for level in (10, 25)}
     return {name: images.round().clip(0, 255).astype(np.uint8) for name, images in (blurred | noisy).items()}
 
 
-def _strangers(count: int, random: np.random.Generator) -> dict[str, Array]:
+def _unrelated(count: int, random: np.random.Generator) -> dict[str, Array]:
     """scikit-learn's digits, patches of its two photographs, and random pixels."""
     photographs, patches = load_sample_images().images, []
     for index in range(count):

@@ -27,7 +27,7 @@ def train_networks(
     settings, trainings = task.settings, _Trainings(task, recipe, targets, checkpoint, kind)
     hyperparameters = method_for(settings, task.classes).search(trainings.trial)
     members = [trainings.member(index, hyperparameters) for index in range(settings.ensemble)]
-    return members[0] if len(members) == 1 else _together(members, task)
+    return members[0] if len(members) == 1 else _joined(members, task)
 
 
 class _Trainings:
@@ -99,7 +99,7 @@ def _restore(trainer: Trainer, state: dict[str, Tensor]) -> None:
         ) from error
 
 
-def _together(members: list[Trained], task: NetworkTask) -> Trained:
+def _joined(members: list[Trained], task: NetworkTask) -> Trained:
     """One backbone that joins their features, and a head in which each member reads only its own."""
     backbone = Backbone.joined([member.classifier.backbone for member in members])
     head = Head.joined([member.classifier.head for member in members])

@@ -10,7 +10,7 @@ from dubio._noise.model import Evidence
 from dubio._ridge import Ridge
 
 _RIDGE = 0.03  # of a centred feature vector's squared length
-# The network's epoch is chosen on the same images, and the probe that it replaces learns them too. So a tie is a loss.
+# A tie keeps the probe: the network's epoch was chosen on these same images, and the whole probe learns them too.
 _STANDARD_ERRORS = 1.64
 
 
@@ -31,7 +31,7 @@ def clearly_better(logits: Array, rival: Array, evidence: Evidence) -> bool:
 
 
 def freeze_all_but(network: nn.Module, last_blocks: int) -> list[nn.Module]:
-    """Freeze what comes before the last blocks. Returns those layers, whose BatchNorm and dropout must rest too."""
+    """Freeze what comes before the last blocks. Returns those layers, which must also stay in evaluation mode."""
     blocks = _blocks(network)
     if not blocks:
         raise ArgumentError("This model is not made of repeated blocks. Leave out --blocks.")

@@ -53,7 +53,7 @@ def run_epochs(
     """Train, and yield the mean loss after each epoch, when the caller may validate or keep a checkpoint.
 
     `losses` takes an epoch's batches of image positions and yields the loss of each in turn. It sees them all at once
-    so that it can load ahead, and it resumes only after the optimiser's step.
+    so that it can load ahead, and it is continued only after the optimiser's step.
     """
     peaks = [group["lr"] for group in optimiser.param_groups]
     scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)

@@ -89,10 +89,10 @@ def _schedule(images: int, settings: TrainSettings) -> Schedule:
 def _optimiser(networks: Sequence[Classifier], settings: TrainSettings, batch_size: int) -> torch.optim.Optimizer:
     # Without BatchNorm, as in transformers, a pretrained network forgets what it knew at all but a low rate.
     batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in networks[0].modules())
-    careful = 1e-4 if settings.blocks else 2e-5
+    without_batch_norm = 1e-4 if settings.blocks else 2e-5
     # A smaller batch has a noisier gradient, so it takes a smaller step (Goyal et al., 2017).
     scratch = _SCRATCH_RATE * min(1, batch_size / _SCRATCH_BATCH)
-    rate = settings.learning_rate or (scratch if settings.from_scratch else 5e-4 if batch_norm else careful)
+    rate = settings.learning_rate or (scratch if settings.from_scratch else 5e-4 if batch_norm else without_batch_norm)
     parameters = [each for network in networks for each in network.backbone.parameters() if each.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": [parameter for parameter in parameters if parameter.ndim > 1], "weight_decay": _WEIGHT_DECAY},

@@ -57,9 +57,9 @@ class Trainer:
         networks = [self._classifier(backbone) for backbone in backbones]
         self._network, self._networks = networks[0], _SideBySide(networks)
         self._best, blocks = copy.deepcopy(self._network), task.settings.blocks
-        self._resting = [layer for each in backbones for layer in freeze_all_but(each, blocks)] if blocks else []
+        self._in_eval_mode = [layer for each in backbones for layer in freeze_all_but(each, blocks)] if blocks else []
         if recipe.start is not None:  # A batch's statistics would move the features that the head has been fitted to.
-            self._resting += [layer for layer in self._networks.modules() if isinstance(layer, nn.BatchNorm2d)]
+            self._in_eval_mode += [layer for layer in self._networks.modules() if isinstance(layer, nn.BatchNorm2d)]
         self._forward = processes.data_parallel(self._networks).__call__
         self._optimiser = recipe.optimiser(networks)
         self._average: WeightAverage | None = None
@@ -92,7 +92,7 @@ class Trainer:
             for epoch in range(done, schedule.epochs):
                 # So an epoch's order and crops depend neither on where training resumed nor on the number of processes.
                 seed_torch(self._task.settings.seed, epoch, 0)
-                self._conclude(next(losses))
+                self._end_epoch(next(losses))
                 yield
 
     def result(self) -> Trained:
@@ -148,7 +148,7 @@ class Trainer:
         seed_torch(settings.seed, len(self._history), 1 + process_index())  # For dropout.
         parts = [processes.own_part(batch) for batch in batches]
         self._networks.train()
-        for layer in self._resting:
+        for layer in self._in_eval_mode:
             layer.eval()
         for batch, part, images in zip(batches, parts, self._pixels.batches(parts), strict=True):
             ids = self._pixels.to_device(part)
@@ -176,7 +176,7 @@ class Trainer:
             loss = loss + regularisers.early_learning * penalty
         return loss
 
-    def _conclude(self, own_loss: float) -> None:
+    def _end_epoch(self, own_loss: float) -> None:
         loss = processes.summed(torch.tensor(own_loss, device=self._device)).item() / process_count()
         processes.agree_on_buffers(self._networks)
         network = self._average.module if self._average else self._network

@@ -56,8 +56,10 @@ def finetune(task: Task, pretrained: FeatureExtractor, checkpoint: Checkpoint | 
     probe = train_frozen(replace(task, settings=task.settings.without_finetuning()), pretrained)
     record, fold = probe.record, NO_FOLD
     if not task.validation.any():
-        fold = _fairest(record.folds, _VALIDATION_FOLDS)
-        task = replace(task, validation=_enough_of(record.folds == fold, task.labels.groups, task.settings.seed))
+        fold = _most_even_fold(record.folds, _VALIDATION_FOLDS)
+        task = replace(
+            task, validation=_validation_groups(record.folds == fold, task.labels.groups, task.settings.seed)
+        )
     assert probe.fit is not None
     validation, noise = task.validation, probe.fit.noise
     learnt = record.features[~validation]
@@ -82,7 +84,7 @@ def train_from_scratch(task: Task, checkpoint: Checkpoint | None) -> Training:
     if not task.validation.any():
         count = max(_FEWEST_FOLDS, len(task.images) // _ENOUGH_TO_VALIDATE)
         folds = content_folds(task.images.pixel_digests, task.images.groups, count, task.settings.seed)
-        task = replace(task, validation=folds == _fairest(folds, count))
+        task = replace(task, validation=folds == _most_even_fold(folds, count))
     recipe, probe = Recipe.default(int((~task.validation).sum()), task.settings), _patch_probe(task)
     targets = _targets(task, probe)
     trained = train_networks(
@@ -120,7 +122,7 @@ def _judged_by_probe(
     validation, labels, (noise, probed) = task.validation, task.labels, probe
     features = np.empty((len(validation), held_out_features.shape[1]), np.float32)
     features[validation], features[~validation] = held_out_features, extractor.of(task.images.take(~validation))[:, 0]
-    # On the images that it has not learnt, the network speaks for itself. Calibrating both puts them on one scale.
+    # The held-out images get the network's own logits. Calibrating both kinds puts them on one scale.
     head = trained.classifier.fitted_head()
     logits, own = noise.calibration.logits(probed), head.outputs(held_out_features[:, None]).logits[:, 0]
     own_noise = from_main(lambda: fit_noise(own, labels.take(validation), cautious=False))
@@ -142,13 +144,13 @@ def _patch_probe(task: Task) -> _Probe:
     return fit.noise, fit.logits
 
 
-def _fairest(folds: Array, count: int) -> int:
-    """The fold nearest to its fair size, which one large group may keep some from having."""
+def _most_even_fold(folds: Array, count: int) -> int:
+    """The fold whose size is nearest to an equal share. A large group can make the folds uneven."""
     used, sizes = np.unique(folds, return_counts=True)
     return int(used[np.abs(sizes - len(folds) / count).argmin()])
 
 
-def _enough_of(fold: Array, groups: Array, seed: int) -> Array:
+def _validation_groups(fold: Array, groups: Array, seed: int) -> Array:
     """Whole groups of the fold, drawn at random until they are enough to validate on."""
     names, sizes = np.unique(groups[fold], return_counts=True)
     order = np.random.default_rng(seed).permutation(len(names))

@@ -41,7 +41,7 @@ class Method(nn.Module, ABC):
         """[members, images], on about the scale of cross-entropy, so that one penalty suits every method."""
 
     def training_losses(self, batch: Batch) -> Tensor:
-        """What dubio minimises. It is the published loss, unless that needs help to be trained."""
+        """What dubio minimises. It is the published loss, unless that alone fails to learn some classes."""
         return self.losses(batch)
 
     def search(self, score: Callable[[Array], float]) -> Array | None:

@@ -6,7 +6,7 @@ from dubio._settings import TrainSettings
 from dubio._torch.training.methods.base import Batch, Method, cross_entropy
 
 _DEFAULT_RATE = 0.4
-# With a negative rate the loss has no minimum, so it only polishes, slowly, what cross-entropy has learnt.
+# With a negative rate the loss has no minimum, so it follows a warm-up on cross-entropy, at a low learning rate.
 _WARM_UP_SHARE, _POLISHING_RATE_SHARE = 120 / 220, 0.01
 
 
