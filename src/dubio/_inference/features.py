@@ -15,7 +15,7 @@ from dubio._data.dataset import LabelledImages
 from dubio._errors import DubioError
 from dubio._large import joined, rows_of
 from dubio._models.fitted_head import FittedHead
-from dubio._processes import shared
+from dubio._processes import keeps_cache_for_machine, shared
 from dubio._tta.adaptive import PendingImage, draw_views
 from dubio._tta.crops import view_of
 from dubio._tta.tiles import passes, pooled_over_tiles, tiled
@@ -66,7 +66,15 @@ class FeatureExtractor:
             return np.empty((0, 1, 0), np.float32)
         description = "Looking at mirror images" if mirrored else "Looking at images"
         chunks = self.in_chunks(images, lambda chunk, _: self._whole(chunk, mirrored), description)
-        return joined(part for _, part in chunks)[:, None]
+
+        def kept(positions: Array, part: Array) -> Array:
+            """With all finished features on every machine, a lost machine takes none with it."""
+            if keeps_cache_for_machine():
+                keys = _keys(images.take(positions), mirrored)
+                self._cached_or_computed(keys, [0] * len(keys), NO_CROPS, lambda missing: part[missing])
+            return part
+
+        return joined(itertools.starmap(kept, chunks))[:, None]
 
     def remember(self, digests: list[str], features: Array) -> None:
         """Use these features of whole images, which this extractor once gave, whatever the cache holds."""
@@ -119,8 +127,7 @@ class FeatureExtractor:
             batches = iter(lambda: list(itertools.islice(pixels, self.batch_size)), [])
             return np.concatenate([self._forward(batch, [0] * len(batch), NO_CROPS) for batch in batches])
 
-        keys = [f"{key}/mirrored" if mirrored else key for key in images.cache_keys]
-        positions, remembered = self._known
+        keys, (positions, remembered) = _keys(images, mirrored), self._known
         known = np.array([positions.get(key, -1) for key in keys], np.int64)
         if not (found := known >= 0).any():
             return self._cached_or_computed(keys, [0] * len(images), NO_CROPS, compute)
@@ -151,6 +158,10 @@ class FeatureExtractor:
         features = self.network(np.stack(pixels), np.array(views), prepare)
         require_finite(features, self.network.precision)
         return pooled_over_tiles(features, self.tiles)
+
+
+def _keys(images: LabelledImages, mirrored: bool) -> list[str]:
+    return [f"{key}/mirrored" if mirrored else key for key in images.cache_keys]
 
 
 def require_finite(outputs: Array, precision: str) -> None:
