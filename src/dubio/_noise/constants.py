@@ -58,6 +58,8 @@ SPOT_CHECK_EVERY = 3
 # A flagged label is a sure mistake if its suggestion is at least this likely.
 SURE = 0.98
 
+# A head that has learnt a class from fewer independent images is often sure and wrong about the next one.
+FEWEST_TO_JUDGE = 5
 # No label is flagged that is at least four times as likely to be right as wrong.
 LOWEST_FLAGGED = 0.2
 # Beyond this many images times classes, the fit sees each image's likeliest classes, and the cautious fit a sample.

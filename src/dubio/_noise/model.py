@@ -1,7 +1,7 @@
 """The fitted noise model, and what it makes of labels: evidence about each image's true class."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from dubio._arrays import TINY, Array, normalised, pick
 from dubio._large import by_rows, joined, parts_of, rows_of
 from dubio._noise.calibration import Calibration
-from dubio._noise.constants import CHECKS_TO_TRUST, MOST_CELLS
+from dubio._noise.constants import CHECKS_TO_TRUST, FEWEST_TO_JUDGE, MOST_CELLS
 from dubio._noise.group_mates import support_from_mates
 from dubio._noise.labels import UNCHECKED, Labels, design_effect
 from dubio._noise.likelihood import Likelihood, Observations, Parameters
@@ -55,6 +55,17 @@ class Evidence:
     def toward_taught(self, cautious: Array, taught: Array) -> Array:
         """A rate from the `taught` posterior. Where the `cautious` one is higher, it counts until checks give trust."""
         return taught + (1 - self.trust) * np.maximum(cautious - taught, 0)
+
+    def trusting_unlearnt_classes(self, logits: Array, class_sizes: Array) -> Self:
+        """Take the labels as true in the classes that the head behind these `logits` cannot have learnt.
+
+        Its errors there look just like wrong labels, and would be counted as right answers. Those classes have only a
+        few independent images, or are all of them if it agrees with the labels no more often than a guess.
+        """
+        agrees, given = logits.argmax(1) == self.labels.commonest, self.labels.commonest
+        few = class_sizes / design_effect(agrees, self.groups) < FEWEST_TO_JUDGE
+        trusted = (few | (agrees.mean() <= 1 / len(few)))[given, None]
+        return replace(self, likelihoods=np.where(trusted, given[:, None] == np.arange(len(few)), self.likelihoods))
 
     def take(self, images: Array) -> Self:
         beliefs = self.beliefs and self.beliefs.take(images)

@@ -50,7 +50,9 @@ def judge(
     unlearnt, posterior = held_out.folds != LEARNT, beliefs.posterior
     some = enough_to_estimate(labels, unlearnt, logits.shape[1])
     if settings.noise_model:
-        evidence = noise.evidence(rows_of(logits, some), labels.take(some), beliefs.take(some))
+        sizes = np.bincount(labels.commonest, minlength=logits.shape[1])
+        evidence = noise.evidence(own := rows_of(logits, some), labels.take(some), beliefs.take(some))
+        evidence = evidence.trusting_unlearnt_classes(own, sizes)
     else:
         evidence = Evidence.trusting(labels.take(some), logits.shape[1])
     estimate, views = fit_estimate(held_out.take(some), evidence, unlearnt[some], settings, tune=tune)

@@ -9,6 +9,7 @@ import numpy as np
 from dubio._arrays import Array
 from dubio._audit.remarks import describe_audit
 from dubio._console import counted, quoted, some_of
+from dubio._noise.constants import FEWEST_TO_JUDGE
 from dubio._noise.issues import commonest_pairs
 from dubio._noise.spot_checks import Interval, checks_for
 from dubio._run.run import BROKEN, Measured, Run, RunMetrics
@@ -17,7 +18,7 @@ from dubio._selective.risk import CertifiedRisk, RiskBound, lowest_rate
 from dubio._settings import CAPTIONED_MODEL, TrainSettings
 
 _PAIRS_SHOWN = 3
-_CLASSES_SHOWN, _FEWEST_TO_JUDGE = 10, 5
+_CLASSES_SHOWN = 10
 _MOST_CLASS_ROWS = 30
 _SELDOM = 0.34  # of a class's images
 _WORTH_CHECKING = 0.05  # of the images, which a certificate leaves unanswered and the estimate does not
@@ -258,8 +259,8 @@ def describe_labels(run: Run) -> list[str]:
     for true, given, count in commonest_pairs(flags, _PAIRS_SHOWN):
         lines.append(f"{count:,} labelled {quoted([classes[given]])} look like {quoted([classes[true]])}.")
     sizes = np.bincount(issues.given, minlength=len(classes))
-    if small := [name for name, size in zip(classes, sizes, strict=True) if size < _FEWEST_TO_JUDGE]:
-        lines.append(f"Hard to judge, with fewer than {_FEWEST_TO_JUDGE} images: {quoted(small)}.")
+    if small := [name for name, size in zip(classes, sizes, strict=True) if size < FEWEST_TO_JUDGE]:
+        lines.append(f"Hard to judge, with fewer than {FEWEST_TO_JUDGE} images: {quoted(small)}.")
     if len(people := run.annotators()):
         low, high = people.accuracy.iloc[[0, -1]]
         lines.append(f"{counted(len(people), 'annotator')}, from {low:.0%} to {high:.0%} accurate: see annotators.csv.")
