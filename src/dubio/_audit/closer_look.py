@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from dubio._arrays import Array
 from dubio._audit.alignment import refined
@@ -12,6 +13,7 @@ from dubio._audit.resampling import exposed_alike, grey_of, grid, halved_band, i
 _FINE, _COARSE, _ALIGNED = (2.5, 6), (4, 12), (2.5, 8)
 _NOISE = 1.0  # of 255
 _STEPS = 3
+_BLOCK = 8  # pixels
 
 
 class Difference(NamedTuple):
@@ -44,6 +46,13 @@ def difference(scene: Array, warp: Array, part: Array) -> Difference:
     worst = ((energy - shared) / (energy + (2 * _NOISE) ** 2)).max()
     overlap = max((np.abs(each @ grid(32).reshape(3, -1)).max(0) < 1).mean() for each in (warp, inverted(warp)))
     return Difference(float(typical), float(mean), float(worst), float(overlap), warp)
+
+
+def blockiness(image: Image.Image) -> float:
+    """How much larger the steps between pixels are at the edges of JPEG's blocks than elsewhere; 1 without blocks."""
+    grey = np.asarray(image.convert("L"), np.float32)
+    steps = [np.log1p(np.abs(np.diff(each, axis=0))).mean(1) for each in (grey, grey.T) if len(each) > _BLOCK]
+    return float(np.mean([each[_BLOCK - 1 :: _BLOCK].mean() / (each.mean() + 1e-3) for each in steps] or 1))
 
 
 def _products(grey: Array, inside: Array, band: tuple[float, float], window: int) -> Array:

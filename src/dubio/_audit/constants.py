@@ -10,8 +10,9 @@ CELL_SIZE = 1_000  # the usual number of images around one centre, in the approx
 CELLS_OF_AN_IMAGE = 3  # It is found from this many of the nearest centres.
 
 # Pairs worth comparing
-CANDIDATE = 0.6  # of the last neighbour's distance; 0.7 found 0 to 2 more copies in 100, for a fifth more work
-OUTLINE_CANDIDATE = 0.5
+CANDIDATE = 0.7  # of the last neighbour's distance
+OUTLINE_CANDIDATE = 0.65
+MISSES = 2  # An image follows its neighbours until this many are no relatives.
 SMALLEST_COMPARED = 24  # pixels; in smaller images a copy cannot be told from a look-alike
 LEAST_FINE_DETAIL = 0.05  # Digits enlarged from 8 pixels have 0.02, CIFAR 0.22, and photos 0.3 or more.
 PLAIN_MARGIN = 0.1  # of an image's range of greys; a JPEG's ringing beside a bar stays under it
@@ -20,15 +21,20 @@ PLAIN_MARGIN = 0.1  # of an image's range of greys; a JPEG's ringing beside a ba
 FIRST_SIDE = 64
 LEAST_CORRELATION = {16: 0.6, 24: 0.55, 48: 0.45}  # by the side at which a pair is aligned
 SAME_COLOUR = 0.15  # the most that the colours may differ
+LEAST_DETAIL = 0.75  # the correlation of all detail; no pair that passed the next limit had under 0.82
 # The correlation of the detail that the rivals lack. Two filled-in forms, or two plain solar cells, had up to 0.8.
 # Exposures of one tile and copies of a photo mostly had over 0.9.
 OWN_DETAIL = 0.8
+OWN_DETAIL_OF_A_PERFECT_COPY = 0.55  # Rivals may explain nearly all of an image, and leave mostly noise.
 TEMPLATE = 0.4  # the share of its detail that rivals explain, above which an image is one of many look-alikes
 
 # The closer look, at the originals. Each limit is on 1 − the correlation in small windows.
 CLOSER_SIDES = (192, 384)
 COPY_TYPICAL = 0.0033  # in the median window; 3% of the pairs of exposures of one tile are under it
 RESCALED_COPY_TYPICAL = 0.012  # Copies that were shrunk and then compressed hard had up to 0.011.
+RECOMPRESSED_COPY_TYPICAL = 0.025  # JPEG's quality 15 gave up to 0.022.
+MORE_BLOCKS, SAME_LIGHT = 0.15, 0.01  # Such copies had at least 0.2, and a change of brightness under 0.001.
+PERFECT_COPY_WORST = 0.03  # No two solar cells had less.
 COPY_WORST = 0.25  # Garments with another print, and forms with other words, had at least 0.56.
 SHOT_MEAN = 0.12  # Exposures of one tile mostly had under 0.07, and two forms at least 0.19.
 SHOT_WORST_AMONG_LOOK_ALIKES = 0.1  # Solar cells that were cut from one ingot mostly have more.

@@ -20,17 +20,22 @@ def detail_of(grey: Array) -> Array:
     return band / np.sqrt(blurred(band**2, 1.5 * _DETAIL[1]) + _FAINTEST**2)
 
 
-def own_detail(other: Array, warp: Array, detail: Array, rivals: Array) -> tuple[float, float]:
-    """The partial correlation in one image's frame, and the share of that image's detail that its rivals explain.
-
-    `other` is grey, and `detail` and `rivals` [count, side, side] come from `detail_of`.
-    """
+def shared_detail(other: Array, warp: Array, grey: Array) -> tuple[Array, Array]:
+    """In the second image's frame: the detail [2, pixels] of both where they overlap, and a mask of those pixels."""
     laid, inside = laid_over(other, warp)
-    pair, rivals = np.stack([detail_of(laid)[inside], detail[inside]]), rivals[:, inside]
+    return detail_of(np.stack([laid, grey]))[:, inside], inside
+
+
+def correlation(pair: Array) -> float:
+    """One pixel's worth of disagreement is added, so that two images without detail do not match."""
+    products = pair @ pair.T + np.eye(2)
+    return float(products[0, 1] / np.sqrt(products[0, 0] * products[1, 1]))
+
+
+def own_detail(pair: Array, rivals: Array) -> tuple[float, float]:
+    """The partial correlation, and the share of the second image's detail that its `rivals` [count, pixels] explain."""
     own = pair - np.linalg.solve(rivals @ rivals.T + np.eye(len(rivals)), rivals @ pair.T).T.astype(np.float32) @ rivals
-    # One pixel's worth of disagreement is added, so that two images without detail do not match.
-    products = own @ own.T + np.eye(2)
-    return products[0, 1] / np.sqrt(products[0, 0] * products[1, 1]), 1 - products[1, 1] / (pair[1] @ pair[1] + 1)
+    return correlation(own), float(1 - (own[1] @ own[1] + 1) / (pair[1] @ pair[1] + 1))
 
 
 def colour_mismatch(scene: Array, warp: Array, part: Array) -> float:

@@ -5,7 +5,7 @@ import numpy as np
 from dubio._arrays import Array
 from dubio._audit import constants
 from dubio._audit.graph import directions, nearest
-from dubio._audit.matching import Matcher, candidates, largest_group
+from dubio._audit.matching import Matcher, Relation, candidates, largest_group
 from dubio._audit.pictures import Pictures
 from dubio._audit.training_index import TrainingIndex
 
@@ -22,6 +22,5 @@ def find_leaks(index: TrainingIndex, pictures: Pictures, features: Array) -> Arr
     for ranks in candidates(graph, by_outline):
         others = next(ranks)
         tried = np.flatnonzero(~leaked & (others >= 0))
-        pairs = list(zip(tried.tolist(), (count + others[tried]).tolist(), strict=True))
-        leaked[tried] = [bool(match.relation) for match in matcher.matches(pairs)]
+        leaked[tried] = matcher.matches(tried, count + others[tried])[0] != Relation.NONE
     return leaked

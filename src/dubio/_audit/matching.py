@@ -4,17 +4,18 @@ Neighbours are only candidates. A first look at their thumbnails rules out most,
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from dubio._arrays import Array
 from dubio._audit import constants
 from dubio._audit.alignment import aligned
-from dubio._audit.closer_look import Difference, difference
-from dubio._audit.first_look import colour_mismatch, detail_of, own_detail
+from dubio._audit.closer_look import Difference, blockiness, difference
+from dubio._audit.first_look import colour_mismatch, correlation, detail_of, own_detail, shared_detail
 from dubio._audit.graph import Graph
 from dubio._audit.pictures import Pictures
 from dubio._audit.resampling import grey_of, inverted
@@ -22,7 +23,8 @@ from dubio._audit.thumbnails import area_of, cut_out
 
 Pair = tuple[int, int]
 _PAIRS_AT_ONCE = 64
-_KEPT_DETAILS, _KEPT_ORIGINALS = 8192, 32
+_KEPT_THUMBNAILS, _KEPT_ORIGINALS = 4096, 32
+_COMPARED = np.dtype([("key", np.int64), ("relation", np.int8), ("similarity", np.float32)])
 _OTHER_SCALE = 1.2
 _WHOLLY_INSIDE = 0.9  # Two pieces of a larger picture that merely overlap are no copies.
 
@@ -56,59 +58,87 @@ def _near_enough(graph: Graph, nearer: float) -> Iterator[Array]:
         yield np.where(few | (distances <= nearer * graph.distances[:, -1]), neighbours, -1)
 
 
+def pair_keys(first: Array, second: Array, count: int) -> Array:
+    """One number for each pair of numbers under `count`, in either order."""
+    return np.minimum(first, second).astype(np.int64) * count + np.maximum(first, second)
+
+
 class Matcher:
     """It compares each pair at most once. An image without a row in `neighbours` borrows its partner's rivals."""
 
     def __init__(self, neighbours: Array, pictures: Pictures, largest: int) -> None:
         self._rivals = neighbours[:, largest : largest + constants.RIVALS]
-        self._thumbnails, self._known = pictures.thumbnails, dict[Pair, Match]()
+        self._thumbnails, self._known = pictures.thumbnails, np.zeros(0, _COMPARED)
         self._original = functools.lru_cache(_KEPT_ORIGINALS)(pictures.original)
-        self._detail = functools.lru_cache(_KEPT_DETAILS)(
-            lambda image: detail_of(grey_of(pictures.thumbnails.pixels([image])[0]))
+        self._pixels = pixels = functools.lru_cache(_KEPT_THUMBNAILS)(pictures.thumbnails.pixels)
+        self._detail = functools.lru_cache(_KEPT_THUMBNAILS)(
+            lambda image: detail_of(grey_of(pixels(image).astype(np.float32)))
         )
 
-    def matches(self, pairs: Sequence[Pair]) -> list[Match]:
-        keys = [(min(pair), max(pair)) for pair in pairs]
-        new = sorted(set(keys) - self._known.keys())
-        self._known |= dict.fromkeys(new, Match())
-        for start in range(0, len(new), _PAIRS_AT_ONCE):
-            batch = new[start : start + _PAIRS_AT_ONCE]
-            colours = np.stack([self._thumbnails.pixels(images) for images in zip(*batch, strict=True)])
-            kept, orders, warps = aligned(grey_of(colours))
-            for each, (scene, part), warp in zip(kept.tolist(), orders.T.tolist(), warps, strict=True):
-                pair = batch[each][scene], batch[each][part]
-                self._known[batch[each]] = self._match(pair, colours[[scene, part], each], warp)
-        return [self._known[key] for key in keys]
+    def matches(self, images: Array, others: Array) -> tuple[Array, Array]:
+        """Each pair's `Relation`, and its similarity from 0 to 1."""
+        keys = pair_keys(images, others, len(self._thumbnails))
+        new, found = np.setdiff1d(keys, self._known["key"]), [self._known]
+        # The matrices are so small that more threads would only wait for each other, at several times the cost.
+        with _blas().limit(limits=1):
+            found += [self._compare(new[at : at + _PAIRS_AT_ONCE]) for at in range(0, len(new), _PAIRS_AT_ONCE)]
+        known = np.concatenate(found)
+        self._known = known[np.argsort(known["key"], kind="stable")]
+        own = self._known[np.searchsorted(self._known["key"], keys)]
+        return own["relation"], own["similarity"]
+
+    def _compare(self, keys: Array) -> Array:
+        found, pairs = np.zeros(len(keys), _COMPARED), np.array(np.divmod(keys, len(self._thumbnails)))
+        found["key"] = keys
+        colours = np.array([list(map(self._pixels, side)) for side in pairs.tolist()], np.float32)
+        kept, orders, warps = aligned(grey_of(colours))
+        for each, order, warp in zip(kept.tolist(), orders.T, warps, strict=True):
+            found[each] = keys[each], *self._match(tuple(pairs[order, each].tolist()), colours[order, each], warp)
+        return found
 
     def _match(self, pair: Pair, colours: Array, warp: Array) -> Match:
         """The first of the pair is the scene, in which the warp finds the second."""
         # A cropped or mirrored image is unlike its rivals, so each image's frame gets a turn, and the worse one counts.
         grey, shared, template = grey_of(colours), 1.0, 0.0
         for other, way in enumerate((warp, inverted(warp))):
-            image = pair[1 - other]
+            image, (both, inside) = pair[1 - other], shared_detail(grey[other], way, grey[1 - other])
+            if not other and correlation(both) < constants.LEAST_DETAIL:  # This saves decoding the rivals.
+                return Match()
             listed = self._rivals[image if image < len(self._rivals) else pair[other]].tolist()
-            details = np.array([self._detail(each) for each in (image, *listed) if each != pair[other]])
-            correlation, explained = own_detail(grey[other], way, details[0], details[1:])
-            shared, template = min(shared, correlation), max(template, explained)
-            if shared < constants.OWN_DETAIL:
+            rivals = np.array([self._detail(each) for each in listed if each not in pair], np.float32)
+            own, explained = own_detail(both, rivals.reshape(-1, *inside.shape)[:, inside])
+            shared, template = min(shared, own), max(template, explained)
+            if shared < constants.OWN_DETAIL_OF_A_PERFECT_COPY:
                 return Match()
         if colour_mismatch(colours[0], warp, colours[1]) > constants.SAME_COLOUR:
             return Match()
 
-        looks = self._closer_looks(pair, warp)
-        look = next(looks)
-        most = constants.RESCALED_COPY_TYPICAL if self._rescaled(pair, warp) else constants.COPY_TYPICAL
-        is_copy = look.typical < most and look.overlap > _WHOLLY_INSIDE
-        if is_copy and look.worst < constants.COPY_WORST and all(each.worst < constants.COPY_WORST for each in looks):
-            return Match(Relation.SAME_PICTURE, float(shared))
+        looks, distinctive = self._closer_looks(pair, warp), shared >= constants.OWN_DETAIL
+        look, worst = next(looks), constants.COPY_WORST if distinctive else constants.PERFECT_COPY_WORST
+        is_copy = look.overlap > _WHOLLY_INSIDE and look.worst < worst and self._copying_explains(look, pair, grey)
+        if is_copy and all(each.worst < worst for each in looks):
+            return Match(Relation.SAME_PICTURE, shared)
         # Among look-alikes, small differences are all that tells one thing from the next.
         differs = template > constants.TEMPLATE and look.worst > constants.SHOT_WORST_AMONG_LOOK_ALIKES
-        if look.mean < constants.SHOT_MEAN and not differs:
-            return Match(Relation.SAME_SUBJECT, float(shared))
+        if distinctive and look.mean < constants.SHOT_MEAN and not differs:
+            return Match(Relation.SAME_SUBJECT, shared)
         return Match()
 
+    def _copying_explains(self, look: Difference, pair: Pair, grey: Array) -> bool:
+        """Two exposures by a fixed camera differ as little as a damaged copy does, so the damage needs a cause."""
+        return (
+            look.typical < constants.COPY_TYPICAL
+            or (look.typical < constants.RESCALED_COPY_TYPICAL and self._rescaled(pair, look.warp))
+            or (look.typical < constants.RECOMPRESSED_COPY_TYPICAL and self._recompressed(pair, grey))
+        )
+
+    def _recompressed(self, pair: Pair, grey: Array) -> bool:
+        """Compression leaves blocks, and keeps the brightness."""
+        if np.ptp(np.log(grey.mean((1, 2)) + 1)) > constants.SAME_LIGHT:
+            return False
+        return bool(np.ptp([blockiness(self._original(each)) for each in pair]) > constants.MORE_BLOCKS)
+
     def _rescaled(self, pair: Pair, warp: Array) -> bool:
-        """Two exposures by a fixed camera are nearly as alike as copies, but they show their subject at one scale."""
         scene, part = (self._thumbnails.sizes[each].prod() * area_of(self._thumbnails.box(each)) for each in pair)
         return bool(abs(np.log(scene * abs(np.linalg.det(warp[:, :2])) / part)) / 2 > np.log(_OTHER_SCALE))
 
@@ -120,6 +150,11 @@ class Matcher:
         for most in constants.CLOSER_SIDES:
             if (side := int(np.clip(available // 8 * 8, constants.SMALLEST_COMPARED, most))) < 1.5 * last:
                 return
-            scene, part = (cut_out(image, box, side) for image, box in zip(images, boxes, strict=True))
+            scene, part = (cut_out(image, box, side).astype(np.float32) for image, box in zip(images, boxes, strict=True))
             yield (look := difference(scene, warp, part))
             warp, last = look.warp, side
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")

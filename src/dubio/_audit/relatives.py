@@ -6,12 +6,11 @@ from importlib.metadata import version
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from dubio._arrays import Array
 from dubio._audit import constants
 from dubio._audit.graph import Graph, neighbour_graph
-from dubio._audit.matching import Matcher, Relation, candidates, largest_group
+from dubio._audit.matching import Matcher, Relation, candidates, largest_group, pair_keys
 from dubio._audit.pictures import Pictures
 from dubio._audit.thumbnails import area_of
 from dubio._cache import Cache
@@ -28,10 +27,10 @@ class Relatives(NamedTuple):
 
 def find_relatives(graph: Graph, pictures: Pictures, blank: Array) -> Relatives:
     """The result is cached by all that it depends on, as training again with corrections would find the same."""
-    settings = repr([*(item for item in vars(constants).items() if item[0].isupper()), pictures.digests]).encode()
-    arrays = (each.tobytes() for each in (graph.neighbours, graph.distances, blank))
-    key, cache = hashlib.sha256(settings), Cache("copies", version("dubio"), optional=True)
-    for part in itertools.chain(arrays, pictures.thumbnails.jpegs):
+    key = hashlib.sha256(repr([item for item in vars(constants).items() if item[0].isupper()]).encode())
+    cache = Cache("copies", version("dubio"), optional=True)
+    arrays = (each[row].tobytes() for each in (graph.neighbours, graph.distances) for row in range(len(each)))
+    for part in itertools.chain([blank.tobytes()], arrays, map(str.encode, pictures.digests), pictures.thumbnails.jpegs):
         key.update(part)
     if stored := cache.read_bytes([key.hexdigest()])[0]:
         groups, copies, *rest = np.frombuffer(stored, "<f8").reshape(len(Relatives._fields), -1)
@@ -42,30 +41,54 @@ def find_relatives(graph: Graph, pictures: Pictures, blank: Array) -> Relatives:
 
 
 def _search(graph: Graph, pictures: Pictures, blank: Array) -> Relatives:
-    """Each image follows its neighbours, nearest first, until one is no relative. A group's size is capped."""
-    images, largest, thumbnails = range(len(blank)), largest_group(len(blank)), pictures.thumbnails
-    groups, copies, similarity = DisjointSet(images), DisjointSet(images), np.zeros(len(blank))
+    """Each image follows its neighbours, nearest first, until a few are no relatives. A group's size is capped."""
+    count, thumbnails = len(blank), pictures.thumbnails
+    groups, copies, similarity, area = _Sets(count), _Sets(count), np.zeros(count), np.ones(count)
     if not thumbnails.comparable:
-        return Relatives(np.array(images), np.array(images), similarity, np.ones(len(blank)))
-    matcher = Matcher(graph.neighbours, pictures, largest)
+        return Relatives(groups.numbers, copies.numbers, similarity, area)
+    matcher = Matcher(graph.neighbours, pictures, largest := largest_group(count))
     # Some backbones see a turned, padded or compressed copy as a stranger, which its outline does not.
     by_outline = [neighbour_graph(each, constants.OUTLINE_NEIGHBOURS) for each in thumbnails.outlines()]
-    for ranks in candidates(graph, by_outline):
-        searching = ~blank
+    for ranks, searched in zip(candidates(graph, by_outline), (graph, *by_outline), strict=True):
+        misses = np.where(blank, constants.MISSES, 0)
         for rank, others in enumerate(ranks):
-            searching &= (others >= 0) & ~blank[others]
-            pairs = zip(np.flatnonzero(searching).tolist(), others[searching].tolist(), strict=True)
+            misses[(others < 0) | blank[others]] = constants.MISSES
+            if not (searching := misses < constants.MISSES).any():
+                break
             # Within a group, only the nearest neighbour is likely to be a copy.
-            apart = [pair for pair in pairs if not (groups if rank else copies).connected(*pair)]
-            for match, (image, other) in sorted(zip(matcher.matches(apart), apart, strict=True), reverse=True):
-                size = groups.subset_size(image) + groups.subset_size(other)
-                if not match.relation or (size > largest and not groups.connected(image, other)):
-                    searching[image] = False
+            sets = (groups if rank else copies).numbers
+            images = np.flatnonzero(searching & (sets != sets[others]))
+            # One pair is enough to join two sets, and the nearest has the best chance.
+            images = images[np.argsort(searched.distances[images, rank], kind="stable")]
+            images = images[np.unique(pair_keys(sets[images], sets[others[images]], count), return_index=True)[1]]
+            relations, similarities = matcher.matches(images, others[images])
+            misses[images[relations == Relation.NONE]] += 1
+            for each in np.lexsort((-similarities, -relations))[: np.count_nonzero(relations)]:
+                pair = [int(images[each]), int(others[images[each]])]
+                if not groups.join(pair, largest):
+                    misses[pair[0]] = constants.MISSES
                     continue
-                groups.merge(image, other)
-                if match.relation == Relation.SAME_PICTURE:
-                    copies.merge(image, other)
-                similarity[[image, other]] = np.maximum(similarity[[image, other]], match.similarity)
-    area = [area_of(thumbnails.box(each)) if similarity[each] else 1 for each in images]
-    numbers = (np.array([sets[image] for image in images]) for sets in (groups, copies))
-    return Relatives(next(numbers), next(numbers), similarity, np.array(area, float))
+                if relations[each] == Relation.SAME_PICTURE:
+                    copies.join(pair, largest)
+                similarity[pair] = np.maximum(similarity[pair], similarities[each])
+    for each in np.flatnonzero(similarity).tolist():
+        area[each] = area_of(thumbnails.box(each))
+    return Relatives(groups.numbers, copies.numbers, similarity, area)
+
+
+class _Sets:
+    """Small disjoint sets of images. An image that is alone costs only its number."""
+
+    def __init__(self, count: int) -> None:
+        self.numbers, self._members = np.arange(count), dict[int, list[int]]()
+
+    def join(self, pair: list[int], largest: int) -> bool:
+        """Unless the set would grow too large. Whether the two images are in one set afterwards."""
+        first, second = self.numbers[pair].tolist()
+        if first != second:
+            members = self._members.get(first, [first]) + self._members.get(second, [second])
+            if len(members) > largest:
+                return False
+            self.numbers[members], self._members[first] = first, members
+            self._members.pop(second, None)
+        return True

@@ -1,7 +1,6 @@
 """The small pictures on which images are first compared."""
 
 import io
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -55,9 +54,9 @@ class Thumbnails:
             box[:] = content_box(np.asarray(self._grey(position)))
         return box
 
-    def pixels(self, positions: Iterable[int]) -> Array:
-        """[images, 3, side, side], without their margins."""
-        return np.stack([cut_out(self.square(each).convert("RGB"), self.box(each), self.side) for each in positions])
+    def pixels(self, position: int) -> Array:
+        """uint8 [3, side, side], without the margins."""
+        return cut_out(self.square(position).convert("RGB"), self.box(position), self.side)
 
     def outlines(self) -> Array:
         """[2, images, 272]: the strengths of coarse waves, which no mirroring, quarter turn or exposure changes.
@@ -110,9 +109,9 @@ def area_of(box: Array) -> float:
 
 
 def cut_out(image: Image.Image, box: Array, side: int) -> Array:
-    """[channels, side, side]: what lies in the box."""
+    """uint8 [channels, side, side]: what lies in the box."""
     square = image.resize((side, side), Image.Resampling.BICUBIC, tuple((box * np.tile(image.size, 2)).tolist()))
-    return np.atleast_3d(np.asarray(square)).transpose(2, 0, 1).astype(np.float32, order="C")
+    return np.atleast_3d(np.asarray(square)).transpose(2, 0, 1).copy()
 
 
 def _fine_detail(square: Image.Image) -> float:
