@@ -65,7 +65,7 @@ def test_evaluate_scores_with_and_without_the_leaks(messy, cli):
     assert scores["accuracy"] == pytest.approx(clean["accuracy"] * 12 / 14)
     printed = cli("evaluate", messy.run, messy.photos)
     assert "Without the 2 images that leaked" in printed.out
-    assert "near-duplicates of 2 images" in printed.err
+    assert "a copy or another shot of 2 images" in printed.err
 
 
 def test_calibrate_review_and_tune_leave_leaks_out_and_count_a_burst_once(messy, capsys):
@@ -75,9 +75,9 @@ def test_calibrate_review_and_tune_leave_leaks_out_and_count_a_burst_once(messy,
     labels = [*true, *CLASSES * 3]
     model.calibrate(images, labels, max_error=0.5)
     assert model._run.risk.images == 60
-    assert "Left out 3 near-duplicates of training images." in capsys.readouterr().err
+    assert "Left out 3 images of which training had a copy or another shot." in capsys.readouterr().err
     model.review([save("new", f"{n}.png", image) for n, image in enumerate(images)], out="sample.html", max_error=0.5)
-    assert "a near-duplicate of a training image" in capsys.readouterr().err
+    assert "training had a copy or another shot" in capsys.readouterr().err
     model.tune(images, labels, views=1)
     assert model._run.estimate.risk.images == 66
 
@@ -171,14 +171,17 @@ def test_clean_draws_splits_from_which_calibrate_leaves_nothing_out(messy, backb
     if out == "split.csv":
         table = pd.read_csv(out)
         table = table.set_index(table.path.map(lambda path: Path(path).resolve().as_posix()))
-        pairs = [[path, kept] for path, _, kept in messy.expected if {path, kept} <= set(table.index)]
-        assert len(pairs) > 10
-        assert all(table.loc[pair, ["split", "group"]].nunique().tolist() == [1, 1] for pair in pairs)
+        assert set(table.index) == {file.as_posix() for file in messy.photos.glob("*/*/*")}
+        assert set(table.group[table.split == "spare"]) & set(table.group[table.split == "certify"])
+        sides = table.replace({"split": {"spare": "certify"}})[["split", "group"]]
+        pairs = [[path, kept] for path, _, kept in messy.expected if kept]
+        assert all(sides.loc[pair].nunique().tolist() == [1, 1] for pair in pairs)
         assert pd.crosstab(table.label, table.split).test.between(6, 11).all()
         assert set(table.label_source[table.split.isin(["certify", "test"])]) == {"given"}
         sample = (table.split == "certify").sum()
     else:
         assert len(list(Path(out).glob("test/*/*"))) == 14
+        assert len(list(Path(out).glob("*/*/*"))) == len(list(messy.photos.glob("*/*/*")))
         sample = len(list(Path(out).glob("certify/*/*")))
     model = dubio.train(out, model=backbone, tune=False)
     assert model.classes == CLASSES

@@ -18,7 +18,7 @@ from dubio._data.cleaned import Cleaned
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.manifest import Manifest
 from dubio._data.reading import check_images, put_on_scale
-from dubio._data.split_names import CERTIFY
+from dubio._data.split_names import CERTIFY, SPARE
 from dubio._data.splits import content_keys, stratified_parts
 from dubio._data.text import class_key
 from dubio._errors import ArgumentError
@@ -67,7 +67,8 @@ def arranged(rows: list[Cleaned], wanted: Arrangement, run: Run, spared: set[str
     split = np.array([rows[places[row]].entry.split for row in first], object)
     if wanted.drop_copies:
         kept = {each.entry.name for each in rows if spared.intersection(keys(each.entry))}
-        split[np.isin(names, list(_copies_to_drop(audit.issues, labels, kept)))] = ""
+        copies = _copies_to_drop(audit.issues, labels, kept)
+        split[[name in copies for name in names]] = ""
     if wanted.draws:
         split = _drawn(files, np.where(split == "", "", dataset.split[first]).astype(object), wanted, run.settings.seed)
         split = _with_independent_sample(files, split, extractor)
@@ -118,10 +119,10 @@ def _drawn(files: LabelledImages, split: Array, wanted: Arrangement, seed: int) 
 
 
 def _with_independent_sample(files: LabelledImages, split: Array, extractor: FeatureExtractor) -> Array:
-    """Leave out what `calibrate` would: all of a group but one image, and what its own tests find besides."""
+    """Set aside what `calibrate` would: all of a group but one image, and what its own tests find besides."""
     if not (drawn := split == CERTIFY).any():
         return split
-    split = np.where(drawn, "", split)
+    split = np.where(drawn, SPARE, split)
     order = np.flatnonzero(drawn & (files.labels >= 0))
     order = order[np.argsort(content_keys(files.take(order).pixel_digests, 0), kind="stable")]
     rows = np.sort(order[np.unique(files.groups[order], return_index=True)[1]])
@@ -133,14 +134,14 @@ def _with_independent_sample(files: LabelledImages, split: Array, extractor: Fea
     while len(alone := np.unique(groups_with_copies(sample.take(fresh), features[fresh]), True)[1]) < len(fresh):
         fresh = fresh[np.sort(alone)]
     split[rows[fresh]] = CERTIFY
-    if spare := int(drawn.sum()) - len(fresh):
-        note(f"Left out {counted(spare, 'image')}, as the certify split takes one labelled image of each subject.")
     return split
 
 
 def _describe_splits(split: Array) -> None:
     sizes = Counter(split)
-    listed = ", ".join(f"{sizes[each]:,} {each}" for each in ("train", "val", CERTIFY, "test") if sizes[each])
+    listed = ", ".join(f"{sizes[each]:,} {each}" for each in ("train", "val", CERTIFY, SPARE, "test") if sizes[each])
     note(f"Images in each split: {listed}. This run has seen them all, so train a new one.")
+    if sizes[SPARE]:
+        note(f"A certificate counts one labelled image of each subject. The others are in '{SPARE}', which is skipped.")
     if sizes[CERTIFY]:
         note("Check the labels of the certify split. `dubio calibrate` then picks it out of the same data.")

@@ -175,7 +175,7 @@ def _new_images(run: Run, predictor: Predictor, images: LabelledImages) -> HeldO
         note("This run keeps no thumbnails of its training images, so only exact copies of them are left out.")
     sample = predictor.look_at(images.take(~trained & ~tuned))
     if (leaked := leaks_among(run, sample.images, sample.features[:, 0])).any():
-        note(f"Left out {counted(int(leaked.sum()), 'near-duplicate')} of training images.")
+        note(f"Left out {counted(int(leaked.sum()), 'image')} of which training had a copy or another shot.")
     new = sample.take(~leaked)
     # Only a group's first image counts, as the others are not independent. The order does not depend on labels.
     kept = np.unique(groups_with_copies(new.images, new.features[:, 0]), return_index=True)[1]

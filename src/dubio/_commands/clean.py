@@ -21,7 +21,7 @@ from dubio._data.labels import refuse_several
 from dubio._data.manifest import Entry, Manifest, refuse_lookalikes
 from dubio._data.matching import History
 from dubio._data.own_files import list_suggested
-from dubio._data.split_names import CERTIFY
+from dubio._data.split_names import CERTIFY, SPARE
 from dubio._data.text import class_key, tidy
 from dubio._data.unlabelled import add_unlabelled
 from dubio._errors import ArgumentError, DubioError
@@ -31,7 +31,7 @@ from dubio._run.run import Run
 
 # Flags go lower, as they are for a person to check. Under this, the label is likelier right than wrong.
 _LOWEST_APPLIED = 0.5
-_FOR_SCORING = (CERTIFY, "test")
+_FOR_SCORING = (CERTIFY, SPARE, "test")
 
 
 def clean_data(
@@ -137,7 +137,7 @@ def _missing_classes(rows: list[Cleaned]) -> Iterator[str]:
     classes = {class_key(each.label): each.label for each in rows if each.kept and each.label}
     before, after = defaultdict[str, dict[str, str]](dict), defaultdict[str, set[str]](set)
     for each in rows:
-        if each.split:
+        if each.split and each.split != SPARE:
             before[each.split] = classes
         if each.kept:
             after[each.split or each.entry.split].add(class_key(each.label))

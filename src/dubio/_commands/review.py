@@ -126,7 +126,7 @@ def draw_sample(
             continue
         sample = predictor.look_at(images.take(~used))
         leaked = leaks_among(run, sample.images, sample.features[:, 0])
-        skipped += [(name, "a near-duplicate of a training image") for name in sample.images.take(leaked).names]
+        skipped += [(name, "training had a copy or another shot") for name in sample.images.take(leaked).names]
         if len(sample := sample.take(~leaked)):
             images, (_, answers, familiar) = sample.images, predictor.judge(sample)
             asked = worth_checking(pilot, max_error, answers, familiar).tolist()

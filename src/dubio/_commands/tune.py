@@ -27,10 +27,10 @@ def tune_run(run: Run, dataset: Dataset, checks: list[Check], device: str, views
     first, image_of_row = (images := images.take(~learnt)).distinct()
     _require_enough(len(first))
     held_out = run.held_out(images.take(first), device)
-    # A training image has a head that never learnt it, but its near-duplicate would be judged by them all.
+    # A training image has a head that never learnt it, but a copy of it would be judged by them all.
     known = run.training_images.includes(held_out.images) | run.was_tuned_on(held_out.images)
     if (leaked := leaks_among(run, held_out.images, held_out.features[:, 0]) & ~known).any():
-        note(f"Left out {counted(int(leaked.sum()), 'near-duplicate')} of training images.")
+        note(f"Left out {counted(int(leaked.sum()), 'image')} of which training had a copy or another shot.")
     held_out, images = held_out.take(~leaked), images.take(~leaked[image_of_row])
     _require_enough(len(held_out))
     labels, every = labels_of(images, run.classes, checks)[0], np.ones(len(held_out), bool)

@@ -7,6 +7,7 @@ from dubio._data.text import class_key, fold
 
 SPLITS = ("train", "val", "test")
 CERTIFY = "certify"  # `dubio clean` draws this split, and only `dubio calibrate` reads it.
+SPARE = "spare"  # the other images of its groups, which nothing may learn from and a certificate cannot count
 _WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval", "evaluation"], "val"),
@@ -30,6 +31,8 @@ def unknown_split(name: str) -> str:
     """The reason that such a split's images are skipped."""
     if name == CERTIFY:
         return "kept for `dubio calibrate`"
+    if name == SPARE:
+        return "set aside with the certify split"
     return f"the split {quoted([name])} is not train, val or test"
 
 

@@ -33,7 +33,7 @@ class Scored:
     drawn: DrawnViews
     answers: Answers
     status: Array
-    leaked: Array  # true for an image that took part in training or tuning, and for its near-duplicates
+    leaked: Array  # true for an image that took part in training or tuning, and for copies and other shots of one
 
     @classmethod
     def of(cls, run: Run, predictor: Predictor, images: LabelledImages) -> Self:
@@ -78,7 +78,8 @@ class Evaluation:
                 "too kind."
             )
         if near := images.take(leaked & ~used).names:
-            lines.append(f"Training had near-duplicates of {counted(len(near), 'image')} here: {some_of(near, 3)}.")
+            count = counted(len(near), "image")
+            lines.append(f"Training had a copy or another shot of {count} here: {some_of(near, 3)}.")
         if leaked.any() and not leaked.all():
             lines.append(f"Without the leaks, the accuracy is {self.known.right[~leaked].mean():.1%}.")
         if self.others:
