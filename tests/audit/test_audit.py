@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from sklearn.datasets import load_digits
 
-from dubio._audit import constants
+from dubio._audit import constants, matching
 from dubio._audit.audit import Audited, audit_images
 from dubio._audit.graph import neighbour_graph
 from dubio._audit.issues import COPIES, ImageIssue
@@ -22,8 +22,8 @@ from pictures import scenes
 SCENES, LABELS = scenes(45, seed=0, side=96)
 
 
-def reencoded(image):
-    image.save(stream := io.BytesIO(), "JPEG", quality=40)
+def reencoded(image, quality=40):
+    image.save(stream := io.BytesIO(), "JPEG", quality=quality)
     return Image.open(stream)
 
 
@@ -64,6 +64,23 @@ def test_each_kind_of_copy_is_found_and_its_original_kept():
 def test_the_pixels_overrule_the_features_and_outlines_stand_in_for_them():
     assert audit(SCENES, np.arange(45) // 2) == set()
     assert audit([*SCENES, ImageOps.mirror(SCENES[3])]) == {(45, "near_duplicate", 3)}
+
+
+def test_a_copy_that_compression_has_damaged_is_no_second_exposure(monkeypatch):
+    images = [*SCENES, *(reencoded(each, 20) for each in SCENES[:4])]
+    assert audit(images, [*range(45), *range(4)]) == {(45 + each, "near_duplicate", each) for each in range(4)}
+    monkeypatch.setattr(constants, "MORE_BLOCKS", np.inf)
+    assert "same_subject" in {issue for _, issue, _ in audit(images, [*range(45), *range(4)])}
+
+
+def test_an_audit_of_more_images_skips_the_pairs_that_were_unlike(monkeypatch, tmp_path):
+    monkeypatch.setenv("DUBIO_CACHE", str(tmp_path))
+    pairs, aligned = [], matching.aligned
+    monkeypatch.setattr(matching, "aligned", lambda grey: pairs.append(grey.shape[1]) or aligned(grey))
+    assert audit(SCENES) == set()
+    at_first = sum(pairs)
+    assert audit([*SCENES, ImageOps.mirror(SCENES[44])]) == {(45, "near_duplicate", 44)}
+    assert sum(pairs) - at_first < at_first / 4
 
 
 def test_products_on_white_do_not_chain():

@@ -117,8 +117,9 @@ def test_a_split_that_differs_is_told_by_its_traits_and_its_features():
     [found] = differing_traits(traits(camera=(ALONE < 90, "X1")), test, ~test, ALONE >= 0)
     assert found == ("the camera X1", 0.6, 0)
     features = 3 + np.random.default_rng(0).normal(size=(COUNT, 200))
-    assert separability(features[test], features[~test]) is None
-    assert separability(features[test] + 3 * np.eye(200)[0], features[~test]) > 0.85
+    sides = np.flatnonzero(test), np.flatnonzero(~test)
+    assert separability(features, *sides) is None
+    assert separability(features + 3 * np.outer(test, np.eye(200)[0]), *sides) > 0.85
 
 
 def test_a_file_says_where_it_came_from():

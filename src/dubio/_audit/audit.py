@@ -19,6 +19,7 @@ from dubio._audit.shortcuts import find_shortcuts
 from dubio._audit.traits import Traits, independent
 from dubio._data.dataset import LabelledImages
 from dubio._data.splits import joined_groups
+from dubio._large import rows_of
 
 _FEW_COPIES = 0.1  # of the images
 _NEXT_JUNK = 100  # images
@@ -57,18 +58,19 @@ def audit_images(data: Audited) -> Audit:
         # Bursts would fill each other's lists of neighbours, so then one image stands for each group.
         _, chosen, place = np.unique(relatives.groups, return_index=True, return_inverse=True)
         if len(chosen) < (1 - _FEW_COPIES) * len(images):
-            graph = neighbour_graph(features[chosen], constants.NEIGHBOURS)
+            graph = neighbour_graph(features := rows_of(features, chosen), constants.NEIGHBOURS)
         else:
             chosen = place = np.arange(len(images))
-        unusual = outlier_scores(graph, images.labels[chosen], features[chosen], data.unrelated)[place]
+        unusual = outlier_scores(graph, images.labels[chosen], features, data.unrelated)[place]
     scores["outlier"] = np.where(unusual > constants.OUTLIER, unusual, 0)
 
     junk: dict[str, ImageIssue] = {}
     for kind, of_images in scores.items():  # A blank image is dark and blurry too, and only the first is named.
         for row in np.flatnonzero(of_rows := of_images[image_of_row]).tolist():
             junk.setdefault(rows.names[row], ImageIssue(rows.names[row], kind, float(of_rows[row])))
-    unlisted = (each for each in np.argsort(-unusual).tolist() if unusual[each] and images.names[each] not in junk)
-    next_junk = [ImageIssue(images.names[each], "outlier", float(unusual[each])) for each in unlisted][:_NEXT_JUNK]
+    ranked = np.argsort(-unusual)[: min(np.count_nonzero(unusual), len(junk) + _NEXT_JUNK)].tolist()
+    unlisted = [each for each in ranked if images.names[each] not in junk][:_NEXT_JUNK]
+    next_junk = [ImageIssue(images.names[each], "outlier", float(unusual[each])) for each in unlisted]
 
     related = Relatives(*(each[image_of_row] for each in relatives))
     copies = list(list_relatives(rows, data.split, related))
@@ -88,7 +90,8 @@ def commonest_labels(rows: LabelledImages, owner: Array) -> Array:
 def _on_files(data: Audited, copies: list[ImageIssue], groups: Array) -> list[str]:
     names, first, file_of_row = np.unique(np.array(data.rows.names, object), return_index=True, return_inverse=True)
     labels = np.array([*data.classes, ""], object)[commonest_labels(data.rows, file_of_row)]
-    by_name = dict(zip(names, labels, strict=True))
+    involved = list({name for each in copies for name in (each.path, each.related)})
+    by_name = dict(zip(involved, labels[np.searchsorted(names, np.array(involved, object))], strict=True))
     return [*remarks.on_leaks(labels, data.split[first], groups[first]), *remarks.on_conflicts(copies, by_name)]
 
 
@@ -113,7 +116,7 @@ def _by_traits(
                 *differing_traits(Traits.of_classes(images.labels, data.classes), known[0], known[1], tested),
                 *differing_traits(traits, in_split, in_train, tested),
             ]
-            features = data.features
-            apart = None if features is None else separability(features[tested & in_split], features[tested & in_train])
+            sides = [np.flatnonzero(tested & each) for each in (in_split, in_train)]
+            apart = None if data.features is None else separability(data.features, *sides)
             lines += remarks.on_shift(name, differences, apart)
     return list(issues.values()), lines

@@ -16,7 +16,7 @@ def find_leaks(index: TrainingIndex, pictures: Pictures, features: Array) -> Arr
     if not (count and index.thumbnails.comparable):
         return leaked
     graph = nearest(directions(features), index.directions, constants.NEIGHBOURS)
-    outlines = zip(directions(pictures.thumbnails.outlines()), index.outlines, strict=True)
+    outlines = zip(map(directions, pictures.thumbnails.outlines()), index.outlines, strict=True)
     by_outline = [nearest(new, known, constants.OUTLINE_NEIGHBOURS) for new, known in outlines]
     matcher = Matcher(count + graph.neighbours, pictures + index.pictures(), largest_group(len(index.names)))
     for ranks in candidates(graph, by_outline):

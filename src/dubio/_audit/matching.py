@@ -4,8 +4,10 @@ Neighbours are only candidates. A first look at their thumbnails rules out most,
 """
 
 import functools
+import hashlib
 from collections.abc import Iterator
 from enum import IntEnum
+from importlib.metadata import version
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +22,11 @@ from dubio._audit.graph import Graph
 from dubio._audit.pictures import Pictures
 from dubio._audit.resampling import grey_of, inverted
 from dubio._audit.thumbnails import area_of, cut_out
+from dubio._cache import Cache
+from dubio._large import by_rows, parts
 
 Pair = tuple[int, int]
-_PAIRS_AT_ONCE = 64
+_PAIRS_AT_ONCE, _LOOKED_UP_AT_ONCE = 64, 4096
 _KEPT_THUMBNAILS, _KEPT_ORIGINALS = 4096, 32
 _COMPARED = np.dtype([("key", np.int64), ("relation", np.int8), ("similarity", np.float32)])
 _OTHER_SCALE = 1.2
@@ -54,8 +58,12 @@ def candidates(by_features: Graph, by_outline: list[Graph]) -> Iterator[Iterator
 def _near_enough(graph: Graph, nearer: float) -> Iterator[Array]:
     """For each rank: each image's neighbour there, or −1 unless that is so much nearer than its last one."""
     few = graph.neighbours.shape[1] < constants.OUTLINE_NEIGHBOURS
-    for neighbours, distances in zip(graph.neighbours.T, graph.distances.T, strict=True):
-        yield np.where(few | (distances <= nearer * graph.distances[:, -1]), neighbours, -1)
+
+    def at(rank: int, neighbours: Array, distances: Array) -> Array:
+        return np.where(few | (distances[:, rank] <= nearer * distances[:, -1]), neighbours[:, rank], -1)
+
+    for rank in range(graph.neighbours.shape[1]):
+        yield by_rows(functools.partial(at, rank), graph.neighbours, graph.distances)
 
 
 def pair_keys(first: Array, second: Array, count: int) -> Array:
@@ -69,6 +77,8 @@ class Matcher:
     def __init__(self, neighbours: Array, pictures: Pictures, largest: int) -> None:
         self._rivals = neighbours[:, largest : largest + constants.RIVALS]
         self._thumbnails, self._known = pictures.thumbnails, np.zeros(0, _COMPARED)
+        self._cache, settings = cache_of_matches()
+        self._settings = settings + bytes([pictures.thumbnails.side])
         self._original = functools.lru_cache(_KEPT_ORIGINALS)(pictures.original)
         self._pixels = pixels = functools.lru_cache(_KEPT_THUMBNAILS)(pictures.thumbnails.pixels)
         self._detail = functools.lru_cache(_KEPT_THUMBNAILS)(
@@ -81,7 +91,7 @@ class Matcher:
         new, found = np.setdiff1d(keys, self._known["key"]), [self._known]
         # The matrices are so small that more threads would only wait for each other, at several times the cost.
         with _blas().limit(limits=1):
-            found += [self._compare(new[at : at + _PAIRS_AT_ONCE]) for at in range(0, len(new), _PAIRS_AT_ONCE)]
+            found += [self._compare(new[part]) for part in parts(len(new), _LOOKED_UP_AT_ONCE)]
         known = np.concatenate(found)
         self._known = known[np.argsort(known["key"], kind="stable")]
         own = self._known[np.searchsorted(self._known["key"], keys)]
@@ -90,28 +100,36 @@ class Matcher:
     def _compare(self, keys: Array) -> Array:
         found, pairs = np.zeros(len(keys), _COMPARED), np.array(np.divmod(keys, len(self._thumbnails)))
         found["key"] = keys
-        colours = np.array([list(map(self._pixels, side)) for side in pairs.tolist()], np.float32)
-        kept, orders, warps = aligned(grey_of(colours))
-        for each, order, warp in zip(kept.tolist(), orders.T, warps, strict=True):
-            found[each] = keys[each], *self._match(tuple(pairs[order, each].tolist()), colours[order, each], warp)
+        # Most pairs fail a test that no other image has a part in, so a later audit of more images can skip them.
+        names = [self._name(pair) for pair in pairs.T.tolist()]
+        tried = np.flatnonzero([not stored for stored in self._cache.read_bytes(names)])
+        unlike = {names[each]: b"unlike" for each in tried}
+        for batch in (tried[at : at + _PAIRS_AT_ONCE] for at in range(0, len(tried), _PAIRS_AT_ONCE)):
+            colours = np.array([list(map(self._pixels, side)) for side in pairs[:, batch].tolist()], np.float32)
+            kept, orders, warps = aligned(grey_of(colours))
+            for place, order, warp in zip(kept.tolist(), orders.T, warps, strict=True):
+                if _alike(both := colours[order, place], warp):
+                    unlike.pop(names[each := batch[place]], None)
+                    found[each] = keys[each], *self._match(tuple(pairs[order, each].tolist()), grey_of(both), warp)
+        self._cache.write_bytes(unlike)
         return found
 
-    def _match(self, pair: Pair, colours: Array, warp: Array) -> Match:
+    def _name(self, pair: list[int]) -> str:
+        jpegs = (self._thumbnails.jpegs[each] for each in pair)
+        return hashlib.sha256(b"".join([self._settings, *jpegs])).hexdigest()[:32]
+
+    def _match(self, pair: Pair, grey: Array, warp: Array) -> Match:
         """The first of the pair is the scene, in which the warp finds the second."""
         # A cropped or mirrored image is unlike its rivals, so each image's frame gets a turn, and the worse one counts.
-        grey, shared, template = grey_of(colours), 1.0, 0.0
+        shared, template = 1.0, 0.0
         for other, way in enumerate((warp, inverted(warp))):
             image, (both, inside) = pair[1 - other], shared_detail(grey[other], way, grey[1 - other])
-            if not other and correlation(both) < constants.LEAST_DETAIL:  # This saves decoding the rivals.
-                return Match()
             listed = self._rivals[image if image < len(self._rivals) else pair[other]].tolist()
             rivals = np.array([self._detail(each) for each in listed if each not in pair], np.float32)
             own, explained = own_detail(both, rivals.reshape(-1, *inside.shape)[:, inside])
             shared, template = min(shared, own), max(template, explained)
             if shared < constants.OWN_DETAIL_OF_A_PERFECT_COPY:
                 return Match()
-        if colour_mismatch(colours[0], warp, colours[1]) > constants.SAME_COLOUR:
-            return Match()
 
         looks, distinctive = self._closer_looks(pair, warp), shared >= constants.OWN_DETAIL
         look, worst = next(looks), constants.COPY_WORST if distinctive else constants.PERFECT_COPY_WORST
@@ -150,9 +168,25 @@ class Matcher:
         for most in constants.CLOSER_SIDES:
             if (side := int(np.clip(available // 8 * 8, constants.SMALLEST_COMPARED, most))) < 1.5 * last:
                 return
-            scene, part = (cut_out(image, box, side).astype(np.float32) for image, box in zip(images, boxes, strict=True))
+            scene, part = (
+                cut_out(image, box, side).astype(np.float32) for image, box in zip(images, boxes, strict=True)
+            )
             yield (look := difference(scene, warp, part))
             warp, last = look.warp, side
+
+
+def _alike(colours: Array, warp: Array) -> bool:
+    """Whether two aligned thumbnails agree in their detail and their colours."""
+    scene, part = grey_of(colours)
+    if correlation(shared_detail(scene, warp, part)[0]) < constants.LEAST_DETAIL:
+        return False
+    return colour_mismatch(colours[0], warp, colours[1]) <= constants.SAME_COLOUR
+
+
+def cache_of_matches() -> tuple[Cache, bytes]:
+    """The cache, and the constants that every key must include."""
+    settings = repr([item for item in vars(constants).items() if item[0].isupper()]).encode()
+    return Cache("copies", version("dubio"), optional=True), hashlib.sha256(settings).digest()
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from dubio._arrays import TINY, Array
 from dubio._audit import constants
 from dubio._audit.graph import Graph, directions, nearest
 from dubio._audit.quality import class_medians
+from dubio._large import by_rows
 
 _FEWEST_IMAGES = 20
 _DEVIATIONS_PER_MAD = 1.4826
@@ -26,10 +27,10 @@ def outlier_scores(graph: Graph, labels: Array, features: Array, unrelated: Arra
         return np.zeros(len(labels))
     class_size = np.median(np.bincount(labels + 1)[labels + 1])  # The images without a label count as one class.
     rank = min(int(np.clip(class_size // 2, *constants.OUTLIER_RANKS)), len(labels) // 4)
-    distances = graph.distances[:, rank - 1]
-    nearby = np.median(distances[graph.neighbours[:, rank // 2 : rank + rank // 2]], axis=1)
+    distances = by_rows(lambda rows: rows[:, rank - 1].copy(), graph.distances)
+    nearby = by_rows(lambda rows: np.median(distances[rows[:, rank // 2 : rank + rank // 2]], axis=1), graph.neighbours)
     median, of_class = np.median(distances), class_medians(distances, labels)
-    of_neighbours = np.median(of_class[graph.neighbours[:, : rank // 2]], axis=1)
+    of_neighbours = by_rows(lambda rows: np.median(of_class[rows[:, : rank // 2]], axis=1), graph.neighbours)
     usual = np.maximum(np.where(labels < 0, nearby, of_class), of_neighbours).clip(median)
 
     far, typical = _spread_out(distances), _spread_out(median)

@@ -14,7 +14,8 @@ from dubio._data.image_stats import ImageStats
 
 def find_spoilt(stats: Sequence[ImageStats], labels: Array) -> dict[Kind, Array]:
     """For each kind, a score for every image, which is 0 unless it has that fault."""
-    contrast, brightness, sharpness = np.array([(each.contrast, each.brightness, each.sharpness) for each in stats]).T
+    measures = ((each.contrast, each.brightness, each.sharpness) for each in stats)
+    contrast, brightness, sharpness = np.fromiter(measures, (float, 3), len(stats)).T
     usual_contrast, usual_brightness, usual_sharpness = (
         np.minimum(np.median(each), class_medians(each, labels)) for each in (contrast, brightness, sharpness)
     )

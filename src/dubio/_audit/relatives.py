@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-from importlib.metadata import version
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +9,10 @@ import numpy as np
 from dubio._arrays import Array
 from dubio._audit import constants
 from dubio._audit.graph import Graph, neighbour_graph
-from dubio._audit.matching import Matcher, Relation, candidates, largest_group, pair_keys
+from dubio._audit.matching import Matcher, Relation, cache_of_matches, candidates, largest_group, pair_keys
 from dubio._audit.pictures import Pictures
 from dubio._audit.thumbnails import area_of
-from dubio._cache import Cache
+from dubio._large import cells_of, parts_of
 
 
 class Relatives(NamedTuple):
@@ -27,10 +26,10 @@ class Relatives(NamedTuple):
 
 def find_relatives(graph: Graph, pictures: Pictures, blank: Array) -> Relatives:
     """The result is cached by all that it depends on, as training again with corrections would find the same."""
-    key = hashlib.sha256(repr([item for item in vars(constants).items() if item[0].isupper()]).encode())
-    cache = Cache("copies", version("dubio"), optional=True)
-    arrays = (each[row].tobytes() for each in (graph.neighbours, graph.distances) for row in range(len(each)))
-    for part in itertools.chain([blank.tobytes()], arrays, map(str.encode, pictures.digests), pictures.thumbnails.jpegs):
+    cache, settings = cache_of_matches()
+    key, arrays = hashlib.sha256(settings), (graph.neighbours, graph.distances, blank)
+    numbers = (each[part].tobytes() for each in arrays for part in parts_of(each))
+    for part in itertools.chain(numbers, map(str.encode, pictures.digests), pictures.thumbnails.jpegs):
         key.update(part)
     if stored := cache.read_bytes([key.hexdigest()])[0]:
         groups, copies, *rest = np.frombuffer(stored, "<f8").reshape(len(Relatives._fields), -1)
@@ -59,7 +58,7 @@ def _search(graph: Graph, pictures: Pictures, blank: Array) -> Relatives:
             sets = (groups if rank else copies).numbers
             images = np.flatnonzero(searching & (sets != sets[others]))
             # One pair is enough to join two sets, and the nearest has the best chance.
-            images = images[np.argsort(searched.distances[images, rank], kind="stable")]
+            images = images[np.argsort(cells_of(searched.distances, images, np.full(len(images), rank)), kind="stable")]
             images = images[np.unique(pair_keys(sets[images], sets[others[images]], count), return_index=True)[1]]
             relations, similarities = matcher.matches(images, others[images])
             misses[images[relations == Relation.NONE]] += 1

@@ -11,6 +11,7 @@ from dubio._audit import constants
 from dubio._audit.graph import directions
 from dubio._audit.shortcuts import log_chance_of_excess
 from dubio._audit.traits import Traits
+from dubio._large import rows_of
 from dubio._ridge import Ridge
 
 _FEWEST_IMAGES, _MOST_IMAGES = 20, 2000  # of each split
@@ -33,18 +34,18 @@ def differing_traits(traits: Traits, in_split: Array, in_train: Array, tested: A
     for attribute in np.unique(traits.attributes[clear]):
         own = np.flatnonzero(clear & (traits.attributes == attribute))
         best = own[np.lexsort((counts[own, 1] * sizes[0] < counts[own, 0] * sizes[1], log_p[own].round(6)))[0]]
-        yield Difference(traits.names[best], *(float(traits.held[best, each].mean()) for each in (in_split, in_train)))
+        yield Difference(traits.names[best], *(float(traits.held(best)[each].mean()) for each in (in_split, in_train)))
 
 
-def separability(of_split: Array, of_train: Array) -> float | None:
+def separability(features: Array, of_split: Array, of_train: Array) -> float | None:
     """How often a linear model ranks an image of the split above one of train, if that is high and beyond chance.
 
-    It is fitted on half of the features and tested on the rest, so that the Mann-Whitney test holds.
+    The two sides are given as positions. It is fitted on half of each, so that the Mann-Whitney test holds on the rest.
     """
     if min(len(of_split), len(of_train)) < _FEWEST_IMAGES:
         return None
     random = np.random.default_rng(0)
-    sides = [directions(each[random.permutation(len(each))[:_MOST_IMAGES]]) for each in (of_split, of_train)]
+    sides = [directions(rows_of(features, random.permutation(each)[:_MOST_IMAGES])) for each in (of_split, of_train)]
     centred = np.concatenate([each[::2] - each[::2].mean(0) for each in sides]).astype(np.float64)
     covariance = centred.T @ centred / len(centred)
     ridge = Ridge(covariance, _PENALTY * covariance.diagonal().mean() + 1e-12)

@@ -44,7 +44,7 @@ def find_shortcuts(traits: Traits, labels: Array, groups: Array) -> Iterator[Sho
                 break
             # A trait and its opposite are equally clear, and the rarer one is the one to look at.
             best = np.lexsort((counts.sum(1), np.where(high, log_p, 0).min(1).round(6)))[0]
-            inside, held = labelled & high[best][labels], own.held[best]
+            inside, held = labelled & high[best][labels], own.held(best)
             shares = held[inside].mean(), held[labelled & ~inside].mean()
             yield Shortcut(own.names[best], np.flatnonzero(high[best]), held & inside & left, *map(float, shares))
             left &= ~held

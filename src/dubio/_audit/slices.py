@@ -49,7 +49,7 @@ def find_weak_slices(traits: Traits, labels: Array, groups: Array, wrong: Array)
         if log_p[side, label] >= level:
             return
         lacks, trait = divmod(int(side), len(traits.names))
-        chosen = left & (traits.held[trait] != lacks) & ((labels == label) | (label == classes))
+        chosen = left & (traits.held(trait) != lacks) & ((labels == label) | (label == classes))
         own, own_errors, every, every_error = (
             np.bincount(labels[each], minlength=classes) for each in (chosen, chosen & wrong, left, left & wrong)
         )

@@ -12,9 +12,10 @@ from PIL import Image
 from dubio._arrays import Array
 from dubio._audit import constants
 from dubio._data.image_stats import SIDE, ImageStats
+from dubio._large import joined, parts
 
 _OUTLINE_SIDE, _SMALLEST_SIDE = 16, 8
-_MEASURED = 32
+_MEASURED, _OUTLINES_AT_ONCE = 32, 1024
 _WHOLE = np.array([0, 0, 1, 1.0])
 
 
@@ -58,15 +59,21 @@ class Thumbnails:
         """uint8 [3, side, side], without the margins."""
         return cut_out(self.square(position).convert("RGB"), self.box(position), self.side)
 
-    def outlines(self) -> Array:
-        """[2, images, 272]: the strengths of coarse waves, which no mirroring, quarter turn or exposure changes.
+    def outlines(self) -> tuple[Array, Array]:
+        """Twice [images, 272]: the strengths of coarse waves, which no mirroring, quarter turn or exposure changes.
 
         The first are of the whole image. The second leave out its margins, and so are less exact.
         """
-        grey = np.empty((2, len(self), _OUTLINE_SIDE, _OUTLINE_SIDE), np.float32)
-        for position, box in enumerate(self._boxes):
+        both = joined(map(self._outlines, parts(len(self), _OUTLINES_AT_ONCE)))
+        return both[:, 0], both[:, 1]
+
+    def _outlines(self, part: slice) -> Array:
+        grey = np.empty((part.stop - part.start, 2, _OUTLINE_SIDE, _OUTLINE_SIDE), np.float32)
+        for position, (own, box) in enumerate(zip(grey, self._boxes[part], strict=True), part.start):
             box[:] = content_box(np.asarray(square := self._grey(position)))
-            grey[:, position] = [cut_out(square, each, _OUTLINE_SIDE)[0] for each in (_WHOLE, box)]
+            own[:] = cut_out(square, _WHOLE, _OUTLINE_SIDE)
+            if area_of(box) < 1:
+                own[1:] = cut_out(square, box, _OUTLINE_SIDE)
         # Finer waves are weaker in any picture, so they are weighted up.
         waves = np.abs(scipy.fft.dctn(grey, axes=(2, 3))) * np.hypot(*np.indices(grey.shape[2:]), dtype=np.float32)
         down, across = np.triu_indices(_OUTLINE_SIDE)
@@ -96,21 +103,24 @@ def content_box(grey: Array) -> Array:
     side, faintest = len(grey), constants.PLAIN_MARGIN * np.ptp(grey)
     left, top, right, bottom = 0, 0, side, side
     for _ in range(2):
+        before = left, top, right, bottom
         if len(rows := np.flatnonzero(np.ptp(grey[top:bottom, left:right], 1) > faintest)):
             top, bottom = top + rows[0], top + rows[-1] + 1
         if len(columns := np.flatnonzero(np.ptp(grey[top:bottom, left:right], 0) > faintest)):
             left, right = left + columns[0], left + columns[-1] + 1
+        if before == (left, top, right, bottom):
+            break
     is_speck = min(right - left, bottom - top) < side / 4
     return _WHOLE if is_speck else np.array([left, top, right, bottom]) / side
 
 
 def area_of(box: Array) -> float:
-    return float(np.prod(box[2:] - box[:2]))
+    return float((box[2] - box[0]) * (box[3] - box[1]))
 
 
 def cut_out(image: Image.Image, box: Array, side: int) -> Array:
     """uint8 [channels, side, side]: what lies in the box."""
-    square = image.resize((side, side), Image.Resampling.BICUBIC, tuple((box * np.tile(image.size, 2)).tolist()))
+    square = image.resize((side, side), Image.Resampling.BICUBIC, tuple((box * (image.size * 2)).tolist()))
     return np.atleast_3d(np.asarray(square)).transpose(2, 0, 1).copy()
 
 

@@ -51,8 +51,8 @@ class TrainingIndex:
         return directions(self.features)
 
     @cached_property
-    def outlines(self) -> Array:
-        return directions(self.thumbnails.outlines())
+    def outlines(self) -> list[Array]:
+        return list(map(directions, self.thumbnails.outlines()))
 
     def tensors(self) -> dict[str, Array]:
         jpegs = self.thumbnails.jpegs

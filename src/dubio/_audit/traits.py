@@ -1,8 +1,9 @@
 """What can be said of an image without looking at its subject, as traits that an image has or lacks."""
 
 import itertools
+import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -24,54 +25,73 @@ _Trait = tuple[str, Array]
 class Traits:
     attributes: Array  # [traits]; equal for those about one thing, such as the size
     names: list[str]  # such as "size 512 × 512"
-    held: Array  # bool [traits, images]
+    bits: list[Array]  # for each trait, the images that have it, packed
+    images: int
 
     @classmethod
     def of(cls, images: LabelledImages, columns: Mapping[str, Mapping[str, str]], *, quality: bool = False) -> Self:
         """`quality` adds the brightness and sharpness, which may well belong to a class's subject."""
-        stats = pd.DataFrame([each[1:] for each in images.stats], columns=list(images.stats[0]._fields[1:]))
-        width, height = stats.width.to_numpy(), stats.height.to_numpy()
-        aspect = width / height
-        shape = np.select(
-            [aspect > 1 + _SQUARE_WITHIN, aspect < 1 - _SQUARE_WITHIN], ["landscape", "portrait"], "square"
-        )
-        sizes = [f"{across} × {down}" for across, down in zip(width, height, strict=True)]
-        found = [
-            [*_values("size {}", sizes), *_ranges("a shorter side {} {:,} pixels", np.minimum(width, height))],
-            [*_values("a {} shape", shape), *_ranges("a width {} {:.2f} times the height", aspect.round(2))],
-            [*_values("the format {}", stats["format"], "no file")],
-            [*_values("the colour mode {}", stats["mode"])],
-            [*_values("{}", stats.border, "no border")],
-            [*_values("the camera {}", stats.camera, "no camera in the metadata")],
-            *([*_column(name, [texts.get(each, "") for each in images.names])] for name, texts in columns.items()),
-        ]
-        if quality:
-            found.append([*_ranges("highlights {} {:.0f} of 255", stats.brightness.to_numpy())])
-            found.append([*_ranges("a sharpness {} {:.2f}", stats.sharpness.to_numpy().round(2))])
-        traits = [(number, name, held) for number, own in enumerate(found) for name, held in own]
-        traits = [each for each in traits if _FEWEST_IMAGES <= each[2].sum() <= len(images) - _FEWEST_IMAGES]
-        held = np.array([each[2] for each in traits], bool).reshape(len(traits), len(images))
-        return cls(np.array([each[0] for each in traits], np.int64), [each[1] for each in traits], held)
+        attributes, names, bits, count = [], [], [], len(images)
+        for attribute, traits in enumerate(_attributes(images, columns, quality)):
+            for name, held in traits:
+                if _FEWEST_IMAGES <= held.sum() <= count - _FEWEST_IMAGES:
+                    attributes.append(attribute)
+                    names.append(name)
+                    bits.append(np.packbits(held))
+        return cls(np.array(attributes, np.int64), names, bits, count)
 
     @classmethod
     def of_classes(cls, labels: Array, classes: list[str]) -> Self:
-        held = np.arange(len(classes))[:, None] == labels
-        return cls(np.zeros(len(classes), np.int64), [f"the class '{name}'" for name in classes], held)
+        bits = [np.packbits(labels == label) for label in range(len(classes))]
+        return cls(np.zeros(len(classes), np.int64), [f"the class '{name}'" for name in classes], bits, len(labels))
 
     def take(self, chosen: Array) -> Self:
-        return type(self)(self.attributes[chosen], list(itertools.compress(self.names, chosen)), self.held[chosen])
+        names, bits = list(itertools.compress(self.names, chosen)), list(itertools.compress(self.bits, chosen))
+        return type(self)(self.attributes[chosen], names, bits, self.images)
+
+    def held(self, trait: int | np.integer) -> Array:
+        """Whether each image has the trait."""
+        return np.unpackbits(self.bits[trait], count=self.images).view(bool)
 
     def counts(self, labels: Array, classes: int, among: Array) -> Array:
         """[traits, classes]: how many of the images where `among` is true have each trait."""
-        own = labels[among]
-        counts = [np.bincount(own[held[among]], minlength=classes) for held in self.held]
+        counts = [np.bincount(labels[self.held(each) & among], minlength=classes) for each in range(len(self.names))]
         return np.array(counts, np.int64).reshape(len(self.names), classes)
+
+
+def _attributes(
+    images: LabelledImages, columns: Mapping[str, Mapping[str, str]], quality: bool
+) -> Iterator[Iterable[_Trait]]:
+    """The traits of each, which are made one at a time."""
+
+    def measured(name: str, dtype: type = object) -> Array:
+        return np.fromiter(map(operator.attrgetter(name), images.stats), dtype, len(images))
+
+    width, height = measured("width", int), measured("height", int)
+    size, sizes = pd.factorize(width + 1j * height)
+    texts = np.array([f"{each.real:.0f} × {each.imag:.0f}" for each in sizes], object)[size]
+    yield itertools.chain(
+        _values("size {}", texts), _ranges("a shorter side {} {:,} pixels", np.minimum(width, height))
+    )
+    aspect = width / height
+    shapes = np.array(["portrait", "square", "landscape"], object)
+    shape = shapes[1 + (aspect > 1 + _SQUARE_WITHIN) - (aspect < 1 - _SQUARE_WITHIN)]
+    yield itertools.chain(_values("a {} shape", shape), _ranges("a width {} {:.2f} times the height", aspect.round(2)))
+    yield _values("the format {}", measured("format"), "no file")
+    yield _values("the colour mode {}", measured("mode"))
+    yield _values("{}", measured("border"), "no border")
+    yield _values("the camera {}", measured("camera"), "no camera in the metadata")
+    for name, cells in columns.items():
+        yield _column(name, [cells.get(each, "") for each in images.names])
+    if quality:
+        yield _ranges("highlights {} {:.0f} of 255", measured("brightness", float))
+        yield _ranges("a sharpness {} {:.2f}", measured("sharpness", float).round(2))
 
 
 def independent(groups: Array, labels: Array) -> Array:
     """True for a group's first image of each class. The others are no further evidence, and would mislead a test."""
     chosen = np.zeros(len(groups), bool)
-    chosen[np.unique([groups, labels], axis=1, return_index=True)[1]] = True
+    chosen[np.unique(groups * (labels.max(initial=0) + 2) + labels, return_index=True)[1]] = True
     return chosen
 
 
@@ -89,7 +109,7 @@ def _column(name: str, texts: list[str]) -> Iterator[_Trait]:
         yield from _ranges(f"{column} {{}} {{}}", days)
 
 
-def _values(wording: str, texts: Sequence[str] | Array | pd.Series, empty: str = "") -> Iterator[_Trait]:
+def _values(wording: str, texts: Sequence[str] | Array, empty: str = "") -> Iterator[_Trait]:
     codes, values = pd.factorize(np.asarray(texts, object))
     for code in np.argsort(-np.bincount(codes), kind="stable")[:_MOST_VALUES]:
         yield wording.format(values[code][:_LONGEST_VALUE]) if values[code] else empty, codes == code

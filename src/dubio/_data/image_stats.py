@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from dubio._arrays import Array
 from dubio._data.blank import contrast
 
 VERSION = 2  # Raise this with any change to `ImageStats`.
@@ -37,25 +38,32 @@ def stats_of(image: Image.Image, mode: str = "", format: str = "", camera: str =
     square = image.resize((side, side), Image.Resampling.HAMMING, reducing_gap=2)
     # A tiny image has no detail to spare.
     square.save(jpeg, "JPEG", **({"quality": 88} if side == SIDE else {"quality": 95, "subsampling": 0}))
-    pixels, grey = np.asarray(square), square.convert("L")
+    pixels, grey = _array(square), square.convert("L")
     brightest = np.maximum(np.maximum(pixels[..., 0], pixels[..., 1]), pixels[..., 2]).ravel()
     highlights = np.searchsorted(np.bincount(brightest).cumsum(), _HIGHLIGHTS * len(brightest))
-    sharpness = _edge_strength(grey) / (_edge_strength(grey.reduce(min(4, side // 4))) + 1)
-    if mode == "RGB" and (brightest == np.asarray(grey).ravel()).all():
+    greys, coarse = _array(grey)[..., 0], _array(grey.reduce(min(4, side // 4)))[..., 0]
+    sharpness = _edge_strength(greys) / (_edge_strength(coarse) + 1)
+    if mode == "RGB" and brightest.tobytes() == greys.tobytes():
         mode = "RGB, but grey"
     spread = contrast(pixels)
     border = _border(image) if spread > 2 * _BLACK else ""  # The edges of a dark or empty image are no border.
     return ImageStats(jpeg.getvalue(), *image.size, spread, float(highlights), sharpness, border, mode, format, camera)
 
 
+def _array(image: Image.Image) -> Array:
+    """[height, width, channels]. It takes half the time of `np.asarray`, which counts for tiny images."""
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
+
+
 def _border(image: Image.Image) -> str:
     """Two opposite edges that are plain and of one colour are bars, and all four a frame."""
-    width, height = image.size
-    across = [np.asarray(image.crop((0, top, width, top + 1)))[0] for top in (0, height - 1)]
-    down = [np.asarray(image.crop((left, 0, left + 1, height)))[:, 0] for left in (0, width - 1)]
-    colours = []
-    for edges in (np.concatenate(across, dtype=np.float32), np.concatenate(down, dtype=np.float32)):
-        level, spread = edges.mean(), edges.std(0).max()
+    (width, height), colours = image.size, []
+    across = [(0, top, width, top + 1) for top in (0, height - 1)]
+    down = [(left, 0, left + 1, height) for left in (0, width - 1)]
+    for boxes in (across, down):
+        edges = np.frombuffer(b"".join(image.crop(box).tobytes() for box in boxes), np.uint8).reshape(-1, 3)
+        centred = edges - (means := edges.sum(0) / len(edges))
+        level, spread = means.sum() / 3, (np.vecdot(centred.T, centred.T).max() / len(edges)) ** 0.5
         # A plain wall or floor is no border, so any other colour must be far more even.
         if spread < _PLAIN and not _BLACK < level < _WHITE:
             colours.append("black" if level <= _BLACK else "white")
@@ -64,8 +72,8 @@ def _border(image: Image.Image) -> str:
     return ["", "{} bars", "a {} frame"][len(colours)].format(*colours)
 
 
-def _edge_strength(image: Image.Image) -> float:
+def _edge_strength(greys: Array) -> float:
     """The Laplacian's fourth-power mean. It follows the strongest edges, so one sharp subject is enough."""
-    grey = np.asarray(image, np.float32)
+    grey = greys.astype(np.float32)
     laplacian = 4 * grey[1:-1, 1:-1] - grey[:-2, 1:-1] - grey[2:, 1:-1] - grey[1:-1, :-2] - grey[1:-1, 2:]
     return float(max(np.sqrt(np.square(np.square(laplacian)).mean()) - _ROUNDING**2, 0) ** 0.5)

@@ -13,22 +13,31 @@ from dubio._data.manifest import Entry, Manifest
 
 def number_groups(entries: list[Entry]) -> np.ndarray:
     """One id for all images joined by content or group value, directly or through others."""
-    return _components(len(entries), [[entry.pixel_digest for entry in entries], [entry.group for entry in entries]])
+    keyings = [entry.pixel_digest for entry in entries], [entry.group for entry in entries]
+    return _components(len(entries), [_numbered(keys) for keys in keyings])
 
 
-def _components(count: int, keyings: Sequence[Sequence[object]]) -> np.ndarray:
-    """Join the positions that have an equal key. An empty key or 0 joins nothing."""
+def _numbered(keys: list[str]) -> np.ndarray:
+    """An empty key gets -1."""
+    first = {"": -1}
+    return np.fromiter((first.setdefault(key, index) for index, key in enumerate(keys)), np.int64, len(keys))
+
+
+def _components(count: int, numberings: Sequence[np.ndarray]) -> np.ndarray:
+    """Join the positions that have an equal number in any of the numberings. -1 joins nothing."""
     links = []
-    for keys in keyings:
-        first: dict[object, int] = {}
-        links += [(index, first.setdefault(key, index)) for index, key in enumerate(keys) if key]
-    graph = scipy.sparse.coo_array((np.ones(len(links)), np.array(links, np.int64).reshape(-1, 2).T), (count, count))
+    for numbers in numberings:
+        keyed = np.flatnonzero(numbers >= 0)
+        _, first, kind = np.unique(numbers[keyed], return_index=True, return_inverse=True)
+        links.append([keyed, keyed[first[kind]]])
+    ends = np.hstack(links)
+    graph = scipy.sparse.coo_array((np.ones(ends.shape[1]), ends), (count, count))
     return scipy.sparse.csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
 
 
 def joined_groups(groups: np.ndarray, others: np.ndarray) -> np.ndarray:
     """One id for all images that either numbering joins, directly or through others."""
-    return _components(len(groups), [(numbers + 1).tolist() for numbers in (groups, others)])
+    return _components(len(groups), [groups, others])
 
 
 def keep_groups_in_one_split(manifest: Manifest, groups: np.ndarray) -> list[str]:

@@ -20,6 +20,7 @@ from dubio._console import counted, note, some_of
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.splits import joined_groups
 from dubio._inference.features import FeatureExtractor
+from dubio._large import rows_of
 from dubio._out_of_fold import LEARNT
 from dubio._processes import from_main
 from dubio._run.run import Run
@@ -29,7 +30,8 @@ from dubio._run.training_set import TrainingSet
 def audit_dataset(dataset: Dataset, extractor: FeatureExtractor | None) -> tuple[Dataset, Audit]:
     """The data set with each subject in one group, and the findings. The extractor remembers the features."""
     rows, count = dataset.images + dataset.unlabelled, len(dataset.images)
-    as_given = np.where(np.isin(dataset.images.names, dataset.moved_to_train), "val", dataset.split)
+    from_val = set(dataset.moved_to_train)
+    as_given = np.where([name in from_val for name in dataset.images.names], "val", dataset.split)
     data = Audited(rows, np.append(as_given, ["train"] * (len(rows) - count)), dataset.classes, columns=dataset.columns)
     if extractor:
         unrelated = unrelated_pictures()
@@ -79,7 +81,7 @@ def groups_with_copies(images: LabelledImages, features: Array) -> Array:
 
     def find() -> Array:
         first, image_of_row = images.distinct()
-        graph = neighbour_graph(features[first], constants.NEIGHBOURS)
+        graph = neighbour_graph(rows_of(features, first), constants.NEIGHBOURS)
         relatives = find_relatives(graph, Pictures.of(images.take(first)), np.zeros(len(first), bool))
         return joined_groups(images.groups, relatives.groups[image_of_row])
 
