@@ -18,11 +18,11 @@ from dubio._audit.issues import issue_table
 from dubio._commands.embed import embed
 from dubio._commands.predict import predict
 from dubio._console import note, warn
-from dubio._data.checks import Check
+from dubio._data.checks import Check, new_class_names
 from dubio._data.cleaned import check_destination
 from dubio._data.corrections import lay_checks_over
 from dubio._data.draws import Draw, find_drawn_files
-from dubio._data.manifest import Manifest
+from dubio._data.manifest import ClassFinder, Manifest
 from dubio._data.matching import History
 from dubio._data.paths import is_path
 from dubio._data.readers import image_folder, is_source, list_images
@@ -77,6 +77,7 @@ class Model:
         self._own_draws: list[Draw] = []
         self._shown: dict[str, str] = {}
         self._head_cache: HeadCache | None = None
+        self._home: Saved | None = None  # the whole run, once a shipped copy has become the saved one
         self._monitor_log = MonitorLog()
 
     def __repr__(self) -> str:
@@ -501,7 +502,8 @@ class Model:
         if (count := validated("count", count, int | None)) is not None and not 1 <= count <= MOST_ASKED:
             raise ArgumentError(f"--count must be between 1 and {MOST_ASKED:,}, not {count}.")
         check_replaceable(file := user_path("out", out), "review", "--out")
-        listed = list_images(images, path_column=column_name("path_column", path_column), image_root=image_root)
+        path_column, group = column_name("path_column", path_column), self._run.settings.group
+        listed = list_images(images, path_column=path_column, image_root=image_root, one_of_each=group)
         earlier = self._draws()
         draw = review_run(self._run.limited(max_miss), listed, file, self._device, max_error, count)
         self._own_draws = with_draw(earlier, draw)
@@ -558,6 +560,8 @@ class Model:
                 data, labels, path_column, label_column, annotator, image_root, label_map, group, with_unread=True
             )
             sample = read_to_certify(manifest, model)
+            if (column := run.settings.group) and not any(entry.group for entry in manifest.entries):
+                note(f"Training grouped images by '{column}'. These have no groups, so each is taken as independent.")
             try:
                 self._update(calibrate_run(run, sample, self._device, max_error))
             except NotCertifiedError as error:
@@ -689,6 +693,8 @@ class Model:
             if saved and not shipped:
                 copy_added(saved.folder, folder)
             self._saved = save_with_report(self._run, self._gallery, folder, shipped=shipped)
+            # A shipped run cannot be reviewed or updated, so later checks must reach the whole one too.
+            self._home = (saved if saved and not saved.shipped else self._home) if shipped else None
             self._saved.record_draws(self._own_draws)
 
     def _predictions(
@@ -736,12 +742,20 @@ class Model:
             mapped=frozenset({"-1"}.intersection(self.classes)),  # Otherwise it would be read as no label.
             labels_optional=optional,
             default_annotator=self._run.settings.annotator,
+            default_group=self._run.settings.group,
+            own_map=self._own_map(),
         )
         manifest = mapped_manifest(data, labels, options, label_map, with_unread=with_unread)
         draws = self._draws()
         if image_root is None:
             find_drawn_files(manifest.entries, draws)
         return manifest, SavedModel(self.classes, self._run.pixel_scale, draws)
+
+    def _own_map(self) -> dict[str, str]:
+        """The labels that training or a review has renamed or left out, and that are no longer classes."""
+        renamed, options, classes = new_class_names(self._run.checks), self._run.options, ClassFinder(self.classes)
+        mapped = {old: renamed.get(new, new) for old, new in (options.label_map if options else {}).items()}
+        return {old: new for old, new in (renamed | mapped).items() if classes.find(old) is None}
 
     def _checks(self) -> list[Check]:
         return self._saved.all_checks(self._run.checks) if self._saved else self._run.checks
@@ -786,6 +800,8 @@ class Model:
             run = replace(self._run, checks=[*self._run.checks, *new])
             if saved := self._saved:
                 saved.add_checks(run.checks)
+            if self._home:
+                self._home.add_checks(run.checks)
             self._run, self._head_cache = run, self._head_cache or HeadCache()
             if not new:
                 return

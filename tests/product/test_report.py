@@ -146,14 +146,15 @@ def test_a_photo_opens_large_from_its_file_or_else_from_the_page(reader, messy):
     assert reader.texts("#viewer h3 bdi") == classes
     assert [width for width, _ in typical] == [8] * 4 * len(classes)
 
-    Path("moved.html").write_text(messy.page.read_text().replace(card.file, Path("gone.png").absolute().as_uri()))
+    assert str(messy.folder) not in messy.page.read_text()
+    shutil.copy(messy.page, "moved.html")
     reader.forget()
     reader.open("moved.html")
     reader.click("#labels .search")
     reader.press(card.path, Keys.ENTER, Keys.ENTER)
     assert reader.photos("#viewer img")[0][0] == 512
     if reader.browser.name != "firefox":
-        assert "gone.png" in reader.wait(lambda: reader.browser.get_log("browser"))[0]["message"]
+        assert card.path in reader.wait(lambda: reader.browser.get_log("browser"))[0]["message"]
 
 
 @in_both

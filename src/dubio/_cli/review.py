@@ -67,10 +67,12 @@ def review(
     elif out is None:
         from dubio._data.readers import list_images
         from dubio._review.sample import SampleSession
+        from dubio._run.folder import load_run
 
         if count is not None and count < 1:
             raise ArgumentError(f"--count must be at least 1, not {count}.")
-        listed = list_images(one_or_all(images), path_column=path_column, image_root=image_root)
+        group = load_run(folder)[0].settings.group
+        listed = list_images(one_or_all(images), path_column=path_column, image_root=image_root, one_of_each=group)
         _serve(SampleSession(folder, device, listed, max_error, max_miss, count), port, browser)
     else:
         dubio.load(run, device=device).review(

@@ -17,7 +17,7 @@ from dubio._models.loading import load_backbone
 from dubio._processes import from_main, require_same_input
 from dubio._report.cards import files_gallery
 from dubio._report.findings import audit_page
-from dubio._report.page import check_replaceable
+from dubio._report.page import check_replaceable, with_relative_files
 from dubio._run.auditing import audit_dataset
 from dubio._run.fitting import pretrained_extractor
 from dubio._run.folder import RECORD_FILE
@@ -60,7 +60,7 @@ def audit_data(dataset: Dataset, settings: TrainSettings, folder: Path | None) -
     def write(folder: Path) -> None:
         page = audit_page(dataset, files_gallery(dataset), issues, f"{size}, as {settings.model} sees them.", lines)
         with replacing_in(folder) as new:
-            (new / PAGE_FILE).write_text(page, "utf-8")
+            (new / PAGE_FILE).write_text(with_relative_files(page, folder), "utf-8")
             with (new / IMAGE_ISSUES_FILE).open("w", encoding="utf-8", newline="") as file:
                 write_csv(issue_table(issues), file)
 

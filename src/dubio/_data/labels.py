@@ -4,7 +4,7 @@ import ast
 import html
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +51,7 @@ def clear_minus_one(manifest: Manifest, mapped: Collection[str]) -> None:
         manifest.advice = f"{manifest.advice} {text}".strip()
 
 
-def map_labels(manifest: Manifest, label_map: Mapping[str, str]) -> None:
+def map_labels(manifest: Manifest, label_map: Mapping[str, str], optional: Container[str] = ()) -> None:
     """Rename each label once, in all its spellings. An empty new name leaves the image without a label."""
     key = spelling_key(manifest)
     exact, loose = ({way(old): old for old in label_map} for way in (tidy, key))
@@ -68,7 +68,7 @@ def map_labels(manifest: Manifest, label_map: Mapping[str, str]) -> None:
     manifest.label_map, used = dict(label_map), set(found.values())
     if done := [f"'{old}' to {f'{new!r}' if new else 'no label'}" for old, new in label_map.items() if old in used]:
         manifest.notes.append(f"Mapped {some_of(done, 20)}.")
-    if unused := [old for old in label_map if old not in used]:
+    if unused := [old for old in label_map if old not in used and old not in optional]:
         manifest.notes.append(f"No image has the label {quoted(unused)} (--label-map). Check the spelling.")
 
 

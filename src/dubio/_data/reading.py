@@ -140,7 +140,8 @@ def mapped_manifest(
 
     That is for certifying, so of data with a certify split it takes only that.
     """
-    new_names = checked_map(label_map)
+    asked = checked_map(label_map)
+    new_names = {old: new for old, new in options.own_map.items() if fold(old) not in map(fold, asked)} | asked
     manifest = read_manifest(data, labels, replace(options, mapped=options.mapped.union(map(fold, new_names))))
     if with_unread and (sample := [entry for entry in manifest.unread if entry.split == CERTIFY]):
         note(f"Using the {CERTIFY} split only.")
@@ -153,7 +154,7 @@ def mapped_manifest(
     if with_unread:
         manifest.entries += [replace(entry, split="train") for entry in manifest.unread]
     if new_names:
-        map_labels(manifest, new_names)
+        map_labels(manifest, new_names, optional=new_names.keys() - asked)
     return manifest
 
 

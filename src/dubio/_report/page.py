@@ -1,11 +1,16 @@
 """What a report holds, and the HTML of every page."""
 
 import functools
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
+from urllib.request import url2pathname
 
 import jinja2
 import numpy as np
@@ -120,11 +125,26 @@ def check_replaceable(file: Path, command: str, option: str) -> None:
 
 def write_page(file: Path, html: Callable[[], str]) -> None:
     def write() -> None:
-        text = html()
+        text = with_relative_files(html(), file.parent)
         with replacing_text(file) as stream:
             stream.write(text)
 
     from_main(write)
+
+
+def with_relative_files(html: str, folder: Path) -> str:
+    """A page may be sent to others. So it finds the originals from its own `folder`, and names no user's home."""
+    start, home = folder.absolute(), Path.home()
+
+    def relative(found: re.Match[str]) -> str:
+        file, address = Path(url2pathname(found[1])), ""
+        with suppress(ValueError):  # They are on different drives.
+            if start.is_relative_to(home) or not file.is_relative_to(home):
+                address = "./" + quote(os.fsencode(Path(os.path.relpath(file, start)).as_posix()))
+        return f'"file": "{address}"'
+
+    # Quotation marks within a user's text are escaped, so only a card's own address can match.
+    return re.sub(r'"file": "file://([^"]*)"', relative, html)
 
 
 def error_rates(chosen: float) -> list[float]:

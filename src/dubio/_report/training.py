@@ -18,7 +18,7 @@ from dubio._report.earlier import earlier_checks
 from dubio._report.examples import way_of_answering
 from dubio._report.findings import finding_decks
 from dubio._report.gallery import GALLERY_FILE, GALLERY_SCHEMA, Gallery
-from dubio._report.page import AtRate, Headline, Page, error_rates
+from dubio._report.page import AtRate, Headline, Page, error_rates, with_relative_files
 from dubio._run import summary
 from dubio._run.folder import (
     ANNOTATORS_FILE,
@@ -56,7 +56,7 @@ def save_with_report(run: Run, gallery: Gallery, folder: Path, *, shipped: bool 
         run, gallery = for_shipping(run), Gallery()
 
     def files() -> dict[str, str]:
-        return _report(run, gallery) | {GALLERY_FILE: json.dumps(GALLERY_SCHEMA.write(gallery))}
+        return _report(run, gallery, folder) | {GALLERY_FILE: json.dumps(GALLERY_SCHEMA.write(gallery))}
 
     return replace(save_run(run, folder, files), shipped=shipped)
 
@@ -64,12 +64,12 @@ def save_with_report(run: Run, gallery: Gallery, folder: Path, *, shipped: bool 
 def update_with_report(run: Run, gallery: Gallery, saved: Saved, *, refitted: bool) -> Saved:
     if saved.shipped:
         run, gallery = for_shipping(run), Gallery()
-    updated = save_run(run, saved.folder, lambda: _report(run, gallery), saved, refitted=refitted)
+    updated = save_run(run, saved.folder, lambda: _report(run, gallery, saved.folder), saved, refitted=refitted)
     return replace(updated, shipped=saved.shipped)
 
 
-def _report(run: Run, gallery: Gallery) -> dict[str, str]:
-    return {_REPORT_FILE: training_report(run, up_to_date(gallery, run))}
+def _report(run: Run, gallery: Gallery, folder: Path) -> dict[str, str]:
+    return {_REPORT_FILE: with_relative_files(training_report(run, up_to_date(gallery, run)), folder)}
 
 
 def training_report(run: Run, gallery: Gallery) -> str:

@@ -1,4 +1,4 @@
-"""A run as it is sent to other people: it answers as before, and holds no picture and no path."""
+"""A run as it is sent to other people: it answers as before, and holds no picture, path or annotator's name."""
 
 import re
 from dataclasses import replace
@@ -29,7 +29,10 @@ def for_shipping(run: Run) -> Run:
         each._replace(path=unnamed(each.path), related="" if each.issue == "shortcut" else unnamed(each.related))
         for each in run.image_issues
     ]
-    run = replace(run, audit_notes=AuditNotes())
+    if quality := run.label_quality:
+        people = [replace(each, name=f"annotator-{number}") for number, each in enumerate(quality.annotators, 1)]
+        quality = replace(quality, annotators=people)
+    run = replace(run, audit_notes=AuditNotes(), label_quality=quality)
     checks = without_paths(run.checks)
     return replace(
         with_model_name(run), training_images=images, image_issues=issues, kept_store=None, checks=checks, options=None

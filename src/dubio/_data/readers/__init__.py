@@ -30,7 +30,7 @@ from dubio._data.readers.table_sources import TABLE_SUFFIXES, is_table_in_memory
 from dubio._data.readers.tables import list_table_images, read_table_rows
 from dubio._data.split_names import SPLITS, unknown_split
 from dubio._data.tables import Table, with_rows
-from dubio._data.unlabelled import UNLABELLED
+from dubio._data.unlabelled import UNLABELLED, random_key
 from dubio._errors import DubioError
 from dubio._settings import user_path
 
@@ -57,10 +57,17 @@ def read_manifest(data: object, labels: object, options: ReadOptions) -> Manifes
 
 
 def list_images(
-    inputs: object, *, path_column: str | None = None, image_root: str | os.PathLike[str] | None = None
+    inputs: object,
+    *,
+    path_column: str | None = None,
+    image_root: str | os.PathLike[str] | None = None,
+    one_of_each: str | None = None,
 ) -> tuple[list[str], list[ImageSource]]:
-    """The name for each image's `path` cell, and its source. Among several inputs, a missing file is listed too."""
-    options = ReadOptions(path_column=path_column, image_root=image_folder(image_root))
+    """The name for each image's `path` cell, and its source. Among several inputs, a missing file is listed too.
+
+    If a table has the column `one_of_each`, one random image stands for those with the same value in it.
+    """
+    options = ReadOptions(path_column=path_column, image_root=image_folder(image_root), default_group=one_of_each)
     single = is_path(inputs) or is_source(inputs) or (is_in_memory(inputs) and is_one_image(inputs))
     found: _Images = []
     for item in [inputs] if single else as_list(inputs, "`images` to be paths, a table, a data set or images"):
@@ -175,4 +182,8 @@ def _list_source(source: object, options: ReadOptions) -> _Images:
         manifest = read_torch_dataset(source, labelled=False)
     for text in manifest.notes:
         note(text)
-    return [(entry.name, entry.source) for entry in manifest.entries]
+    grouped = sorted((entry for entry in manifest.entries if entry.group), key=lambda entry: random_key(entry.name))
+    chosen = {entry.group: entry for entry in grouped}
+    if len(chosen) < len(grouped):
+        note(f"Each '{options.default_group}' counts once, so {len(chosen):,} of {len(grouped):,} images are used.")
+    return [(entry.name, entry.source) for entry in manifest.entries if chosen.get(entry.group, entry) is entry]

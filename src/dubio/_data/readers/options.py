@@ -1,6 +1,6 @@
 """What the caller has said about how to read a source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dubio._errors import DubioError
@@ -16,6 +16,8 @@ class ReadOptions:
     mapped: frozenset[str] = frozenset()  # The folded labels in --label-map. A folder of such a name is a class.
     labels_optional: bool = False  # as when the class names can stand in for them
     default_annotator: str | None = None  # Unlike `annotator`, this column may be missing.
+    default_group: str | None = None  # And so may this one.
+    own_map: dict[str, str] = field(default_factory=dict)  # A saved run's new names for labels, under --label-map.
 
     @property
     def named(self) -> list[str]:

@@ -30,7 +30,10 @@ _NO_FILE = Path(os.devnull, "no path")  # Nothing can lie inside a device.
 def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
     table = with_mturk_columns(table)
     default = options.default_annotator if options.default_annotator in table.columns else None
-    named = {"--group": options.group, "--annotator": options.annotator or table.annotators_in or default}
+    named = {
+        "--group": _group_column(table, options),
+        "--annotator": options.annotator or table.annotators_in or default,
+    }
     taken = {option: table.named_column(name, option) for option, name in named.items() if name is not None}
     groups, annotators = (table.texts(taken[option]) if option in taken else [""] * len(table.rows) for option in named)
     paths = table.path_column(options.path_column)
@@ -80,10 +83,18 @@ def list_table_images(table: Table, options: ReadOptions) -> Manifest:
     paths, locator = table.path_column(options.path_column), Locator(table.file, options.image_root)
     split_column, splits = _splits(table, None, [paths])
     images = _images(table, paths, locator, splits if split_column else None)
-    entries = [Entry(*image, "") for image in images if image is not None]
+    group = _group_column(table, options)
+    groups = table.texts(table.named_column(group, "--group")) if group else [""] * len(images)
+    entries = [Entry(*image, "", group=fold(own)) for image, own in zip(images, groups, strict=True) if image]
     if not entries:
         raise DubioError(f"The column '{table.columns[paths]}' of {table.name} is empty. Check --path-column.")
     return Manifest(table.name, "a table", entries=entries, notes=[*table.notes, *locator.notes])
+
+
+def _group_column(table: Table, options: ReadOptions) -> str | None:
+    if options.group is not None or options.default_group is None:
+        return options.group
+    return next((name for name in table.columns if header_key(name) == header_key(options.default_group)), None)
 
 
 def _images(

@@ -28,8 +28,8 @@ class Viewer {
     const image = card && this.element.querySelector("img");
     // A tiny image is harder to make out when it fills the screen.
     if (image) image.onload = () => image.style.setProperty("--side", `${Math.max(image.naturalWidth, image.naturalHeight)}px`);
-    // Only this machine's files, never a network share. One that is gone or unreadable leaves the embedded picture.
-    if (/^file:\/\/\/[^/\\\s]/.test(card?.file) && location.protocol === "file:") {
+    // Only files that are reached from the page's own folder. One that is gone or unreadable leaves the embedded picture.
+    if (card?.file?.startsWith("./") && location.protocol === "file:") {
       const original = make("img", { src: card.file, alt: "" });
       original.onload = () => image.replaceWith(original);
     }
