@@ -3,7 +3,7 @@
 PYTHONPATH=tests python benchmarks/live_review.py FOLDER
 
 FOLDER keeps the generated images and their runs, which take some minutes to make the first time. A fifth of the labels
-is wrong. The default backbone sees them at 28 pixels, which changes neither the size of a run nor the work of a refit.
+is wrong. The backbone is a cheap one, which changes neither the size of a run nor the work of a refit.
 """
 
 import logging
@@ -18,12 +18,11 @@ from pathlib import Path
 
 import numpy as np
 from cells import SEEDS, Cells
+from generated import cheap_backbone, labelled_images
 from processes import DUBIO
-from scale import _write_images
 
 import dubio
 from browsers import Reader, chromium
-from dubio._noise.synthetic import symmetric_noise
 
 _SIZES, _CLASSES, _SIDE = (2_000, 20_000), 10, 256
 _KEYS, _SECONDS_BETWEEN_KEYS = 50, 0.3
@@ -46,17 +45,14 @@ def trained(folder: Path, images: int) -> Path:
     try:
         dubio.load(run := folder / f"run-{images}")
     except dubio.DubioError:
-        if not (table := folder / f"images-{images}/labels.csv").exists():
-            table.parent.mkdir(parents=True, exist_ok=True)
-            rows = _write_images(table.parent, images, _CLASSES, _SIDE)
-            rows.assign(label=symmetric_noise(rows.label.to_numpy(), _CLASSES, 0.2, 0)).to_csv(table, index=False)
-        dubio.train(table, out=run, overwrite=True, image_size=28, tiles=1, tune=False, flip=False)
+        rows = labelled_images(folder / "images", 0, images, _CLASSES, _SIDE)[["path", "label"]]
+        dubio.train(rows, out=run, overwrite=True, model=cheap_backbone(folder / "backbone"), tiles=1)
     return run
 
 
 def measure(reader: Reader, run: Path, seed: int) -> list[dict[str, object]]:
     """Each key is a check, so the model is loading or refitting for as long as they are pressed."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(dir=run.parent) as scratch:
         copy = shutil.copytree(run, Path(scratch, "run"))
         os.sync()
         start, command = time.perf_counter(), [*DUBIO, "review", copy, "--no-browser"]
