@@ -8,10 +8,11 @@ does not. A good model so narrows an interval, and a bad one cannot make it wron
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv, ndtri
+from scipy.special import ndtri
 
 from dubio._arrays import TINY, Array, pick
 from dubio._large import cells_of
+from dubio._noise.binomial import interval
 from dubio._noise.constants import SPOT_CHECK_EVERY
 from dubio._noise.labels import UNCHECKED, Labels, Shown, design_effect
 
@@ -130,8 +131,5 @@ def _bounds(
 
 def _distances(low: float, high: float, size: float) -> Array:
     """How far Clopper and Pearson's bounds lie below the rate `low` and above the rate `high`."""
-    return np.array([_upper(1 - low, size) - (1 - low), _upper(high, size) - high])
-
-
-def _upper(rate: float, size: float) -> float:
-    return float(betaincinv(rate * size + 1, (1 - rate) * size, 1 - _TAIL)) if rate < 1 - TINY else 1.0
+    lowest, highest = interval(low * size, high * size, size, _TAIL)
+    return np.array([low - lowest, highest - high])

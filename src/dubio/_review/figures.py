@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from scipy.special import betaincinv
-
 from dubio._arrays import Array
 from dubio._console import counted
+from dubio._noise.binomial import interval
 from dubio._noise.spot_checks import Interval
 from dubio._run.queue import worst_rows
 from dubio._run.run import BROKEN, Run
@@ -54,9 +53,7 @@ def answered_figure(run: Run) -> Figure:
     share, images, rate = run.answered(run.settings.max_error), run.risk.images, percent(run.settings.max_error)
     if not share:
         return Figure("Answered", "0%", f"None can be promised at {rate} wrong.", 0.0)
-    count = share * images
-    low = float(betaincinv(count, images - count + 1, _TAIL))
-    high = float(betaincinv(count + 1, images - count, 1 - _TAIL)) if share < 1 else 1.0
+    low, high = interval(share * images, share * images, images, _TAIL)
     aims = {CertifiedRisk.kind: f"at most {rate} wrong", BROKEN: f"and its promise of {rate} is broken"}
     aim = aims.get(run.promise, f"aiming for {rate} wrong")
     return Figure("Answered", f"{share:.0%}", f"{low:.0%} to {high:.0%}, {aim}", share, low, high)

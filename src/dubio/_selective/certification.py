@@ -7,6 +7,7 @@ import numpy as np
 import scipy  # It loads `stats` on first use, and predicting has no need of it.
 
 from dubio._arrays import TINY, Array, pick
+from dubio._noise.binomial import interval
 from dubio._noise.spot_checks import Interval
 from dubio._noise.truth import NO_LABEL
 from dubio._selective.risk import (
@@ -71,10 +72,7 @@ def measured_accuracy(answers: Answers, labels: Array, absent: int = 0) -> Inter
     unknown = int(np.sum(labels == NO_LABEL)) + absent
     if unknown > _MOST_UNLABELLED * count:
         return None
-    most = right + unknown
-    low = scipy.stats.beta.ppf(DELTA / 2, right, count - right + 1) if right else 0.0
-    high = scipy.stats.beta.ppf(1 - DELTA / 2, most + 1, count - most) if most < count else 1.0
-    return Interval((right + unknown / 2) / count, float(low), float(high))
+    return Interval((right + unknown / 2) / count, *interval(right, right + unknown, count, DELTA / 2))
 
 
 def asking_threshold(pilot: RiskBound, max_error: float) -> float:

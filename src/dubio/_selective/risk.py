@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import betaincinv, rel_entr
+from scipy.special import rel_entr
 
 from dubio._arrays import Array, positions
+from dubio._noise.binomial import upper_bounds
 from dubio._selective.sequential import log_e_value
 from dubio._tta.voting import Answers
 
@@ -188,4 +189,4 @@ def sums_above(confidence: Array, thresholds: Array, values: Array) -> Array:
 
 def upper_bound(wrong: Array, count: Array) -> Array:
     """Clopper and Pearson's one-sided bound on an error rate."""
-    return np.where(wrong < count, betaincinv(wrong + 1, np.maximum(count - wrong, 1e-9), 1 - DELTA), 1.0)
+    return upper_bounds(wrong, count, DELTA)
