@@ -5,7 +5,6 @@ import hashlib
 import os
 import re
 import shutil
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -20,9 +19,7 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 # New files are written to the first folder. Renaming it to the second commits them, and they then move up one by one.
 _PARTIAL, _INCOMING = ".partial", ".incoming"
 _LOCK = ".lock"
-# The hidden folder in which `creating_folder` works, and the one in which release 0.2.0 did, without a lock.
-_SCRATCH, _UNLOCKED_SCRATCH = re.compile(r"\.dubio-[0-9a-f]{16}\.partial"), re.compile(r"\.[a-z0-9_]{8}\.partial")
-_ABANDONED_AFTER = 3600  # seconds
+_SCRATCH = re.compile(r"\.dubio-[0-9a-f]{16}\.partial")  # the hidden folder in which `creating_folder` works
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -147,16 +144,6 @@ def _remove_abandoned(parent: Path) -> None:
             if _SCRATCH.fullmatch(scratch.name):
                 with _holding(scratch.with_suffix(_LOCK), scratch, "folder"):
                     shutil.rmtree(scratch)
-            elif _is_abandoned_without_lock(scratch):
-                shutil.rmtree(scratch)
-
-
-def _is_abandoned_without_lock(scratch: Path) -> bool:
-    """Such a folder is known by its name and its one subfolder, and only its age shows that its writer is dead."""
-    if not _UNLOCKED_SCRATCH.fullmatch(scratch.name) or list(scratch.iterdir()) != [scratch / "new"]:
-        return False
-    last_change = max(path.lstat().st_mtime for path in (scratch, *scratch.rglob("*")))
-    return (scratch / "new").is_dir() and time.time() - last_change > _ABANDONED_AFTER
 
 
 @contextmanager

@@ -266,12 +266,9 @@ def test_the_next_clean_removes_what_a_killed_one_left(cli, shop):
     assert (hidden(), Path("live/photo.png").exists()) == (set(), True)
 
 
-def test_a_hidden_folder_without_a_lock_goes_only_if_it_is_dubios_and_dead():
-    kept = {".live_123.partial": "new", ".my_notes.partial": "drafts", ".mine.partial": "new"}
-    for name, inner in (kept | {".dead_123.partial": "new"}).items():
-        Path(name, inner, "cat").mkdir(parents=True)
-        for path in (Path(name), *Path(name).rglob("*")):
-            os.utime(path, (0, 0))
-    Path(".live_123.partial/new/cat/1.png").touch()
+def test_a_hidden_folder_that_is_not_dubios_stays():
+    others = {".my_notes.partial", ".dubio-notes.partial"}
+    for name in others:
+        Path(name, "new").mkdir(parents=True)
     with creating_folder(Path("out")):
-        assert hidden() & {*kept, ".dead_123.partial"} == set(kept)
+        assert hidden() >= others
