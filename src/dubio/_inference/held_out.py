@@ -35,10 +35,6 @@ class HeldOut:
             vars(part)["whole"] = self.whole.take(chosen)
         return part
 
-    def sample(self, most: int, seed: int, among: Array | None = None) -> Self:
-        positions = np.arange(len(self)) if among is None else np.flatnonzero(among)
-        return self.take(np.sort(np.random.default_rng(seed).permutation(positions)[:most]))
-
     @cached_property
     def whole(self) -> ViewOutputs:
         return self.head.outputs(self.features, self.folds)

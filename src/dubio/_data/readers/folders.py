@@ -12,7 +12,7 @@ from dubio._data.readers.table_sources import TABLE_SUFFIXES
 from dubio._data.split_names import SPLITS, is_plain_split, split_of, split_within, splits_among
 from dubio._data.text import class_of_folder, fold
 
-_NO_CLASS = re.compile(
+_NOT_A_CLASS = re.compile(
     r"(unlabell?ed|unsup|pred(ict(ions?)?)?|infer(ence)?|extra|samples?|images?|masks?|new|certify)[\W\d_]*"
 )
 _PART = re.compile(
@@ -95,7 +95,7 @@ def _are_splits(splits: dict[Path, str], folders: list[Path]) -> bool:
     if not others:
         return len(splits) > 1 or any(list_folder(folder)[0] or _tables_in(folder) for folder in splits)
     if "train" in splits.values() and (
-        len(set(splits.values())) > 1 or all(_NO_CLASS.fullmatch(fold(folder.name)) for folder in others)
+        len(set(splits.values())) > 1 or all(_NOT_A_CLASS.fullmatch(fold(folder.name)) for folder in others)
     ):
         return True
     if not any(map(_holds_mostly_folders, splits)):
