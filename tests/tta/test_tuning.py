@@ -5,8 +5,9 @@ from dubio._noise.fit import evidence_of
 from dubio._noise.labels import Labels
 from dubio._noise.model import Calibration
 from dubio._noise.synthetic import symmetric_noise
-from dubio._tta.swarm import minimise, tune_views
+from dubio._tta.swarm import median_thresholds, minimise, tune_views
 from dubio._tta.views import Crops, ViewOutputs
+from dubio._tta.voting import Ballots
 
 CLASSES = 4
 TRUE = np.arange(600) % CLASSES
@@ -71,3 +72,12 @@ def test_the_gain_is_about_true_classes_when_labels_are_wrong():
 def test_the_first_crops_of_a_bank_keep_their_names():
     crops = Crops(16, 0.4, True)
     assert all(crops.first(count).name(view) == crops.name(view) for count in range(1, 17) for view in range(count + 1))
+
+
+def test_the_median_thresholds_leave_out_the_views_that_were_not_drawn():
+    rows = np.random.default_rng(0).normal(size=(30, 4, 4)).astype(np.float32)
+    rows[::3, 2:] = np.nan
+    outputs, calibration = ViewOutputs.of_rows(rows), Calibration.identity(3)
+    ballots = Ballots.of(outputs, calibration)
+    medians = {"confidence-hard": np.nanmedian(ballots.confidence), "certainty-hard": np.nanmedian(ballots.certainty)}
+    assert median_thresholds(outputs, calibration) == pytest.approx(medians)

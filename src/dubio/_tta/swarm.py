@@ -79,7 +79,7 @@ def _clearly_better(one: Array, other: Array) -> bool:
 
 
 def median_thresholds(outputs: ViewOutputs, calibration: Calibration) -> dict[str, float]:
-    return _thresholds(Ballots.of(outputs, calibration), _rules(outputs), 0.5)
+    return _thresholds(_sorted_scores(Ballots.of(outputs, calibration), _rules(outputs)), 0.5)
 
 
 class _Search:
@@ -88,6 +88,7 @@ class _Search:
         self._rules = _rules(bank)
         self._most_crops = bank.views - 1
         self._ballots = functools.cache(lambda crops: Ballots.of(bank.first_views(1 + crops), calibration))
+        self._scores = functools.cache(lambda crops: _sorted_scores(self._ballots(crops), self._rules))
 
     def earned(self, choice: Choice) -> Array:
         winners = self._ballots(choice.crops).winners(choice.rule, choice.thresholds.get(choice.rule, 0.0))
@@ -105,7 +106,7 @@ class _Search:
 
     def _choices(self, point: Array) -> list[Choice]:
         crops = max(1, math.ceil(point[0] * self._most_crops))
-        thresholds = _thresholds(self._ballots(crops), self._rules, point[1])
+        thresholds = _thresholds(self._scores(crops), point[1])
         return [Choice(crops, rule, thresholds) for rule in self._rules]
 
 
@@ -114,9 +115,17 @@ def _rules(outputs: ViewOutputs) -> list[VoteRule]:
     return [rule for rule in get_args(VoteRule) if has_variance or not needs_variance(rule)]
 
 
-def _thresholds(ballots: Ballots, rules: list[VoteRule], quantile: float) -> dict[str, float]:
+def _sorted_scores(ballots: Ballots, rules: list[VoteRule]) -> dict[str, Array]:
+    """For each hard rule, the scores of the views that were drawn."""
+    return {rule: np.sort(ballots.scores(rule)[ballots.drawn]) for rule in rules if rule.endswith("-hard")}
+
+
+def _thresholds(sorted_scores: dict[str, Array], quantile: float) -> dict[str, float]:
     """Certainties all lie near 1, so a threshold is searched as a quantile of the scores and not over 0 to 1."""
-    return {rule: float(np.nanquantile(ballots.scores(rule), quantile)) for rule in rules if rule.endswith("-hard")}
+    return {
+        rule: float(np.interp(quantile * (len(scores) - 1), np.arange(len(scores)), scores))
+        for rule, scores in sorted_scores.items()
+    }
 
 
 def minimise(
