@@ -33,8 +33,12 @@ class Chart:
     guide: str  # the name of a line that is only a reference
     ring: tuple[float, float] | None = None  # a point to draw attention to
 
-    def marked(self, name: str) -> bool:
-        return name != self.guide and len(self.lines[name]) <= _MOST_MARKED
+    def path(self, name: str) -> str:
+        return " ".join(f"{x},{y}" for x, y in self.lines[name])
+
+    def marked(self, name: str) -> Curve:
+        """The points that get a dot."""
+        return self.lines[name] if name != self.guide and len(self.lines[name]) <= _MOST_MARKED else []
 
 
 def chart(
