@@ -7,6 +7,7 @@ import pytest
 
 import dubio
 from dubio._noise.spot_checks import Interval
+from dubio._review.figures import advice
 from dubio._run.changes import changes_since
 from dubio._run.summary import describe_run
 from dubio._settings import VoteRule
@@ -29,6 +30,17 @@ def test_a_wide_range_is_not_passed_off_as_a_figure(trained, share, expected, ad
     summary = describe_run(replace(trained, label_quality=replace(trained.label_quality, wrong_share=share)))
     assert expected in summary
     assert ("would measure it to within 5 points" in summary) == advises_checks
+
+
+def test_the_summary_and_the_live_page_ask_for_the_same_checks(trained):
+    """Each image has two votes, and the doubtful one is its second."""
+    images, rows = trained.training_images, np.arange(len(trained.training_images.names))
+    issues = replace(images.issues, score=np.where(rows % 2, 0.5, 0.001), flagged=np.zeros(len(rows), bool))
+    images = replace(images, issues=issues, pixel_digests=[images.pixel_digests[row - row % 2] for row in rows])
+    run = replace(trained, training_images=images)
+    texts = describe_run(run), advice(run, np.zeros(1), 0)[0]
+    in_summary, on_page = (re.search(r"About (\d+) (more )?checks", text)[1] for text in texts)
+    assert in_summary == on_page
 
 
 def test_nothing_is_claimed_before_checks(shop, trained):

@@ -12,6 +12,7 @@ from dubio._console import counted, quoted, some_of
 from dubio._noise.constants import FEWEST_TO_JUDGE
 from dubio._noise.issues import commonest_pairs
 from dubio._noise.spot_checks import Interval, checks_for
+from dubio._run.queue import worst_rows
 from dubio._run.run import BROKEN, Measured, Run, RunMetrics
 from dubio._selective.certification import checks_expected, refutes
 from dubio._selective.risk import CertifiedRisk, RiskBound, lowest_rate
@@ -279,8 +280,7 @@ def checks_to_settle(run: Run, share: Interval, rows: Array) -> int | None:
 def _describe_checks_needed(run: Run, share: Interval) -> list[str]:
     sampled = run.label_quality.sampled if run.label_quality else 0
     lines = [f"The interval rests on a random sample of {counted(sampled, 'image')}."] if sampled else []
-    rows = np.unique(run.training_images.pixel_digests, return_index=True)[1]
-    if (count := checks_to_settle(run, share, rows)) is None:
+    if (count := checks_to_settle(run, share, worst_rows(run))) is None:
         return lines
     return [
         *lines,
