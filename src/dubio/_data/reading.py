@@ -72,8 +72,8 @@ def read_dataset(
     manifest = mapped_manifest(data, labels, options, label_map)
     add_unlabelled(manifest, unlabelled_in, added)
     if len(manifest.entries) > MAX_LABELS:
-        count = f"{len(manifest.entries):,} images or labels in {manifest.origin}"
-        raise DubioError(f"There are {count}, over the limit of {MAX_LABELS:,}. Train on a random part of them.")
+        found = f"{len(manifest.entries):,} images or labels in {manifest.origin}"
+        raise DubioError(f"There are {found}, over the limit of {MAX_LABELS:,}. Train on a random part of them.")
     if out:
         refuse_among_images(out, manifest.entries)
     if named:
