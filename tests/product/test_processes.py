@@ -1,13 +1,15 @@
-"""Two real processes on gloo over loopback, against one process that runs the same program."""
+"""Real processes on gloo over loopback, against one process that does the same steps."""
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 import safetensors.torch
@@ -17,7 +19,7 @@ from dubio._audit.unrelated import unrelated_pictures
 from pictures import mislabel, pictures, write_folders, write_transformer
 
 PROGRAM = Path(__file__).parent / "under_torchrun.py"
-TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="The program forks.")
 
 
 @pytest.fixture(scope="module")
@@ -27,30 +29,49 @@ def runs(tmp_path_factory, backbone):
     paths = write_folders(folder / "photos", images, mislabel(labels, 0.2))
     nine = write_folders(folder / "nine", *pictures(9, seed=1))
     arguments = [folder / "photos", folder / "nine", backbone, write_transformer(folder / "transformer")]
-    printed = {}
-    for name, launcher in {"one": [], "two": [*TORCHRUN, "--local-addr=127.0.0.1"]}.items():
+    for name in ("one", "two"):
         (folder / name).mkdir()
-        settings = {"DUBIO_CACHE": str(folder / name / "cache"), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-        settings["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-        command = [sys.executable, *launcher, PROGRAM, *arguments]
-        finished = subprocess.run(command, cwd=folder / name, env=os.environ | settings, capture_output=True, text=True)
-        assert finished.returncode == 0, finished.stderr
-        printed[name] = finished.stdout
-    return SimpleNamespace(one=folder / "one", two=folder / "two", paths=paths, nine=nine, printed=printed)
+    settings = {"DUBIO_CACHE": str(folder / "two" / "cache"), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    settings["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    command = [sys.executable, PROGRAM, *arguments]
+    finished = subprocess.run(command, cwd=folder / "two", env=os.environ | settings, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    return SimpleNamespace(one=folder / "one", two=folder / "two", paths=paths, nine=nine, finished=finished)
 
 
-def records(runs, step):
-    return [json.loads((runs.two / f"{step}-{rank}.json").read_text()) for rank in range(2)]
+def records(runs, step, count=2):
+    return [json.loads((runs.two / f"{step}-{rank}.json").read_text()) for rank in range(count)]
 
 
-def test_each_image_is_looked_at_once_and_one_process_writes(runs):
-    first, second = records(runs, "frozen")
-    assert sorted(first["looked_at"] + second["looked_at"]) == sorted(
-        map(str, [*runs.paths, *unrelated_pictures().sources])
-    )
-    assert min(len(first["looked_at"]), len(second["looked_at"])) > 40
-    assert (first["writes"], second["writes"]) == (1, 0)
-    assert runs.printed["two"].count("Next") == runs.printed["one"].count("Next")
+def test_each_process_scans_its_own_share_of_the_files(runs):
+    for step, count in {"killed": 3, "frozen": 2}.items():
+        shares = [record["scanned"] for record in records(runs, step, count)]
+        assert sorted(path for share in shares for path in share) == sorted(map(str, runs.paths))
+        assert min(map(len, shares)) > 0.8 * len(runs.paths) / count
+
+
+def test_a_lost_machine_costs_only_its_unfinished_part(runs):
+    before, after = records(runs, "killed", 3), records(runs, "frozen")
+    assert json.loads((runs.two / "exits.json").read_text()) == [0, 0, -signal.SIGKILL]
+    assert [record["status"] for record in before[:2]] == [2, 2]
+    assert runs.finished.stderr.count("Cannot reach the other processes") == 2
+    assert [len(record["looked_at"]) for record in before] == [24, 24, 12]
+    assert min(len(record["looked_at"]) for record in after) > 20
+    looked_at = [path for record in before + after for path in record["looked_at"]]
+    assert sorted(looked_at) == sorted(map(str, [*runs.paths, *unrelated_pictures().sources]))
+
+
+def test_one_process_writes_and_prints(runs):
+    assert [record["writes"] for record in records(runs, "frozen")] == [1, 0]
+    # One process alone finishes two trainings, and the two finish four.
+    assert runs.finished.stdout.count("Next") == 2 + 4
+
+
+def test_every_process_gets_the_features_of_one_process(runs):
+    alone = np.load(runs.one / "features-0.npy")
+    assert np.flatnonzero(np.isnan(alone).any(1)).tolist() == [20]
+    for rank in range(2):
+        np.testing.assert_array_equal(np.load(runs.two / f"features-{rank}.npy"), alone)
 
 
 @pytest.mark.parametrize("name", ["model.json", "model.safetensors", "label_issues.csv"])
@@ -63,7 +84,7 @@ def test_nine_images_give_the_rows_and_scores_of_one_process(runs):
     assert len(pd.read_csv(runs.two / "nine.csv")) == 9
     pd.testing.assert_frame_equal(pd.read_csv(runs.two / "nine.csv"), pd.read_csv(runs.one / "nine.csv"))
     first, second = (set(record["looked_at"]) for record in records(runs, "predict"))
-    assert (len(first), len(second), first | second) == (6, 3, set(map(str, runs.nine)))
+    assert (len(first), len(second), first | second) == (5, 4, set(map(str, runs.nine)))
     assert records(runs, "scores") == [json.loads((runs.one / "scores-0.json").read_text())] * 2
 
 
@@ -92,6 +113,6 @@ def test_two_processes_resume_exactly(runs):
     assert resumed == unbroken
 
 
-@pytest.mark.parametrize("step", ["taken", "different"])
+@pytest.mark.parametrize("step", ["taken", "different", "different-scan"])
 def test_a_mistake_stops_every_process(runs, step):
     assert [record["status"] for record in records(runs, step)] == [2, 2]

@@ -15,6 +15,7 @@ from dubio._data.faults import UnreadableImageError
 from dubio._data.image_stats import VERSION, ImageStats
 from dubio._data.images import Examined, ImageSource, examine, map_ahead
 from dubio._data.manifest import Entry
+from dubio._processes import require_same_input, shared_in_runs
 
 _AT_ONCE, _AHEAD = 1024, 64
 _CACHED_BYTES = 5 * 10**9  # the thumbnails of a million photos
@@ -57,12 +58,19 @@ def identify(entries: Sequence[Entry]) -> None:
     if not rows:
         return
     with progress("Checking images", len(rows)) as advance:
-        for own, found in zip(rows.values(), examine_all([own[0].source for own in rows.values()]), strict=True):
+        for own, found in zip(rows.values(), _examine_shared([own[0].source for own in rows.values()]), strict=True):
             for entry in own:
                 entry.examined = found
                 if isinstance(found, Examined):
                     entry.digest, entry.pixel_digest, entry.stats = found.digest, found.pixel_digest, found.stats
             advance(1)
+
+
+def _examine_shared(sources: Sequence[ImageSource]) -> Iterator[Examined | str]:
+    """Each process reads its own share of files. Images in memory may differ between them, so each examines all."""
+    paths = [str(source) for source in sources if isinstance(source, Path)]
+    require_same_input([paths, len(sources)])
+    return shared_in_runs(sources, examine_all, _AHEAD) if len(paths) == len(sources) else examine_all(sources)
 
 
 def _examine(source: ImageSource) -> Examined | str:
