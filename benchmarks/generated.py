@@ -19,7 +19,7 @@ WRONG_SHARE, SIDE, _IN_A_FOLDER = 0.2, 32, 1000
 def labelled_images(folder: Path, first: int, count: int, classes: int, side: int = SIDE) -> pd.DataFrame:
     """Writes those that `folder` lacks. The columns are `path`, `label` and `true`.
 
-    Each class is a pattern of 4 × 4 colours. An image is that pattern with about as much noise, and a grain.
+    Each class is a pattern of 16 × 16 colours, and each image is that pattern under much noise.
     """
     numbers = np.arange(first, first + count)
     with ProcessPoolExecutor() as pool:
@@ -53,9 +53,7 @@ def _write(folder: Path, classes: int, side: int, part: int) -> None:
     if (folder / _name(numbers[-1])).exists():
         return
     (folder / str(part)).mkdir(parents=True, exist_ok=True)
-    patterns, random = np.random.default_rng(0).normal(128, 30, (classes, 4, 4, 3)), np.random.default_rng([1, part])
-    for number in numbers:
-        colours = random.normal(patterns[number % classes], 36).clip(0, 255).astype(np.uint8)
-        smooth = np.asarray(Image.fromarray(colours).resize((side, side), Image.Resampling.BILINEAR))
-        pixels = smooth + random.integers(-8, 9, (side, side, 1))
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / _name(number))
+    patterns, random = np.random.default_rng(0).normal(128, 14, (classes, 16, 16, 3)), np.random.default_rng([1, part])
+    every = random.normal(patterns[np.array(numbers) % classes], 40).clip(0, 255).astype(np.uint8)
+    for number, colours in zip(numbers, every, strict=True):
+        Image.fromarray(colours).resize((side, side), Image.Resampling.NEAREST).save(folder / _name(number), quality=60)
