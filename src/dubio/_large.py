@@ -24,7 +24,10 @@ LARGEST_IN_MEMORY = 2**27  # bytes
 CELLS_AT_ONCE = 2**21
 # Reading one row from a file may bring megabytes around it into memory.
 _SCATTERED_AT_ONCE = 256
+_BLOBS_AT_ONCE = 4096
 _MAPS = weakref.WeakSet[mmap.mmap]()
+
+Blob = bytes | Array  # Bytes, which may lie in a file. `bytes` reads them.
 
 
 def parts(count: int, size: int) -> Iterator[slice]:
@@ -67,6 +70,18 @@ def by_rows(function: Callable[..., Array], *arrays: Array) -> Array:
 
 def stacked(*arrays: Array) -> Array:
     return joined(each[part] for each in arrays for part in parts_of(each))
+
+
+def packed(blobs: Sequence[Blob]) -> tuple[Array, Array]:
+    """Their bytes in one array, and where each one ends."""
+    pieces = (np.frombuffer(b"".join(map(bytes, blobs[part])), np.uint8) for part in parts(len(blobs), _BLOBS_AT_ONCE))
+    return joined(pieces), np.cumsum(list(map(len, blobs)), dtype=np.int64)
+
+
+def unpacked(content: Array, ends: Array) -> list[Blob]:
+    """The inverse of `packed`. Those of a large array stay in its file."""
+    views = (content[start:end] for start, end in itertools.pairwise([0, *ends.tolist()]))
+    return list(views) if content.nbytes > LARGEST_IN_MEMORY else list(map(bytes, views))
 
 
 def rows_of(array: Array, rows: Array) -> Array:

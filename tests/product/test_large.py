@@ -85,10 +85,13 @@ def test_a_run_on_files_equals_one_in_memory(dinov2, monkeypatch):
         model.check(cards.path, true[cards.path.astype(int)])
         return model, [each.set_index("path").sort_index() for each in (before, model.label_issues())]
 
-    expected = outcome("in-memory")[1]
+    model, expected = outcome("in-memory")
+    thumbnails = model._run.store().images.thumbnails.jpegs
     lower_limits(monkeypatch)
     model, found = outcome("on-files")
-    assert is_mapped(model._run.store().images.features)
+    assert is_mapped((index := model._run.store().images).features)
+    assert is_mapped(index.thumbnails.jpegs[0])
+    assert list(map(bytes, index.thumbnails.jpegs)) == thumbnails
     for tables in zip(found, expected, strict=True):
         pd.testing.assert_frame_equal(*tables, atol=0.01)
 

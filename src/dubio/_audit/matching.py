@@ -115,7 +115,7 @@ class Matcher:
         return found
 
     def _name(self, pair: list[int]) -> str:
-        jpegs = (self._thumbnails.jpegs[each] for each in pair)
+        jpegs = (bytes(self._thumbnails.jpegs[each]) for each in pair)
         return hashlib.sha256(b"".join([self._settings, *jpegs])).hexdigest()[:32]
 
     def _match(self, pair: Pair, grey: Array, warp: Array) -> Match:

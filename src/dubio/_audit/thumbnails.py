@@ -12,7 +12,7 @@ from PIL import Image
 from dubio._arrays import Array
 from dubio._audit import constants
 from dubio._data.image_stats import SIDE, ImageStats
-from dubio._large import joined, parts
+from dubio._large import Blob, joined, parts
 
 _OUTLINE_SIDE, _SMALLEST_SIDE = 16, 8
 _MEASURED, _OUTLINES_AT_ONCE = 32, 1024
@@ -21,9 +21,7 @@ _WHOLE = np.array([0, 0, 1, 1.0])
 
 @dataclass(frozen=True)
 class Thumbnails:
-    """As JPEGs, 100,000 of them fit in a few hundred megabytes."""
-
-    jpegs: list[bytes]
+    jpegs: list[Blob]
     sizes: Array  # [images, 2]; the originals' width and height
 
     @classmethod
@@ -87,7 +85,7 @@ class Thumbnails:
         return square.resize((max(1, round(square.width * stretch)), max(1, round(square.height / stretch))))
 
     def square(self, position: int) -> Image.Image:
-        return Image.open(io.BytesIO(self.jpegs[position]), formats=["JPEG"])
+        return Image.open(io.BytesIO(bytes(self.jpegs[position])), formats=["JPEG"])
 
     def _grey(self, position: int) -> Image.Image:
         (square := self.square(position)).draft("L", (SIDE, SIDE))

@@ -13,7 +13,7 @@ from dubio._audit.graph import directions
 from dubio._audit.pictures import Pictures
 from dubio._audit.thumbnails import Thumbnails
 from dubio._data.dataset import LabelledImages
-from dubio._large import by_rows, rows_of
+from dubio._large import by_rows, packed, rows_of, unpacked
 
 
 @dataclass(frozen=True)
@@ -55,18 +55,18 @@ class TrainingIndex:
         return list(map(directions, self.thumbnails.outlines()))
 
     def tensors(self) -> dict[str, Array]:
-        jpegs = self.thumbnails.jpegs
+        jpegs, ends = packed(self.thumbnails.jpegs)
         return {
             "text": json_array([self.names, self.files, self.digests]),
             "labels": self.labels,
             "features": self.features,
             "sizes": self.thumbnails.sizes,
-            "thumbnails": np.frombuffer(b"".join(jpegs), np.uint8),
-            "thumbnail_ends": np.cumsum(list(map(len, jpegs)), dtype=np.int64),
+            "thumbnails": jpegs,
+            "thumbnail_ends": ends,
         }
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Array]) -> Self:
         names, files, digests = json.loads(tensors["text"].tobytes())
-        jpegs = [each.tobytes() for each in np.split(tensors["thumbnails"], tensors["thumbnail_ends"][:-1])]
+        jpegs = unpacked(tensors["thumbnails"], tensors["thumbnail_ends"])
         return cls(names, files, digests, tensors["labels"], tensors["features"], Thumbnails(jpegs, tensors["sizes"]))

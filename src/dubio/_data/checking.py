@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,12 +10,14 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
+from dubio import _large
 from dubio._cache import Cache
 from dubio._console import progress
 from dubio._data.faults import UnreadableImageError
 from dubio._data.image_stats import VERSION, ImageStats
 from dubio._data.images import Examined, ImageSource, examine, map_ahead
 from dubio._data.manifest import Entry
+from dubio._large import packed, unpacked
 from dubio._processes import require_same_input, shared_in_runs
 
 _AT_ONCE, _AHEAD = 1024, 64
@@ -58,12 +61,29 @@ def identify(entries: Sequence[Entry]) -> None:
     if not rows:
         return
     with progress("Checking images", len(rows)) as advance:
+        held, size = list[Entry](), 0
         for own, found in zip(rows.values(), _examine_shared([own[0].source for own in rows.values()]), strict=True):
             for entry in own:
                 entry.examined = found
                 if isinstance(found, Examined):
                     entry.digest, entry.pixel_digest, entry.stats = found.digest, found.pixel_digest, found.stats
+            if isinstance(found, Examined):
+                held += own
+                size += len(found.stats.thumbnail)
+            if size > _large.LARGEST_IN_MEMORY:
+                _move_thumbnails_to_a_file(held)
+                held, size = [], 0
             advance(1)
+
+
+def _move_thumbnails_to_a_file(entries: list[Entry]) -> None:
+    examined = {id(entry.examined): entry.examined for entry in entries if isinstance(entry.examined, Examined)}
+    thumbnails = unpacked(*packed([each.stats.thumbnail for each in examined.values()]))
+    for (key, each), thumbnail in zip(examined.items(), thumbnails, strict=True):
+        examined[key] = each._replace(stats=each.stats._replace(thumbnail=thumbnail))
+    for entry in entries:
+        entry.examined = found = examined[id(entry.examined)]
+        entry.stats = found.stats
 
 
 def _examine_shared(sources: Sequence[ImageSource]) -> Iterator[Examined | str]:
@@ -115,10 +135,12 @@ def _versioned(digest: str) -> str:
 
 
 def _packed(found: Examined) -> bytes:
-    return json.dumps([found.pixel_digest, *found.stats[1:]]).encode() + b"\n" + found.stats.thumbnail
+    return json.dumps([found.pixel_digest, *found.stats[1:]]).encode() + b"\n" + bytes(found.stats.thumbnail)
 
 
 def _unpacked(digest: str, value: bytes) -> Examined:
     header, _, thumbnail = value.partition(b"\n")
+    # Most of the words are the same for every image, and are then kept once.
     pixel_digest, *measures = json.loads(header)
+    measures = [sys.intern(each) if isinstance(each, str) else each for each in measures]
     return Examined(digest, pixel_digest, None, [], ImageStats(thumbnail, *measures))

@@ -225,7 +225,7 @@ def _of_files_saved_again(checks: Sequence[Check], matcher: Matcher) -> list[Che
     latest = {check.image: check for check in remembered(checks) if check.verdict != "drop copy"}
     found = {check: matcher.saved_again(Target(check.image, check.name, check.sketch)) for check in latest.values()}
     return [
-        replace(check, image=keys(entry)[0], sketch=sketch_of(entry.stats.thumbnail), time=now())
+        replace(check, image=keys(entry)[0], sketch=sketch_of(bytes(entry.stats.thumbnail)), time=now())
         for check, entry in found.items()
         if entry and keys(entry)[0] not in latest
     ]

@@ -8,6 +8,7 @@ from PIL import Image
 
 from dubio._arrays import Array
 from dubio._data.blank import contrast
+from dubio._large import Blob
 
 VERSION = 2  # Raise this with any change to `ImageStats`.
 SIDE, _SMALLEST_SIDE = 96, 8
@@ -17,7 +18,7 @@ _ROUNDING = 1.7  # the edge strength that rounding to 8 bits gives a smooth imag
 
 
 class ImageStats(NamedTuple):
-    thumbnail: bytes  # the image squeezed into a square JPEG of about 3 kB. A smaller image is not enlarged.
+    thumbnail: Blob  # the image squeezed into a square JPEG of about 3 kB. A smaller image is not enlarged.
     width: int
     height: int
     contrast: float

@@ -155,7 +155,7 @@ class Matcher:
 
 
 def _target(entry: Entry) -> Target:
-    return Target(keys(entry)[0], entry.name, sketch_of(entry.stats.thumbnail))
+    return Target(keys(entry)[0], entry.name, sketch_of(bytes(entry.stats.thumbnail)))
 
 
 def _indexed(entries: list[Entry], keys_of: Callable[[Entry], Iterable[object]]) -> dict[object, list[Entry]]:

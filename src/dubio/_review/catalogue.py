@@ -96,7 +96,7 @@ class Catalogue:
         return ""
 
     def thumbnail(self, file: File) -> bytes:
-        return self.index.thumbnails.jpegs[file.position] if self.index and file.position is not None else b""
+        return bytes(self.index.thumbnails.jpegs[file.position]) if self.index and file.position is not None else b""
 
     def photo(self, file: File, side: int) -> bytes:
         """From the original, or else from the best that the run has kept."""

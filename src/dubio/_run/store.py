@@ -139,7 +139,7 @@ class Store:
         return of_files | {vote.pixel_digest: of_files[vote.digest] for vote in self.votes if vote.digest in of_files}
 
     def thumbnail(self, digest: str) -> bytes:
-        return self.images.thumbnails.jpegs[self.positions[digest]] if digest in self.positions else b""
+        return bytes(self.images.thumbnails.jpegs[self.positions[digest]]) if digest in self.positions else b""
 
     def content(self) -> Content:
         return content_of(self.images.tensors() | {"votes": json_array([self.votes, self.encoder])})
