@@ -43,6 +43,7 @@ from dubio._run.monitor_log import MonitorLog
 from dubio._run.run import Refutation, Run
 from dubio._run.samples import read_draws, with_draw
 from dubio._run.summary import describe_run, figures_of
+from dubio._run.tag_run import NO_CROPS_FOR_TAGS
 from dubio._settings import (
     DEFAULT_BINS,
     AnswerSettings,
@@ -75,7 +76,7 @@ class Model:
         self._run, self._gallery, self._saved, self._device = _run, _gallery, _saved, _device
         self._predictors: dict[AnswerSettings, tuple[Run, Predictor]] = {}
         self._own_draws: list[Draw] = []
-        self._shown: dict[str, str] = {}
+        self._shown: dict[tuple[str, str], str] = {}
         self._head_cache: HeadCache | None = None
         self._home: Saved | None = None  # the whole run, once a shipped copy has become the saved one
         self._monitor_log = MonitorLog()
@@ -127,6 +128,7 @@ class Model:
         Returns:
             `wrong_share`, the share of training labels that are wrong, and `accuracy`. Each has an `estimate` and the
             `low` and `high` end of its 95% interval. The ends rest on spot checks, and are None until there are some.
+            With several tags for an image, both are shares of all pairs of an image and a tag, and there is `f1` too.
 
         Example:
             >>> accuracy = model.figures()["accuracy"]["estimate"]
@@ -144,7 +146,7 @@ class Model:
 
         Returns:
             A row for each image: path, given, suggested, and the reason, which is flagged, spot check, doubtful or
-            unlabelled.
+            unlabelled. With several tags for an image, a row asks about one `tag`, and given and suggested are bools.
 
         Example:
             >>> cards = model.next_checks(10)
@@ -154,8 +156,8 @@ class Model:
         if (count := validated("count", count, int)) < 0:
             raise ArgumentError(f"--count must be 0 or more, not {count}.")
         cards = next_checks(self._run, count)
-        self._shown |= {card.path: card.reason for card in cards}
-        return with_pictures(queue_table(cards), self._gallery)
+        self._shown |= {(card.path, card.tag): card.reason for card in cards}
+        return with_pictures(queue_table(cards, multi_label=self._run.settings.multi_label), self._gallery)
 
     def sure_mistakes(self) -> pd.DataFrame:
         """List the wrong labels whose suggestion the model is surest of, to be skimmed and accepted in bulk.
@@ -169,9 +171,10 @@ class Model:
         """
         from dubio._run.queue import queue_table, sure_mistakes
 
-        return with_pictures(queue_table(sure_mistakes(self._run)), self._gallery)
+        cards = queue_table(sure_mistakes(self._run), multi_label=self._run.settings.multi_label)
+        return with_pictures(cards, self._gallery)
 
-    def check(self, paths: object, labels: object, *, bulk: bool = False) -> None:
+    def check(self, paths: object, labels: object, *, tags: object = None, bulk: bool = False) -> None:
         """Save what a person has decided about some images, and fit the model again. It needs none of the images.
 
         The checks are on the disk before the fit starts. They stay with each image's content through every later
@@ -182,20 +185,27 @@ class Model:
             paths: The images, as `next_checks` or `label_issues` names them. An image file that is new to the run joins
                 it, and the run folder keeps a copy.
             labels: For each, its true class. None drops the image. `dubio.NO_CLASS` says that it fits no class, and
-                images like it are then unfamiliar.
+                images like it are then unfamiliar. With several tags for an image, True or False, or without
+                `tags` a list of all its tags.
+            tags: With several tags for an image, the tag that each label is about, as in `next_checks`.
             bulk: Nobody has looked at each image. The labels are replaced, but do not count as checked.
 
         Example:
             >>> cards = model.next_checks(3)
             >>> model.check(cards.path, cards.suggested)
         """
-        from dubio._commands.check import checks_of
+        from dubio._commands.check import checks_of, tag_checks_of
         from dubio._run.added import unknown_files
 
         bulk = switch("bulk", bulk)
         paths, labels = ([paths], [labels]) if is_path(paths) else (as_list(paths, "`paths` to be a sequence"), labels)
+        if tags is not None and not self._run.settings.multi_label:
+            raise DubioError("`tags` is for a model that was trained with multi_label=True. Leave it out.")
         self._add(unknown_files(self._run, paths))
-        self._learn(checks_of(self._run, paths, labels, self._shown, bulk=bulk))
+        if self._run.settings.multi_label:
+            self._learn(tag_checks_of(self._run, paths, labels, tags, self._shown, bulk=bulk))
+        else:
+            self._learn(checks_of(self._run, paths, labels, self._shown, bulk=bulk))
 
     def image_issues(self) -> pd.DataFrame:
         """List what the audit found in the training data: copies, leaks, other shots, junk and shortcuts.
@@ -255,6 +265,7 @@ class Model:
 
         Returns:
             A row for every image, in order: path, label, confidence, status, variance, views and candidates.
+            With several tags for an image, label is a list, and `unsure` lists those neither present nor absent.
 
         Example:
             >>> trusted = model.predict("new/", max_error=0.1).query("status == 'ok'")
@@ -340,13 +351,15 @@ class Model:
         from dubio._report.page import check_replaceable
         from dubio._run.evaluation import Evaluation
         from dubio._run.refuting import mark_by_scores
+        from dubio._run.tag_evaluation import TagEvaluation
 
         bins = validated("bins", bins, int)
         predictor = self._run.predictor(_answer_settings(max_error, max_miss, views, vote), self._device, cached=True)
         if file := None if report is None else user_path("report", report):
             check_replaceable(file, "evaluate", "--report")
         manifest, model = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
-        evaluation = Evaluation.of(run := self._run, predictor, read_to_score(manifest, model))
+        kind = TagEvaluation if self._run.settings.multi_label else Evaluation
+        evaluation = kind.of(run := self._run, predictor, read_to_score(manifest, model))
         if (mark := mark_by_scores(evaluation)) is not run.broken:
             self._mark(run, mark)
             run = run.marked_as(mark)
@@ -462,6 +475,8 @@ class Model:
         from dubio._commands.tune import tune_run
         from dubio._report.training import claimed_for_updating
 
+        if self._run.settings.multi_label:
+            raise DubioError(f"There are no views to tune. {NO_CROPS_FOR_TAGS}")
         views = validated("views", views, int | None)
         with claimed_for_updating(self._saved):
             manifest, model = self._list(data, labels, path_column, label_column, annotator, image_root, label_map)
@@ -744,6 +759,8 @@ class Model:
             default_annotator=self._run.settings.annotator,
             default_group=self._run.settings.group,
             own_map=self._own_map(),
+            multi_label=self._run.settings.multi_label,
+            known_tags=self.classes,
         )
         manifest = mapped_manifest(data, labels, options, label_map, with_unread=with_unread)
         draws = self._draws()

@@ -83,6 +83,8 @@ class TableColumns(_Validated):
 class TrainSettings(TableColumns):
     model: str = "facebook/dinov2-small"
     """A Hugging Face id, a timm name, a local folder, or cnn9 (or cnn9-small) to train from scratch."""
+    multi_label: bool = False
+    """An image may have several tags, or none. Join them by ; or | or a comma, list them, or mark each with 0 or 1."""
     finetune: bool = False
     """Train the pretrained network too, starting from the head. It is kept only if held-out images favour it."""
     blocks: int | None = None
@@ -277,6 +279,8 @@ def user_path(name: str, value: Any, wanted: str = "a path") -> Path:
 
 
 def _refuse_senseless(settings: TrainSettings) -> None:
+    if settings.multi_label:
+        _refuse_for_tags(settings)
     if settings.finetune and settings.from_scratch:
         raise ArgumentError(f"{settings.model} has no pretrained weights to fine-tune. Leave out --finetune.")
     if (settings.tiles or 1) > 1 and not settings.frozen:
@@ -301,6 +305,23 @@ def _refuse_senseless(settings: TrainSettings) -> None:
             f"With --no-noise-model nothing estimates the share of wrong labels, which --method {settings.method} "
             "needs. Pass it as --forget-rate."
         )
+
+
+def _refuse_for_tags(settings: TrainSettings) -> None:
+    whole = "it trains a whole network for one class an image, and tags are learnt on a frozen backbone"
+    reasons = {
+        f"--method {settings.method}": (
+            settings.method not in _CORRECTED_METHODS,
+            "it is defined for classes that exclude each other",
+        ),
+        "--finetune": (settings.finetune, whole),
+        f"--model {settings.model}": (settings.from_scratch, whole),
+        "--smoothing": (settings.smoothing, "it would pull every rare tag toward one half"),
+        "--balance": (settings.balance, "rare tags have a promise of their own, and --max-miss limits any one tag"),
+    }
+    for option, (given, reason) in reasons.items():
+        if given:
+            raise ArgumentError(f"{option} does not go with --multi-label, as {reason}. Leave it out.")
 
 
 def _read_config(file: Path) -> dict[str, Any]:

@@ -87,7 +87,9 @@ def _dataset(rows: list[Cleaned], run: Run) -> Dataset:
     manifest, classes = Manifest("", "", entries=entries), sorted(set(spellings.values()) - {""})
     put_on_scale(manifest, check_images(manifest), run.pixel_scale)
     split = np.array([entry.split for entry in entries], "U5")
-    return Dataset(classes, LabelledImages.of(entries, classes), split, "", [], [], [])
+    return Dataset(
+        classes, LabelledImages.of(entries, classes), split, "", [], [], [], multi_label=run.settings.multi_label
+    )
 
 
 def _copies_to_drop(issues: list[ImageIssue], labels: dict[str, str], kept: set[str]) -> set[str]:

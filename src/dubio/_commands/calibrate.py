@@ -17,7 +17,10 @@ from dubio._noise.truth import NO_LABEL
 from dubio._run.auditing import groups_with_copies, leaks_among
 from dubio._run.run import Certificate, Measured, Run
 from dubio._run.summary import describe_sample_misses
+from dubio._run.tag_evaluation import outcome_of
+from dubio._run.tag_run import TagRun
 from dubio._run.training_set import spot_check_places
+from dubio._run.wording import describe_tag_failures
 from dubio._selective.baseline import Baseline
 from dubio._selective.certification import (
     asking_threshold,
@@ -27,7 +30,8 @@ from dubio._selective.certification import (
     measured_accuracy,
     refutes,
 )
-from dubio._selective.risk import CertifiedRisk, Rule, lowest_rate, starts
+from dubio._selective.risk import CertifiedRisk, PredictionSets, RiskBound, Rule, lowest_rate, starts
+from dubio._selective.tags import TagOutcome, TagRule
 from dubio._tta.voting import Answers
 
 _EVEN_CHANCE, _GOOD_CHANCE = 0.5, 0.8
@@ -74,19 +78,15 @@ def calibrate_run(run: Run, sample: Sample, device: str, max_error: float) -> Ru
             "`dubio review` draws a sample from a folder of new images. The run is unchanged."
         )
     _, answers, familiar = predictor.judge(new)
-    outcome = _Outcome(answers, familiar, labels := new.images.labels, sample.absent)
-    risk = certify(pilot, answers, familiar, labels, sample.absent)
-    if risk.level(max_error) is None:
-        raise NotCertifiedError(_shortfall(run, outcome, risk, max_error))
-
-    # The prediction sets are about every image of the model's classes, so only a sample that is checked in full can
-    # fit them.
-    sets, known = run.estimate.sets, labels >= 0
-    if outcome.checked.all() and not sample.absent and known.any():
-        sets = conformal_sets(Answers(answers.labels[known], answers.probabilities[known]), labels[known])
-    network, measured = predictor.extractor.network, _measured(outcome, risk, max_error)
-    # An image that was not checked is as likely to be of each class as the model says.
-    truth = np.where(outcome.checked[:, None], labels[:, None] == np.arange(len(run.classes)), answers.probabilities)
+    if isinstance(run, TagRun):
+        risk, measured, truth = _certify_tags(
+            run, outcome_of(run, new.images, answers, familiar, sample.tags), sample.absent, max_error
+        )
+        sets = run.estimate.sets
+    else:
+        outcome = _Outcome(answers, familiar, new.images.labels, sample.absent)
+        risk, measured, truth, sets = _certify_classes(run, outcome, pilot, max_error)
+    network = predictor.extractor.network
     keys = spot_check_places(new.images.pixel_digests)
     baseline = Baseline.of(new.features[:, 0], answers, truth, familiar, np.arange(len(keys)), keys)
     # The images that certified a promise before it broke cannot mend it.
@@ -97,6 +97,59 @@ def calibrate_run(run: Run, sample: Sample, device: str, max_error: float) -> Ru
     if isinstance(network, Int8Network) and run.backbone.int8_graph is None:  # Converting again might give another.
         run = replace(run, backbone=replace(run.backbone, int8_graph=network.graph))
     return replace(run, settings=replace(run.settings, max_error=max_error), certificate=certificate)
+
+
+def _certify_classes(
+    run: Run, outcome: _Outcome, pilot: RiskBound, max_error: float
+) -> tuple[CertifiedRisk, Measured, Array, PredictionSets]:
+    answers, labels = outcome.answers, outcome.labels
+    risk = certify(pilot, answers, outcome.familiar, labels, outcome.absent)
+    if risk.level(max_error) is None:
+        raise NotCertifiedError(_shortfall(run, outcome, risk, max_error))
+
+    # The prediction sets are about every image of the model's classes, so only a sample that is checked in full can
+    # fit them.
+    sets, known = run.estimate.sets, labels >= 0
+    if outcome.checked.all() and not outcome.absent and known.any():
+        sets = conformal_sets(Answers(answers.labels[known], answers.probabilities[known]), labels[known])
+    # An image that was not checked is as likely to be of each class as the model says.
+    truth = np.where(outcome.checked[:, None], labels[:, None] == np.arange(len(run.classes)), answers.probabilities)
+    return risk, _measured(outcome, risk, max_error), truth, sets
+
+
+def _certify_tags(
+    run: TagRun, outcome: TagOutcome, absent: int, max_error: float
+) -> tuple[CertifiedRisk, Measured, Array]:
+    risk, unconfirmed = (
+        outcome.certify(run.pilot(max_error), absent),
+        absent + int(np.sum(outcome.familiar & ~outcome.checked)),
+    )
+    if risk.level(max_error) is None:
+        assert risk.limits is not None
+        level = np.flatnonzero(starts(risk, max_error))[-1]
+        parts = ["", *map(run.promised, risk.limits.classes)], *(each[level] for each in risk.tallies())
+        lines = [
+            f"{_not_certified(run, risk, max_error)} With a strict rule:",
+            *(f"  {each}." for each in map(describe_tag_failures, *parts)),
+        ]
+        if unconfirmed:
+            lines.append(f"That counts as wrong the answers to {counted(unconfirmed, 'image')} that nobody confirmed.")
+        if (lowest := lowest_rate(risk)) is not None and not run.limits:
+            lines.append(f"The sample certifies --max-error {lowest:g} now. Pass that to use it.")
+        raise NotCertifiedError("\n".join([*lines, _forecast(run, risk, max_error, failed=False)]))
+    rule, checked = TagRule.of(risk.rule(max_error), run.rare), outcome.checked[:, None]
+    present = rule.calls(outcome.probabilities, outcome.familiar)[0] & checked
+    counts = present.sum(0).tolist(), (present & ~outcome.truth).sum(0).tolist()
+    return (
+        risk,
+        Measured(None, *counts, unconfirmed, risk.coverage.tolist()),
+        np.where(checked, outcome.truth, outcome.probabilities),
+    )
+
+
+def _not_certified(run: Run, risk: CertifiedRisk, max_error: float) -> str:
+    limited = " with --max-miss" if run.limits else ""
+    return f"--max-error {max_error:g}{limited} is not certified by {counted(risk.images, 'checked image')}."
 
 
 def _measured(outcome: _Outcome, risk: CertifiedRisk, max_error: float) -> Measured:
@@ -116,8 +169,7 @@ def _measured(outcome: _Outcome, risk: CertifiedRisk, max_error: float) -> Measu
 
 
 def _shortfall(run: Run, outcome: _Outcome, risk: CertifiedRisk, max_error: float) -> str:
-    limited = " with --max-miss" if risk.limits else ""
-    lines = [f"--max-error {max_error:g}{limited} is not certified by {counted(risk.images, 'checked image')}."]
+    lines = [_not_certified(run, risk, max_error)]
     loosest = np.flatnonzero(starts(risk, max_error))[-1]
     rule = risk.rule_at(loosest) if risk.limits else Rule(asking_threshold(risk, max_error), {})
     if failure := _failure(run, outcome, rule, max_error):
@@ -130,22 +182,24 @@ def _shortfall(run: Run, outcome: _Outcome, risk: CertifiedRisk, max_error: floa
             f"The sample certifies --max-error {lowest:g} now, answering about "
             f"{outcome.coverage(risk)[risk.level(lowest)]:.0%} of images. Pass that to use it."
         )
+    return "\n".join([*lines, _forecast(run, risk, max_error, failed=bool(failure))])
+
+
+def _forecast(run: Run, risk: CertifiedRisk, max_error: float, *, failed: bool) -> str:
     likely, safe = (checks_needed(risk, max_error, chance) for chance in (_EVEN_CHANCE, _GOOD_CHANCE))
     # The forecast leans on the estimate, so where that has failed, the sample's own surest answers must support it.
     tested, (wrong, counts) = starts(risk, max_error) > 0, risk.tallies()
     supported = (beta.median(wrong + 1, counts - wrong + 1)[tested] < risk.promises(max_error)[0]).all(1).any()
-    if failure and (likely is None or not supported):
-        lines.append("More images will not help: check their labels, or train on images like these.")
-    elif likely is None:
-        cure = "check their labels, or raise --max-error" + (" and --max-miss" if risk.limits else "")
-        lines.append(f"Even the surest answers are wrong too often on it: {cure}.")
-    else:
-        unlucky = "far more" if safe is None else f"{safe:,}"
-        lines.append(
-            f"At the errors seen so far, {'that' if risk.limits else f'{max_error:g}'} takes about {likely:,} in all, "
-            f"or {unlucky} with bad luck. Add images to the sample and try again, as often as you like."
-        )
-    return "\n".join(lines)
+    if failed and (likely is None or not supported):
+        return "More images will not help: check their labels, or train on images like these."
+    if likely is None:
+        cure = "check their labels, or raise --max-error" + (" and --max-miss" if run.limits else "")
+        return f"Even the surest answers are wrong too often on it: {cure}."
+    unlucky = "far more" if safe is None else f"{safe:,}"
+    return (
+        f"At the errors seen so far, {'that' if run.limits else f'{max_error:g}'} takes about {likely:,} in all, "
+        f"or {unlucky} with bad luck. Add images to the sample and try again, as often as you like."
+    )
 
 
 def _failure(run: Run, outcome: _Outcome, rule: Rule, max_error: float) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from dubio._commands.arranging import Arrangement, arranged
 from dubio._console import counted, note, progress, quoted
 from dubio._data.checking import identify
-from dubio._data.checks import kept_images, keys
+from dubio._data.checks import ANSWERS, Check, answers_by_image, kept_images, keys, new_class_names, with_answers
 from dubio._data.classes import match_named
 from dubio._data.cleaned import Cleaned, is_table, write_folders, write_table
 from dubio._data.corrections import lay_checks_over
@@ -28,6 +28,7 @@ from dubio._errors import ArgumentError, DubioError
 from dubio._inference.predictor import Predictor
 from dubio._processes import from_main
 from dubio._run.run import Run
+from dubio._tag_sets import label_of, tags_in
 
 # Flags go lower, as they are for a person to check. Under this, the label is likelier right than wrong.
 _LOWEST_APPLIED = 0.5
@@ -48,6 +49,8 @@ def clean_data(
     """With a `predictor`, suggestions that nobody has checked are applied too."""
     if arrangement.groups and not is_table(out):
         raise ArgumentError("Class folders cannot hold --groups. Give --out a name that ends in .csv.")
+    if manifest.multi_label and not is_table(out):
+        raise ArgumentError("Class folders cannot hold several tags for an image. Give --out a name that ends in .csv.")
     listed, images = len(manifest.entries), run.training_images
     refuse_lookalikes(manifest, run.classes)
     add_unlabelled(manifest, unlabelled)
@@ -66,20 +69,62 @@ def clean_data(
     elsewhere = set(itertools.compress(images.digests, images.originals))
     entries[listed:] = [entry for entry in entries[listed:] if entry.digest not in elsewhere]
 
-    checked, suggestions = list(map(_cleaned, entries)), _suggestions(run)
+    checked = list(map(_cleaned, entries))
+    if manifest.multi_label:
+        checked = _with_tags_answered(checked, checks)
     if arrangement:
         checked = arranged(checked, arrangement, run, kept_images(checks), device)
-    suggested = [_with_suggestion(each, suggestions) for each in checked]
+    suggested = (_with_tags_suggested if manifest.multi_label else _with_classes_suggested)(checked, run)
     rows = _with_answers(suggested, predictor) if predictor else checked
     refuse_several(replace(manifest, entries=[each.entry for each in rows if each.source == "given"]))
     if any(entry.row for entry in entries):  # A photo that a table does not list joins it only once it has a label.
         rows = rows[:listed] + [each for each in rows[listed:] if each.label]
-    faults = from_main(lambda: write_table(rows, out) if is_table(out) else write_folders(rows, out))
+    faults = from_main(
+        lambda: write_table(rows, out, multi_label=manifest.multi_label) if is_table(out) else write_folders(rows, out)
+    )
     if not is_table(out):
         from_main(lambda: list_suggested(out, [each.entry.digest for each in rows if each.source == "suggested"]))
-    note("\n".join([*describe_faults(faults or []), _describe(rows, out), *_missing_classes(rows)]))
+    missing = () if manifest.multi_label else _missing_classes(rows)
+    note("\n".join([*describe_faults(faults or []), _describe(rows, out), *missing]))
     if not predictor and (waiting := sum(each.source == "suggested" for each in suggested)):
         note(f"{counted(waiting, 'unchecked label')} may still be wrong. --suggestions replaces those too.")
+
+
+def _with_classes_suggested(rows: list[Cleaned], run: Run) -> list[Cleaned]:
+    suggestions = _suggestions(run)
+    return [_with_suggestion(each, suggestions) for each in rows]
+
+
+def _with_tags_answered(rows: list[Cleaned], checks: list[Check]) -> list[Cleaned]:
+    """A row counts as checked if a person has changed its tags, or has checked them all."""
+    answers, renamed = answers_by_image(checks), new_class_names(checks)
+
+    def answered(row: Cleaned) -> Cleaned:
+        row, own = (
+            replace(row, label=label_of(tags_in(row.label, renamed))),
+            next(filter(None, map(answers.get, keys(row.entry))), {}),
+        )
+        if (label := with_answers(row.label, own.values())) == row.label:
+            return row
+        return replace(
+            row, label=label, source="suggested" if any(each.reason == "bulk" for each in own.values()) else "checked"
+        )
+
+    return [answered(row) if row.label else row for row in rows]
+
+
+def _with_tags_suggested(rows: list[Cleaned], run: Run) -> list[Cleaned]:
+    images, issues, answered = run.training_images, run.training_images.issues, answers_by_image(run.checks)
+    changes = defaultdict[str, list[Check]](list)
+    for row in np.flatnonzero(issues.flagged & (issues.score > _LOWEST_APPLIED)):
+        if run.row_tags[row] not in answered.get(image := images.pixel_digests[row], ()):
+            changes[image].append(Check(image, ANSWERS[issues.suggested[row]], run.row_tags[row]))
+
+    def suggested(row: Cleaned) -> Cleaned:
+        label = with_answers(row.label, changes[row.entry.pixel_digest])
+        return row if label == row.label else replace(row, label=label, source="suggested")
+
+    return [suggested(x) if x.label and not x.entry.checked and x.split not in _FOR_SCORING else x for x in rows]
 
 
 def _suggestions(run: Run) -> dict[tuple[str, str], str]:
@@ -124,7 +169,10 @@ def _with_answers(rows: list[Cleaned], predictor: Predictor) -> list[Cleaned]:
     answers: dict[str, str] = {}
     with progress("Predicting", len(wanted)) as advance:
         for part in predictor.predict(list(wanted), list(wanted.values()), probabilities=False):
-            answers |= zip(part.path[part.status == "ok"], part.label[part.status == "ok"], strict=True)
+            answers |= {
+                path: label if isinstance(label, str) else label_of(label)
+                for path, label in part.loc[part.status == "ok", ["path", "label"]].to_numpy()
+            }
             advance(len(part))
     return [
         replace(each, label=answers[each.entry.name], source="suggested") if each.entry.name in answers else each

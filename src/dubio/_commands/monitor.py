@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +30,8 @@ from dubio._run.monitoring import Monitoring, Verdict
 from dubio._run.refuting import Checked, first_of_each, with_labels
 from dubio._run.run import Refutation, Run
 from dubio._run.training_set import spot_check_places
-from dubio._selective.drift import Change, changes_in_answers
+from dubio._selective.drift import Change
+from dubio._tag_sets import rarest_tags, tags_in
 from dubio._tta.voting import Answers
 
 _FEWEST, _MOST_AT_ONCE, _MOST_GROUPED = 50, 1_500, 5_000
@@ -41,15 +42,18 @@ class Batch:
     entries: list[Entry]  # one for each row of the result
     images: LabelledImages  # the distinct ones that can be read, in an order that does not depend on their labels
     absent: int = 0  # the images of a labelled batch that cannot be looked at
+    tags: dict[str, str] = field(default_factory=dict)  # as in a `Sample`
 
     @classmethod
     def of(cls, manifest: Manifest, model: SavedModel, *, ignore_labels: bool) -> "Batch":
         """Labels count only if one is a class of the model, as folders may also be named after days or cameras."""
         known, entries = ClassFinder(model.classes), list({each.name: each for each in manifest.entries}.values())
         labels = [] if ignore_labels else sorted({entry.label for entry in manifest.entries} - {""})
-        if any(map(known.find, labels)):
+        if any(
+            map(known.find, [tag for label in labels for tag in tags_in(label)] if manifest.multi_label else labels)
+        ):
             sample = read_to_certify(manifest, model)
-            return cls(entries, sample.images, sample.absent)
+            return cls(entries, sample.images, sample.absent, sample.tags)
         if labels:
             note(f"{quoted(labels, 3)}: none is a class of the model, so the images count as having no labels.")
         return cls._unlabelled([replace(entry, label="") for entry in entries], model.scale)
@@ -98,8 +102,7 @@ def monitor_batch(
         novel |= from_main(lambda: np.concatenate([beside(part).novel() for part in parts]))
 
     def changes_among(chosen: Array) -> list[Change]:
-        own, promise = (answers.labels[chosen], ok[chosen], familiar[chosen]), (predictor.rule, predictor.max_error)
-        found = changes_in_answers(baseline, *promise, run.classes, *own) if baseline else []
+        found = predictor.changes(answers.labels[chosen], ok[chosen], familiar[chosen])
         if compared and from_main(lambda: beside(features[chosen][:_MOST_AT_ONCE]).has_new_cluster()):
             found.append(Change("images", True, "Some images are of a kind that the promise has not seen."))
         return found
@@ -115,13 +118,16 @@ def monitor_batch(
     found = Monitoring(verdict, table, changes, [], predictor.promise)
     if not has_labels:
         return found, run.broken
-    return with_labels(found, run, predictor, Checked.of(seen, answers, ok, batch.absent), groups, log, folder)
+    checked = Checked.of(run, predictor, seen, answers, familiar, batch.tags, batch.absent)
+    return with_labels(found, run, predictor, checked, groups, log, folder)
 
 
 def _reference(run: Run, cache: HeadCache) -> Reference:
     """A certificate's sample is too small to show what is ordinary, so the held-out images stand beside it."""
     parts = [each.baseline for each in (run.certificate, run.estimate) if each and each.baseline]
     features, truth = (np.vstack([getattr(part, name) for part in parts]) for name in ("features", "truth"))
+    if run.settings.multi_label:
+        truth = np.eye(len(run.classes) + 1, dtype=np.float32)[rarest_tags(truth >= 0.5)]
     groups = np.concatenate([2 * part.groups + number for number, part in enumerate(parts)])
     return cache.get("monitor", (features, truth, groups), lambda: Reference.of(features, truth, groups))
 
@@ -133,9 +139,12 @@ def _table(
     groups[grouped] = groups_of(features[grouped])
     places = {digest: place for place, digest in enumerate(batch.images.pixel_digests)}
     rows = [places.get(entry.pixel_digest, -1) for entry in batch.entries]
+    labels = [*answers.texts(classes), ""]
     columns = {
         "path": text_column([entry.name for entry in batch.entries]),
-        "label": text_column(np.append(np.array(classes, object)[answers.labels], "")[rows]),
+        "label": [tags_in(labels[row]) for row in rows]
+        if answers.labels.ndim > 1
+        else text_column([labels[row] for row in rows]),
         "confidence": np.append(answers.confidence, np.nan)[rows],
         "status": np.append(np.array(STATUSES)[status], UNREADABLE)[rows].tolist(),
         "novel": np.append(novel, False)[rows],

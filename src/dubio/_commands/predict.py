@@ -18,7 +18,7 @@ from dubio._errors import DubioError
 from dubio._files import replacing_text, writing
 from dubio._inference.predictor import Faults, Predictor
 from dubio._processes import is_main_process
-from dubio._selective.drift import changes_in_answers
+from dubio._tag_sets import joined
 
 _HEADER = b"path,label,confidence,status,"
 _LARGE_BATCH = 100
@@ -32,7 +32,7 @@ def predict(
     with progress("Predicting", len(names)) as advance:
         for rows in predictor.predict(names, sources, probabilities=probabilities, faults=faults):
             if len(names) >= _LARGE_BATCH:
-                labels += rows.label.tolist()
+                labels += [label if isinstance(label, str) else "" for label in rows.label]
                 statuses += rows.status.tolist()
             yield rows
             advance(len(rows))
@@ -46,8 +46,12 @@ def _warn_of_shift(predictor: Predictor, labels: list[str], statuses: Array) -> 
     if not predictor.baseline or len(read := np.flatnonzero(statuses != UNREADABLE)) < _LARGE_BATCH:
         return
     numbers = {name: number for number, name in enumerate(predictor.classes)}
-    answers = np.array([numbers[labels[row]] for row in read]), statuses[read] == "ok", statuses[read] != "unfamiliar"
-    changes = changes_in_answers(predictor.baseline, predictor.rule, predictor.max_error, predictor.classes, *answers)
+    answers = (
+        np.array([numbers.get(labels[row], 0) for row in read]),
+        statuses[read] == "ok",
+        statuses[read] != "unfamiliar",
+    )
+    changes = predictor.changes(*answers)
     if harmful := [each.text for each in changes if each.harmful]:
         warn(" ".join(["The promise no longer applies to this batch.", *harmful, "`dubio monitor` says more."]))
 
@@ -72,12 +76,9 @@ def write_predictions(parts: Iterable[pd.DataFrame], file: Path | None) -> Count
         return Counter(status for rows in parts for status in rows.status)
     with nullcontext(sys.stdout) if file is None else replacing_text(file) as stream:
         for rows in parts:
-            joined = rows.assign(candidates=text_column(list(map(_joined, rows.candidates))))
-            write_csv(joined, stream, header=not statuses, shown=one_line if stream.isatty() else str)
+            lists = ["label", "unsure", "candidates"] if "unsure" in rows else ["candidates"]
+            texts = rows.assign(**{name: text_column(list(map(joined, rows[name]))) for name in lists})
+            write_csv(texts, stream, header=not statuses, shown=one_line if stream.isatty() else str)
             stream.flush()
             statuses.update(rows.status)
     return statuses
-
-
-def _joined(names: list[str]) -> str:
-    return "|".join(name.replace("\\", "\\\\").replace("|", "\\|") for name in names)

@@ -21,7 +21,10 @@ from dubio._report.cards import guess_cards
 from dubio._report.sample import Drawn, write_sample_page
 from dubio._run.auditing import leaks_among
 from dubio._run.run import Run
+from dubio._run.tag_run import TagRun
 from dubio._selective.certification import certify, checks_expected, checks_needed, worth_checking
+from dubio._selective.tags import TagOutcome
+from dubio._tag_sets import marks_of
 from dubio._tta.voting import Answers
 
 MOST_ASKED = 2_000
@@ -94,6 +97,13 @@ def outlook(run: Run, sample: list[Drawn], labels: list[str], max_error: float) 
     pilot, numbers = run.pilot(max_error), {name: number for number, name in enumerate(run.classes)}
     if not any(labels):
         return False, checks_expected(pilot, max_error)
+    if isinstance(run, TagRun):
+        chances, known = (
+            np.array(each) for each in zip(*((each.probabilities, each.familiar) for each in sample), strict=True)
+        )
+        outcome = TagOutcome(chances, known, marks_of(labels, run.classes), np.array(labels, object) != "", run.rare)
+        risk = outcome.certify(run.pilot(max_error))
+        return risk.level(max_error) is not None, checks_needed(risk, max_error, _EVEN_CHANCE)
     guesses, probabilities = [numbers[each.card.suggested] for each in sample], [each.probabilities for each in sample]
     truth = np.array([numbers.get(label, OTHER_CLASS) if label else NO_LABEL for label in labels])
     answers, familiar = (
@@ -129,7 +139,9 @@ def draw_sample(
         skipped += [(name, "training had a copy or another shot") for name in sample.images.take(leaked).names]
         if len(sample := sample.take(~leaked)):
             images, (_, answers, familiar) = sample.images, predictor.judge(sample)
-            asked = worth_checking(pilot, max_error, answers, familiar).tolist()
+            asked = (
+                familiar if run.settings.multi_label else worth_checking(pilot, max_error, answers, familiar)
+            ).tolist()
             recorded = map(DrawnImage, images.names, map(files.__getitem__, images.names), images.pixel_digests)
             cards, seen_as = (
                 guess_cards(images, run.classes, answers),

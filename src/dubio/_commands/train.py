@@ -8,13 +8,13 @@ from pathlib import Path
 
 from dubio._arrays import Array
 from dubio._console import note
-from dubio._data.checks import Check, deciding_rows, since_forgetting
+from dubio._data.checks import Check, deciding_rows, remembered, since_forgetting
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.destinations import refuse_inside_any, sources_of
 from dubio._data.matching import History
 from dubio._data.paths import expanded, is_folder, is_path
 from dubio._data.reading import announced, read_dataset
-from dubio._errors import DubioError
+from dubio._errors import ArgumentError, DubioError
 from dubio._files import CHECKPOINT_FILE, current, is_empty, writing
 from dubio._large import stacked
 from dubio._processes import from_main
@@ -32,6 +32,9 @@ from dubio._run.options import Options, Source
 from dubio._run.run import Run, TrainingImages, spelt_limits
 from dubio._run.store import Store
 from dubio._run.suggestions import suggest_labels
+from dubio._run.tag_evaluation import with_test_f1
+from dubio._run.tag_fitting import TagSet
+from dubio._run.tag_run import TagRun
 from dubio._run.zero_shot import is_zero_shot, zero_shot_run
 from dubio._settings import TrainSettings, user_path
 from dubio._training import check_settings
@@ -72,6 +75,20 @@ def train_model(request: Request, folder: Path | None, earlier: Run | None = Non
 
 def _read(request: Request, folder: Path | None, earlier: Run | None) -> Dataset:
     settings = request.settings
+    if settings.multi_label and request.classes is not None:
+        raise ArgumentError(
+            "--classes does not go with --multi-label, as names tell which one class fits. Leave it out."
+        )
+    if (
+        earlier
+        and earlier.settings.multi_label != settings.multi_label
+        and not request.forget_checks
+        and remembered(earlier.checks, answers=True)
+    ):
+        raise ArgumentError(
+            f"The checks in {folder} are of a run {'without' if settings.multi_label else 'with'} --multi-label, and "
+            "answer another question. Choose another --out, or pass --forget-checks."
+        )
     dataset = read_dataset(
         request.data,
         request.labels,
@@ -87,6 +104,7 @@ def _read(request: Request, folder: Path | None, earlier: Run | None) -> Dataset
         unlabelled_in=request.unlabelled,
         added=added_entries(folder) if folder and not request.forget_checks else (),
         out=folder,
+        multi_label=settings.multi_label,
     )
     if request.gone and earlier:
         before = set(earlier.training_images.pixel_digests)
@@ -155,7 +173,7 @@ def train_in_memory(
         else:
             audited = replace(audited, unlabelled=LabelledImages.of())
         run = replace(run, kept_store=Store.of(audited, features, details.encoder) + details.without_class)
-        run = with_test_scores(run, dataset)
+        run = with_test_f1(run, dataset) if isinstance(run, TagRun) else with_test_scores(run, dataset)
 
     def gallery() -> Gallery:
         return with_findings(training_gallery(run, dataset, details, suggestions), dataset, run.image_issues or [])
@@ -164,7 +182,8 @@ def train_in_memory(
 
 
 def _with_limits_spelt(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
-    return replace(settings, max_miss=spelt_limits(dataset.classes, settings.max_miss))
+    names = TagSet.of(dataset).tags if settings.multi_label and settings.max_miss else dataset.classes
+    return replace(settings, max_miss=spelt_limits(names, settings.max_miss))
 
 
 def train_into(
@@ -215,6 +234,8 @@ def _finished(folder: Path, dataset: Dataset, settings: TrainSettings) -> tuple[
 
 def _has_same_labels(run: Run, dataset: Dataset) -> bool:
     """A run that cannot be refitted may hold checks that it has not learnt. They make no difference here."""
+    if run.settings.multi_label:
+        return TagSet.of(dataset).was_learnt_by(run)
     images, trained = dataset.images.take(dataset.split != "test"), run.training_images
     own_checks = run.checks if dataset.checks == run.checks else []
 

@@ -15,11 +15,14 @@ from dubio._console import counted, quoted
 from dubio._data.manifest import ClassFinder, Manifest, label_key
 from dubio._data.text import tidy
 from dubio._noise.queue import BULK, DOUBTFUL, FLAGGED, SPOT_CHECK, UNLABELLED
+from dubio._tag_sets import label_of, tags_in
 
 DROPPED = "dropped by the corrections"
 # "drop copy" drops one file of an image that has others. "keep" says that an image is neither junk nor a needless copy:
 # it cancels an earlier drop, and says nothing of the label. The last three are about other checks and about classes.
-Verdict = Literal["label", "drop", "drop copy", "no class", "keep", "withdraw", "rename", "forget"]
+# "present" and "absent" answer the question about one tag, which is then the check's label.
+Verdict = Literal["label", "present", "absent", "drop", "drop copy", "no class", "keep", "withdraw", "rename", "forget"]
+ANSWERS: tuple[Verdict, Verdict] = ("absent", "present")
 # Why the image was shown: the user brought it, the model chose it, or it was drawn at random as a spot check. "bulk"
 # means that nobody looked: the model's suggestion was accepted together with others.
 Reason = Literal["user", "model", "random", "bulk"]
@@ -138,14 +141,42 @@ def in_force(checks: Sequence[Check]) -> list[Check]:
     return standing[::-1]
 
 
-def remembered(checks: Sequence[Check]) -> list[Check]:
-    """The checks in force that give an image a class or leave it out. Each names its class as that is called now."""
+def remembered(checks: Sequence[Check], *, answers: bool = False) -> list[Check]:
+    """The checks in force that give an image a class or leave it out. Each names its class as that is called now.
+
+    With `answers`, those about one tag are among them.
+    """
     names = new_class_names(standing := in_force(checks))
     return [
         replace(check, label=names[check.label]) if check.label in names else check
         for check in standing
-        if check.verdict not in ("keep", "rename")
+        if check.verdict not in ("keep", "rename") and (answers or check.verdict not in ANSWERS)
     ]
+
+
+def question_key(image: str, tag: str) -> str:
+    return f"{image} {tag}"
+
+
+def subject_of(check: Check) -> str:
+    """The key of the question that it answers, or else of its image."""
+    return question_key(check.image, check.label) if check.verdict in ANSWERS else check.image
+
+
+def answers_by_image(checks: Sequence[Check]) -> dict[str, dict[str, Check]]:
+    """For each image and tag, the answer that decides it. A later check of the whole image replaces them all."""
+    answers: dict[str, dict[str, Check]] = {}
+    for check in remembered(checks, answers=True):
+        if check.verdict in ANSWERS:
+            answers.setdefault(check.image, {})[check.label] = check
+        elif check.verdict == "label":
+            answers.pop(check.image, None)
+    return answers
+
+
+def with_answers(label: str, answers: Iterable[Check]) -> str:
+    there = dict.fromkeys(tags_in(label), True) | {check.label: check.verdict == "present" for check in answers}
+    return label_of(tag for tag in there if there[tag])
 
 
 def kept_images(checks: Sequence[Check]) -> set[str]:
@@ -218,7 +249,8 @@ def apply_checks(manifest: Manifest, checks: Sequence[Check], named: Iterable[st
         f"Corrections: {counted(outcomes['changed'], 'label')} changed, {outcomes['confirmed']:,} confirmed, "
         f"{added}{counted(len(dropped), 'image')} dropped."
     )
-    manifest.notes += notes_on_new_classes("corrections", labels, known)
+    if not manifest.multi_label:
+        manifest.notes += notes_on_new_classes("corrections", labels, known)
     return dropped
 
 

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ import pandas as pd
 from PIL import Image
 
 from dubio._console import progress, quoted
-from dubio._data.consensus import consensus
+from dubio._data.consensus import consensus, tag_consensus
 from dubio._data.faults import UnreadableImageError
 from dubio._data.images import ImageSource, Stored, open_image
 from dubio._data.manifest import Entry, TableRow
@@ -37,6 +37,7 @@ from dubio._data.tables import (
 from dubio._data.text import cell_text, class_key, folder_for_class, is_reserved
 from dubio._errors import DubioError
 from dubio._files import creating_folder, replacing_file, writing
+from dubio._tag_sets import tags_in
 
 _UNFIT_FOLDER = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|\.$')
 _HEADER_CHARACTERS = 1_000_000
@@ -81,14 +82,14 @@ def is_table(out: Path) -> bool:
     return out.suffix.lower() == ".csv"
 
 
-def write_table(rows: list[Cleaned], out: Path) -> None:
+def write_table(rows: list[Cleaned], out: Path, *, multi_label: bool = False) -> None:
     several_splits = len({each.entry.split for each in rows}) > 1
     several_tables = len({id(each.entry.row.table) for each in rows if each.entry.row}) != 1
     votes = defaultdict(list)
     for vote in rows:
         if place := vote.entry.row:
             votes[id(place.table), place.number].append(vote)
-    listed = {key: _together(own) for key, own in votes.items()}
+    listed = {key: _together(own, tag_consensus if multi_label else consensus) for key, own in votes.items()}
     firsts = {id(row.table): row for each in reversed(rows) if (row := each.entry.row)}
     # A row that lists no usable image is still the user's, and stays as it is.
     lines = [
@@ -97,18 +98,19 @@ def write_table(rows: list[Cleaned], out: Path) -> None:
         for number in range(len(first.table.rows))
     ]
     like = lines[0][0] if lines else None
+    written = _tag_writer(rows) if multi_label else str
     redrawn, records = any(each.split for each in rows), []
     group = _unused(_GROUP, "", {name.casefold() for row in firsts.values() for name in row.table.columns})
     for row, each in [*lines, *((None, each) for each in rows if not each.entry.row)]:
         if each is None or each.kept:
-            cells = _cells(row, like, each, out)
+            cells = _cells(row, like, each, out, written if multi_label else None)
             if redrawn:
                 cells = _with_split(cells, row or like, (each.split or each.entry.split) if each else "")
             elif each and several_splits and several_tables:
                 cells.setdefault(_SPLIT, each.entry.split)
             if each and each.group is not None:
                 cells[group, 0] = str(each.group)
-            records.append((cells, (each.original, each.source) if each else ("", "")))
+            records.append((cells, (written(each.original), each.source) if each else ("", "")))
     columns = list(dict.fromkeys(key for cells, _ in records for key in cells))
     headers = [name for name, _ in columns]
     headers += [_unused(name, "", set(map(str.casefold, headers))) for name in (ORIGINAL, SOURCE)]
@@ -142,7 +144,18 @@ def write_folders(rows: list[Cleaned], out: Path) -> list[tuple[str, str]]:
     return faults
 
 
-def _together(votes: list[Cleaned]) -> Cleaned:
+def _tag_writer(rows: list[Cleaned]) -> Callable[[str], str]:
+    """It joins tags as the user's table does, unless that would not read back."""
+    cells = [row.cells()[column] for each in rows if (row := each.entry.row) for column in row.label_columns[:1]]
+    texts = [cell for cell in cells if isinstance(cell, str) and not cell.startswith(("[", "{"))]
+    mark = next((mark for mark in "|;," if any(mark in text for text in texts)), "|")
+    tags = {tag for each in rows for label in (each.label, each.original) for tag in tags_in(label)}
+    if mark == "|" or any(set(tag) & {mark, ";", "|"} for tag in tags):
+        return str
+    return lambda label: mark.join(tags_in(label)) or label
+
+
+def _together(votes: list[Cleaned], consensus: Callable[[Sequence[Entry]], str] = consensus) -> Cleaned:
     """One result for the votes of a row or an image. A tie has no label."""
     kept = [each for each in votes if each.kept]
     if len(votes) == 1 or not kept:
@@ -154,7 +167,9 @@ def _together(votes: list[Cleaned]) -> Cleaned:
     return replace(kept[0], label=label, original=original, source=source if label else "")
 
 
-def _cells(row: TableRow | None, like: TableRow | None, each: Cleaned | None, out: Path) -> dict[tuple[str, int], str]:
+def _cells(
+    row: TableRow | None, like: TableRow | None, each: Cleaned | None, out: Path, with_tags: Callable[[str], str] | None
+) -> dict[tuple[str, int], str]:
     """A row's cells by their column's name and its number among those of that name. `like` is a row of the table."""
     shape = row or like
     keys = list(_keys(shape.table.columns if shape else ["path", "label"]))
@@ -172,12 +187,14 @@ def _cells(row: TableRow | None, like: TableRow | None, each: Cleaned | None, ou
         # Each split may have a folder of its own, so an image in a new split needs its whole path too.
         if row is None or each.split or (home and home / cells[keys[paths]] == file != out.parent / cells[keys[paths]]):
             cells[keys[paths]] = _relative(file, out.parent)
+    named = set(map(class_key, tags_in(each.label) if with_tags else [each.label]))
+    each = replace(each, label=with_tags(each.label)) if with_tags else each
     if form == "names" and labels:
         # A rejected answer is no label, but it is still the user's record.
         void = row is not None and row.number in row.table.void_rows and not each.label
         return cells if void else cells | {keys[labels[0]]: each.label}
     if form == "one-hot" and each.source != "given":
-        cells |= {keys[column]: str(int(class_key(keys[column][0]) == class_key(each.label))) for column in labels}
+        cells |= {keys[column]: str(int(class_key(keys[column][0]) in named)) for column in labels}
     name = CLEAN_LABEL if any(header_key(name) == "label" for name, _ in keys) else "label"
     return cells | {(name, 0): each.label}
 

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from dubio._data.manifest import Entry
 from dubio._data.text import class_key, fold, tidy
+from dubio._tag_sets import label_of, tags_in
 
 
 def consensus(rows: Sequence[Entry]) -> str:
@@ -23,3 +24,11 @@ def consensus(rows: Sequence[Entry]) -> str:
     most = max(votes.values(), default=0)
     leading = [key for key, count in votes.items() if count == most]
     return min(tidy(row.label) for row in voting if class_key(row.label) in leading) if len(leading) == 1 else ""
+
+
+def tag_consensus(rows: Sequence[Entry]) -> str:
+    """The label of the tags that at least half of the annotators gave, as a tag is sooner forgotten than invented."""
+    labelled = [row for row in rows if row.label]
+    voting = {(fold(row.annotator), row.label) for row in [row for row in labelled if row.checked] or labelled}
+    votes = Counter(tag for _, label in voting for tag in tags_in(label))
+    return label_of(tag for tag, count in votes.items() if 2 * count >= len(voting)) if voting else ""

@@ -12,6 +12,7 @@ import pandas as pd
 from dubio._console import counted, quoted, some_of
 from dubio._data.checking import identify
 from dubio._data.checks import (
+    ANSWERS,
     REASONS,
     Check,
     Verdict,
@@ -22,8 +23,10 @@ from dubio._data.checks import (
     new_class_names,
     now,
     remembered,
+    renaming,
     since_forgetting,
     sketch_of,
+    subject_of,
     withdrawal,
 )
 from dubio._data.consensus import consensus
@@ -31,15 +34,17 @@ from dubio._data.manifest import ClassFinder, Entry, Manifest, label_key, map_op
 from dubio._data.matching import History, Matcher, Target
 from dubio._data.own_files import refuse_as_corrections
 from dubio._data.paths import existing_path
-from dubio._data.readers.label_columns import LabelColumns, find_label_columns
+from dubio._data.readers.label_columns import LabelColumns, find_label_columns, whole_number
 from dubio._data.readers.mturk import with_mturk_columns
 from dubio._data.readers.table_sources import open_table
-from dubio._data.readers.votes import votes_by_row
+from dubio._data.readers.votes import Vote, votes_by_row
 from dubio._data.table_files import LABEL_HEADERS, header_key, matching_columns
 from dubio._data.tables import Table, path_text
+from dubio._data.tags import spelt_label, tag_finder
 from dubio._data.text import fold, tidy
 from dubio._errors import DubioError
 from dubio._settings import user_path
+from dubio._tag_sets import NO_TAGS
 
 
 class _Remarks(NamedTuple):
@@ -61,16 +66,21 @@ def lay_checks_over(
 def _gather(manifest: Manifest, corrections: object, history: History, named: Iterable[str] = ()) -> list[Check]:
     """The run's checks, followed by any new ones. The entries are examined if there are any."""
     checks, table = list(history.checks), None if corrections is None else open_corrections(corrections)
-    _rename_classes(manifest, new_class_names(checks))
-    if table is None and not remembered(checks):
+    if not manifest.multi_label:
+        _rename_classes(manifest, new_class_names(checks))
+    if table is None and not remembered(checks, answers=True):
         return checks
     identify(manifest.entries)
     bases = [Path(), *manifest.folders, *([table.file.parent] if table and table.file else [])]
     matcher = Matcher(manifest.entries, history, bases)
-    known = ClassFinder({entry.label for entry in manifest.entries if entry.label}.union(named))
+    labels = {entry.label for entry in manifest.entries if entry.label}.union(named)
+    known = tag_finder(labels) if manifest.multi_label else ClassFinder(labels)
     checks += _of_files_saved_again(checks, matcher)
     if table is not None:
         checks += checks_in(table, manifest, matcher, known, checks)
+    if manifest.multi_label:  # The checks follow --label-map.
+        done, renamed = new_class_names(checks), manifest.label_map.items()
+        return checks + [renaming(old, new or NO_TAGS) for old, new in renamed if old not in (new, *done)]
     return checks + _renamed(checks, manifest, history, known)
 
 
@@ -104,6 +114,9 @@ def checks_in(
     rows: defaultdict[Target, list[Entry]] = defaultdict(list)
     remarks, new_names = _remarks(table), new_class_names(earlier)
     remark_on, first = dict[Target, _Remarks](), list[Check]()
+    has_questions = manifest.multi_label and {"tag", "label"} <= set(table.columns)
+    tags = table.texts(table.columns.index("tag")) if has_questions else [""] * len(names)
+    answered = {(subject_of(each), each.verdict) for each in since_forgetting(earlier) if each.written}
     for row, votes in enumerate(votes_in):
         written, where = names[row], table.where(row)
         if written in skipped or not (any(vote.labels for vote in votes) or (written.strip() and not voted)):
@@ -112,11 +125,19 @@ def checks_in(
         if remark.verdict in ("withdraw", "keep", "drop copy") and not any(vote.labels for vote in votes):
             first += _without_label(target, remark, earlier)
             continue
+        if tag := known.spell(tags[row]):
+            answer = answer_check(target, tag, "".join(votes[0].labels), where)
+            answer = replace(answer, written=written, reason=REASONS.get(remark.reason, "user"))
+            if remark.time or (subject_of(answer), answer.verdict) not in answered:
+                first.append(replace(answer, time=remark.time or answer.time))
+            continue
+        if manifest.multi_label:
+            votes = [_as_one_label(vote, known) for vote in votes]
         own, remark_on[target] = rows[target], remark
         for vote in votes:
             if len(vote.labels) > 1:
                 raise DubioError(f"{where}: {quoted([written])} has the labels {quoted(vote.labels)}. Keep one.")
-            label = known.spell("".join(vote.labels))
+            label = "".join(vote.labels) if manifest.multi_label else known.spell("".join(vote.labels))
             label = new_names.get(label, label)
             if own and not voted and label_key(own[0].label) != label_key(label):
                 raise DubioError(
@@ -141,6 +162,18 @@ def checks_in(
     timed = [each for each in [*first, *timed] if (each.time, label_key(each.label)) not in logged]
     timed.sort(key=lambda each: datetime.fromisoformat(each.time))
     return timed + _news([*earlier, *timed], untimed)
+
+
+def answer_check(target: Target, tag: str, answer: str, where: str) -> Check:
+    if not answer.strip() or (there := whole_number(answer)) not in (0, 1):
+        raise DubioError(
+            f"{where}: say with true or false whether {quoted([tag])} is there, not with {quoted([answer])}."
+        )
+    return Check(target.image, ANSWERS[bool(there)], tag, target.name, sketch=target.sketch)
+
+
+def _as_one_label(vote: Vote, known: ClassFinder) -> Vote:
+    return vote._replace(labels=[spelt_label(vote.labels if vote.listed else "".join(vote.labels), known)])
 
 
 def _remarks(table: Table) -> list[_Remarks]:
@@ -222,12 +255,12 @@ def _news(earlier: Sequence[Check], read: list[Check]) -> list[Check]:
 
 
 def _of_files_saved_again(checks: Sequence[Check], matcher: Matcher) -> list[Check]:
-    latest = {check.image: check for check in remembered(checks) if check.verdict != "drop copy"}
+    latest = {subject_of(each): each for each in remembered(checks, answers=True) if each.verdict != "drop copy"}
     found = {check: matcher.saved_again(Target(check.image, check.name, check.sketch)) for check in latest.values()}
     return [
         replace(check, image=keys(entry)[0], sketch=sketch_of(bytes(entry.stats.thumbnail)), time=now())
         for check, entry in found.items()
-        if entry and keys(entry)[0] not in latest
+        if entry and subject_of(replace(check, image=keys(entry)[0])) not in latest
     ]
 
 

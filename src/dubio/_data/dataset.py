@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from dubio._console import counted, some_of
-from dubio._data.checks import Check
+from dubio._data.checks import Check, new_class_names
 from dubio._data.depth import PixelScale
 from dubio._data.faults import UnreadableImageError, describe_faults
 from dubio._data.image_stats import ImageStats
 from dubio._data.images import ImageSource, Scaled, load_image, map_ahead
 from dubio._data.manifest import Entry
 from dubio._data.splits import number_groups
-from dubio._data.text import class_key, fold
+from dubio._data.text import class_key, fold, natural_key
 from dubio._errors import DubioError
+from dubio._tag_sets import marks_of, tags_in
 
 _CLASSES_SHOWN = 12
 
@@ -135,6 +136,7 @@ class Dataset:
     named: dict[str, str] = field(default_factory=dict)  # The classes in --classes, with any descriptions.
     moved_to_train: list[str] = field(default_factory=list)  # The val images that overlap train.
     columns: dict[str, dict[str, str]] = field(default_factory=dict)  # A table's other ones, by the image's name.
+    multi_label: bool = False  # Each of the `classes` is then a set of tags, as `_tag_sets.py` writes it.
 
     def __post_init__(self) -> None:
         # Counted votes are many people's, who are free to differ.
@@ -171,10 +173,15 @@ class Dataset:
 
     def _describe_classes(self) -> str:
         counts = np.bincount(self.images.labels, self.images.vote_counts.clip(1), len(self.classes)).astype(np.int64)
-        listed = some_of((f"{name} ({n:,})" for name, n in zip(self.classes, counts, strict=True)), _CLASSES_SHOWN)
-        unit = "labels" if counts.sum() > len(set(self.images.names)) else "images"
+        names, noun = self.classes, "class"
+        if self.multi_label:
+            renamed = new_class_names(self.checks)
+            names, noun = sorted({tag for label in names for tag in tags_in(label, renamed)}, key=natural_key), "tag"
+            counts = counts @ marks_of(self.classes, names, renamed)
+        listed = some_of((f"{name} ({n:,})" for name, n in zip(names, counts, strict=True)), _CLASSES_SHOWN)
+        unit = "labels" if self.images.vote_counts.clip(1).sum() > len(set(self.images.names)) else "images"
         spread = f"; {counts.min():,} to {counts.max():,} {unit} each" if len(counts) > _CLASSES_SHOWN else ""
-        return f"{counted(len(self.classes), 'class')}: {listed}{spread}."
+        return f"{counted(len(names), noun)}: {listed}{spread}."
 
 
 def _with_checks_spread(entries: Sequence[Entry]) -> list[Entry]:

@@ -22,17 +22,19 @@ _NO_ANSWER = re.compile(
 )
 _MOST_LISTED = 60
 _LIST = re.compile(r"""\[.*\]|\{\s*"choices"\s*:\s*\[.*\]\s*\}""", re.DOTALL)
-_LONGEST_LIST = 1000
-_ONE_LABEL = "dubio learns one label for each image"
+_LONGEST_LIST = 20_000
+_ONE_LABEL = "dubio learns one label for each image unless you train with --multi-label"
+_COMBINED = f"look like several labels for one image, and {_ONE_LABEL}"
 
 
 def labels_in(value: object) -> list[str]:
     """The labels in one cell, which may hold a list, or Label Studio's `{"choices": [...]}`."""
     if isinstance(value, str) and value.startswith('{"choices"'):
-        value = _parsed(value) or value
+        value = parsed(value) or value
     if isinstance(value, dict) and "choices" in value:
         value = value["choices"]
-    values = value if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) else [value]
+    value = sorted(value, key=cell_text) if isinstance(value, set | frozenset) else value
+    values = value if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim) else [value]
     return [text for text in map(cell_text, values) if text]
 
 
@@ -83,7 +85,7 @@ def _several(manifest: Manifest) -> str:
     label = several[0].label
     return (
         f"In {manifest.origin} there are several labels for {counted(len(several), 'image')}, such as "
-        f"{quoted([label])} for {quoted([several[0].name])}, and {_ONE_LABEL}. Train on one question at a time "
+        f"{quoted([label])} for {quoted([several[0].name])}, and {_ONE_LABEL}. Or train on one question at a time "
         f"(--label-column), or give each combination one name or none, as in --label-map {quoted([label + '='])}."
     )
 
@@ -120,12 +122,18 @@ def refuse_doubtful(manifest: Manifest, named: Iterable[str] = ()) -> None:
     doubts += _about_numbers([each for each in numbers if trained.intersection(each) and len(set(each) - settled) > 1])
     suspects = {reason: set(map(key, each)) for reason, each in manifest.suspects.items()}
     groups = {reason: [label for label in labels if key(label) in keys] for reason, keys in suspects.items()}
-    groups[f"look like several labels for one image, and {_ONE_LABEL}"] = _combinations(classes)
+    if not manifest.multi_label:
+        groups[_COMBINED] = _combinations(classes)
     for reason, group in groups.items():
         # There may be hundreds, so one that is kept answers for its kind.
         if kept.isdisjoint(group) and (found := [label for label in group if label not in settled]):
             answers = {"If they are all classes": _as_is(found[:1]), "To leave them out": [(x, "") for x in found]}
             doubts.append(_Doubt(found, reason, answers))
+    if len(combined := groups.get(_COMBINED, [])) > _MOST_LISTED and kept.isdisjoint(combined):
+        raise DubioError(
+            f"{len(combined):,} labels in {manifest.origin}, such as {quoted(combined, 3)}, {_COMBINED}. "
+            f"If they are all classes: {map_options(_as_is(combined[:1]))}"
+        )
     if doubts:
         raise DubioError(_question(manifest, doubts, counts))
 
@@ -199,24 +207,26 @@ def _combinations(classes: list[str]) -> list[str]:
     Spaces and `&` also join the words of one name, as in `baseball bat`, so it takes many such names to count.
     """
     known, parts = set(map(fold, classes)), {name: _parts(name) for name in classes}
-    uses = Counter(parts.values())
+    uses, holders = Counter(parts.values()), Counter(part for own in set(parts.values()) for part in own)
+    # The parts of `tench, Tinca tinca` are in no other name, while each tag turns up in several combinations.
+    known |= {part for name, own in parts.items() if "," in name for part in own if holders[part] > 1}
     found = [
         name
         for name, own in parts.items()
-        if len(own) > 1 and (own <= known or uses[own] > 1 or re.search("[|;]", html.unescape(name)) or _parsed(name))
+        if len(own) > 1 and (own <= known or uses[own] > 1 or re.search("[|;]", html.unescape(name)) or parsed(name))
     ]
     clear = [name for name in found if re.search(r"[|;,+/]|^[\d\s]+$", name)]
     return found if len(found) >= max(2, len(classes) / 10) else clear
 
 
 def _parts(name: str) -> frozenset[str]:
-    if isinstance(listed := _parsed(name), list):
+    if isinstance(listed := parsed(name), list):
         return frozenset(fold(cell_text(part)) for part in listed)
     parts = re.split(r"[|;,+&/]", html.unescape(name))
     return frozenset(fold(part) for part in (parts if len(parts) > 1 else name.split()) if tidy(part))
 
 
-def _parsed(text: str) -> object:
+def parsed(text: str) -> object:
     """The value of a list that pandas or Label Studio has saved as text."""
     try:
         return ast.literal_eval(text) if len(text) <= _LONGEST_LIST and _LIST.fullmatch(text) else None

@@ -44,6 +44,7 @@ class Entry:
     annotator: str = ""
     vote_count: int | None = None  # How many people gave this label, if the table counts them and does not name them.
     several: bool = False  # The source gave more than one label, and `label` joins them.
+    tags: list[str] | None = None  # The labels, if the source gave them as a list, which may be empty.
     row: TableRow | None = None
     unmapped: str | None = None  # The label before --label-map renamed it.
     left_out: bool = False  # --label-map has taken its label away.
@@ -73,6 +74,7 @@ class Manifest:
     # Labels that may be no classes because of where they came from, by the reason.
     suspects: dict[str, set[str]] = field(default_factory=dict)
     label_map: dict[str, str] = field(default_factory=dict)  # The --label-map that has been applied.
+    multi_label: bool = False  # Each label is a set of tags, as `_tag_sets.py` writes it.
 
     def skip(self, reason: str, condition: Callable[[Entry], bool]) -> None:
         self.skipped += [(entry.name, reason) for entry in self.entries if condition(entry)]

@@ -26,6 +26,7 @@ from dubio._data.readers import image_folder, read_manifest
 from dubio._data.readers.options import ReadOptions
 from dubio._data.split_names import CERTIFY, split_of
 from dubio._data.splits import find_conflicts, keep_groups_in_one_split
+from dubio._data.tags import read_tags
 from dubio._data.text import cell_text, fold, natural_key, tidy
 from dubio._data.unlabelled import (
     MOST_SUGGESTED,
@@ -60,6 +61,7 @@ def read_dataset(
     unlabelled_in: Path | None = None,
     added: Sequence[Entry] = (),
     out: Path | None = None,
+    multi_label: bool = False,
 ) -> Dataset:
     """Read and check any source of labelled images, to train on.
 
@@ -69,7 +71,7 @@ def read_dataset(
     options = ReadOptions(
         path_column, label_column, group, annotator, image_folder(image_root), labels_optional=bool(named)
     )
-    manifest = mapped_manifest(data, labels, options, label_map)
+    manifest = mapped_manifest(data, labels, replace(options, multi_label=multi_label), label_map)
     add_unlabelled(manifest, unlabelled_in, added)
     if len(manifest.entries) > MAX_LABELS:
         found = f"{len(manifest.entries):,} images or labels in {manifest.origin}"
@@ -80,13 +82,15 @@ def read_dataset(
         named = match_named(manifest, named)
     listed = list(manifest.entries)
     checks, dropped = lay_checks_over(manifest, corrections, history or History(), named)
-    refuse_doubtful(manifest, named)
+    if not multi_label:  # `read_tags` has done this for each tag.
+        refuse_doubtful(manifest, named)
     refuse_several(manifest)
     unlabelled = take_unlabelled(manifest)
     manifest.skip(UNLABELLED, lambda entry: not tidy(entry.label))
     _require_images(manifest, unlabelled, named)
-    unify_spellings(manifest)
-    if not named:
+    if not multi_label:
+        unify_spellings(manifest)
+    if not (named or multi_label):
         training_classes(manifest)  # Refuses one class before the images are decoded.
     _require_room_to_train(manifest)
     beyond = max(0, len(unlabelled) - MOST_SUGGESTED)
@@ -94,10 +98,13 @@ def read_dataset(
     deep = check_images(manifest)
     _require_images(manifest, unlabelled, named)
     manifest.notes += note_on_masks(manifest.entries)
-    classes, named = (
-        with_named(manifest, named, any_unlabelled=bool(unlabelled)) if named else (training_classes(manifest), {})
-    )
-    compare_splits(manifest, classes)
+    if multi_label:
+        classes = sorted({entry.label for entry in manifest.entries})
+    else:
+        classes, named = (
+            with_named(manifest, named, any_unlabelled=bool(unlabelled)) if named else (training_classes(manifest), {})
+        )
+        compare_splits(manifest, classes)
     scale = _put_on_one_scale(manifest, deep)
     known = {entry.pixel_digest for entry in manifest.entries}
     others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
@@ -142,6 +149,8 @@ def mapped_manifest(
     """
     asked = checked_map(label_map)
     new_names = {old: new for old, new in options.own_map.items() if fold(old) not in map(fold, asked)} | asked
+    if with_unread and "" not in asked:  # In a sample, an empty cell is an image that nobody has checked.
+        new_names.pop("", None)
     manifest = read_manifest(data, labels, replace(options, mapped=options.mapped.union(map(fold, new_names))))
     if with_unread and (sample := [entry for entry in manifest.unread if entry.split == CERTIFY]):
         note(f"Using the {CERTIFY} split only.")
@@ -153,7 +162,9 @@ def mapped_manifest(
             return mapped_manifest(manifest.folders[0] / CERTIFY, None, options, label_map, with_unread=True)
     if with_unread:
         manifest.entries += [replace(entry, split="train") for entry in manifest.unread]
-    if new_names:
+    if options.multi_label:
+        read_tags(manifest, new_names, options.known_tags, optional=new_names.keys() - asked)
+    elif new_names:
         map_labels(manifest, new_names, optional=new_names.keys() - asked)
     return manifest
 
@@ -249,4 +260,5 @@ def assemble(manifest: Manifest, classes: list[str], scale: PixelScale | None) -
         manifest.notes,
         scale,
         moved_to_train=moved,
+        multi_label=manifest.multi_label,
     )

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dubio._console import counted, note, some_of
-from dubio._data.consensus import consensus
+from dubio._console import counted, note, quoted, some_of
+from dubio._data.consensus import consensus, tag_consensus
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.depth import PixelScale
 from dubio._data.draws import Draw, in_order_of_drawing
@@ -19,6 +19,7 @@ from dubio._data.text import tidy
 from dubio._data.unlabelled import UNLABELLED
 from dubio._errors import DubioError
 from dubio._noise.truth import NO_LABEL, OTHER_CLASS
+from dubio._tag_sets import tags_in
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Sample:
     dataset: Dataset  # a row for each label that is one of the model's classes
     images: LabelledImages  # a row for each image, whose label is its votes' consensus, NO_LABEL or OTHER_CLASS
     absent: int = 0  # the images that belong to the sample and cannot be looked at
+    # With several tags for an image, its label is 0 or NO_LABEL, and this has its tags by the digest of its pixels.
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 def read_to_certify(manifest: Manifest, model: SavedModel) -> Sample:
@@ -46,7 +49,7 @@ def read_to_certify(manifest: Manifest, model: SavedModel) -> Sample:
     counted_anyway = {entry.name for entry in entries if entry.pixel_digest}
     manifest.skipped = [(name, reason) for name, reason in manifest.skipped if name not in counted_anyway]
     dataset = _known_rows(manifest, entries, model)
-    images = _one_row_each(entries, model.classes)
+    images, tags = _one_row_each(entries, model.classes, multi_label=manifest.multi_label)
     if unchecked := int(np.sum(images.labels == NO_LABEL)):
         note(f"No label is confirmed for {counted(unchecked, 'image')}. Any answer to those counts as wrong.")
     if other := int(np.sum(images.labels == OTHER_CLASS)):
@@ -56,7 +59,7 @@ def read_to_certify(manifest: Manifest, model: SavedModel) -> Sample:
             f"The sample has {counted(len(absent), 'image')} missing, changed or unreadable, and each counts as a "
             f"wrong answer: {some_of(absent, 3)}. Restore them. Take out only a file that could never be read."
         )
-    return Sample(dataset, images, len(absent))
+    return Sample(dataset, images, len(absent), tags)
 
 
 def read_to_score(manifest: Manifest, model: SavedModel) -> Sample:
@@ -67,7 +70,7 @@ def read_to_score(manifest: Manifest, model: SavedModel) -> Sample:
     if any(entry.split != split for entry in entries):
         note(f"Scoring the {split} images only.")
     refuse_as_truth(scored := [entry for entry in entries if entry.split == split], checked=False)
-    images = _one_row_each(scored, model.classes)
+    images, tags = _one_row_each(scored, model.classes, multi_label=manifest.multi_label)
     if not (images.labels >= 0).any():
         raise DubioError(f"No image in {manifest.origin} has a majority for one of the model's classes. Add votes.")
     if left_out := sum(entry.split == split for entry in unlabelled) + int(np.sum(images.labels == NO_LABEL)):
@@ -75,7 +78,7 @@ def read_to_score(manifest: Manifest, model: SavedModel) -> Sample:
             f"The scores leave out {counted(left_out, 'image')} without a label or with tied votes. If those are the "
             "hard ones, the scores look too good."
         )
-    return Sample(dataset, images.take(images.labels != NO_LABEL))
+    return Sample(dataset, images.take(images.labels != NO_LABEL), tags=tags)
 
 
 def read_to_tune(manifest: Manifest, model: SavedModel) -> Dataset:
@@ -107,6 +110,15 @@ def _known_rows(manifest: Manifest, entries: list[Entry], model: SavedModel, *, 
     """Spell the labels as the model does, and say what was found. Other classes that count are not called skipped."""
     manifest.entries = [entry for entry in entries if entry.pixel_digest and tidy(entry.label)]
     _require_labels(manifest, manifest.entries)
+    if manifest.multi_label:
+        labels = sorted({entry.label for entry in manifest.entries})
+        found = {tag for label in labels for tag in tags_in(label)}
+        if unknown := sorted(found.difference(model.classes)):
+            cause = f"The model does not know the tags {quoted(unknown)}. It knows {quoted(model.classes, 20)}."
+            if found.isdisjoint(model.classes):
+                raise DubioError(f"{cause} Use those names, or rename yours with --label-map OLD=NEW.")
+            manifest.notes.append(f"{cause} Only those count.")
+        return announced(assemble(manifest, labels, model.scale))
     skipped = list(manifest.skipped)
     match_classes(manifest, model.classes)
     if others_count:
@@ -120,12 +132,16 @@ def _require_labels(manifest: Manifest, labelled: list[Entry]) -> None:
         raise no_labelled_images(manifest, cure)
 
 
-def _one_row_each(entries: list[Entry], classes: list[str]) -> LabelledImages:
+def _one_row_each(
+    entries: list[Entry], classes: list[str], *, multi_label: bool
+) -> tuple[LabelledImages, dict[str, str]]:
     rows: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         if entry.pixel_digest:
             rows[entry.pixel_digest].append(entry)
     numbers = {name: number for number, name in enumerate(classes)} | {"": NO_LABEL}
     labels = np.array([numbers.get(consensus(votes), OTHER_CLASS) for votes in rows.values()], np.int64)
+    if tags := {image: tag_consensus(votes) for image, votes in rows.items() if multi_label}:
+        labels = np.array([0 if label else NO_LABEL for label in tags.values()], np.int64)
     every = LabelledImages.of([entry for votes in rows.values() for entry in votes])
-    return replace(every.take(every.distinct()[0]), labels=labels)
+    return replace(every.take(every.distinct()[0]), labels=labels), tags

@@ -42,7 +42,7 @@ PATH_HEADERS = (
 LABEL_HEADERS = (
     {"label"},
     {"labels", "labelname", "class", "classes", "classname", "classlabel", "category", "target"},
-    {"labelid", "classid", "categoryid", "tag", "y"},
+    {"labelid", "classid", "categoryid", "tag", "tags", "y"},
 )
 _IMAGE_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 # A list for Caffe or MMPreTrain has a space after each path. Both the path and the label may hold more of them.

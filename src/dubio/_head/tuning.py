@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol, TypeVar
 
 from dubio._arrays import Array
 from dubio._noise.calibration import Calibration
@@ -21,7 +22,17 @@ class Candidate:
     noise: LabelNoise | None
 
 
-def best_penalty(first: float, candidate: Callable[[float, Candidate | None], Candidate]) -> Candidate:
+class _Scored(Protocol):
+    @property
+    def penalty(self) -> float: ...
+    @property
+    def score(self) -> float: ...
+
+
+_Tried = TypeVar("_Tried", bound=_Scored)
+
+
+def best_penalty(first: float, candidate: Callable[[float, _Tried | None], _Tried]) -> _Tried:
     """Walk from the first penalty, either way, until a step gains too little. The search has no edge to stop at.
 
     Each candidate is given the best so far to start from.

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ from dubio._ood import OodDetector
 from dubio._out_of_fold import NO_FOLD
 from dubio._processes import require_same_input, shared
 from dubio._selective.baseline import Baseline
+from dubio._selective.drift import Change, changes_in_answers
 from dubio._selective.risk import PredictionSets, RiskBound, Rule
 from dubio._tta.adaptive import PendingImage
 from dubio._tta.views import DrawnViews, ViewOutputs, ViewPlan
@@ -88,6 +89,7 @@ class Judged(NamedTuple):
 
 @dataclass(frozen=True)
 class Predictor:
+    outputs: ClassVar[tuple[str, ...]] = Decision._fields
     classes: list[str]
     extractor: FeatureExtractor
     head: FittedHead
@@ -110,7 +112,8 @@ class Predictor:
     @property
     def max_miss(self) -> dict[str, float]:
         limits = self.risk.limits
-        return {self.classes[c]: float(r) for c, r in zip(limits.classes, limits.rates, strict=True)} if limits else {}
+        rates = zip(limits.classes, limits.rates, strict=True) if limits else ()
+        return {self.classes[position]: float(rate) for position, rate in rates if position >= 0}
 
     def decide(self, views: ViewOutputs, unfamiliar: Array) -> Decision:
         """Export traces this, so the file decides by the same code."""
@@ -122,13 +125,21 @@ class Predictor:
         unsure = cast(~self.rule.accepts(answers), "int64")
         return np.where(unfamiliar, STATUSES.index("unfamiliar"), unsure)
 
+    def changes(self, labels: Array, ok: Array, familiar: Array) -> list[Change]:
+        """What a batch's answers alone say against the promise."""
+        own = self.rule, self.max_error, self.classes, labels, ok, familiar
+        return changes_in_answers(self.baseline, *own) if self.baseline else []
+
     def look_at(self, images: LabelledImages) -> HeldOut:
         """The images' features, to be answered by the whole model as new images are."""
         return HeldOut(self.head, self.extractor, images, np.full(len(images), NO_FOLD), self.extractor.of(images))
 
     def judge(self, seen: HeldOut) -> Judged:
         views, unfamiliar = seen.draw(self.plan), self._unfamiliar(seen.features, self.extractor.contrasts(seen.images))
-        return Judged(views, answer(views, self.plan, self.calibration), ~unfamiliar)
+        return Judged(views, self.answers(views), ~unfamiliar)
+
+    def answers(self, views: DrawnViews) -> Answers:
+        return answer(views, self.plan, self.calibration)
 
     def predict(
         self, names: list[str], sources: list[ImageSource], *, probabilities: bool, faults: Faults | None = None
@@ -175,15 +186,20 @@ class Predictor:
             whole[readable] = values
             return whole
 
-        candidates = dict(zip(readable, self._names(decision), strict=True))
+        def lists(chosen: Array) -> list[list[str]]:
+            own = dict(zip(readable, self._names(chosen, decision.probabilities), strict=True))
+            return [own.get(position, []) for position in range(len(images))]
+
+        label, classes = decision.label, np.array(self.classes, object)
         columns = {
             "path": text_column(names),
-            "label": text_column(column(np.array(self.classes, object)[decision.label], "")),
+            "label": lists(label) if label.ndim > 1 else text_column(column(classes[label], "")),
             "confidence": column(decision.confidence, np.nan),
             "status": column(np.array(STATUSES, object)[decision.status], UNREADABLE).tolist(),
             "variance": column(decision.variance, np.nan),
             "views": column(views.drawn.sum(1), 0),
-            "candidates": [candidates.get(position, []) for position in range(len(images))],
+            "candidates": lists(decision.candidates),
+            **{name: lists(getattr(decision, name)) for name in self.outputs[len(Decision._fields) :]},
         }
         if not probabilities:
             return pd.DataFrame(columns, copy=False)
@@ -192,8 +208,8 @@ class Predictor:
         headers = text_column([*columns, *(f"p_{name}" for name in self.classes)])
         return rows.set_axis(pd.Index(headers, dtype=headers.dtype), axis=1)
 
-    def _names(self, decision: Decision) -> list[list[str]]:
-        """The names in each prediction set, likeliest first."""
-        chosen, classes = decision.candidates, np.array(self.classes, object)
-        orders = np.argsort(-decision.probabilities, axis=1, kind="stable")
+    def _names(self, chosen: Array, probabilities: Array) -> list[list[str]]:
+        """The names that are `chosen` for each image, likeliest first."""
+        classes = np.array(self.classes, object)
+        orders = np.argsort(-probabilities, axis=1, kind="stable")
         return [classes[order[row[order]]].tolist() for row, order in zip(chosen, orders, strict=True)]

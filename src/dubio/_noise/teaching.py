@@ -58,10 +58,16 @@ def beliefs_of(logits: Array, likelihood: Array, labels: Labels, features: Array
 
 
 def taught_posterior(
-    logits: Array, likelihood: Array, labels: Labels, features: Array | None, ignored: Array | bool = False
+    logits: Array,
+    likelihood: Array,
+    labels: Labels,
+    features: Array | None,
+    ignored: Array | bool = False,
+    doubt: Array | None = None,
 ) -> Array:
-    """The checks of the `ignored` images play no part."""
-    doubt, labels = selection_doubt(labels), replace(labels, checked=np.where(ignored, UNCHECKED, labels.checked))
+    """The checks of the `ignored` images play no part. `doubt` is ω, if these labels are only part of a review."""
+    doubt = selection_doubt(labels) if doubt is None else doubt
+    labels = replace(labels, checked=np.where(ignored, UNCHECKED, labels.checked))
     weight, classes = weight_of_checks(labels), np.arange(logits.shape[1])
 
     def untaught(rows: Array) -> Array:

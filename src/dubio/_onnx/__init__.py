@@ -116,6 +116,8 @@ def _metadata(run: Run, predictor: Predictor, promise: str) -> dict[str, str]:
         "max_error": str(predictor.max_error),
         "promise": promise,
     }
+    if run.settings.multi_label:
+        metadata["multi_label"] = "true"
     if predictor.max_miss:
         metadata["max_miss"] = json.dumps(predictor.max_miss)
     if promise == CertifiedRisk.kind and run.certificate and run.certificate.runtime:

@@ -10,12 +10,12 @@ from dubio._onnx.steps import Steps
 _MODEL = """
 <ir_version: 10, opset_import: ["": {opset}]>
 dubio (uint8[{batch}, {side}, {side}, 3] images) => (
-    int64[{batch}] label, float[{batch}] confidence, int64[{batch}] status, float[{batch}] variance,
-    bool[{batch}, {classes}] candidates, float[{batch}, {classes}] probabilities
+    {label} label, float[{batch}] confidence, int64[{batch}] status, float[{batch}] variance,
+    bool[{batch}, {classes}] candidates, float[{batch}, {classes}] probabilities{more}
 ) <int64 zero = {{0}}, int64[1] second_axis = {{1}}> {{
     count = Shape <end = 1> (images)
     {draw}
-    label, confidence, status, variance, candidates, probabilities = Decide(table, images)
+    {outputs} = Decide(table, images)
 }}
 """
 _WHOLE_ONLY = """
@@ -57,7 +57,11 @@ _WHILE_IN_DOUBT = """
 
 def assembled(steps: Steps, backbone: onnx.ModelProto, side: int) -> onnx.ModelProto:
     draw = (_WHOLE_ONLY if steps.views == 1 else _WHILE_IN_DOUBT).format(views=steps.views, columns=steps.columns)
-    text = _MODEL.format(opset=OPSET, batch=BATCH, side=side, classes=steps.columns - 2, draw=draw)
+    marks, shapes = f"bool[{BATCH}, {steps.columns - 2}]", {"label": f"int64[{BATCH}]", "more": ""}
+    if "unsure" in steps.outputs:
+        shapes = {"label": marks, "more": f", {marks} unsure"}
+    names = {"outputs": ", ".join(steps.outputs), **shapes}
+    text = _MODEL.format(opset=OPSET, batch=BATCH, side=side, classes=steps.columns - 2, draw=draw, **names)
     _inline((model := onnx.parser.parse_model(text)).graph, steps.graphs() | {"Backbone": backbone.graph})
     model.opset_import.extend(each for each in backbone.opset_import if each.domain)
     return model

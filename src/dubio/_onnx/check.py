@@ -36,12 +36,21 @@ class Comparison:
         session, classes = session_of(graph, thread_count()), np.array(predictor.classes, object)
         expected, ends = _predictions(predictor, pixels), np.cumsum(np.resize(_BATCH_SIZES, len(pixels)))
         batches = np.split(pixels, ends[ends < len(pixels)])
-        parts = [session.run(["label", "status", "probabilities"], {"images": batch}) for batch in batches]
-        labels, statuses, probabilities = map(np.concatenate, zip(*parts, strict=True))
+        parts = [session.run(predictor.outputs, {"images": batch}) for batch in batches]
+        found = dict(zip(predictor.outputs, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+        def same(name: str) -> Array:
+            if found[name].ndim == 1:
+                return classes[found[name]] == expected[name].to_numpy()
+            return np.array(
+                [set(classes[row]) == set(own) for row, own in zip(found[name], expected[name], strict=True)]
+            )
+
         return cls(
-            classes[labels] == expected.label.to_numpy(),
-            np.array(STATUSES)[statuses] == expected.status.to_numpy(),
-            np.abs(probabilities - expected.iloc[:, -len(classes) :].to_numpy()).max(1),
+            same("label"),
+            (np.array(STATUSES)[found["status"]] == expected.status.to_numpy())
+            & ("unsure" not in found or same("unsure")),
+            np.abs(found["probabilities"] - expected.iloc[:, -len(classes) :].to_numpy()).max(1),
             expected.views.to_numpy() > 1,
         )
 

@@ -7,7 +7,7 @@ import onnx
 
 from dubio._arrays import cast
 from dubio._data.blank import contrasts
-from dubio._inference.predictor import Decision, Predictor
+from dubio._inference.predictor import Predictor
 from dubio._onnx.tracing import trace
 from dubio._tta.crops import view_of
 from dubio._tta.tiles import passes, pooled_over_tiles, tiled
@@ -24,6 +24,7 @@ class Steps:
         self._predictor, self._tiles = predictor, predictor.extractor.tiles
         self._crops = NO_CROPS if predictor.plan.whole_only else predictor.plan.crops
         self.views, self.columns = 1 + self._crops.count, len(predictor.classes) + 2
+        self.outputs = predictor.outputs
 
     def view(self, images: Any, views: Any) -> Any:
         return tiled(view_of(images, views, self._crops), self._tiles)
@@ -51,5 +52,5 @@ class Steps:
             "View": trace(self.view, {"images": images, "views": views}, ["pixels"]),
             "Row": trace(self.row, {"features": features}, ["row"]),
             "Doubtful": trace(self.doubtful, {"table": table}, ["doubtful"]),
-            "Decide": trace(self.decide, {"table": table, "images": images}, Decision._fields),
+            "Decide": trace(self.decide, {"table": table, "images": images}, self.outputs),
         }

@@ -44,12 +44,14 @@ def training_gallery(
     )
     if details is None:
         return gallery
+    if run.settings.multi_label:  # Its rows are cells.
+        images = replace(images.take(images.distinct()[0][details.image_of_row]), names=run.training_images.names)
     cards = _label_cards(run, images, details)
     return replace(
         gallery,
         cards=cards,
         typical=_typical(run, images, details, cards + unlabelled),
-        examples=view_examples(run, run.estimate.views, details.views),
+        examples=view_examples(run, run.estimate.views, details.views) if details.views else [],
         examples_for=way_of_answering(run),
     )
 
@@ -57,13 +59,15 @@ def training_gallery(
 def up_to_date(gallery: Gallery, run: Run) -> Gallery:
     """The gallery without the cards that have been checked since training, and with the others' present scores."""
     images, issues = run.training_images, run.training_images.issues
-    rows = {images.names[row]: row for row in issues.worst_first()[::-1] if not images.checked[row]}
+    rows = {
+        (images.names[row], run.row_tags[row]): row for row in issues.worst_first()[::-1] if not images.checked[row]
+    }
     checked, guesses = {check.name for check in remembered(run.checks)}, guesses_of(run)
     names, sure = new_class_names(run.checks), issues.sure
 
     def renewed(card: Card, row: int) -> Card:
         mark = card.mark if card.mark == SPOT_CHECK else FLAGGED if issues.flagged[row] else ""
-        given, guess = run.classes[issues.given[row]], run.classes[guesses[row]]
+        given, guess = run.label_names[issues.given[row]], run.label_names[guesses[row]]
         card = replace(card, given=given, suggested=guess, score=float(issues.score[row]), mark=mark)
         card = replace(card, flagged=bool(issues.flagged[row]), sure=bool(sure[row]) and mark != SPOT_CHECK)
         return replace(card, image=images.pixel_digests[row], runner_up=names.get(card.runner_up, card.runner_up))
@@ -76,7 +80,7 @@ def up_to_date(gallery: Gallery, run: Run) -> Gallery:
     unlabelled = [card for card in gallery.unlabelled if card.path not in checked]
     return replace(
         gallery,
-        cards=[renewed(card, rows[card.path]) for card in gallery.cards if card.path in rows],
+        cards=[renewed(card, rows[key]) for card in gallery.cards if (key := (card.path, card.tag)) in rows],
         copies=list(map(renamed, gallery.copies)),
         conflicts=list(map(renamed, gallery.conflicts)),
         junk=renamed(gallery.junk),
@@ -91,14 +95,13 @@ def guess_cards(images: LabelledImages, classes: list[str], answers: Answers) ->
     rows = zip(
         images.names,
         images.pixel_digests,
-        answers.labels,
+        answers.texts(classes),
         answers.confidence.tolist(),
-        answers.probabilities,
+        answers.runners_up(classes),
         strict=True,
     )
     return [
-        Card(name, "", classes[label], confidence, "", "", runner_up(scores, classes, label), image=image)
-        for name, image, label, confidence, scores in rows
+        Card(name, "", label, confidence, "", "", other, image=image) for name, image, label, confidence, other in rows
     ]
 
 
@@ -128,14 +131,14 @@ def files_gallery(dataset: Dataset) -> Gallery:
 
 
 def _label_cards(run: Run, images: LabelledImages, details: TrainingDetails) -> list[Card]:
-    issues, classes = run.training_images.issues, run.classes
+    issues, classes = run.training_images.issues, run.label_names
     rows, spot_checks = (each[:MOST_PICTURED] for each in page_rows(run))
     cards, guesses = [], guesses_of(run)
     for row, is_spot_check in zip(rows, spot_checks, strict=True):
         given, guess = issues.given[row], guesses[row]
         logits = run.calibration.logits(details.record.logits[details.image_of_row[row]])
         mark = SPOT_CHECK if is_spot_check else FLAGGED if issues.flagged[row] else ""
-        other = runner_up(logits, classes, guess)
+        other = "" if run.settings.multi_label else runner_up(logits, classes, guess)
         cards.append(
             Card(
                 images.names[row],
@@ -146,6 +149,7 @@ def _label_cards(run: Run, images: LabelledImages, details: TrainingDetails) -> 
                 "",
                 other,
                 image=images.pixel_digests[row],
+                tag=run.row_tags[row],
             )
         )
     return pictured(cards, images.take(rows).sources, BUDGETS["cards"])
@@ -153,7 +157,7 @@ def _label_cards(run: Run, images: LabelledImages, details: TrainingDetails) -> 
 
 def _typical(run: Run, images: LabelledImages, details: TrainingDetails, cards: list[Card]) -> dict[str, list[str]]:
     """Some trusted images of each class, first for the classes that the cards name most."""
-    named = Counter(name for c in cards for name in (c.given, c.suggested))
+    named = Counter(name for c in cards for name in (c.given, c.suggested, c.tag))
     marked = {card.path for card in cards if card.mark}
     positions = np.where([name in marked for name in images.names], -1, details.image_of_row)
     typical, left = {}, BUDGETS["typical"]

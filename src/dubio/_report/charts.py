@@ -91,12 +91,22 @@ def error_chart(
     )
 
 
+def settled_chart(shares: Mapping[float, float], max_error: float) -> Chart:
+    """For tags. `shares` has the share of images without an unsure tag, by the accepted error."""
+    axes = Axis("Accepted error"), Axis("Images with no unsure tag", spanning=(0,))
+    caption = "A higher rate leaves fewer tags unsure. The ring marks the rate that is chosen."
+    return chart(
+        "Images settled against error", caption, {"Settled": shares.items()}, *axes, ring=(max_error, shares[max_error])
+    )
+
+
 def diagnostic_charts(diagnostics: Diagnostics, basis: str) -> Iterable[Chart]:
     lines = {
         "Calibrated": diagnostics.calibrated,
         "Before calibration": diagnostics.raw,
         "Ideal": [(0.0, 0.0), (1.0, 1.0)],
     }
+    lines = {name: line for name, line in lines.items() if line}
     caption = f"On the diagonal, a confidence of 80% is right 80% of the time. {basis}"
     if diagnostics.calibrated:
         yield chart("Can the confidence be trusted?", caption, lines, Axis("Confidence"), Axis("Accuracy"), "Ideal")

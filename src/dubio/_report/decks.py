@@ -51,8 +51,9 @@ def short_key(image: str) -> str:
     return image[:_KEPT_DIGITS] if len(image) == _DIGEST_DIGITS and image.isalnum() else image
 
 
-def card_id(image: str, path: str) -> str:
-    """Copies of an image are told apart by their paths."""
+def card_id(image: str, path: str, tag: str = "") -> str:
+    """Copies of an image are told apart by their paths, and its questions by their tags."""
+    path = f"{path}\0{tag}" if tag else path
     digest = short_key(image) if image.isalnum() else ""
     return f"{digest}-{zlib.crc32(path.encode(errors='surrogatepass')):08x}"
 
@@ -60,7 +61,7 @@ def card_id(image: str, path: str) -> str:
 def plain_card(card: Card, note: str, set_number: int = 0) -> dict[str, Any]:
     """A gallery of an earlier format has no digests, and its paths stand in."""
     return {
-        "id": card_id(card.image, card.path),
+        "id": card_id(card.image, card.path, card.tag),
         "image": short_key(card.image) or card.path,
         "path": card.path,
         "given": card.given,
@@ -70,6 +71,7 @@ def plain_card(card: Card, note: str, set_number: int = 0) -> dict[str, Any]:
         "note": note,
         "size": card.size,
         "set": set_number,
+        "tag": card.tag,
     }
 
 

@@ -5,7 +5,15 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dubio._data.checks import Check, in_force, new_class_names, picture_of_sketch, since_forgetting
+from dubio._data.checks import (
+    ANSWERS,
+    Check,
+    in_force,
+    new_class_names,
+    picture_of_sketch,
+    since_forgetting,
+    subject_of,
+)
 from dubio._data.tables import csv_cell
 from dubio._report.decks import log_entry
 from dubio._report.gallery import Card, Gallery
@@ -43,7 +51,7 @@ def earlier_checks(run: Run, gallery: Gallery) -> tuple[list[dict[str, str]], li
     entries = [log_entry(check, renamed) | {"cell": csv_cell(check.name)} for check in reversed(checks)]
     sizes = itertools.accumulate(len(json.dumps(entry)) for entry in entries)
     count = sum(size <= BUDGETS["log"] for size in sizes)
-    newest = {(check.image, check.name): check for check in reversed(in_force(checks[len(checks) - count :]))}
+    newest = {(subject_of(check), check.name): check for check in reversed(in_force(checks[len(checks) - count :]))}
     cards = within(_cards(run, gallery, list(newest.values()), renamed), BUDGETS["checks"])
     return entries[:count][::-1], cards, count == len(checks) and len(cards) == len(newest)
 
@@ -51,11 +59,11 @@ def earlier_checks(run: Run, gallery: Gallery) -> tuple[list[dict[str, str]], li
 def _cards(run: Run, gallery: Gallery, checks: list[Check], renamed: dict[str, str]) -> Iterator[Card]:
     """The newest have pictures, and the others only their names."""
     images, store = run.training_images, run.store()
-    originals = dict(zip(images.pixel_digests, images.originals, strict=True))
+    originals = dict(zip(run.subjects, images.originals, strict=True))
     known, room = {card.image: card for card in gallery.every_card()}, BUDGETS["checks"] // 2
     for check in checks:
         card, position = known.get(check.image), store.positions.get(check.image) if store else None
-        given, picture = originals.get(check.image, card.given if card else ""), ""
+        given, picture = originals.get(subject_of(check), card.given if card and not card.tag else ""), ""
         if room > 0:
             if card and card.picture:
                 picture = card.picture
@@ -64,5 +72,5 @@ def _cards(run: Run, gallery: Gallery, checks: list[Check], renamed: dict[str, s
             else:
                 picture = encoded(picture_of_sketch(check.sketch), SMALL_SIDE)
         room -= len(picture)
-        file = card.file if card else ""
-        yield Card(check.name, renamed.get(given, given), "", 0, "", picture, file=file, image=check.image)
+        file, tag = card.file if card else "", renamed.get(check.label, check.label) * (check.verdict in ANSWERS)
+        yield Card(check.name, renamed.get(given, given), "", 0, "", picture, file=file, image=check.image, tag=tag)

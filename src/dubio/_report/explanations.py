@@ -46,10 +46,10 @@ def reasons(run: Run, sources: Sequence[ImageSource], answers: Array, rivals: Ar
     index, trained = run.index(), run.training_images
     flagged = set(itertools.compress(trained.names, trained.issues.flagged))
 
-    def shown(position: int) -> Similar:
+    def shown(position: int, labels: Array, classes: list[str]) -> Similar:
         assert index is not None
-        name, label = index.names[position], index.labels[position]
-        return Similar(name, run.classes[label] if label >= 0 else "", name in flagged, _picture(index, position))
+        name, label = index.names[position], labels[position]
+        return Similar(name, classes[label] if label >= 0 else "", name in flagged, _picture(index, position))
 
     found: list[Why | None] = [None] * len(sources)
     with progress("Explaining", len(sources)) as advance:
@@ -58,9 +58,22 @@ def reasons(run: Run, sources: Sequence[ImageSource], answers: Array, rivals: Ar
             if explanation is None:
                 continue
             order = np.argsort(-explanation.similarities, kind="stable")
-            of_rival = order[index.labels[order] == rivals[row]] if index else order
-            rival = shown(of_rival[0]) if len(of_rival) and of_rival[0] not in order[:_SIMILAR] else None
-            similar = list(map(shown, order[: _SIMILAR - bool(rival)]))
+            labels, classes, other = index.labels if index else order, run.classes, rivals[row]
+            if index and run.settings.multi_label:  # The images with the tag and those without it are the two classes.
+                tagged, tag = (
+                    set(itertools.compress(trained.names, trained.labels == answers[row])),
+                    classes[answers[row]],
+                )
+                labels, classes = np.array([name in tagged for name in index.names], int), [f"No {tag}", tag]
+                flagged = set(
+                    itertools.compress(trained.names, trained.issues.flagged & (trained.tags == answers[row]))
+                )
+                other = 1 - labels[order[0]]
+            of_rival = order[labels[order] == other]
+            rival = (
+                shown(of_rival[0], labels, classes) if len(of_rival) and of_rival[0] not in order[:_SIMILAR] else None
+            )
+            similar = [shown(each, labels, classes) for each in order[: _SIMILAR - bool(rival)]]
             with suppress(UnreadableImageError):
                 (image := open_image(on_scale(sources[row], run.pixel_scale), SIDE)).thumbnail((SIDE, SIDE))
                 pictures = encoded(image, SIDE), encoded(_overlaid(image, explanation.heat), SIDE)

@@ -31,6 +31,7 @@ class Card:
     size: str = ""  # as in "640 × 480", where that helps to choose between copies
     flagged: bool = False
     sure: bool = False  # whether its guess may be accepted in bulk
+    tag: str = ""  # the one that it asks about, with the labels yes and no
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Gallery:
 # The keys that format 1 lacks have defaults.
 GALLERY_SCHEMA = Schema(
     {
-        Card: "path given suggested score mark picture runner_up file image size flagged sure",
+        Card: "path given suggested score mark picture runner_up file image size flagged sure tag",
         View: "picture vote confidence",
         Example: "path given answer drawn views",
         Gallery: """cards examples examples_for conflicts conflict_count skipped skipped_count unlabelled

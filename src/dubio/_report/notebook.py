@@ -63,13 +63,19 @@ def model_html(summary: str, issues: pd.DataFrame, gallery: Gallery) -> str:
     cards = "".join(
         f'<figure style="margin:0;width:128px;overflow-wrap:anywhere" title="{_text(row.path)}">'
         f"{_picture(pictures[str(row.path)], 128)}"
-        f"<figcaption>Labelled {_text(row.given)}<br>Looks like <b>{_text(row.suggested)}</b></figcaption></figure>"
+        f"<figcaption>{_caption(row)}</figcaption></figure>"
         for row in suspects.itertuples()
     )
     return (
         f'<div {_PLAIN}><pre style="white-space:pre-wrap">{escape(printable(summary))}</pre>'
         f'<div style="display:flex;flex-wrap:wrap;gap:12px;margin-top:12px">{cards}</div></div>'
     )
+
+
+def _caption(row: Any) -> str:
+    if hasattr(row, "tag"):
+        return f"<b>{_text(row.tag)}</b> looks {'extra' if row.given else 'missing'}"
+    return f"Labelled {_text(row.given)}<br>Looks like <b>{_text(row.suggested)}</b>"
 
 
 def _pictures(gallery: Gallery) -> dict[str, str]:

@@ -58,7 +58,7 @@ class Page:
     max_error: float
     classes: list[str]
     given: Array  # for each image
-    mix_ups: Array  # [images, 2]: for each flag or mistake, the given class and the other one
+    mix_ups: Array  # [images, 2]: for each flag or mistake, the given class and the other one. For tags, only the tag
     diagnostics: Diagnostics
     charts: list[Chart]
     views: str

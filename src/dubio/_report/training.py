@@ -12,7 +12,7 @@ import numpy as np
 from dubio._audit.issues import IMAGE_ISSUES_FILE
 from dubio._files import claimed
 from dubio._report.cards import up_to_date
-from dubio._report.charts import Chart, diagnostic_charts, error_chart, training_charts
+from dubio._report.charts import Chart, diagnostic_charts, error_chart, settled_chart, training_charts
 from dubio._report.decks import Deck, conflict_deck, describe_guess, describe_label, script_data
 from dubio._report.earlier import earlier_checks
 from dubio._report.examples import way_of_answering
@@ -32,6 +32,7 @@ from dubio._run.folder import (
 )
 from dubio._run.run import Run
 from dubio._run.shipping import for_shipping
+from dubio._run.tag_run import TagRun
 from dubio._selective.risk import CertifiedRisk
 
 _REPORT_FILE = "report.html"
@@ -83,6 +84,14 @@ def training_report(run: Run, gallery: Gallery) -> str:
     headline = Headline(f"{accuracy.estimate:.1%}", kind, summary.describe_accuracy(run))
     if run.zero_shot and kind == "estimated":
         headline = replace(headline, figure="Unknown", kind="")
+    given, mix_ups = issues.given, np.column_stack([issues.given, issues.suggested])
+    on_cards = int(
+        np.isin(run.training_images.names, [card.path for card in gallery.cards]) @ issues.flagged.astype(int)
+    )
+    mix_ups = mix_ups[issues.flagged & (issues.suggested != issues.given)]
+    if isinstance(run, TagRun):
+        headline, on_cards = replace(headline, figure=f"F1 {run.f1:.1%}"), sum(card.flagged for card in gallery.cards)
+        given, mix_ups = run.training_images.tags[given == 1], run.training_images.tags[issues.flagged, None]
     if gallery.examples_for != way_of_answering(run):
         gallery = replace(gallery, examples=[])
     return Page(
@@ -92,8 +101,8 @@ def training_report(run: Run, gallery: Gallery) -> str:
         rates={rate: AtRate(labels, _answers(run, rate), _error_chart(run, rate)) for rate in error_rates(max_error)},
         max_error=max_error,
         classes=run.classes,
-        given=issues.given,
-        mix_ups=np.column_stack([issues.given, issues.suggested])[issues.flagged & (issues.suggested != issues.given)],
+        given=given,
+        mix_ups=mix_ups,
         diagnostics=estimate.diagnostics,
         charts=[
             *diagnostic_charts(estimate.diagnostics, "Estimated on held-out images."),
@@ -104,9 +113,7 @@ def training_report(run: Run, gallery: Gallery) -> str:
         data=_script_data(run, gallery),
         changes=summary.describe_changes(run),
         measured=measured,
-        flags_on_cards=int(
-            np.isin(run.training_images.names, [card.path for card in gallery.cards]) @ issues.flagged.astype(int)
-        ),
+        flags_on_cards=on_cards,
         annotators=run.annotators().to_dict("records"),
     ).html()
 
@@ -127,7 +134,8 @@ def _script_data(run: Run, gallery: Gallery) -> dict[str, Any]:
     # A gallery that was deleted, or left out for shipping, has no key.
     key = gallery.key or hashlib.sha256("".join(run.training_images.digests).encode()).hexdigest()
     # Choices go on from round to round, whichever cards a round has.
-    return script_data(key, run.classes, decks, gallery.typical) | {"log": log, "wholeLog": whole, "rounds": True}
+    own = {"log": log, "wholeLog": whole, "rounds": True, "tags": run.settings.multi_label}
+    return script_data(key, run.classes, decks, gallery.typical) | own
 
 
 def _answers(run: Run, max_error: float) -> Headline:
@@ -135,6 +143,8 @@ def _answers(run: Run, max_error: float) -> Headline:
 
 
 def _error_chart(run: Run, max_error: float) -> Chart:
+    if run.settings.multi_label:
+        return settled_chart({rate: run.answered(rate) for rate in error_rates(max_error)}, max_error)
     risk, level = run.risk, run.risk.level(max_error)
     shown = risk.coverage >= _FEWEST_PLOTTED
     name, errors = "Expected", risk.errors

@@ -12,7 +12,9 @@ _TYPICAL, _DOUBTFUL, _MOST_COMPARED = 4, 0.2, 500
 def typical_rows(run: Run, label: int, positions: Array, features: Array) -> Array:
     """A few trusted labels of the class. `positions` has each row's place among the features, or -1 to leave it out."""
     issues = run.training_images.issues
-    rows = np.flatnonzero(~issues.flagged & (issues.score < _DOUBTFUL) & (issues.given == label) & (positions >= 0))
+    rows = np.flatnonzero(
+        ~issues.flagged & (issues.score < _DOUBTFUL) & (run.training_images.labels == label) & (positions >= 0)
+    )
     rows = rows[np.unique(positions[rows], return_index=True)[1]][:_MOST_COMPARED]
     if len(rows):
         own = rows_of(features, positions[rows]).astype(np.float32)

@@ -3,14 +3,14 @@
 import io
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from dubio._data.checks import Check, picture_of_sketch
+from dubio._data.checks import ANSWERS, Check, picture_of_sketch, question_key
 from dubio._data.faults import UnreadableImageError
 from dubio._data.images import ImageSource, examine, with_image
 from dubio._data.text import fold
@@ -21,6 +21,8 @@ from dubio._report.originals import Originals
 from dubio._report.pictures import decoded
 from dubio._run.given import votes_of
 from dubio._run.run import Run
+from dubio._run.tag_run import NO, YES
+from dubio._tag_sets import tags_in
 
 _QUALITY = 88
 
@@ -35,6 +37,11 @@ class File:
     split: str = "train"
     position: int | None = None  # in the store
     sketch: bytes = b""  # all that the run has of an image that was dropped
+    tag: str = ""  # the one that its card asks about; its labels are then yes or no
+
+    @property
+    def subject(self) -> str:
+        return question_key(self.image, self.tag) if self.tag else self.image
 
     @property
     def label(self) -> str:
@@ -45,7 +52,10 @@ class Catalogue:
     def __init__(self, run: Run, folder: Path) -> None:
         self._folder, self._originals, store = folder, Originals.of(run, folder), run.store()
         self.index, self.by_path = store.images if store else None, dict[str, File]()
-        checked, positions = {check.image for check in run.checks}, store.positions if store else {}
+        checked, positions = (
+            {check.image for check in run.checks if check.verdict not in ANSWERS},
+            store.positions if store else {},
+        )
         for vote in votes_of(run):
             if (file := self.by_path.get(vote.name)) is None:
                 file = self.by_path[vote.name] = _file(vote.pixel_digest, vote.name, vote.digest)
@@ -58,7 +68,17 @@ class Catalogue:
             if check.verdict not in ("withdraw", "rename", "forget"):
                 self.file_of(check)
 
+    def question(self, file: File, tag: str) -> File:
+        """The file itself if there is no tag."""
+        if (key := card_id(file.image, file.path, tag)) not in self.by_id:
+            labels = [YES if tag in tags_in(label) else NO for label in file.labels]
+            self.by_id[key] = replace(file, id=key, tag=tag, labels=labels)
+        return self.by_id[key] if tag else file
+
     def file_of(self, check: Check) -> File:
+        return self.question(self._file_of(check), check.label if check.verdict in ANSWERS else "")
+
+    def _file_of(self, check: Check) -> File:
         """Training has left out what was dropped, and the check is then all that tells of the file."""
         known = self.by_image.get(check.image)
         if known and check.verdict != "drop copy":

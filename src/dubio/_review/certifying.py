@@ -19,7 +19,8 @@ from dubio._review.figures import Figure, answered_figure
 from dubio._review.worker import STOP
 from dubio._run.check_log import SAMPLE_CHECKS_FILE, read_checks
 from dubio._run.samples import read_draws, with_draw
-from dubio._run.summary import percent
+from dubio._run.tag_summary import promise_sentence
+from dubio._run.wording import percent
 
 if TYPE_CHECKING:
     from dubio._model import Model
@@ -118,9 +119,12 @@ class Certifier:
             self._certify(model, sample, labels)
         cards = [each for each in self._drawn if each.asked]
         wrong = sum(each.asked and label != each.card.suggested for each, label in zip(sample, labels, strict=True))
-        figures = [Figure("Wrong answers", f"{wrong:,}", f"among the {checked:,} that count")]
+        title, promise = "Wrong answers", f"At most {rate} of its answers are wrong."
+        if run.settings.multi_label:
+            title, promise = "Images corrected", promise_sentence(self.max_error, certified=True)
+        figures = [Figure(title, f"{wrong:,}", f"among the {checked:,} that count")]
         if self._certified_on:
-            figures = [Figure("Certificate", "Reached", f"At most {rate} of its answers are wrong.", 1.0), *figures]
+            figures = [Figure("Certificate", "Reached", promise, 1.0), *figures]
             figures.append(answered_figure(model._run))
             advice = "The certificate is in the run. More checks may let it answer more images."
         else:

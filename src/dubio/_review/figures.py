@@ -9,7 +9,9 @@ from dubio._noise.binomial import interval
 from dubio._noise.spot_checks import Interval
 from dubio._run.queue import worst_rows
 from dubio._run.run import BROKEN, Run
-from dubio._run.summary import SETTLED_WITHIN, checks_to_settle, figures_of, percent
+from dubio._run.summary import SETTLED_WITHIN, checks_to_settle, figures_of
+from dubio._run.tag_run import TagRun
+from dubio._run.wording import percent
 from dubio._selective.risk import CertifiedRisk
 
 NEXT_CARDS = 20
@@ -32,7 +34,7 @@ class Figure(NamedTuple):
 def main_figures(run: Run) -> list[Figure]:
     if run.zero_shot:
         return [Figure("Accuracy", "Unknown", "No labels have measured it yet.")]
-    figures, labels = figures_of(run), len(run.training_images.names)
+    figures, labels = figures_of(run), run.label_count
     wrong, accuracy = (
         Interval(each["estimate"] or 0, each["low"], each["high"])
         for each in (figures["wrong_share"], figures["accuracy"])
@@ -45,12 +47,16 @@ def main_figures(run: Run) -> list[Figure]:
         return Figure(title, written(found.estimate), detail, found.estimate, found.low, found.high)
 
     left = figure("Wrong labels left", wrong, lambda share: f"{share * labels:,.0f}", f", of {labels:,}")
+    if isinstance(run, TagRun):
+        return [left, Figure("F1", f"{run.f1:.1%}", "estimated, over all tags", run.f1), answered_figure(run)]
     return [left, figure("Accuracy", accuracy, "{:.1%}".format), answered_figure(run)]
 
 
 def answered_figure(run: Run) -> Figure:
     """Which images get an answer does not depend on their labels, so its range needs no check."""
     share, images, rate = run.answered(run.settings.max_error), run.risk.images, percent(run.settings.max_error)
+    if run.settings.multi_label:
+        return Figure("Settled", f"{share:.0%}", f"of images have no unsure tag, at {rate} ({run.promise})", share)
     if not share:
         return Figure("Answered", "0%", f"None can be promised at {rate} wrong.", 0.0)
     low, high = interval(share * images, share * images, images, _TAIL)

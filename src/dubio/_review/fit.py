@@ -23,6 +23,8 @@ class Fit:
     images: tuple[str | None, int]  # It changes when the run is trained again, or is given more images.
     checks: int  # the length of the log that it has seen
     classes: list[str]
+    names: list[str]  # what `given` and `guess` stand for
+    tags: list[str]  # the one that each row is about, if any
     queue: Queue
     paths: list[str]
     rows: dict[str, int]  # of each image's worst label
@@ -44,15 +46,21 @@ class Fit:
         queue, others = Queue.of(run, unlabelled), len(issues.given) + np.arange(len(unlabelled))
         confidence = np.array([each.confidence for each in unlabelled])
         doubts = np.append(issues.doubt, 1 - confidence)[queue.deal(run.checks, NEXT_CARDS)[0]]
+        numbers = {
+            name: number
+            for number, name in enumerate(dict.fromkeys([*run.label_names, *(each.guess for each in unlabelled)]))
+        }
         return cls(
             (saved.store_checksum, len(store.votes) if (store := run.store()) else 0),
             len(run.checks),
             run.classes,
+            list(numbers),
+            run.row_tags + [""] * len(others),
             queue,
             [*run.training_images.names, *(each.path for each in unlabelled)],
             {queue.images[row]: row for row in [*worst_rows(run).tolist(), *others.tolist()]},
             np.append(issues.given, np.full(len(others), -1)),
-            np.append(guesses_of(run), np.array([each.guess for each in unlabelled], np.int64)),
+            np.append(guesses_of(run), np.array([numbers[each.guess] for each in unlabelled], np.int64)),
             np.append(issues.score, confidence),
             np.append(issues.flagged, np.zeros(len(others), bool)),
             sure := sure_rows(run),
@@ -76,4 +84,4 @@ def _classes(run: Run) -> tuple[dict[str, list[str]], Array]:
                 [images.pixel_digests[row] for row in rows],
                 rows_of(features, positions[rows]).mean(0),
             )
-    return typical, centres
+    return typical, centres[:0] if run.settings.multi_label else centres

@@ -3,13 +3,15 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from dubio._console import counted, quoted, some_of
-from dubio._data.checks import Check, remembered, renamed_class, renaming, sketch_of
+from dubio._data.checks import Check, answers_by_image, remembered, renamed_class, renaming, sketch_of, with_answers
 from dubio._data.manifest import ClassFinder
+from dubio._data.tags import spelt_label
 from dubio._data.text import natural_key, tidy
 from dubio._errors import DubioError
 from dubio._noise.queue import SPOT_CHECK, UNLABELLED, reason_for
@@ -27,8 +29,11 @@ from dubio._run.check_log import CHECKS_FILE
 from dubio._run.folder import load_run
 from dubio._run.given import learns_at_once
 from dubio._run.summary import describe_model
+from dubio._run.tag_run import NO, YES
+from dubio._tag_sets import tags_in
 
-_MOST_PAIRS = 200
+_MOST_PAIRS, _MOST_IN_GRIDS = 200, 5_000
+_ANSWERED = {"present": YES, "absent": NO}
 _STATES = {"drop": "Dropped", "drop copy": "Dropped", "no class": "No class", "keep": "Kept as no junk"}
 
 
@@ -43,6 +48,7 @@ class LabelSession(Session):
     def outline(self) -> Plain:
         steps = steps_after_labels(self._run, self.folder)
         found = {"unlabelled": (self._fit.given < 0).any(), "junk": junk_findings(self._run, {}), "copies": self._sets}
+        found |= {"grid": self._multi_label, "classes": not self._multi_label}
         absent = [deck for deck, present in found.items() if not present]
         return {"sample": False, "absent": absent, "subtitle": describe_model(self._run), "steps": steps}
 
@@ -56,6 +62,7 @@ class LabelSession(Session):
         return {
             "classes": [{"name": name, "typical": typical.get(name, [])} for name in classes],
             "renamed": self.renamed,
+            "tags": self._multi_label,
             "sets": [[self._twin(file) for file in files] for files in self._sets],
             "parts": {
                 "figures": render_part("figures", fit.figures, fit.advice, fit.done),
@@ -83,20 +90,24 @@ class LabelSession(Session):
             return self._deal(wanted)
         if wanted.deck == "find":
             liked = self.file(wanted.like)
-            files = self._catalogue.like(liked) if liked else list(self._catalogue.by_id.values())
+            files = (
+                self._catalogue.like(self._catalogue.by_path.get(liked.path, liked))
+                if liked
+                else [each for each in self._catalogue.by_id.values() if not each.tag]
+            )
         else:
             files = self._files(wanted.deck)
         files, options = self._filtered(self._catalogue.named(files, wanted.search), wanted)
         return Listing(files, options=options)
 
     def card(self, file: File, deck: str, reason: str) -> Plain:
-        fit, row, given = self._fit, self._fit.rows.get(file.image), self._now(file.label)
+        fit, row, given = self._fit, self._fit.rows.get(file.subject), self._now(file.label)
         if deck in ("junk", "copies"):
             note = describe_finding((self._junk_kinds if deck == "junk" else self._copy_kinds).get(file.path, ""))
             card = Card(file.path, given, "", 0, "", "", image=file.image, size=self._catalogue.size(file))
             return plain_card(card, note, self._set_of.get(file.id, 0) if deck == "copies" else 0)
-        check, notes = self._latest().get(file.image), [f"In the {file.split} split"] * (file.split != "train")
-        guess = "" if row is None else self._now(fit.classes[fit.guess[row]])
+        check, notes = self._latest().get(file.subject), [f"In the {file.split} split"] * (file.split != "train")
+        guess = "" if row is None else self._now(fit.names[fit.guess[row]])
         if reason and check:  # Its label has been accepted in bulk, and is now to be looked at.
             given = check.label
         elif row is not None and fit.given[row] < 0:
@@ -105,7 +116,7 @@ class LabelSession(Session):
         elif (
             row is not None
             and not check
-            and (judged := self._now(fit.classes[fit.given[row]])) in map(self._now, file.labels)
+            and (judged := self._now(fit.names[fit.given[row]])) in map(self._now, file.labels)
         ):
             given = judged
             notes.append(describe_label(fit.score[row], bool(fit.flagged[row]) and guess == given))
@@ -113,7 +124,9 @@ class LabelSession(Session):
             votes = Counter(map(self._now, file.labels)).most_common()
             notes.append(f"Votes: {some_of((f'{name} ({count})' for name, count in votes), 4)}")
         mark, other = SPOT_CHECK if reason == SPOT_CHECK else "", self._nearest_class(file, given, guess)
-        card = Card(file.path, given, guess, 0, mark, "", other, image=file.image)
+        if self._multi_label and not file.tag and (now := self._label_now(file, self._latest())):
+            guess = with_answers(now, self._answers.get(file.image, {}).values())
+        card = Card(file.path, given, guess, 0, mark, "", other, image=file.image, tag=file.tag)
         return plain_card(card, " · ".join(notes)) | {"reason": reason}
 
     def file(self, id: str) -> File | None:
@@ -132,6 +145,8 @@ class LabelSession(Session):
     def spelled(self, label: str) -> str:
         if not tidy(label):
             raise DubioError("A class needs a name.")
+        if self._multi_label:
+            return spelt_label(tags_in(label), ClassFinder(self._fit.classes))
         return self._now(ClassFinder([*self._classes(), *self.renamed]).spell(label))
 
     def rename(self, change: ClassRenamed) -> Plain:
@@ -140,6 +155,8 @@ class LabelSession(Session):
             classes, old = self._classes(), change.old
             others = [name for name in classes if name != old]
             new = ClassFinder([*others, *self.renamed]).spell(change.new)
+            if self._multi_label:
+                raise DubioError("To rename a tag, train again with --label-map OLD=NEW. The checks follow.")
             if self._run.named:
                 raise DubioError("This run reads its class names. Train it again with other --classes.")
             if old not in classes or not new or new == old:
@@ -162,7 +179,8 @@ class LabelSession(Session):
             self._fit = news
 
     def summary(self) -> str:
-        checked = f"The run has checks of {counted(len(self._files('checks')), 'image')}. {self.progress()['status']}"
+        images = counted(len({file.path for file in self._files("checks")}), "image")
+        checked = f"The run has checks of {images}. {self.progress()['status']}"
         return "\n".join([self.problem or checked, *map(str, self._fit.figures)])
 
     def _load(self) -> None:
@@ -173,6 +191,7 @@ class LabelSession(Session):
                 f"once, as in: dubio update {self.folder} DATA"
             )
         self._run, self._catalogue, self._fit = run, Catalogue(run, self.folder), Fit.of(run, saved)
+        self._multi_label = run.settings.multi_label
         files, issues = self._catalogue.by_path, run.image_issues or []
         sets = copy_sets(
             [each for each in issues if {each.path, each.related} <= files.keys()], lambda path: files[path].label
@@ -184,12 +203,15 @@ class LabelSession(Session):
         self._latest_at = -1
 
     def _deal(self, wanted: CardsWanted) -> Listing:
-        fit, held = self._fit, [file.image for id in wanted.have if (file := self.file(id))]
+        fit, held = self._fit, [file.subject for id in wanted.have if (file := self.file(id))]
         reasons, files = {}, []
         for row, is_spot_check in zip(*fit.queue.deal(self.standing, max(0, wanted.count), held), strict=True):
-            files.append(file := self._catalogue.by_path[fit.paths[row]])
+            files.append(file := self._file_at(row))
             reasons[file.id] = UNLABELLED if fit.given[row] < 0 else reason_for(fit.flagged[row], is_spot_check)
         return Listing(files, reasons)
+
+    def _file_at(self, row: int) -> File:
+        return self._catalogue.question(self._catalogue.by_path[self._fit.paths[row]], self._fit.tags[row])
 
     def _files(self, deck: str) -> list[File]:
         """All but the checks hold only what is still to be decided."""
@@ -197,9 +219,16 @@ class LabelSession(Session):
         if deck == "checks":
             files = (catalogue.file_of(check) for check in reversed(self.standing) if check.verdict != "rename")
             return list({file.id: file for file in files}.values())
-        if deck in ("sure", "unlabelled"):
+        if deck in ("sure", "unlabelled", "grid"):
             rows = fit.sure if deck == "sure" else np.flatnonzero(fit.given < 0)
-            return [catalogue.by_path[fit.paths[row]] for row in rows.tolist() if fit.queue.images[row] not in latest]
+            if deck == "grid":
+                rows = fit.queue.chosen[fit.given[fit.queue.chosen] >= 0]
+                rows = rows[np.argsort(-fit.score[rows], kind="stable")[:_MOST_IN_GRIDS]]
+            return [
+                file
+                for file in map(self._file_at, rows.tolist())
+                if file.subject not in latest and file.image not in latest
+            ]
         dropped = self._verdicts_on_findings()
         if deck == "junk":
             junk = [each for each in junk_findings(self._run, dropped) if each.path in catalogue.by_path]
@@ -240,7 +269,14 @@ class LabelSession(Session):
         return by_value.get(wanted.filter, []), options
 
     def _groups(self, file: File, deck: str, latest: dict[str, Check]) -> Iterable[tuple[str, ...]]:
-        fit, row, check = self._fit, self._fit.rows.get(file.image), latest.get(file.image)
+        fit, row, check = self._fit, self._fit.rows.get(file.subject), latest.get(file.subject)
+        if file.tag and deck in ("sure", "grid"):
+            yield (
+                ("Is there", file.tag)
+                if deck == "grid"
+                else ("Tag → change", file.tag, "remove" if row is not None and fit.given[row] else "add")
+            )
+            return
         if (
             row is not None
             and not check
@@ -250,11 +286,14 @@ class LabelSession(Session):
         ):
             yield (
                 "Labelled → looks like",
-                self._now(fit.classes[fit.given[row]]),
-                self._now(fit.classes[fit.guess[row]]),
+                self._now(fit.names[fit.given[row]]),
+                self._now(fit.names[fit.guess[row]]),
             )
-        if deck == "unlabelled" and row is not None:
-            yield "Looks like", self._now(fit.classes[fit.guess[row]])
+        if self._multi_label:
+            label = self._label_now(file, latest) or ("" if row is None else fit.names[fit.guess[row]])
+            yield from (("Tag", tag) for tag in ([file.tag] if file.tag else tags_in(label)))
+        elif deck == "unlabelled" and row is not None:
+            yield "Looks like", self._now(fit.names[fit.guess[row]])
         elif deck != "sure" and (label := self._label_now(file, latest)):
             yield "Class", label
         if deck in ("find", "checks") and check:
@@ -262,20 +301,26 @@ class LabelSession(Session):
             yield "Checked", "Accepted in bulk" if check.reason == "bulk" else _STATES.get(check.verdict, changed)
 
     def _latest(self) -> dict[str, Check]:
-        """The check that decides each image."""
+        """The check that decides each image or question. An answer has the label yes or no here."""
         if self._latest_at != len(self.log):
-            checks = [check for check in remembered(self.standing) if check.verdict != "drop copy"]
-            self._latest_checks = {self._catalogue.file_of(check).image: check for check in checks}
+            checks = [check for check in remembered(self.standing, answers=True) if check.verdict != "drop copy"]
+            self._latest_checks = {
+                self._catalogue.file_of(check).subject: replace(check, label=_ANSWERED.get(check.verdict, check.label))
+                for check in checks
+            }
+            self._answers = answers_by_image(self.standing) if self._multi_label else {}
             self._latest_at = len(self.log)
         return self._latest_checks
 
     def _label_now(self, file: File, latest: dict[str, Check]) -> str:
-        return latest[file.image].label if file.image in latest else self._now(file.label)
+        return latest[file.subject].label if file.subject in latest else self._now(file.label)
 
     def _now(self, name: str) -> str:
         return self.renamed.get(name, name)
 
     def _classes(self) -> list[str]:
+        if self._multi_label:
+            return self._fit.classes
         names = {*map(self._now, self._fit.classes), *(check.label for check in self._latest().values())}
         return sorted(names - {""}, key=natural_key)
 

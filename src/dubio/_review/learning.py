@@ -77,7 +77,7 @@ class Learner:
 
 
 def _lesson(checks: list[Check]) -> object:
-    return remembered(checks), new_class_names(checks)
+    return remembered(checks, answers=True), new_class_names(checks)
 
 
 def _stamp(file: Path) -> object:

@@ -24,7 +24,7 @@ class CardsWanted:
 
 @dataclass(frozen=True)
 class Choice:
-    verdict: Literal["label", "no class", "drop", "drop copy", "keep", "withdraw"]
+    verdict: Literal["label", "present", "absent", "no class", "drop", "drop copy", "keep", "withdraw"]
     id: str = ""  # the card's
     label: str = ""  # As in the log, a withdrawal has here the time of the check that it withdraws.
     reason: str = ""  # as the card had it

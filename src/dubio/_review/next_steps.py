@@ -11,7 +11,13 @@ Steps = list[tuple[str, str]]
 def steps_after_labels(run: Run, folder: Path) -> Steps:
     steps = [("Write the clean data", _clean(run, folder, data, number)) for number, data in _data(run, folder)]
     if run.options and run.options.data:
-        steps.insert(0, ("Train once more, which also tunes the crops", for_shell("dubio", "update", folder)))
+        steps.insert(
+            0,
+            (
+                "Train once more" + ", which also tunes the crops" * (not run.settings.multi_label),
+                for_shell("dubio", "update", folder),
+            ),
+        )
     return [*steps, ("Certify on new images", for_shell("dubio", "review", folder, "NEW_IMAGES")), _export(folder)]
 
 

@@ -19,6 +19,7 @@ from dubio._review.worker import WAKE
 from dubio._run.check_log import SAMPLE_CHECKS_FILE
 from dubio._run.folder import load_run
 from dubio._run.summary import describe_model
+from dubio._tag_sets import label_of, tags_in
 
 
 class SampleSession(Session):
@@ -57,6 +58,7 @@ class SampleSession(Session):
                 for name in self._run.classes
             ],
             "renamed": {},
+            "tags": self._run.settings.multi_label,
             "sets": [],
             "waiting": sampling.drawing,
             "parts": {"figures": figures},
@@ -91,6 +93,8 @@ class SampleSession(Session):
         return self._catalogue.photo(self._catalogue.by_id[id], side) if id in self._catalogue.by_id else b""
 
     def spelled(self, label: str) -> str:
+        if self._run.settings.multi_label:
+            return label_of(set(tags_in(label)).intersection(self._run.classes))
         if label not in self._run.classes:
             raise DubioError(f"The model has no class {quoted([label])}. Choose No class.")
         return label

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dubio._data.checks import REASONS, Check, in_force, new_class_names, withdrawal
+from dubio._data.checks import ANSWERS, REASONS, Check, in_force, new_class_names, withdrawal
 from dubio._errors import DubioError
 from dubio._report.decks import log_entry, short_key
 from dubio._report.page import render
@@ -159,6 +159,8 @@ class Session(ABC):
             raise DubioError("The run has no such check. Reload the page.")
         if (file := self.file(choice.id)) is None:
             raise DubioError("The run no longer has this image. Reload the page.")
-        label = self.spelled(choice.label) if choice.verdict == "label" else ""
+        if (choice.verdict in ANSWERS and not file.tag) or (choice.verdict == "label" and file.tag):
+            raise DubioError("That is no answer to this card. Reload the page.")
+        label = self.spelled(choice.label) if choice.verdict == "label" else file.tag * (choice.verdict in ANSWERS)
         reason = REASONS.get(choice.reason, "user")
         return Check(file.image, choice.verdict, label, file.path, sketch=self.sketch(file), reason=reason)

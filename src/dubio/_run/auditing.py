@@ -30,9 +30,12 @@ from dubio._run.training_set import TrainingSet
 def audit_dataset(dataset: Dataset, extractor: FeatureExtractor | None) -> tuple[Dataset, Audit]:
     """The data set with each subject in one group, and the findings. The extractor remembers the features."""
     rows, count = dataset.images + dataset.unlabelled, len(dataset.images)
+    if dataset.multi_label:  # The audit compares classes, and sets of tags are none.
+        rows = replace(rows, labels=np.full(len(rows), -1))
+    classes = [] if dataset.multi_label else dataset.classes
     from_val = set(dataset.moved_to_train)
     as_given = np.where([name in from_val for name in dataset.images.names], "val", dataset.split)
-    data = Audited(rows, np.append(as_given, ["train"] * (len(rows) - count)), dataset.classes, columns=dataset.columns)
+    data = Audited(rows, np.append(as_given, ["train"] * (len(rows) - count)), classes, columns=dataset.columns)
     if extractor:
         unrelated = unrelated_pictures()
         features = extractor.of(seen := rows.take(rows.distinct()[0]) + unrelated)[:, 0]

@@ -26,6 +26,6 @@ def changes_since(earlier: Run, run: Run) -> Changes | None:
 def _labels(run: Run) -> tuple[dict[str, set[str]], set[str]]:
     """Each image's labels by its digest, and the digests of those that are checked."""
     images, labels = run.training_images, defaultdict(set)
-    for digest, given in zip(images.digests, images.issues.given, strict=True):
-        labels[digest].add(run.classes[given])
+    for digest, label in zip(images.digests, images.labels, strict=True):
+        labels[digest].update([run.classes[label]] if label >= 0 else [])
     return labels, {digest for digest, checked in zip(images.digests, images.checked, strict=True) if checked}

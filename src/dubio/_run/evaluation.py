@@ -55,13 +55,14 @@ class Evaluation:
     dataset: Dataset
     known: Scored
     others: Scored | None  # the images of classes that the model lacks
+    tags: dict[str, str]  # as in the sample
 
     @classmethod
     def of(cls, run: Run, predictor: Predictor, sample: Sample) -> Self:
         other = sample.images.labels == OTHER_CLASS
         known = Scored.of(run, predictor, sample.images.take(~other))
         others = Scored.of(run, predictor, sample.images.take(other)) if other.any() else None
-        evaluation = cls(run, predictor, sample.dataset, known, others)
+        evaluation = cls(run, predictor, sample.dataset, known, others, sample.tags)
         for warning in evaluation.warnings():
             note(warning)
         return evaluation

@@ -44,7 +44,7 @@ def log_odds_gradient(run: Run, answer: int, features: Array) -> Array:
 
     def log_odds(rows: Array) -> Array:
         logits = run.calibration.logits(run.head.rows(rows)[:, :-1])
-        return logits[:, answer] - logsumexp(np.delete(logits, answer, 1), 1)
+        return logits[:, answer] - (0 if run.settings.multi_label else logsumexp(np.delete(logits, answer, 1), 1))
 
     pooled = features.max(0, keepdims=True).astype(np.float64)
     step, width = _STEP * (np.abs(pooled).max() or 1), pooled.shape[1]

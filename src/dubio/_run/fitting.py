@@ -23,6 +23,8 @@ from dubio._run.auditing import audit_for_training, with_weak_slices
 from dubio._run.judging import judge
 from dubio._run.run import Run
 from dubio._run.store import Store
+from dubio._run.tag_fitting import TagSet, fit_tags
+from dubio._run.tag_run import TagRun
 from dubio._run.training_details import TrainingDetails
 from dubio._run.training_set import TrainingSet
 from dubio._settings import CAPTIONED_MODEL, INT8_DEVICE, TrainSettings
@@ -42,6 +44,8 @@ def train_run(
 
     An `earlier` run has features that need not be computed again, and may have images that fit no class and are gone.
     """
+    if settings.multi_label:
+        return _train_tags(dataset, settings, earlier)
     data, audit = TrainingSet.of(dataset), None
     given, backbone = (
         backbone is not None,
@@ -49,10 +53,7 @@ def train_run(
     )
     names = None if given else read_names(dataset, settings, backbone)
     pretrained = pretrained_extractor(backbone, settings, data.images)
-    kept = earlier.store() if earlier else None
-    # An image with more than 8 bits has other features on another scale, and new images may change the scale.
-    if earlier and kept and kept.encoder and kept.encoder == pretrained.fingerprint and not earlier.pixel_scale:
-        pretrained.remember(kept.images.digests, kept.images.features)
+    kept = _reuse_features(earlier, pretrained)
     if not given:
         dataset, audit = audit_for_training(dataset, None if settings.from_scratch else pretrained)
         data = TrainingSet.of(dataset)
@@ -93,6 +94,36 @@ def train_run(
         run = replace(run, image_issues=audit.issues, audit_notes=notes)
     encoder = training.extractor.fingerprint
     return run, TrainingDetails(dataset, record, data.image_of_row, judged.views, encoder, without_class)
+
+
+def _reuse_features(earlier: Run | None, extractor: FeatureExtractor) -> Store | None:
+    """Returns the earlier run's store."""
+    kept = earlier.store() if earlier else None
+    # An image with more than 8 bits has other features on another scale, and new images may change the scale.
+    if earlier and kept and kept.encoder and kept.encoder == extractor.fingerprint and not earlier.pixel_scale:
+        extractor.remember(kept.images.digests, kept.images.features)
+    return kept
+
+
+def _train_tags(dataset: Dataset, settings: TrainSettings, earlier: Run | None) -> tuple[Run, TrainingDetails]:
+    images, backbone = TagSet.of(dataset).images, load_backbone(settings.model, settings.image_size, settings.seed)
+    extractor = pretrained_extractor(backbone, settings, images)
+    _reuse_features(earlier, extractor)
+    dataset, audit = audit_for_training(dataset, extractor)
+    note(f"Training on {extractor.network.describe()}.")
+    fields, record, image_of_row = fit_tags(TagSet.of(dataset), extractor.of(images)[:, 0], settings)
+    run = TagRun(
+        **fields,
+        settings=settings,
+        backbone=stored(backbone, extractor),
+        history=[],
+        pixel_scale=dataset.scale,
+        blank_threshold=blank_threshold(images.contrasts, images.labels),
+        image_issues=audit.issues,
+        audit_notes=audit.notes,
+    )
+    nothing = _without_class(dataset, extractor, None)
+    return run, TrainingDetails(dataset, record, image_of_row, None, extractor.fingerprint, nothing)
 
 
 def _without_class(dataset: Dataset, extractor: FeatureExtractor, earlier: Store | None) -> Store:

@@ -36,7 +36,9 @@ def votes_of(run: Run) -> list[Vote]:
     blank = Vote("", "", "", "", "", False, "train", 0, "", 0, 0)
     rows = zip(images.names, images.digests, images.pixel_digests, images.issues.given, images.originals, strict=True)
     votes = [
-        blank._replace(name=name, digest=digest, pixel_digest=of_pixels, label=run.classes[given], original=original)
+        blank._replace(
+            name=name, digest=digest, pixel_digest=of_pixels, label=run.label_names[given], original=original
+        )
         for name, digest, of_pixels, given, original in rows
     ]
     others = dict(zip(store.images.names, store.images.digests, strict=True)) if store else {}

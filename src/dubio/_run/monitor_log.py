@@ -13,8 +13,18 @@ from dubio._files import replacing_file
 from dubio._noise.truth import NO_LABEL
 
 LOG_FILE = "monitored.csv"
-# A row is an image under one promise. `answer` and `label` are positions in the classes.
-_COLUMNS = {"promise": str, "image": str, "batch": int, "date": str, "answer": int, "ok": bool, "label": int}
+# A row is an image under one promise. `answer` and `label` are positions in the classes. With several tags for an
+# image, `tags` has a letter for each: p, a or u for present, absent or unsure, and a capital if the tag is there.
+_COLUMNS = {
+    "promise": str,
+    "image": str,
+    "batch": int,
+    "date": str,
+    "answer": int,
+    "ok": bool,
+    "label": int,
+    "tags": str,
+}
 _ADDING = threading.Lock()
 
 
@@ -28,7 +38,7 @@ class MonitorLog:
         return (rows := self._all(folder))[rows.promise == promise]
 
     def add(self, folder: Path | None, promise: str, new: pd.DataFrame) -> pd.DataFrame:
-        """`new` has image, answer, ok and label. Returns all the rows of this promise.
+        """`new` has image, answer, ok, label and tags. Returns all the rows of this promise.
 
         An image that is there already stays in its batch, and takes the new label if it has one.
         """
@@ -58,14 +68,15 @@ def today() -> str:
 
 def _read(file: Path) -> pd.DataFrame:
     try:
-        return pd.read_csv(file, dtype=_COLUMNS)[list(_COLUMNS)]
+        return pd.read_csv(file, dtype=_COLUMNS, keep_default_na=False)[list(_COLUMNS)]
     except (OSError, ValueError, KeyError) as error:
         raise DubioError(f"{file} is damaged. Restore it, or delete it to start the count again.") from error
 
 
 def _merged(rows: pd.DataFrame, promise: str, new: pd.DataFrame) -> pd.DataFrame:
-    own, labels = rows.promise == promise, new[new.label != NO_LABEL].set_index("image").label
-    rows = rows.assign(label=rows.image.map(labels).where(own).fillna(rows.label).astype(int))
+    own, labels = rows.promise == promise, new[new.label != NO_LABEL].set_index("image")
+    relabelled = {name: rows.image.map(labels[name]).where(own).fillna(rows[name]) for name in ("label", "tags")}
+    rows = rows.assign(**relabelled).astype(_COLUMNS)
     batch = int(rows.batch[own].to_numpy().max(initial=0)) + 1
     new = new[~new.image.isin(rows.image[own])].assign(promise=promise, batch=batch, date=today())
     return pd.concat([rows, new[list(_COLUMNS)].astype(_COLUMNS)], ignore_index=True)

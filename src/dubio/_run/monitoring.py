@@ -6,7 +6,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from dubio._console import counted, quoted
-from dubio._run.summary import percent
+from dubio._run.wording import describe_tag_failures, percent
 from dubio._selective.drift import Change, Tally
 
 Verdict = Literal["same", "shifted", "holds", "broken", "too few"]
@@ -82,5 +82,7 @@ def _describe_test(test: Tally) -> str:
     found = f"{test.failures:,} of {counted(test.images, 'checked answer')} were wrong"
     if test.missed:
         found = f"{test.failures:,} of {counted(test.images, 'image')} of {quoted([test.missed])} were missed"
+    if test.tags:
+        found = describe_tag_failures(test.missed, test.failures, test.images)
     unchecked = f" Another {test.unchecked:,} have no label, and could be too." if test.unchecked else ""
     return f"{found}, where {percent(test.rate)} is accepted.{unchecked}"

@@ -12,6 +12,7 @@ import pandas as pd
 from dubio._arrays import Array
 from dubio._console import counted, note
 from dubio._data.sample import Sample
+from dubio._data.tables import STATUSES
 from dubio._inference.held_out import HeldOut
 from dubio._inference.predictor import Predictor, mismatches
 from dubio._noise.truth import NO_LABEL
@@ -21,9 +22,12 @@ from dubio._run.evaluation import Evaluation, Scored
 from dubio._run.monitor_log import MonitorLog, today
 from dubio._run.monitoring import Monitoring
 from dubio._run.run import Refutation, Run
+from dubio._run.tag_evaluation import outcome_of
+from dubio._run.tag_run import TagRun
 from dubio._run.training_set import spot_check_places
 from dubio._selective.certification import refutes
 from dubio._selective.drift import Finding, Tally, first_broken, judge_batches, tallies
+from dubio._selective.tags import COMMON, RARE, TagRule, tally_calls
 from dubio._tta.voting import Answers
 
 _KEYS_KEPT = 20
@@ -34,12 +38,33 @@ class Checked:
     """The answers to some images, beside their labels."""
 
     seen: HeldOut
-    rows: pd.DataFrame  # image, answer, ok and label
+    rows: pd.DataFrame  # image, answer, ok, label and tags, as in the log
     absent: int = 0  # the images that belong with them and cannot be looked at
 
     @classmethod
-    def of(cls, seen: HeldOut, answers: Answers, ok: Array, absent: int = 0) -> Self:
-        columns = {"image": seen.images.pixel_digests, "answer": answers.labels, "ok": ok, "label": seen.images.labels}
+    def of(
+        cls,
+        run: Run,
+        predictor: Predictor,
+        seen: HeldOut,
+        answers: Answers,
+        familiar: Array,
+        tags: dict[str, str],
+        absent: int = 0,
+    ) -> Self:
+        """`tags` are those of a `Sample`."""
+        images, ok = seen.images, predictor.status(answers, ~familiar) == STATUSES.index("ok")
+        columns = {
+            "image": images.pixel_digests,
+            "answer": answers.labels,
+            "ok": ok,
+            "label": images.labels,
+            "tags": "",
+        }
+        if isinstance(run, TagRun):
+            calls = TagRule.of(predictor.rule, run.rare).calls(answers.probabilities, familiar)
+            letters, truth = np.select(calls, ["p", "a"], "u"), outcome_of(run, images, answers, familiar, tags).truth
+            columns |= {"answer": 0, "tags": list(map("".join, np.where(truth, np.char.upper(letters), letters)))}
         return cls(seen, pd.DataFrame(columns), absent)
 
 
@@ -85,7 +110,7 @@ def refutation_by(run: Run, sample: Sample, device: str) -> Refutation | None:
     if not _answers_as_promised(run, predictor := run.plain_predictor(device)):
         return None
     _, answers, familiar = predictor.judge(seen := predictor.look_at(sample.images))
-    checked = Checked.of(seen, answers, familiar & predictor.rule.accepts(answers))
+    checked = Checked.of(run, predictor, seen, answers, familiar, sample.tags)
     rows = _independent(run, checked, groups_with_copies(seen.images, seen.features[:, 0]), np.zeros(len(seen), bool))
     broken = first_broken(_tallies(run, predictor, rows, sample.absent), _without_label(rows) + sample.absent)
     return _refutation(broken, sample.images.pixel_digests) if broken else None
@@ -97,7 +122,12 @@ def mark_by_scores(evaluation: Evaluation) -> Refutation | None:
     if not (run.certificate and _answers_as_promised(run, predictor)):
         return run.broken
     parts = [part for part in (evaluation.known, evaluation.others) if part]
-    rows = pd.concat([Checked.of(part.seen, part.answers, part.status == "ok").rows for part in parts])
+    rows = pd.concat(
+        [
+            Checked.of(run, predictor, part.seen, part.answers, part.status != "unfamiliar", evaluation.tags).rows
+            for part in parts
+        ]
+    )
     new = ~evaluation.of_all(lambda part: part.leaked)
     if mark := run.broken:
         return None if _mended(mark, _tallies(run, predictor, rows[new], 0), rows) else mark
@@ -161,6 +191,15 @@ def _judged(run: Run, predictor: Predictor, rows: pd.DataFrame, absent: int) -> 
 
 
 def _tallies(run: Run, predictor: Predictor, rows: pd.DataFrame, absent: int) -> list[Tally]:
+    if isinstance(run, TagRun):
+        letters = np.array(list(map(list, rows.tags)), "U1").reshape(len(rows), len(run.classes))
+        limits = {RARE: predictor.max_error, COMMON: predictor.max_error, **run.limits}
+        present, called_absent, truth = (np.isin(letters, list(each)) for each in ("pP", "aA", "PAU"))
+        counts = tally_calls(present, called_absent, truth, rows.label.to_numpy() != NO_LABEL, run.rare, [*limits])
+        parts = zip(
+            ["", *map(run.promised, limits)], [predictor.max_error, *limits.values()], *counts.tolist(), strict=True
+        )
+        return [Tally(name, rate, a, int(b), int(c) + absent, tags=True) for name, rate, a, b, c in parts]
     answers, ok, labels = (rows[name].to_numpy() for name in ("answer", "ok", "label"))
     return tallies(answers, ok, labels, absent, predictor.max_error, run.limits, run.classes)
 
@@ -171,7 +210,7 @@ def _without_label(rows: pd.DataFrame) -> int:
 
 def _refutation(broken: Tally, digests: Sequence[str]) -> Refutation:
     keys = np.sort(spot_check_places(digests))[:_KEYS_KEPT].tolist() if digests else []
-    return Refutation(today(), broken.missed, broken.rate, broken.failures, broken.images, keys)
+    return Refutation(today(), broken.missed, broken.rate, broken.failures, broken.images, keys, broken.tags)
 
 
 def _mended(mark: Refutation, found: list[Tally], rows: pd.DataFrame) -> bool:

@@ -11,7 +11,7 @@ from dubio._arrays import Array
 from dubio._audit.issues import AuditNotes, ImageIssue
 from dubio._audit.training_index import TrainingIndex
 from dubio._console import note, quoted, warn
-from dubio._data.checks import Check, new_class_names, remembered
+from dubio._data.checks import Check, new_class_names, question_key, remembered
 from dubio._data.dataset import LabelledImages
 from dubio._data.depth import PixelScale
 from dubio._data.manifest import ClassFinder
@@ -34,13 +34,14 @@ from dubio._ood import OodDetector
 from dubio._out_of_fold import NO_FOLD
 from dubio._run.options import Options
 from dubio._run.store import Store, UnreadStore
+from dubio._run.wording import describe_tag_failures
 from dubio._selective.baseline import Baseline
 from dubio._selective.metrics import Diagnostics
 from dubio._selective.misses import MissCurves, limited_risk, rules_to_certify
 from dubio._selective.risk import EstimatedRisk, PredictionSets, RiskBound
 from dubio._settings import AnswerSettings, TrainSettings, miss_rates, validated
 from dubio._tta.views import ViewPlan
-from dubio._tta.voting import needs_variance
+from dubio._tta.voting import Answers, needs_variance
 
 ANNOTATOR_COLUMNS = ["annotator", "images", "accuracy"]
 BROKEN = "broken"
@@ -57,16 +58,19 @@ class Refutation:
     date: str
     missed: str  # the class whose limit was broken, or empty for the error among answers
     rate: float  # as it was promised
-    failures: int
+    failures: float
     images: int
     keys: list[int]  # from the content of a few of those images; empty if the log of `monitor` holds them
+    tags: bool = False  # as in a `Tally`
 
     def __str__(self) -> str:
         found = (
-            f"{self.failures:,} of {self.images:,} images of {quoted([self.missed])} were missed"
+            f"{self.failures:,.0f} of {self.images:,} images of {quoted([self.missed])} were missed"
             if self.missed
-            else f"{self.failures:,} of {self.images:,} ok answers were wrong"
+            else f"{self.failures:,.0f} of {self.images:,} ok answers were wrong"
         )
+        if self.tags:
+            found = describe_tag_failures(self.missed, self.failures, self.images)
         return (
             f"The promise of {100 * self.rate:g}% is broken: on {self.date}, {found}. "
             "Train on such images, and certify on a new sample. If their labels were wrong, correct them and run "
@@ -81,7 +85,7 @@ class SplitScores:
     images: int
     right: int
     answers: int
-    wrong: int  # of those answers
+    wrong: int  # of those answers. For tags, these three count the rightly named, the named and the overlooked ones.
     leaks: int
 
 
@@ -160,15 +164,17 @@ class Annotator:
 
 @dataclass(frozen=True)
 class LabelQuality:
-    noise: LabelNoise
+    noise: LabelNoise | None  # None for tags, whose refit starts afresh
     wrong_share: Interval
     sampled: int  # the images in the random sample on which the intervals rest
     annotators: list[Annotator]
+    missing: float | None = None  # for tags: the share of those that are there which is not given
+    extra: float | None = None  # and the share of the given ones which is not there
 
 
 @dataclass(frozen=True)
 class TrainingImages:
-    """A row for each training and validation label."""
+    """A row for each training and validation label. For tags, a row is an image and a tag, labelled 0 or 1."""
 
     names: list[str]
     digests: list[str]
@@ -179,6 +185,13 @@ class TrainingImages:
     originals: list[str]
     checked: Array
     dropped: dict[str, str] = field(default_factory=dict)  # the digest of each image that corrections dropped, by name
+    tags: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # empty unless the rows are about tags
+    places: Array = field(default_factory=lambda: np.zeros(0, np.uint64))  # likewise; in the order of the spot checks
+
+    @property
+    def labels(self) -> Array:
+        """The class or the tag that each row gives its image, or -1."""
+        return np.where(self.issues.given, self.tags, -1) if len(self.tags) else self.issues.given
 
     def folds_of(self, images: LabelledImages) -> Array:
         rows = self._rows_of(images)
@@ -221,6 +234,32 @@ class Run:
     kept_store: Store | UnreadStore | None = None
     checks: list[Check] = field(default_factory=list)  # oldest first
     options: Options | None = None  # None if they are not known, as in a run that has been shipped
+
+    @property
+    def label_names(self) -> list[str]:
+        """What the numbers in the label issues stand for."""
+        return self.classes
+
+    @property
+    def label_count(self) -> int:
+        """The number of labels that the wrong share is of."""
+        return len(self.training_images.names)
+
+    def answers_to(self, logits: Array) -> Answers:
+        probabilities = self.calibration.probabilities(logits)
+        return Answers(probabilities.argmax(1), probabilities)
+
+    @cached_property
+    def row_tags(self) -> list[str]:
+        """The tag that each training label is about, which is empty for a class."""
+        images = self.training_images
+        return [self.classes[tag] for tag in images.tags.tolist()] or [""] * len(images.names)
+
+    @cached_property
+    def subjects(self) -> list[str]:
+        """What a check of each training label is about, as `subject_of` names it."""
+        images = self.training_images.pixel_digests
+        return list(map(question_key, images, self.row_tags)) if self.settings.multi_label else images
 
     def store(self) -> Store | None:
         return self.kept_store.store if isinstance(self.kept_store, UnreadStore) else self.kept_store
@@ -384,9 +423,7 @@ class Run:
 
     def warnings(self) -> list[str]:
         """What anyone who uses its answers must know."""
-        lines = [str(self.broken)] if self.broken else []
-        if lost := [name for name in self._miss_rates() if name not in self.classes]:
-            lines.append(f"--max-miss has no effect for {quoted(lost)}, which the checks have removed as a class.")
+        lines = self._standing_warnings()
         if (limits := self.risk.limits) and (level := self.risk.level(self.settings.max_error)) is not None:
             closed = [self.classes[each] for each, cutoff in limits.cutoffs_at(level).items() if not cutoff]
             if closed:
@@ -394,6 +431,12 @@ class Run:
                     f"There are too few images of {quoted(closed)} to vouch for its --max-miss, so no answer of "
                     "another class is ok. Add images of it, or raise the rate."
                 )
+        return lines
+
+    def _standing_warnings(self) -> list[str]:
+        lines = [str(self.broken)] if self.broken else []
+        if lost := [name for name in self._miss_rates() if name not in self.classes]:
+            lines.append(f"--max-miss has no effect for {quoted(lost)}, which the checks have removed as a class.")
         return lines
 
     def plain_predictor(self, device: str) -> Predictor:

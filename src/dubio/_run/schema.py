@@ -1,4 +1,4 @@
-"""The keys under which a run is saved. docs/run-folder.md describes them.
+"""The keys under which a run is saved. docs/reference/run-folder.md describes them.
 
 A key is part of the format. To rename a field, keep its key: write `key=field`. One that model.json leaves
 out is written `-field`. Any other change to this table needs a new `FORMAT` and a migration.
@@ -119,9 +119,9 @@ SCHEMA = Schema(
         Scenario: "parameters outlier_share",
         LabelNoise: "unit mean_margin pairs scenarios log_posterior unpenalised",
         Annotator: "name images accuracy",
-        LabelQuality: "noise wrong_share sampled annotators",
+        LabelQuality: "noise wrong_share sampled annotators missing extra",
         Diagnostics: "raw calibrated images answers right views",
-        Refutation: "date missed rate failures images keys",
+        Refutation: "date missed rate failures images keys tags",
         SplitScores: "images right answers wrong leaks",
         Estimate: "views view_gain calibration risk sets accuracy diagnostics test broken -baseline -misses",
         Measured: "accuracy answers wrong unconfirmed coverage",
@@ -134,7 +134,7 @@ SCHEMA = Schema(
         Architecture: "library config image_size mean std copies pooling bgr",
         TrainSettings: """path_column label_column model finetune method ensemble image_size epochs batch_size
             learning_rate smoothing forget_rate trials temperature elr_weight seed device mixed_precision flip
-            crop_scale tune noise_model balance novelty max_error max_miss group annotator blocks tiles""",
+            crop_scale tune noise_model balance novelty max_error max_miss group annotator blocks tiles multi_label""",
         Source: "typed full from_run",
         Options: "data image_root unlabelled model label_map settings",
         Record: """format classes settings versions weights_sha256 backbone_sha256 images_sha256 issues_sha256 options

@@ -99,7 +99,7 @@ class Store:
         rows = sorted({self.positions[vote.pixel_digest] for vote in votes})
         return Store(self.images.take(rows), votes, self.encoder)
 
-    def dataset(self, checks: list[Check]) -> Dataset:
+    def dataset(self, checks: list[Check], *, multi_label: bool = False) -> Dataset:
         """The train and val rows with these checks laid over them. It has no pixels."""
         known = ClassFinder({vote.label for vote in self.votes if vote.label})
         votes, dropped = list[Vote](), {}
@@ -108,7 +108,7 @@ class Store:
                 dropped[vote.name] = vote.digest
             elif vote.split != "test" and (check or vote.label) and vote.pixel_digest in self.positions:
                 votes.append(vote._replace(label=known.spell(check.label), checked=True) if check else vote)
-        classes = sorted({vote.label for vote in votes if vote.split == "train"}, key=natural_key)
+        classes = sorted({vote.label for vote in votes if vote.split == "train" or multi_label}, key=natural_key)
         if len(classes) < 2:
             raise DubioError(f"The checks leave only the classes {quoted(classes)}, and a model needs at least two.")
         numbers = {name: number for number, name in enumerate(classes)}

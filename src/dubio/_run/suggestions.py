@@ -32,8 +32,6 @@ def suggest_labels(run: Run, images: LabelledImages) -> Suggestions | None:
     except DubioError as error:  # A file that moved during training is no reason to lose the run.
         note(f"No labels are suggested for the images that have none. {error}")
         return None
-    probabilities = run.calibration.probabilities(sample.whole.logits[:, 0])
-    order = labelling_order(probabilities, sample.features[:, 0], _MOST_ORDERED)
-    return Suggestions(
-        images.take(order), Answers(probabilities[order].argmax(1), probabilities[order]), sample.features[:, 0]
-    )
+    answers = run.answers_to(sample.whole.logits[:, 0])
+    order = labelling_order(answers.contenders, sample.features[:, 0], _MOST_ORDERED)
+    return Suggestions(images.take(order), answers.take(order), sample.features[:, 0])

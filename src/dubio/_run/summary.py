@@ -12,8 +12,11 @@ from dubio._console import counted, quoted, some_of
 from dubio._noise.constants import FEWEST_TO_JUDGE
 from dubio._noise.issues import commonest_pairs
 from dubio._noise.spot_checks import Interval, checks_for
+from dubio._run import tag_summary
 from dubio._run.queue import worst_rows
 from dubio._run.run import BROKEN, Measured, Run, RunMetrics
+from dubio._run.tag_run import TagRun
+from dubio._run.wording import aligned, describe_interval, percent, share_or_dash
 from dubio._selective.certification import checks_expected, refutes
 from dubio._selective.risk import CertifiedRisk, RiskBound, lowest_rate
 from dubio._settings import CAPTIONED_MODEL, TrainSettings
@@ -21,6 +24,7 @@ from dubio._settings import CAPTIONED_MODEL, TrainSettings
 _PAIRS_SHOWN = 3
 _CLASSES_SHOWN = 10
 _MOST_CLASS_ROWS = 30
+_CELLS_TO_PLAN_BY = 2_000
 _SELDOM = 0.34  # of a class's images
 _WORTH_CHECKING = 0.05  # of the images, which a certificate leaves unanswered and the estimate does not
 _ENOUGH_IN_A_CLASS = 20
@@ -68,6 +72,7 @@ def figures_of(run: Run) -> dict[str, dict[str, float | None]]:
     return {
         "wrong_share": asdict(run.label_quality.wrong_share) if run.label_quality else wrong_share,
         "accuracy": asdict(accuracy) if accuracy else dict(unknown),
+        **({"f1": unknown | {"estimate": run.f1}} if isinstance(run, TagRun) else {}),
     }
 
 
@@ -79,7 +84,12 @@ def describe_model(run: Run) -> str:
     way = "{}, trained from scratch" if settings.from_scratch else way
     way += f" {settings.ensemble} times" if settings.ensemble > 1 else ""
     method = "" if settings.method == TrainSettings.method else f", with --method {settings.method}"
-    size = f"{counted(len(set(run.training_images.names)), 'image')} in {counted(len(run.classes), 'class')}"
+    kinds = (
+        f"with {counted(len(run.classes), 'tag')}"
+        if settings.multi_label
+        else f"in {counted(len(run.classes), 'class')}"
+    )
+    size = f"{counted(len(set(run.training_images.names)), 'image')} {kinds}"
     return f"{way.format(settings.model)} on {size}{method}."
 
 
@@ -89,7 +99,12 @@ def _describe_choice_of_model(run: Run) -> list[str]:
         lines.append("Fine-tuning did not clearly do better on held-out images, so the backbone is unchanged.")
     # The estimate allows for wrong labels, so with enough images what remains is the model's doing.
     enough = np.median(run.estimate.diagnostics.images) >= _ENOUGH_IN_A_CLASS
-    if settings.model == TrainSettings.model and enough and run.estimate.accuracy.estimate < 1 - 2 * settings.max_error:
+    if (
+        settings.model == TrainSettings.model
+        and enough
+        and not settings.multi_label
+        and run.estimate.accuracy.estimate < 1 - 2 * settings.max_error
+    ):
         lines.append(
             f"The model limits the accuracy. --model {CAPTIONED_MODEL} is stronger on ordinary photos and reads the "
             "class names, but takes three times as long."
@@ -119,10 +134,13 @@ def describe_names(run: Run) -> list[str]:
 def describe_scores(scores: dict[str, Any], bins: int) -> str:
     """The figures without leaks come first, as only those say how new images will fare."""
     own = (scores["leaks"] and scores["without_leaks"]) or scores
-    blocks = [_score_lines(own, bins), _class_lines(own["classes"])]
+    lines, table = (
+        (tag_summary.score_lines, tag_summary.tag_lines) if "micro_f1" in own else (_score_lines, _class_lines)
+    )
+    blocks = [lines(own, bins), table(own["classes"])]
     if own is not scores:
         blocks[0] = f"Without the {counted(scores['leaks'], 'image')} that leaked from training:\n{blocks[0]}"
-        blocks.append(f"With the leaks, which flatter it:\n{_score_lines(scores, bins)}")
+        blocks.append(f"With the leaks, which flatter it:\n{lines(scores, bins)}")
     mark = "The run is marked" if scores["promise"] == BROKEN else "`dubio monitor` on them can mark the run"
     return "\n\n".join(blocks + [f"{REFUTED} {mark}, so that its predictions carry a warning."] * scores["refuted"])
 
@@ -130,17 +148,13 @@ def describe_scores(scores: dict[str, Any], bins: int) -> str:
 def _class_lines(classes: dict[str, dict[str, Any]]) -> str:
     """The classes that are missed most come first."""
 
-    def share(value: float | None) -> str:
-        return "-" if value is None else f"{value:.1%}"
-
     names = sorted(classes, key=lambda name: (-(classes[name]["miss_rate"] or 0), classes[name]["recall"] or 0))
     rows = [["Class", "Images", "Recall", "Missed", "Answers", "Wrong"]]
     for name in names[:_MOST_CLASS_ROWS]:
         each, counts = classes[name], [f"{classes[name][key]:,}" for key in ("images", "misses", "answers")]
-        missed, wrong = f"{counts[1]} ({share(each['miss_rate'])})", share(each["error_when_answered"])
-        rows.append([some_of([name]), counts[0], share(each["recall"]), missed, counts[2], wrong])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+        missed, wrong = f"{counts[1]} ({share_or_dash(each['miss_rate'])})", share_or_dash(each["error_when_answered"])
+        rows.append([some_of([name]), counts[0], share_or_dash(each["recall"]), missed, counts[2], wrong])
+    lines = aligned(rows)
     if len(names) > _MOST_CLASS_ROWS:
         lines.append(f"--json has the other {counted(len(names) - _MOST_CLASS_ROWS, 'class')}.")
     return "\n".join(
@@ -179,10 +193,12 @@ def _score_lines(scores: dict[str, Any], bins: int) -> str:
 
 
 def describe_accuracy(run: Run) -> list[str]:
+    if isinstance(run, TagRun):
+        return tag_summary.describe_accuracy(run)
     accuracy, settings = run.estimate.accuracy, run.settings
     basis = "allowing for wrong labels" if settings.noise_model else "taking their labels as true"
     lines = [
-        f"About {accuracy.estimate:.1%}{_interval(accuracy)}"
+        f"About {accuracy.estimate:.1%}{describe_interval(accuracy)}"
         + (", with all classes weighted equally." if settings.balance else "."),
         f"Estimated on {counted(run.estimate.risk.images, 'held-out image')}, {basis}.",
     ]
@@ -192,7 +208,7 @@ def describe_accuracy(run: Run) -> list[str]:
         )
     if (measured := run.certificate and run.certificate.measured) and (found := measured.accuracy):
         lines = [
-            f"{found.estimate:.1%}{_interval(found)}, measured on {counted(run.risk.images, 'checked image')}.",
+            f"{found.estimate:.1%}{describe_interval(found)}, measured on {counted(run.risk.images, 'checked image')}.",
             f"The estimate from {counted(run.estimate.risk.images, 'held-out image')} was {accuracy.estimate:.1%}"
             + (", with all classes weighted equally." if settings.balance else "."),
         ]
@@ -213,6 +229,8 @@ def describe_accuracy(run: Run) -> list[str]:
 
 
 def _describe_test(run: Run) -> list[str]:
+    if isinstance(run, TagRun):
+        return tag_summary.describe_test(run)
     if not (test := run.estimate.test):
         return []
     if not test.images:
@@ -237,6 +255,8 @@ def _describe_test(run: Run) -> list[str]:
 
 
 def describe_labels(run: Run) -> list[str]:
+    if isinstance(run, TagRun):
+        return tag_summary.describe_labels(run)
     images, classes, quality = run.training_images, run.classes, run.label_quality
     if run.names and quality is None:
         return ["Too few to learn from yet. The report suggests some, with the most useful first."]
@@ -250,7 +270,7 @@ def describe_labels(run: Run) -> list[str]:
             "labels share.",
         ]
     else:
-        lines = [f"About {share.estimate:.1%} are wrong{_interval(share)}. {flagged}"]
+        lines = [f"About {share.estimate:.1%} are wrong{describe_interval(share)}. {flagged}"]
     lines += _describe_checks_needed(run, share)
     if images.checked.any():
         lines.append(f"That counts the {counted(int(images.checked.sum()), 'checked label')} as right.")
@@ -273,6 +293,8 @@ def checks_to_settle(run: Run, share: Interval, rows: Array) -> int | None:
     if share.low is not None and share.high is not None and share.high - share.low <= 2 * SETTLED_WITHIN:
         return None
     images, sampled = run.training_images, run.label_quality.sampled if run.label_quality else 0
+    if len(images.places):  # Of the cells that are listed, only the first in this order are a random sample.
+        rows = np.argsort(images.places)[:_CELLS_TO_PLAN_BY]
     needed = checks_for(SETTLED_WITHIN, images.issues.score[rows], images.issues.flagged[rows], sampled)
     return min(10 * max(1, math.ceil(needed / 10)), int(np.sum(~images.checked[rows])))
 
@@ -289,11 +311,9 @@ def _describe_checks_needed(run: Run, share: Interval) -> list[str]:
     ]
 
 
-def _interval(interval: Interval) -> str:
-    return "" if interval.low is None else f" (95% interval {interval.low:.1%} to {interval.high:.1%})"
-
-
 def describe_answers(run: Run, max_error: float) -> list[str]:
+    if isinstance(run, TagRun):
+        return tag_summary.describe_answers(run, max_error)
     risk, level = run.risk, run.risk.level(max_error)
     if level is None:
         lines = [f"None can be promised at --max-error {max_error:g}, so all are marked unsure."]
@@ -356,6 +376,8 @@ def describe_views(run: Run) -> str:
     plan, gain = run.estimate.views, run.estimate.view_gain
     tiles, crops = run.backbone.tiles, counted(plan.crops.count, "crop")
     usual = f"It looks at the whole image {'alone' if tiles == 1 else f'and at {tiles**2} tiles of it'}."
+    if run.settings.multi_label:
+        return usual
     if gain is None:
         return f"{usual} Crops were not tried."
     if plan.whole_only:
@@ -406,7 +428,3 @@ def _describe_class_errors(classes: list[str], measured: Measured) -> list[str]:
             f"The promise also counts as wrong {counted(measured.unconfirmed, 'answer')} that nobody confirmed."
         )
     return lines
-
-
-def percent(share: float) -> str:
-    return f"{100 * share:g}%"

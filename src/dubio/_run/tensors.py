@@ -1,4 +1,4 @@
-"""The arrays of a run, under their names in model.safetensors. docs/run-folder.md describes them."""
+"""The arrays of a run, under their names in model.safetensors. docs/reference/run-folder.md describes them."""
 
 import json
 from dataclasses import replace
@@ -16,11 +16,13 @@ from dubio._noise.issues import LabelIssues
 from dubio._ood import ClassSupport, CosineSimilarity, Density, SupportWithExamples
 from dubio._run.run import Run, TrainingImages
 from dubio._run.schema import Record
+from dubio._run.tag_run import TagRun
 from dubio._selective.baseline import Baseline
 from dubio._selective.misses import MissCurves
 
 # The tensors of each part, in the order of its constructor's arguments.
 _ISSUE_TENSORS = ("images.given", "images.suggested", "images.score", "images.flagged", "images.doubt")
+_TAG_TENSORS = ("tags", "places")
 _HEAD_TENSORS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "kernel": (KernelMap, ("centre", "landmarks", "projection", "offset")),
     "names": (NameEvidence, ("directions", "offsets", "head_weight")),
@@ -69,6 +71,8 @@ def tensors_of(run: Run) -> dict[str, Array]:
         "images.pixel_digests": _packed(images.pixel_digests),
         "tuning.pixel_digests": _packed(sorted(run.tuned_on)),
     }
+    if run.settings.multi_label:
+        tensors |= {f"images.{name}": getattr(images, name) for name in _TAG_TENSORS}
     for (owner, part), (_, names) in _PROMISE_TENSORS.items():
         if (arrays := getattr(getattr(run, owner), part, None)) is not None:
             tensors |= {f"{owner}.{part}.{name}": getattr(arrays, name) for name in names}
@@ -116,6 +120,7 @@ def assembled(record: Record, tensors: dict[str, Array], failure: str) -> Run:
         originals=json.loads(tensors["images.originals"].tobytes()),
         checked=tensors["images.checked"],
         dropped=json.loads(tensors["images.dropped"].tobytes()),
+        **{name: tensors[f"images.{name}"] for name in _TAG_TENSORS if record.settings.multi_label},
     )
     ood = _OOD_SCORES[novelty](record.ood_threshold, *(tensors[f"novelty.{name}"] for name in _OOD_TENSORS[novelty]))
     issues = json.loads(tensors["images.issues"].tobytes())
@@ -124,7 +129,7 @@ def assembled(record: Record, tensors: dict[str, Array], failure: str) -> Run:
         if f"{owner}.{part}.{names[0]}" in tensors:
             arrays = kind(*(tensors[f"{owner}.{part}.{name}"] for name in names))
             record = replace(record, **{owner: replace(getattr(record, owner), **{part: arrays})})
-    return Run(
+    return (TagRun if record.settings.multi_label else Run)(
         classes=record.classes,
         settings=record.settings,
         backbone=backbone,

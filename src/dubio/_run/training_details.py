@@ -14,6 +14,6 @@ class TrainingDetails:
     dataset: Dataset  # with the audit's groups
     record: OutOfFold
     image_of_row: Array  # for each row of the run's training images, its position in the record
-    views: ViewSample
+    views: ViewSample | None  # None for tags, which have no crops
     encoder: str  # the fingerprint of what gave the features
     without_class: Store  # the images that the checks say fit no class

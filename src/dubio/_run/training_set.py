@@ -12,7 +12,7 @@ from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.splits import content_keys
 from dubio._noise.labels import UNCHECKED, Labels, Review, Shown
 
-_SHOWN = {"model": Shown.BY_MODEL, "random": Shown.RANDOM}
+SHOWN = {"model": Shown.BY_MODEL, "random": Shown.RANDOM}
 _SEED_OF_SPOT_CHECKS = -1  # No run has this seed, so the order has nothing to do with its folds.
 
 
@@ -64,16 +64,16 @@ def _review_of(images: LabelledImages, checks: list[Check], numbers: dict[str, i
     """
     places = {key: place for keys in (images.digests, images.pixel_digests) for place, key in enumerate(keys)}
     shown, accepted = np.full(len(images), Shown.BY_USER), np.full(len(images), UNCHECKED)
-    in_bulk, without_class = np.zeros(len(images), bool), {reason: set[str]() for reason in _SHOWN}
+    in_bulk, without_class = np.zeros(len(images), bool), {reason: set[str]() for reason in SHOWN}
     for check in remembered(checks):
         if (place := places.get(check.image)) is None:
-            if check.verdict == "no class" and check.reason in _SHOWN:
+            if check.verdict == "no class" and check.reason in SHOWN:
                 without_class[check.reason].add(check.image)
         elif check.verdict == "label":
             in_bulk[place] = check.reason == "bulk" and check.label in numbers
             if in_bulk[place]:
                 accepted[place] = numbers[check.label]
-            shown[place] = max(shown[place], _SHOWN.get(check.reason, Shown.BY_USER))
+            shown[place] = max(shown[place], SHOWN.get(check.reason, Shown.BY_USER))
     gone = len(without_class["random"]), spot_check_places(sorted(without_class["model"] - without_class["random"]))
     return Review(shown, accepted, spot_check_places(images.pixel_digests), *gone), in_bulk
 

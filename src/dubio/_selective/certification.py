@@ -61,7 +61,7 @@ def conformal_sets(answers: Answers, labels: Array) -> PredictionSets:
     return PredictionSets(cutoffs, upper_bound(np.arange(len(cutoffs)), np.array(len(labels))))
 
 
-def refutes(wrong: int, answers: int, max_error: float) -> bool:
+def refutes(wrong: float, answers: int, max_error: float) -> bool:
     """Whether so many wrong answers are clear evidence of an error rate above `max_error`."""
     return bool(scipy.stats.binom.sf(wrong - 1, answers, max_error) < CLEAR)
 

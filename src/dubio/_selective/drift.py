@@ -35,9 +35,10 @@ class Tally:
 
     missed: str  # the class whose misses are limited, or empty for the error among answers
     rate: float
-    failures: int
+    failures: float
     images: int  # the checked ones that the promise is about
     unchecked: int  # those that may be failures too
+    tags: bool = False  # An image then fails by the share of its tags that do, and `missed` says which tags.
 
     @property
     def holds(self) -> bool:
@@ -116,7 +117,9 @@ def judge_batches(batches: Sequence[list[Tally]], without_label: Sequence[int]) 
 
     def totals(start: int, end: int) -> tuple[range, list[Tally]]:
         sums = zip(promises, counts[start:end].sum(0).tolist(), strict=True)
-        return range(start, end), [replace(each, failures=a, images=b, unchecked=c) for each, (a, b, c) in sums]
+        return range(start, end), [
+            replace(each, failures=a, images=int(b), unchecked=int(c)) for each, (a, b, c) in sums
+        ]
 
     for number, promise in enumerate(promises):
         failures, images, unchecked = counts[:, number].T

@@ -64,6 +64,12 @@ def diagnose(drawn: DrawnViews, answers: Answers, truth: Array, backward_correct
     )
 
 
+def diagnose_tags(answers: Answers, truth: Array) -> Diagnostics:
+    """Its curve is of each cell's probability against the share of such tags that is there."""
+    curve, named = _reliability(answers.probabilities.ravel(), truth.ravel()), answers.labels
+    return Diagnostics([], curve, truth.sum(0, dtype=float), named.sum(0), (truth * named).sum(0, dtype=float), [])
+
+
 def accuracy_by_views(drawn: DrawnViews, calibration: Calibration, truth: Array) -> Curve:
     """Accuracy against the mean number of views, when the answer is the mean of their probabilities."""
     most = drawn.all_views.views if drawn.cropped.any() else 0

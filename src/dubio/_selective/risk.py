@@ -95,7 +95,8 @@ class RiskBound(ABC):
         if not (limits := self.limits):
             return np.array([max_error]), self.errors[:, None], self.coverage[:, None]
         shares = np.column_stack([self.coverage, np.broadcast_to(limits.shares, limits.expected.shape)])
-        return np.append(max_error, limits.rates), np.column_stack([self.errors, limits.expected]), shares
+        rates = np.where(np.less(limits.classes, 0), max_error, limits.rates)  # Those are part of the promise for tags.
+        return np.append(max_error, rates), np.column_stack([self.errors, limits.expected]), shares
 
 
 class EstimatedRisk(RiskBound):

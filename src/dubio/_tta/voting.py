@@ -68,6 +68,22 @@ class Answers:
     def confidence(self) -> Array:
         return pick(self.probabilities, self.labels)
 
+    @property
+    def contenders(self) -> Array:
+        """Chances whose margin says how settled each image's answer is."""
+        return self.probabilities
+
+    def texts(self, classes: list[str]) -> list[str]:
+        """Each answer as a label."""
+        return [classes[label] for label in self.labels.tolist()]
+
+    def runners_up(self, classes: list[str]) -> list[str]:
+        others = np.where(np.arange(len(classes)) == self.labels[:, None], -1, self.probabilities)
+        return [classes[label] for label in others.argmax(1).tolist()]
+
+    def take(self, images: Array) -> Self:
+        return type(self)(self.labels[images], self.probabilities[images])
+
 
 def vote(outputs: ViewOutputs, plan: ViewPlan, calibration: Calibration) -> Answers:
     """The vote picks the label. Its confidence comes from the calibrated mean probabilities, whatever the rule."""

@@ -52,7 +52,8 @@ def read_manifest(data: object, labels: object, options: ReadOptions) -> Manifes
     elif from_tables[0] and len({entry.split for entry in manifest.entries}) == 1:  # The caller has chosen this split.
         for entry in manifest.entries:
             entry.split = "train"
-    clear_minus_one(manifest, options.mapped)
+    if not options.multi_label:
+        clear_minus_one(manifest, options.mapped)
     return manifest
 
 
@@ -116,7 +117,7 @@ def _read_source(source: object, labels: object, options: ReadOptions) -> tuple[
     if tables := open_tables(source, options.named):
         return _read_tables(tables, source, options), True
     if not isinstance(source, Path):
-        return read_sequence(source, labels, labels_optional=options.labels_optional), False
+        return read_sequence(source, labels, labels_optional=options.labels_optional, tags=options.multi_label), False
     manifest = read_folder(source, options)
     tables = metadata_tables(source, options) if options.named or not has_classes(manifest) else []
     if tables:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubio._console import one_line, quoted
-from dubio._data.table_files import Form, form_option, header_key, parse_form
+from dubio._data.table_files import Form, form_option, header_key, matching_columns, parse_form
 from dubio._data.tables import CLEAN_LABEL, Table, is_image_cell, without_added
 from dubio._data.text import as_number, class_key, fold, tidy
 from dubio._errors import DubioError
@@ -56,9 +56,13 @@ def named_label_columns(table: Table, name: str) -> LabelColumns:
     return LabelColumns(form, columns)
 
 
-def find_label_columns(table: Table, used: Sequence[int], listed: Sequence[int], *, optional: bool) -> LabelColumns:
+def find_label_columns(
+    table: Table, used: Sequence[int], listed: Sequence[int], *, optional: bool, tags: bool = False
+) -> LabelColumns:
     """The one clear reading of the columns that are not `used`, going by the rows in `listed`."""
     named = table.label_columns(used)
+    if tags and table.answers is None:  # Beside a column of classes, it is the one that is meant.
+        named = matching_columns(table.columns, [{"tags"}]) or named
     own = without_added(table.columns)
     # `dubio clean` writes its result in one column, beside any that it came from.
     written = [name for name in (CLEAN_LABEL, "label") if name in own and table.is_cleaned]
@@ -67,9 +71,11 @@ def find_label_columns(table: Table, used: Sequence[int], listed: Sequence[int],
     if listed and table.answers is None and table.labels_in is None:
         free = [i for i, name in enumerate(own) if i not in used and name.strip() and not _is_row_number(table, i)]
         wide = _WideTable(table, free, listed)
+        if tags and len(marks := wide.marks()) > 1 and set(named) <= set(marks):
+            return LabelColumns("one-hot", marks)
         if found := wide.around(named) if named else wide.reading(optional=optional):
             return found
-    return LabelColumns("names", [] if optional and not named else [table.label_column(used)])
+    return LabelColumns("names", named if len(named) == 1 or (optional and not named) else [table.label_column(used)])
 
 
 def whole_number(text: str) -> int | None:
@@ -85,6 +91,9 @@ class _WideTable:
 
     def __init__(self, table: Table, free: list[int], listed: Sequence[int]) -> None:
         self._table, self._free, self._listed = table, free, listed
+
+    def marks(self) -> list[int]:
+        return list(_marks(self._numbers(self._free)))
 
     def around(self, named: list[int]) -> LabelColumns | None:
         """A column that is called `label` or `Y` may be one class among others."""

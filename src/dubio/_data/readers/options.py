@@ -18,6 +18,8 @@ class ReadOptions:
     default_annotator: str | None = None  # Unlike `annotator`, this column may be missing.
     default_group: str | None = None  # And so may this one.
     own_map: dict[str, str] = field(default_factory=dict)  # A saved run's new names for labels, under --label-map.
+    multi_label: bool = False
+    known_tags: list[str] | None = None  # a saved model's
 
     @property
     def named(self) -> list[str]:

@@ -13,6 +13,7 @@ from PIL import Image
 from dubio._console import counted, progress
 from dubio._data.decoding import array_problem
 from dubio._data.images import ImageSource, PlainSource, Stored, digests_of, has_image_suffix
+from dubio._data.labels import labels_in
 from dubio._data.manifest import Entry, Manifest
 from dubio._data.paths import is_path
 from dubio._data.tables import is_image_cell
@@ -23,10 +24,10 @@ _CHANNELS = (1, 3, 4)
 _TRIED_TWICE = 8
 
 
-def read_sequence(images: object, labels: object, *, labels_optional: bool = False) -> Manifest:
+def read_sequence(images: object, labels: object, *, labels_optional: bool = False, tags: bool = False) -> Manifest:
     """Read images with `labels`, or pairs of an image and its label."""
     if labels is None and is_torch_dataset(images):
-        return read_torch_dataset(images)
+        return read_torch_dataset(images, tags=tags)
     items = as_list(images, "`data` to be a folder, a table, a data set or a sequence of images")
     if labels is None and labels_optional and not any(map(is_pair, items)):
         labels = [None] * len(items)
@@ -34,16 +35,17 @@ def read_sequence(images: object, labels: object, *, labels_optional: bool = Fal
         if not (items and all(map(is_pair, items))):
             raise DubioError("A sequence of images needs `labels`, with one label for each image.")
         items, labels = [item[0] for item in items], [item[1] for item in items]
-    values = as_list(labels, "`labels` to be a sequence of labels")
+    names = list(labels.columns) if tags and isinstance(labels, pd.DataFrame) else []
+    values = as_list(np.asarray(labels) if names else labels, "`labels` to be a sequence of labels")
     if len(items) != len(values):
         raise DubioError(f"There are {counted(len(items), 'image')} but {counted(len(values), 'label')}.")
     manifest = Manifest("the data", "a sequence of images with labels")
     for position, (item, value) in enumerate(zip(items, values, strict=True)):
-        manifest.entries.append(Entry(*_named(item, position), _label_text(value)))
-    return manifest
+        manifest.entries.append(Entry(*_named(item, position), "" if tags else _label_text(value)))
+    return _with_tags(manifest, values, names) if tags else manifest
 
 
-def read_torch_dataset(dataset: Any, *, labelled: bool = True) -> Manifest:
+def read_torch_dataset(dataset: Any, *, labelled: bool = True, tags: bool = False) -> Manifest:
     whole, positions = dataset, list(range(len(dataset)))
     while hasattr(whole, "dataset") and hasattr(whole, "indices"):  # This is a `Subset`.
         whole, positions = whole.dataset, [int(whole.indices[position]) for position in positions]
@@ -58,6 +60,9 @@ def read_torch_dataset(dataset: Any, *, labelled: bool = True) -> Manifest:
     if getattr(whole, "target_transform", None) is not None:  # Its numbers are then no longer those of the classes.
         names = {}
     manifest.class_lists.append(list(map(cell_text, names.values())))
+    if tags:
+        manifest.entries = [Entry(*_named(image, position), "") for position, (image, _) in enumerate(pairs)]
+        return _with_tags(manifest, [value for _, value in pairs], list(names.values()))
     for position, (image, value) in enumerate(pairs):
         label = _label_text(value)
         label = cell_text(names.get(int(label), label)) if label.isdecimal() and not isinstance(value, str) else label
@@ -169,10 +174,29 @@ def _label_text(value: object) -> str:
     array = _to_numpy(value)
     if array.size != 1:
         raise DubioError(
-            "Each image takes one label, as multi-label images are not supported. "
+            "Each image takes one label, unless you train with multi_label=True. "
             "For one-hot labels, pass `labels.argmax(1)`."
         )
     return cell_text(array.item())
+
+
+def _with_tags(manifest: Manifest, values: list[Any], names: list[Any]) -> Manifest:
+    """Rows of 0 and 1 that are all equally long mark the tags. Other lists name them, and `names` are for numbers."""
+    values = [_to_numpy(each).tolist() if _is_array(each) else each for each in values]
+    lists = [each for each in values if isinstance(each, list | tuple) and not all(map(_is_missing, each or [0]))]
+    are_marks = len(set(map(len, lists))) == 1 and len(lists[0]) > 1 and all(x in (0, 1) for y in lists for x in y)
+    by_number = {str(number): cell_text(name) for number, name in enumerate(names)}
+    for entry, value in zip(manifest.entries, values, strict=True):
+        if isinstance(value, str) or _is_missing(value):
+            entry.label = cell_text(value)
+        elif not isinstance(value, list | tuple) or not all(map(_is_missing, value or [0])):
+            tags = labels_in(np.flatnonzero(value) if are_marks else value)
+            entry.tags = [by_number.get(tag, tag) for tag in tags]
+    return manifest
+
+
+def _is_missing(value: object) -> bool:
+    return not cell_text(value)
 
 
 def _is_array(value: object) -> bool:

@@ -41,7 +41,9 @@ def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
     given = None if options.label_column is None else named_label_columns(table, options.label_column)
     split_column, splits = _splits(table, given, used)
     listed = [row for row, value in enumerate(table.values(paths)) if is_image_cell(value) or path_text(value).strip()]
-    found = given or find_label_columns(table, [*used, *split_column], listed, optional=options.labels_optional)
+    found = given or find_label_columns(
+        table, [*used, *split_column], listed, optional=options.labels_optional, tags=options.multi_label
+    )
     if paths in found.columns:
         raise DubioError(f"'{table.columns[paths]}' cannot hold both paths and labels. {table.columns_found()}")
     if options.annotator is not None and found.form in ("counts", "raters"):

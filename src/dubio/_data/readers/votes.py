@@ -17,7 +17,7 @@ from dubio._data.tables import Table
 from dubio._data.text import cell_text, tidy
 from dubio._errors import DubioError
 
-_NESTED = (list, tuple, dict, np.ndarray)
+_NESTED = (list, tuple, set, dict, np.ndarray)
 
 
 class Vote(NamedTuple):
@@ -25,10 +25,12 @@ class Vote(NamedTuple):
     annotator: str = ""
     vote_count: int | None = None
     checked: bool = False
+    listed: bool = False  # The labels came as a list or as marks, so that none of them is an answer too.
 
     def entry(self, name: str, source: ImageSource, split: str = "train", group: str = "") -> Entry:
         entry = Entry(name, source, "|".join(self.labels), split, group, self.annotator, self.vote_count)
         entry.several, entry.checked = len(self.labels) > 1, self.checked
+        entry.tags = self.labels if self.listed else None
         return entry
 
 
@@ -37,6 +39,8 @@ def votes_by_row(table: Table, found: LabelColumns, annotators: list[str], liste
     headers = [tidy(table.columns[column]) for column in found.columns]
     # A user who names a column of imported data is not asking for the answers.
     answers = table.imported.isdisjoint(table.columns[column] for column in found.columns)
+    # Label Studio numbers every annotation that was submitted, also one in which nothing was chosen.
+    submitted = table.texts(table.columns.index("annotation_id")) if "annotation_id" in table.columns else []
     rows = []
     for row, cells in enumerate(table.rows):
         values = [cells[column] if column < len(cells) else "" for column in found.columns]
@@ -47,15 +51,15 @@ def votes_by_row(table: Table, found: LabelColumns, annotators: list[str], liste
                 raise DubioError(f"{table.where(row)}: {error}") from error
             votes = []
         checked = answers and row in table.checked_rows
-        votes = [vote._replace(checked=True) if checked else vote for vote in votes if vote.labels]
-        rows.append(votes or [Vote([], tidy(annotators[row]))])
+        votes = [vote._replace(checked=True) if checked else vote for vote in votes if vote.labels or vote.listed]
+        rows.append(votes or [Vote([], tidy(annotators[row]), listed=bool(answers and submitted and submitted[row]))])
     return rows
 
 
 def _votes(found: LabelColumns, headers: list[str], values: list[object], annotator: str) -> list[Vote]:
     if found.form in ("names", "raters"):
         people = headers if found.form == "raters" else [annotator] * len(values)
-        return [Vote(_labels(value), person) for value, person in zip(values, people, strict=True)]
+        return [Vote(_labels(each), person, listed=_is_list(each)) for each, person in zip(values, people, strict=True)]
     counts = [whole_number(cell_text(value)) for value in values]
     for header, value, count in zip(headers, values, counts, strict=True):
         if count is None or (found.form == "one-hot" and count > 1):
@@ -66,7 +70,12 @@ def _votes(found: LabelColumns, headers: list[str], values: list[object], annota
             raise ValueError(f"{cell} is neither 0 nor 1. Mend it, or name the labels' --label-column. {cure}".strip())
     if found.form == "counts":
         return [Vote([header], vote_count=count) for header, count in zip(headers, counts, strict=True) if count]
-    return [Vote(list(dict.fromkeys(itertools.compress(headers, counts))), annotator)]
+    marked = list(dict.fromkeys(itertools.compress(headers, counts)))
+    return [Vote(marked, annotator, listed=any(cell_text(value).strip() for value in values))]
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, _NESTED) or choices_in(value) is not None
 
 
 def _labels(value: object) -> list[str]:

@@ -1,18 +1,24 @@
 // A card's element, in a deck or enlarged.
-const CHOICES = ["keep", "accept", "relabel", "noClass", "drop"];
+const CHOICES = ["keep", "accept", "yes", "relabel", "noClass", "drop"];
 
 // The check that an action makes, or nothing if this card does not offer it.
 function checkFor(card, action) {
   const labelled = (label) => (label ? { verdict: "label", label } : undefined);
   if (card.kind === "view") return undefined;
-  if (action === "accept") return labelled(card.guess);
+  if (card.tag && action !== "drop") {
+    const said = { yes: "yes", noClass: "no", accept: card.guess, keep: card.given }[action];
+    return said ? answer(card, said === "yes") : undefined;
+  }
+  if (action === "yes" || (data.tags && action === "noClass" && card.kind !== "sample")) return undefined;
+  if (hasSwitches(card) && action === "keep") return undefined;
+  if (action === "accept") return labelled(hasSwitches(card) ? switchedOn(card) : card.guess);
   if (action === "keep") return isFinding(card) ? { verdict: "keep" } : labelled(card.given);
   if (action === "noClass" || card.kind === "sample") return data.classes.length ? { verdict: "no class" } : undefined;
   return copies.dropping(card, card.kind === "copies" || card.kind === "conflicts");
 }
 
 function offers(card, action) {
-  if (action === "relabel") return card.kind !== "view" && data.classes.length > 0;
+  if (action === "relabel") return data.tags ? hasSwitches(card) : card.kind !== "view" && data.classes.length > 0;
   return !(action === "drop" && card.kind === "sample") && checkFor(card, action) !== undefined;
 }
 
@@ -29,6 +35,7 @@ function buildCard(card, size = "small") {
   if (card.kind === "view") part(".guess dt")?.replaceChildren("Answered");
   for (const action of CHOICES) if (!offers(card, action)) part(`[data-action="${action}"]`).remove();
   if (card.kind === "view") for (const selector of [".actions", ".banner"]) part(selector).remove();
+  if (data.tags) buildTagCard(part, card);
   if (card.mark !== "spot check") part(".spot-check").remove();
   if (!store.findsSimilar || card.kind === "sample") part('[data-action="similar"]').remove();
   if (!card.tickable) part(".tick").remove();
@@ -42,7 +49,12 @@ function verdictOn(card) {
   const check = card.kind === "view" ? undefined : choices.of(card);
   if (!check) return ["", ""];
   if (isDrop(check)) return ["drop", "Dropped"];
-  if (check.verdict === "no class") return ["noClass", "No class"];
+  if (check.verdict === "no class") return ["noClass", data.tags ? "Cannot tell" : "No class"];
+  if (isAnswer(check)) {
+    const said = check.verdict === "present" ? "yes" : "no";
+    return [said === card.given ? "keep" : "relabel", `${printable(card.tag)}: ${said}${check.reason === "bulk" ? ", in bulk" : ""}`];
+  }
+  if (data.tags && check.verdict === "label") return ["relabel", spokenTags(check.label)];
   if (check.verdict === "keep") return ["keep", card.kind === "any" ? "Kept as no junk" : "Kept"];
   if (check.label === card.given) return ["keep", isFinding(card) ? "Label confirmed" : "Kept"];
   return ["relabel", `${card.given ? "Now " : ""}${printable(check.label)}${check.reason === "bulk" ? ", in bulk" : ""}`];
@@ -57,7 +69,9 @@ function paintCard(element, card) {
   else delete element.dataset.state;
   element.querySelector(".verdict").textContent = words;
   element.querySelector(".unsaved").hidden = !(state && store.isUnsaved(choices.of(card)));
-  const pressed = state === "relabel" && choices.of(card).label === card.guess ? "accept" : state;
+  let pressed = state === "relabel" && choices.of(card).label === card.guess ? "accept" : state;
+  if (data.tags && state) pressed = { present: "yes", absent: "noClass", label: "accept" }[choices.of(card).verdict] ?? state;
+  if (hasSwitches(card)) paintSwitches(element.querySelector(".switches"), card);
   for (const each of element.querySelectorAll(".actions button")) each.ariaPressed = each.dataset.action === pressed;
   if (card.tickable) element.querySelector(".tick").ariaChecked = !card.unticked;
 }

@@ -30,6 +30,8 @@ const choices = {
   // Keeping a finding says nothing of the label, and a label that was accepted in bulk is no look at the image.
   about(card) {
     return (this.byImage.get(card.image) ?? []).filter(({ verdict, path, reason, label }) => {
+      if (isAnswer({ verdict }) ? label !== card.tag : card.tag && verdict !== "drop") return false;
+      if (isAnswer({ verdict })) label = verdict === "present" ? "yes" : "no";
       if (verdict === "drop copy" || (verdict === "keep" && card.kind === "copies")) return path === card.path;
       if (verdict === "keep") return card.kind === "junk" || card.kind === "any";
       return reason !== "bulk" || !(isFinding(card) || card.mark === "spot check" || (card.reason && label === card.given));

@@ -47,7 +47,7 @@ class Deck {
 
   add({ cards, left }) {
     for (const plain of cards) {
-      const card = { ...plain, kind: this.kind, tickable: this.ticks }, element = buildCard(card);
+      const card = { ...plain, kind: this.kind, tickable: this.ticks, unticked: this.kind === "grid" && plain.guess !== "yes" }, element = buildCard(card);
       element.classList.toggle("first-of-set", card.set !== this.cards.at(-1)?.set);
       this.cards.push(card);
       this.elements.push(element);
@@ -90,8 +90,12 @@ class Deck {
     this.part(".end").textContent = this.left ? "" : this.cards.length ? "That is the end of this list." : "No card matches.";
     if (!this.ticks) return;
     const count = this.ticked().length, guess = this.cards[0]?.guess;
+    const tag = this.cards[0]?.tag, undecided = this.cards.filter((card) => !choices.of(card)).length;
     const as = guess?.length <= LONGEST_ON_A_BUTTON ? ` as ${printable(guess)}` : "";
-    Object.assign(this.part(".accept-ticked"), { disabled: !count, textContent: `Accept ${number(count)} ticked${as}` });
+    let words = tag ? `${guess === "yes" ? "Add it to" : "Remove it from"} ${number(count)} ticked` : `Accept ${number(count)} ticked${as}`;
+    if (this.kind === "grid") words = `Save ${number(count)} yes, ${number(undecided - count)} no`;
+    Object.assign(this.part(".accept-ticked"), { disabled: !(this.kind === "grid" ? undecided : count), textContent: words });
+    this.part(".asked").textContent = this.kind === "grid" && tag ? `Tick every image with ${printable(tag)}.` : "";
     this.part(".next-pair").disabled = this.part(".filter").length < 2;
   }
 

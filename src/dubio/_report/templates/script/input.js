@@ -1,6 +1,6 @@
 // From keys and clicks to actions.
 const MOVES = { arrowright: "next", arrowleft: "previous" };
-const KEYS = { ...MOVES, a: "accept", k: "keep", r: "relabel", n: "noClass", d: "drop", c: "clear", u: "undo" };
+const KEYS = { ...MOVES, a: "accept", k: "keep", y: "yes", r: "relabel", n: "noClass", d: "drop", c: "clear", u: "undo" };
 const deckOf = (element) => decks.find((deck) => deck.root.contains(element));
 
 // On a keyboard with other letters, such as a Cyrillic one, the key's place stands for the Latin letter.
@@ -29,6 +29,7 @@ function pageAction(_, key) {
   if (key === "escape") return enlarged.root.open ? ["close"] : [];
   if (key === "enter") return onCard ? [enlarged.root.open ? "close" : "open"] : [];
   if (key === " ") return onCard && active.ticks ? ["tick"] : [];
+  if (data.tags && /^[1-9]$/.test(key) && (enlarged.root.open || active?.single || deckOf(target))) return ["switchTag", { number: Number(key) }];
   const action = { ...KEYS, ...store.keys }[key];
   if (!active || typeof action !== "string" || (key in MOVES && target.matches(".scroll"))) return [];
   // Outside a deck the current card is not marked and may be out of sight, so the first key only goes to it.

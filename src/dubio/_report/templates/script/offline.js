@@ -23,6 +23,7 @@ const storage = {
 };
 
 if (data.decks.labels) data.decks.sure = data.decks.labels.filter(({ sure }) => sure);
+if (data.decks.labels && data.tags) data.decks.grid = data.decks.labels.filter(({ mark }) => mark !== "spot check");
 for (const name in data.decks) data.decks[name] = data.decks[name].map((card, index) => ({ ...card, index }));
 const everyCard = Object.values(data.decks).flat();
 const cardById = new Map(everyCard.map((card) => [card.id, card]));
@@ -110,7 +111,9 @@ const store = {
 };
 
 // A pair holds only the labels that are flagged, as in the summary above it.
-function groupsOf({ given, guess, flagged }, { kind, ticks }) {
+function groupsOf({ given, guess, flagged, tag }, { kind, ticks }) {
+  if (tag && ticks) return [kind === "grid" ? ["Is there", tag] : ["Tag → change", tag, guess === "yes" ? "add" : "remove"]];
+  if (data.tags) return (tag ? [tag] : tagsIn(guess || given)).map((each) => ["Tag", each]);
   const pair = given && guess && given !== guess && (flagged || kind === "view") ? [["Labelled → looks like", given, guess]] : [];
   return ticks ? pair : [...(given ? [["Labelled", given]] : guess ? [["Looks like", guess]] : []), ...pair];
 }

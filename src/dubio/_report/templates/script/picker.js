@@ -22,7 +22,7 @@ const picker = {
 
   narrow() {
     const { known, unknown, besides } = this.request, text = this.input.value.trim(), typed = folded(text);
-    const names = new Set([...data.classes.map(({ name }) => name), ...[...choices.byImage.values()].flat().map(({ verdict, label }) => verdict === "label" && label)]);
+    const names = new Set([...data.classes.map(({ name }) => name), ...[...choices.byImage.values()].flat().map(({ verdict, label }) => verdict === "label" && !data.tags && label)]);
     const rank = (name) => [name === text, folded(name) === typed, folded(name).startsWith(typed), folded(name).includes(typed)].indexOf(true);
     const ranked = [...names].filter((name) => name && name !== besides && rank(name) >= 0).sort((a, b) => rank(a) - rank(b));
     const isNew = unknown && text && text !== besides && !ranked.some((name) => rank(name) < 2);

@@ -20,17 +20,20 @@ async function choose(check) {
 }
 
 const chooseBy = (action) => () => choose(active?.card && checkFor(active.card, action));
-const chooseLabel = (label) => choose({ verdict: "label", label });
+const chooseLabel = (label) => (data.tags ? switchTag(active.card, label) : choose({ verdict: "label", label }));
 
 const ACTIONS = {
   accept: chooseBy("accept"),
   keep: chooseBy("keep"),
+  yes: chooseBy("yes"),
+  switchTag: ({ name, number }) => active?.card && switchTag(active.card, name ?? [...switchesOf(active.card).keys()][number - 1]),
   drop: chooseBy("drop"),
   noClass: chooseBy("noClass"),
   relabel() {
     if (!active?.card || !offers(active.card, "relabel")) return;
-    const unknown = active.kind === "sample" ? undefined : (name) => `Add the class “${name}”`;
-    picker.open({ prompt: "Type a class, then Enter", unknown, onPick: chooseLabel });
+    const noun = data.tags ? "tag" : "class";
+    const unknown = active.kind === "sample" ? undefined : (name) => `Add the ${noun} “${name}”`;
+    picker.open({ prompt: `Type a ${noun}, then Enter`, unknown, onPick: chooseLabel });
   },
   cancel: () => picker.dialog.close(),
   pick({ name }) {
@@ -40,7 +43,10 @@ const ACTIONS = {
   },
   clear: () => active?.card && choices.make(choices.toClear(active.card).map(withdrawal), { deck: active.name, id: active.card.id }),
   tick: () => active?.card?.tickable && (active.card.unticked = !active.card.unticked),
-  acceptTicked: () => decide(active.ticked(), (card) => ({ ...checkFor(card, "accept"), reason: "bulk" })),
+  acceptTicked() {
+    if (active.kind === "grid") return decide(active.cards.filter((card) => !choices.of(card)), (card) => answer(card, !card.unticked));
+    return decide(active.ticked(), (card) => ({ ...checkFor(card, "accept"), reason: "bulk" }));
+  },
   nextPair() {
     const menu = active.part(".filter");
     return active.refill({ ...active.filters, filter: menu.options[(menu.selectedIndex + 1) % menu.length].value });
@@ -109,6 +115,7 @@ async function perform(action, details = {}) {
 }
 
 function paint() {
+  document.body.classList.toggle("tags", Boolean(data.tags));
   for (const deck of decks) if (!deck.root.closest("[hidden]")) deck.paint();
   if (enlarged.root.open) enlarged.show(active.card, `${number(active.position + 1)} of ${number(active.cards.length + active.left)}`);
   store.paint();

@@ -57,7 +57,7 @@ const table = {
 
   paint() {
     const { pending, unsaved } = this.current();
-    const files = (checks) => new Set(checks.map(({ image, verdict, path }) => (verdict === "drop copy" ? path : image))).size;
+    const files = (checks) => new Set(checks.map((check) => (check.verdict === "drop copy" ? check.path : check.image + (isAnswer(check) ? check.label : "")))).size;
     const elsewhere = files(pending.filter((check) => !cardOf(check)));
     byId("tally").textContent = [
       `${counted(files(pending), "choice")}, ${unsaved.length ? `${number(files(unsaved))} unsaved` : "all saved"}.`,
@@ -73,7 +73,8 @@ const table = {
 
 // Of one image's checks, those that still say something. A change of mind leaves the reason why it was first shown.
 function lastWords(checks) {
-  const kindOf = ({ verdict, path }) => (verdict === "drop copy" || verdict === "keep" ? `${verdict} ${path}` : "class");
+  const kindOf = ({ verdict, path, label }) =>
+    verdict === "drop copy" || verdict === "keep" ? `${verdict} ${path}` : isAnswer({ verdict }) ? `tag ${label}` : "class";
   return [...Map.groupBy(checks, kindOf).values()].map((own) => {
     const asked = own.find(({ reason }) => reason && reason !== "bulk");
     return { ...own.at(-1), reason: own.at(-1).reason || asked?.reason || "" };
@@ -81,8 +82,9 @@ function lastWords(checks) {
 }
 
 function correctionsTable(rows) {
-  const cells = (row) => [cardOf(row)?.cell ?? row.cell, cellOf(row.label), row.reason, row.label ? "" : row.verdict, row.time];
-  return [[["path", "label", "reason", "verdict", "time"], ...rows.map(cells)], rows];
+  const labels = (row) => (isAnswer(row) ? [cellOf(row.label), row.verdict === "present"] : [...(data.tags ? [""] : []), cellOf(row.label)]);
+  const cells = (row) => [cardOf(row)?.cell ?? row.cell, ...labels(row), row.reason, row.label ? "" : row.verdict, row.time];
+  return [[["path", ...(data.tags ? ["tag"] : []), "label", "reason", "verdict", "time"], ...rows.map(cells)], rows];
 }
 
 const lastOn = (image) => choices.byImage.get(image)?.at(-1);

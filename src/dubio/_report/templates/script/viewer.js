@@ -40,7 +40,8 @@ function beside(card) {
   const twins = isFinding(card) || card.kind === "conflicts" ? copies.others(card) : [];
   if (twins.length) return twins.slice(0, MOST_TWINS).map(twinOf);
   const roles = new Map();
-  for (const [name, role] of [[card.given, "labelled"], [card.guess, "the model's guess"], [card.runnerUp, store.thirdClass]]) {
+  const ofClasses = [[card.given, "labelled"], [card.guess, "the model's guess"], [card.runnerUp, store.thirdClass]];
+  for (const [name, role] of data.tags ? (card.tag ? [card.tag] : tagsIn(card.guess)).map((tag) => [tag, "in typical images"]) : ofClasses) {
     if (name) roles.set(name, [...(roles.get(name) ?? []), role]);
   }
   const why = byId(`why-${card.kind === "view" ? card.index : ""}`)?.content.cloneNode(true);
@@ -55,7 +56,7 @@ function twinOf(twin) {
 }
 
 function typicalImages(card, name, role) {
-  const choose = Object.assign(button("Choose", "pick", { name }), { hidden: card.kind === "view", ariaLabel: `Choose ${name}` });
+  const choose = Object.assign(button("Choose", "pick", { name }), { hidden: card.kind === "view" || Boolean(data.tags), ariaLabel: `Choose ${name}` });
   const title = make("span", {}, make("bdi", { textContent: printable(name) }), " ", make("span", { className: "quiet small", textContent: role }));
   const typical = data.classes.find((each) => each.name === name)?.typical ?? [];
   const images = typical.map((each) => make("img", { src: store.typicalPhoto(each), alt: `A typical ${name}` }));

@@ -1,0 +1,170 @@
+"""How tags go wrong: some are left out and some are added, each at a rate of its own.
+
+With out-of-fold scores z, what the image's other tags say of this one x, tag k, its given share π and annotator j:
+
+    P(there | image)        = sigmoid(exp(s₀ + s[k])·z + w·x + logit π + b₀ + b[k])
+    P(missing | there, j)   = sigmoid(m₀ + m[k] + c[j])
+    P(extra | not there, j) = sigmoid(e₀ + g·logit π + (1 − g)·mean logit π + e[k] + d[j])
+
+All that has an index follows Student's t around 0, so small tags and occasional annotators borrow from the rest.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit, logit
+
+from dubio._arrays import TINY, Array, softmax
+from dubio._noise import constants
+from dubio._noise.calibration import student_penalty
+from dubio._noise.labels import UNCHECKED, Shown
+from dubio._noise.spot_checks import selection_doubt
+from dubio._noise.tag_labels import TagLabels
+from dubio._noise.teaching import taught_posterior
+
+_MOST_FITTED = 40_000  # cells of each of two strata
+_LEAST_SURPRISE = 0.05
+_STEPS, _TOLERANCE, _MEMORY = 150, 0.05, 30
+
+
+@dataclass(frozen=True)
+class TagNoise:
+    """The arrays are [tags], but for the last two."""
+
+    slopes: Array
+    offsets: Array
+    context_weight: float
+    missing: Array  # the log-odds that a tag which is there is left out
+    extra: Array  # the log-odds that one which is not there is given
+    annotator_missing: Array
+    annotator_extra: Array
+    score: float  # the log-posterior, by which two sets of scores for the same tags can be compared
+    point: Array  # where a later fit can start
+
+    def logits(self, scores: Array) -> Array:
+        """[images, tags]: the log-odds that each tag is there, by the image alone."""
+        return (scores * self.slopes.astype(np.float32) + self.offsets.astype(np.float32)).astype(np.float32)
+
+    def evidence(self, labels: TagLabels) -> Array:
+        """[images, tags]: what the votes add to the log-odds."""
+        missing, extra = self.missing + self.annotator_missing[:, None], self.extra + self.annotator_extra[:, None]
+        of_yes, of_no = (
+            each.astype(np.float32)[labels.voters.annotator]
+            for each in (log_expit(-missing) - log_expit(extra), log_expit(missing) - log_expit(-extra))
+        )
+        return labels.voters.summed(np.where(labels.given, of_yes, of_no)).astype(np.float32)
+
+    def posterior(self, logits: Array, labels: TagLabels) -> Array:
+        """[images, tags]: the chance that each tag is there. A check settles its own cell, and no other."""
+        return np.where(labels.checked == UNCHECKED, expit(logits + self.evidence(labels)), labels.checked)
+
+
+def fit_tag_noise(
+    scores: Array,
+    labels: TagLabels,
+    *,
+    context: Array | None = None,
+    truth: Array | None = None,
+    start: TagNoise | None = None,
+) -> TagNoise:
+    """Fit to the given tags, and to the scores [images, tags] of a model that has not learnt them.
+
+    With the chances `truth` that each tag is there, only the scores' calibration is fitted, and to those.
+    """
+    given, (_, tags) = labels.as_given(), scores.shape
+    base, centre = logit((given.shares.sum(0, dtype=float) + 0.5) / (len(labels) + 1)), scores.mean(0, dtype=float)
+    image, tag, weight = _cells_to_fit(scores - centre > 2 * scores.std(0), given.shares > 0)
+    cells, people = given.cells(image, tag), int(labels.voters.annotator.max(initial=0)) + 1
+    if truth is not None:
+        cells = replace(cells, image=cells.image[:0], label=cells.label[:0], annotator=cells.annotator[:0])
+    spread = np.sqrt(np.mean(scores.var(0, dtype=float))) + TINY
+    z, x = (scores[image, tag] - centre[tag]) / spread, np.zeros(len(tag)) if context is None else context[image, tag]
+    of_vote, yes, voting = tag[cells.image], cells.label == 1, cells.weight * weight[cells.image]
+    rarity, known = base - base.mean(), np.select([cells.checked == 1, cells.checked == 0], [50.0, -50.0])
+    means, deviations = np.transpose(constants.TAG_PRIORS)
+    ends = np.cumsum([len(means), tags, tags, tags, tags, people])
+    scales = np.repeat(constants.TAG_SCALES, [tags, tags, 2 * tags + 2 * people])
+
+    def at(point: Array) -> TagNoise:
+        (slope, offset, context_weight, missing, extra, growth), *own = np.split(point, ends)
+        missing, extra = missing + own[2], extra + base.mean() + growth * rarity + own[3]
+        return TagNoise(
+            np.exp(slope + own[0]), base + offset + own[1], context_weight, missing, extra, own[4], own[5], 0, point
+        )
+
+    def cost(point: Array) -> tuple[float, Array]:
+        noise = at(point / units)
+        scaled = noise.slopes[tag] * z
+        logits = scaled + noise.context_weight * x + noise.offsets[tag]
+        missing = noise.missing[of_vote] + noise.annotator_missing[cells.annotator]
+        extra = noise.extra[of_vote] + noise.annotator_extra[cells.annotator]
+        if_there = cells.summed(log_expit(-missing) + ~yes * missing)
+        if_not = cells.summed(log_expit(-extra) + yes * extra)
+        odds = logits + if_there - if_not + known
+        there = expit(odds) if truth is None else truth[image, tag]
+        of_labels = if_not - log_expit(-odds) - known.clip(0) if truth is None else there * logits
+        fit = weight @ (log_expit(-logits) + of_labels)
+        residual, of_cell = weight * (there - expit(logits)), cells.for_votes(there)
+        of_missing = voting * of_cell * (~yes - expit(missing))
+        of_extra = voting * (1 - of_cell) * (yes - expit(extra))
+        own = [np.bincount(tag, each, tags) for each in (residual * scaled, residual)]
+        own += [np.bincount(of_vote, each, tags) for each in (of_missing, of_extra)]
+        own += [np.bincount(cells.annotator, each, people) for each in (of_missing, of_extra)]
+        shared = [own[0].sum(), own[1].sum(), residual @ x, own[2].sum(), own[3].sum(), own[3] @ rarity]
+        apart = (noise.point[: len(means)] - means) / deviations
+        penalty, pull = student_penalty(noise.point[len(means) :], scales)
+        gradient = np.append(apart / deviations, pull) - np.concatenate([shared, *own])
+        return penalty + apart @ apart / 2 - fit, gradient / units
+
+    # In these units every parameter has a similar curvature, so L-BFGS needs few steps.
+    by_tag, by_person = given.shares.sum(0), np.bincount(cells.annotator, voting * yes, people)
+    units = np.sqrt(np.concatenate([[by_tag.sum()] * len(means), *[by_tag] * 4, *[by_person] * 2]) / 10 + 3)
+    first = start.point if start and len(start.point) == len(units) else np.append(means, np.zeros(len(scales)))
+    options = {"maxiter": _STEPS, "gtol": _TOLERANCE, "maxcor": _MEMORY}
+    best = minimize(cost, first * units, jac=True, method="L-BFGS-B", options=options)
+    noise = at(best.x / units)
+    slopes = noise.slopes / spread
+    return replace(noise, slopes=slopes, offsets=noise.offsets - slopes * centre, score=-float(best.fun))
+
+
+def _cells_to_fit(scoring_high: Array, named: Array) -> tuple[Array, Array, Array]:
+    """Their images, tags and weights. Most cells are plain noes, of which a sample tells as much as all."""
+    random, telling = np.random.default_rng(0), (scoring_high | named).ravel()
+    chances = np.minimum(_MOST_FITTED / np.array([len(telling) - telling.sum(), telling.sum()]).clip(1), 1)
+    drawn = random.random(len(telling), np.float32)
+    cells = np.flatnonzero(np.where(telling, drawn < chances[1], drawn < chances[0]))
+    return *np.divmod(cells, named.shape[1]), 1 / chances[telling[cells].astype(int)]
+
+
+def context_of(prior: Array, posterior: Array) -> Array:
+    """[images, tags]: what the surprises in an image's other tags add to the log-odds of each.
+
+    Each pair's weight is one Newton step from 0 in a pairwise model, without the image's own part in that step.
+    """
+    surprise = posterior - prior
+    squares = np.square(surprise)
+    together, information = surprise.T @ surprise, squares.T @ squares
+    weights = (together**2 > constants.CONTEXT_ERRORS**2 * information) / (information + constants.CONTEXT_SCALE**-2)
+    np.fill_diagonal(weights, 0)
+    return surprise @ (weights * together) - surprise * (squares @ weights)
+
+
+def taught_chances(logits: Array, noise: TagNoise, labels: TagLabels, features: Array | None) -> Array:
+    """[images, tags]: the chance that each tag is there, once each check has spoken for the images that are like it."""
+    posterior, images = noise.posterior(logits, labels), np.arange(len(labels))
+    if not (teaching := labels.checked != labels.as_given().checked).any():
+        return posterior
+    evidence = noise.evidence(labels)
+    # A check of all an image's tags mostly confirms what was certain, and fitting those tags would only take time.
+    taught = np.flatnonzero(np.abs(posterior - expit(logits + evidence)).sum(0, where=teaching) > _LEAST_SURPRISE)
+    sampled = np.zeros_like(teaching)
+    sampled[labels.random_cells] = True
+    asked = np.nonzero(sampled | (labels.shown != Shown.BY_USER))
+    of_cards = selection_doubt(labels.cells(*asked)).min()
+    for tag in taught:
+        cells = labels.cells(images, np.full(len(images), tag))
+        doubt = np.where(cells.review.shown == Shown.BY_USER, 1.0, of_cards)
+        both, of_votes = (np.outer(each[:, tag], [-0.5, 0.5]) for each in (logits, evidence))
+        posterior[:, tag] = taught_posterior(both, softmax(of_votes), cells, features, doubt=doubt)[:, 1]
+    return posterior
