@@ -130,7 +130,9 @@ def test_the_monitor_tells_a_new_class_from_more_of_the_same(model, cli):
     assert model.monitor(usual[:10]).verdict == "too few"
     write_folders("batch", [*usual, *purple(60, 0)], ["monday"] * 240 + ["tuesday"] * 60)
     Path("batch/monday/torn.png").write_bytes(b"not an image")
-    assert cli("monitor", "run", "batch", "--out", "page.html", status=1).out.startswith("shifted")
+    printed = cli("monitor", "run", "batch", "--out", "page.html", status=1).out
+    assert printed.startswith("shifted")
+    assert "no harm" not in printed
     assert "Group 1" in Path("page.html").read_text("utf-8")
     rows = model.monitor("batch").images
     assert (len(rows), rows.status.eq("unreadable").sum()) == (301, 1)

@@ -70,6 +70,7 @@ def export(
     views = f"{'' if predictor.plan.whole_only else 'at most '}{counted(Steps(predictor).views, 'view')}"
     size = f"{len(content) / 1e6:,.1f} MB in {'int8' if int8 else 'float32'}"
     standing = f"Its error rate is {promise}{', as it cannot keep the certificate of the run' if lost else ''}."
+    standing = "Its promise is marked as broken." if run.broken else standing
     note("\n".join([f"Wrote {file}: {size}, {views} an image.", verdict, standing, *lost]))
 
 

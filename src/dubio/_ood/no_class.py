@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from dubio._arrays import TINY, Array, like, unit
 from dubio._head_cache import HeadCache
+from dubio._large import by_rows, rows_of, stacked
 from dubio._ood.neighbours import MAX_REFERENCES, ClassSupport, References
 
 # A training image is a suspect from this many robust deviations above the median, or from halfway to the examples.
@@ -83,7 +84,10 @@ def _fit(
     A training image that is likely to be of it speaks less for the class of its label, and is no false alarm.
     """
     count, none = len(features), np.zeros(len(examples), bool)
-    features, groups = np.vstack([features, examples.features]), np.append(groups, np.full(len(none), -1))
+    features, groups = (
+        stacked(features, examples.features.astype(features.dtype)),
+        np.append(groups, np.full(len(none), -1)),
+    )
     labels, probes = np.append(labels, np.full(len(none), labels.max() + 1)), np.append(probes, none)
     chances, cache = np.append(np.zeros(count), ~none), cache or HeadCache()
     if examples.labelled:  # Their like may hide in a class, and the damping would then take them for its style.
@@ -95,8 +99,9 @@ def _fit(
 
     def damped_references() -> tuple[Array, References]:
         some = random.permutation(np.flatnonzero(chances < 0.5))[:MAX_REFERENCES]
-        style = _style(unit(features[some].astype(np.float32)), labels[some])
-        return style, References(_damped(features, style), labels, groups, probes, random)
+        style = _style(unit(rows_of(features, some).astype(np.float32)), labels[some])
+        damped = by_rows(lambda rows: _damped(rows, style), features)
+        return style, References(damped, labels, groups, probes, random)
 
     style, references = cache.get("damped references", (features, groups, probes), damped_references)
     targets = (labels[references.rows, None] == np.unique(labels)) * (1 - chances[references.rows, None])

@@ -46,7 +46,10 @@ class Monitoring:
             lines.append(f"That adds up {self.batches:,} batches with labels, from {self.since} on.")
         elif self.verdict == "broken":
             lines.append(f"That was in one batch, on {self.since}.")
-        lines += [each.text + ("" if each.harmful else " That does no harm.") for each in self.changes]
+        if harmful := [each.text for each in self.changes if each.harmful]:
+            lines += [_MEANINGS["shifted"]] * (self.verdict == "too few") + harmful
+        # A harmless change may be the trace of a harmful one, as a new class changes the mix of the answers.
+        lines += [each.text + ("" if harmful else " That does no harm.") for each in self.changes if not each.harmful]
         if self.promise == "broken":
             lines.append("The run is marked as broken, and its predictions say so.")
         count, novel = len(self.images), int(self.images.novel.sum())
@@ -59,7 +62,8 @@ class Monitoring:
 
     def summary(self) -> str:
         """The text that `dubio monitor` prints."""
-        return "\n".join([self.verdict, *self.lines()])
+        advice = "--out shows them on a page. With --add they join the run, and `dubio review` asks for their class."
+        return "\n".join([self.verdict, *self.lines(), *[advice] * bool(self.alarm and self.images.novel.any())])
 
     def figures(self) -> dict[str, Any]:
         """What `dubio monitor --json` prints."""
