@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from dubio._arrays import Array
+from dubio._commands.tag_noise import TagNoiseModel
 from dubio._errors import DubioError
 from dubio._noise.fit import fit_noise
 from dubio._noise.inputs import headers_of, logits_of, read_checks, read_features, read_inputs, read_probabilities
@@ -32,6 +33,9 @@ class NoiseModel:
             Leave `labels` as they were given. These correct and teach, but are not taken for a random sample.
         groups: A name or number for each image. Images that share one are not independent, such as frames of one burst.
         features: [images, width], such as a backbone's. With them, a check says more about the images that are like it.
+        multi_label: An image may have several tags. `probabilities`, `labels` and `checked` are then [images, tags].
+            The last two hold 0, 1 and NaN, or a list of tags for each image. Several votes are [images, annotators,
+            tags]. Tables get a column `tag`, and shares are of all pairs of an image and a tag.
 
     Example:
         >>> noise = dubio.NoiseModel(labels, probabilities)
@@ -45,7 +49,12 @@ class NoiseModel:
         checked: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         features: ArrayLike | None = None,
+        multi_label: bool = False,
     ) -> None:
+        multi_label = switch("multi_label", multi_label)
+        self._tags = TagNoiseModel(labels, probabilities, checked, groups, features) if multi_label else None
+        if self._tags:
+            return
         self._inputs = inputs = read_inputs(labels, probabilities, checked, groups)
         self._classes, self._headers, self._labels = inputs.classes, inputs.headers, inputs.labels
         self._logits = logits_of(inputs.probabilities)
@@ -66,6 +75,8 @@ class NoiseModel:
         Example:
             >>> cards = noise.next_checks(10)
         """
+        if self._tags:
+            return self._tags.next_checks(validated("count", count, int))
         labels, issues = self._labels, self._issue_table()
         issues = issues[~issues.index.duplicated() & (labels.checked[issues.index] == UNCHECKED)]
         images, done = issues.index.to_numpy(), int(np.sum(labels.review.shown != Shown.BY_USER))
@@ -74,18 +85,25 @@ class NoiseModel:
         self._offered[cards], issues = np.where(spot_checks, Shown.RANDOM, Shown.BY_MODEL), issues.loc[cards]
         return issues[["given", "suggested"]].assign(reason=list(map(reason_for, issues.flagged, spot_checks)))
 
-    def check(self, images: ArrayLike, labels: ArrayLike, *, bulk: bool = False) -> None:
+    def check(self, images: ArrayLike, labels: ArrayLike, *, tags: ArrayLike | None = None, bulk: bool = False) -> None:
         """Learn from a person's checks. The scores, the calibration, the threshold and the intervals all follow.
 
         Args:
             images: Their positions, as in the index of `next_checks`.
-            labels: For each, its true class. `dubio.NO_CLASS` says that it fits none, which leaves it out.
+            labels: For each, its true class. `dubio.NO_CLASS` says that it fits none, which leaves it out. With
+                `multi_label`, True or False, or without `tags` all its tags.
+            tags: With `multi_label`, the tag that each label is about, as in `next_checks`.
             bulk: Nobody has looked at each image. The labels are replaced, but do not count as checked.
 
         Example:
             >>> cards = noise.next_checks(3)
             >>> noise.check(cards.index, cards.suggested)
         """
+        if self._tags:
+            self._tags.check(images, labels, tags, bulk=switch("bulk", bulk))
+            return
+        if tags is not None:
+            raise DubioError("`tags` is for a noise model with multi_label=True. Leave it out.")
         images, classes = read_checks(images, labels, self._inputs)
         checked, review = self._labels.checked.copy(), self._labels.review
         accepted, shown = review.accepted.copy(), review.shown.copy()
@@ -105,10 +123,14 @@ class NoiseModel:
     def transition(self) -> Array:
         """The matrix [true, given] of the chance that an image of each true class gets each label.
 
+        With `multi_label` there is one for each tag: [tags, there, given].
+
         Example:
             >>> noise.transition.shape
             (3, 3)
         """
+        if self._tags:
+            return self._tags.transition
         return self._noise.transition(self._logits, self._inputs.labels)
 
     @property
@@ -118,7 +140,7 @@ class NoiseModel:
         Example:
             >>> expected_mistakes = noise.wrong_share * len(labels)
         """
-        return self._wrong_share.estimate
+        return (self._tags.wrong_share if self._tags else self._wrong_share).estimate
 
     @property
     def wrong_share_range(self) -> tuple[float, float]:
@@ -127,7 +149,7 @@ class NoiseModel:
         Example:
             >>> least, most = noise.wrong_share_range
         """
-        return _ends(self._wrong_share)
+        return _ends(self._tags.wrong_share if self._tags else self._wrong_share)
 
     def label_issues(self) -> pd.DataFrame:
         """List the labels, with those most likely to be wrong first.
@@ -139,6 +161,8 @@ class NoiseModel:
         Example:
             >>> suspects = noise.label_issues().query("flagged").index
         """
+        if self._tags:
+            return self._tags.label_issues()
         return self._issue_table().drop(columns="doubt")
 
     def calibrate(self, probabilities: ArrayLike) -> Array:
@@ -153,6 +177,8 @@ class NoiseModel:
         Example:
             >>> confidence = noise.calibrate(probabilities).max(axis=1)
         """
+        if self._tags:
+            return self._tags.calibrate(probabilities)
         logits, classes = logits_of(read_probabilities(probabilities)), self._logits.shape[1]
         if logits.shape[1] != classes:
             raise DubioError(f"Expected probabilities for {classes} classes, not {logits.shape[1]}.")
@@ -170,6 +196,8 @@ class NoiseModel:
         Example:
             >>> estimate, low, high = noise.accuracy()
         """
+        if self._tags:
+            return self._tags.accuracy.estimate, *_ends(self._tags.accuracy)
         return self._accuracy.estimate, *_ends(self._accuracy)
 
     def threshold(self, max_error: float = DEFAULT_MAX_ERROR) -> float:
@@ -179,12 +207,14 @@ class NoiseModel:
             max_error: The share of wrong answers to accept.
 
         Returns:
-            The confidence, or infinity if none keeps that rate.
+            The confidence, or infinity if none keeps that rate. With `multi_label`, the probability from which a tag is
+            called present.
 
         Example:
             >>> answered = confidence >= noise.threshold(0.05)
         """
-        return self._risk.threshold(validated("max_error", max_error, float))
+        threshold = (self._tags.risk if self._tags else self._risk).threshold(validated("max_error", max_error, float))
+        return threshold if threshold <= 1 else np.inf
 
     def _learn(self) -> None:
         kept, labels = self._has_class, self._labels.take(self._has_class)

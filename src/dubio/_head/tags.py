@@ -17,7 +17,7 @@ from dubio._head_cache import HeadCache
 from dubio._models.fitted_head import LOG_VARIANCE_BOUND, FittedHead
 from dubio._models.readouts import Readout
 from dubio._noise.tag_labels import TagLabels
-from dubio._noise.tags import TagNoise, context_of, fit_tag_noise, taught_chances
+from dubio._noise.tags import TagNoise, fit_tag_noise, judge_tags, taught_chances
 from dubio._out_of_fold import NO_FOLD
 from dubio._settings import MethodName, TrainSettings
 
@@ -90,12 +90,7 @@ class _Fitter:
     def judge(self) -> tuple[Array, TagNoise, dict[str, float]]:
         """Each tag's log-odds by the image and its other tags, their noise model, and the chosen penalties."""
         ridge = self._best_ridge(self.given.shares, _FIRST_PENALTY)
-        scores = self.logits(self.blended(ridge, self.given.shares, None))
-        noise = fit_tag_noise(scores, self.given, start=ridge.noise)
-        prior = noise.logits(scores)
-        context = context_of(expit(prior), noise.posterior(prior, self.given))
-        noise = fit_tag_noise(scores, self.given, context=context, start=noise)
-        logits = noise.logits(scores) + np.float32(noise.context_weight) * context
+        logits, noise = judge_tags(self.logits(self.blended(ridge, self.given.shares, None)), self.given, ridge.noise)
         final = self._best_ridge(noise.posterior(logits, self.given), ridge.penalty)
         return logits, noise, {"ridge_penalty": ridge.penalty, "final_penalty": final.penalty}
 

@@ -16,7 +16,7 @@ from dubio._noise.labels import UNCHECKED, Labels, Review
 from dubio._settings import MAX_CLASSES
 
 # Trees and neighbours give exact zeros, which say "unlikely" and not "impossible".
-_SMALLEST_PROBABILITY = 1e-6
+SMALLEST_PROBABILITY = 1e-6
 # Input is refused as misread only if chance would explain the evidence this rarely.
 _FALSE_ALARMS = 1e-5
 _WHOLE = re.compile(r"0|-?[1-9][0-9]*")
@@ -35,7 +35,7 @@ def read_inputs(
 ) -> Inputs:
     values, headers = read_probabilities(probabilities), headers_of(probabilities)
     images, count = values.shape
-    _require_same_rows({"labels": labels, "probabilities": probabilities, "checked": checked, "groups": groups})
+    require_same_rows({"labels": labels, "probabilities": probabilities, "checked": checked, "groups": groups})
     given = _cells("labels", labels, images)
     if _is_one_hot(given, count, named=bool(set(headers_of(labels) or ()) & set(headers or ()))):
         given = _from_one_hot(given == 1, labels, headers, count)
@@ -54,11 +54,11 @@ def read_inputs(
         _require_no_counts(votes, values)
         _require_same_order(np.where(checks[:, None] == UNCHECKED, votes, checks[:, None]), values.argmax(1), count)
     classes = np.array(list(map(int, names))) if _is_numeric(given) and all(map(_WHOLE.fullmatch, names)) else names
-    return Inputs(values, _labels(votes, checks, groups), np.asarray(classes), headers or numbers)
+    return Inputs(values, labels_from(votes, checks, groups), np.asarray(classes), headers or numbers)
 
 
 def read_probabilities(probabilities: ArrayLike) -> Array:
-    values = _array("probabilities", probabilities)
+    values = as_array("probabilities", probabilities)
     if not _is_numeric(values) or values.ndim != 2 or not len(values) or not 2 <= values.shape[1] <= MAX_CLASSES:
         raise DubioError(
             f"Expected `probabilities` [images, classes] for 2 to {MAX_CLASSES:,} classes, "
@@ -72,13 +72,14 @@ def read_probabilities(probabilities: ArrayLike) -> Array:
         )
     if not ((values >= 0).all() and np.allclose(values.sum(1), 1, atol=0.05)):
         raise DubioError(
-            "Each row of `probabilities` must be non-negative and sum to 1. For logits, apply softmax first."
+            "Each row of `probabilities` must be non-negative and sum to 1. For logits, apply softmax first. "
+            "For several tags an image, pass multi_label=True."
         )
     return values
 
 
 def read_features(features: ArrayLike, images: int) -> Array:
-    values = _array("features", features)
+    values = as_array("features", features)
     if not (_is_numeric(values) and values.ndim == 2 and len(values) == images and np.isfinite(values).all()):
         raise DubioError(f"Expected `features` to be finite numbers [{images:,}, width], one row for each image.")
     return values.astype(np.float32)
@@ -86,7 +87,7 @@ def read_features(features: ArrayLike, images: int) -> Array:
 
 def read_checks(images: ArrayLike, labels: ArrayLike, inputs: Inputs) -> tuple[Array, Array]:
     """The images' positions, and each one's column of the probabilities, or `UNCHECKED` if it fits no class."""
-    positions, verdicts = _array("images", images).ravel(), np.ravel(np.asarray(labels, object))
+    positions, verdicts = as_array("images", images).ravel(), np.ravel(np.asarray(labels, object))
     if not (_is_numeric(positions) and positions.dtype != bool and np.isin(positions, range(len(inputs.labels))).all()):
         raise DubioError(f"Expected `images` to be positions from 0 to {len(inputs.labels) - 1:,}.")
     if len(verdicts) != len(positions) or pd.isna(verdicts).any():
@@ -98,7 +99,7 @@ def read_checks(images: ArrayLike, labels: ArrayLike, inputs: Inputs) -> tuple[A
 
 
 def logits_of(probabilities: Array) -> Array:
-    return np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY))
+    return np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
 
 
 def headers_of(table: object) -> list[str] | None:
@@ -117,7 +118,7 @@ def _is_numeric(values: Array) -> bool:
     return values.dtype.kind in "fiub"
 
 
-def _array(name: str, values: ArrayLike) -> Array:
+def as_array(name: str, values: ArrayLike) -> Array:
     """Numbers among `None` or `pd.NA` become floats among NaN."""
     try:
         array = np.asarray(values)
@@ -131,7 +132,7 @@ def _array(name: str, values: ArrayLike) -> Array:
 
 
 def _cells(name: str, values: ArrayLike, images: int) -> Array:
-    cells = _array(name, values)
+    cells = as_array(name, values)
     if cells.shape[:1] != (images,) or cells.ndim > 2:
         raise DubioError(f"Expected {images:,} `{name}`, one for each row of probabilities, not {list(cells.shape)}.")
     if cells.dtype == object and not all(map(pd.api.types.is_scalar, cells.ravel())):
@@ -139,7 +140,7 @@ def _cells(name: str, values: ArrayLike, images: int) -> Array:
     return cells
 
 
-def _require_same_rows(arguments: dict[str, object]) -> None:
+def require_same_rows(arguments: dict[str, object]) -> None:
     """Rows are matched by position. An index of 0, 1, 2, … says nothing, as a new table gets that by default."""
     indexes = [(name, each.index) for name, each in arguments.items() if isinstance(each, pd.Series | pd.DataFrame)]
     own = [(name, index) for name, index in indexes if not index.equals(pd.RangeIndex(len(index)))]
@@ -167,7 +168,8 @@ def _from_one_hot(given: Array, labels: object, headers: list[str] | None, class
     if len(rows := np.flatnonzero(given.sum(1) > 1)):
         raise DubioError(
             f"`labels` has a column of 0 and 1 for each class, and row {rows[0]} has several classes. An image must "
-            "have one. If the columns are annotators, add a column of -1, which makes that clear and adds no vote."
+            "have one, unless you pass multi_label=True. "
+            "If the columns are annotators, add a column of -1, which makes that clear and adds no vote."
         )
     own, numbers = headers_of(labels) or [], list(map(str, range(classes)))
     if own and (set(own) <= set(headers or ()) or set(own) == set(numbers)):
@@ -180,7 +182,7 @@ def _from_one_hot(given: Array, labels: object, headers: list[str] | None, class
             "Give both one column for each class, or pass each image's class."
         )
     choices = [int(name) if _WHOLE.fullmatch(name) else name for name in names]
-    return _array("labels", np.array([*choices, None], object)[np.where(given.any(1), given.argmax(1), -1)])
+    return as_array("labels", np.array([*choices, None], object)[np.where(given.any(1), given.argmax(1), -1)])
 
 
 def _columns(name: str, cells: Array, names: list[str], headers: list[str] | None, *, gaps: bool) -> Array:
@@ -245,7 +247,7 @@ def _clearly_more(hits: int, trials: int, share: float) -> bool:
     return bool(scipy.special.bdtrc(hits - 1, trials, min(share, 1)) < _FALSE_ALARMS)
 
 
-def _labels(votes: Array, checks: Array, groups: ArrayLike | None) -> Labels:
+def labels_from(votes: Array, checks: Array, groups: ArrayLike | None) -> Labels:
     images, (image, annotator) = len(votes), np.nonzero(votes != UNCHECKED)
     names = pd.Series(np.arange(images) if groups is None else np.ravel(np.asarray(groups, object)))
     if len(names) != images or not len(image):

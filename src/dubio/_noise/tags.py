@@ -128,6 +128,15 @@ def fit_tag_noise(
     return replace(noise, slopes=slopes, offsets=noise.offsets - slopes * centre, score=-float(best.fun))
 
 
+def judge_tags(scores: Array, labels: TagLabels, start: TagNoise | None = None) -> tuple[Array, TagNoise]:
+    """Each tag's log-odds by the image and by its other tags, and the noise model that goes with those."""
+    noise = fit_tag_noise(scores, labels, start=start)
+    prior = noise.logits(scores)
+    context = context_of(expit(prior), noise.posterior(prior, labels))
+    noise = fit_tag_noise(scores, labels, context=context, start=noise)
+    return noise.logits(scores) + np.float32(noise.context_weight) * context, noise
+
+
 def _cells_to_fit(scoring_high: Array, named: Array) -> tuple[Array, Array, Array]:
     """Their images, tags and weights. Most cells are plain noes, of which a sample tells as much as all."""
     random, telling = np.random.default_rng(0), (scoring_high | named).ravel()
