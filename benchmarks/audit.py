@@ -20,23 +20,27 @@ from scipy.cluster.hierarchy import DisjointSet
 import dubio
 
 _COPIES_OF_EACH_KIND, _JUNK_OF_EACH_KIND, _LOOK_ALIKES = 25, 6, 150
-_BURSTS, _FRAMES = 60, 6
+_BURSTS, _FRAMES = 50, 3
 _IN_EACH_CLASS, _SETS_WITHOUT = 25, 20
+_OWN = ("dubio", "dubio's groups")
 _COPIES = ["leak", "duplicate", "near_duplicate"]
 _JUNK = ("blank", "blurry", "dark", "static", "stray", "clump of photos", "clump of pages")
 _CLEANVISION_JUNK = ("dark", "light", "blurry", "low_information")
 _Found = tuple[Iterable[Iterable[str]], Iterable[str] | None]  # sets of copies, and junk if the tool looks for any
 
 
-def main(*, data: Path | None = None) -> None:
+def main(*, data: Path | None = None, peers: bool = True) -> None:
     """Measure the missing cells if the folder of the data sets is given, then print all results."""
     cells, real, shortcuts, bursts = map(Cells, ("audit", "audit_real", "audit_shortcuts", "audit_bursts"))
     if data:
-        for name in ("solar", "tiles", "clothing"):
-            real.fill({"images": name}, partial(_real, data / name))
+        for of_peers in (False, True)[: 1 + peers]:
+            for name in ("solar", "tiles", "clothing"):
+                real.fill({"images": name, "peers": of_peers}, partial(_real, data / name, of_peers))
+            for names in (("clothing", "labelme"), ("products", "scans")):
+                for seed, name in itertools.product(SEEDS, names):
+                    key = {"images": name, "seed": seed, "peers": of_peers}
+                    cells.fill(key, partial(_planted, data, name, seed, of_peers))
         shortcuts.fill({}, partial(_shortcuts, data / "labelme"))
-        for seed, name in itertools.product(SEEDS, ("clothing", "labelme", "products", "scans")):
-            cells.fill({"images": name, "seed": seed}, partial(_planted, data, name, seed))
         for seed in SEEDS:
             bursts.fill({"seed": seed}, partial(_bursts, data / "clothing", seed))
     copies = {"recall": ".3f", "precision": ".3f", "padded": ".2f", "turned": ".2f", "natural pairs": ".0f"}
@@ -49,21 +53,21 @@ def main(*, data: Path | None = None) -> None:
     print(bursts.table(["groups"], dict.fromkeys(["estimate", "test accuracy"], ".1%")))
 
 
-def _real(folder: Path) -> list[dict[str, object]]:
+def _real(folder: Path, peers: bool) -> list[dict[str, object]]:
     """Nothing is planted. Each solar cell is another one, and most tiles were shot six times."""
     if folder.name == "clothing":
         clean, noisy = (label_sets.class_folders(folder, labels).train for labels in ("clean", "uniform20"))
         ways = {"dubio": clean, "dubio, 20% wrong labels": noisy, "dubio, no labels": list(clean.path)}
-        found = {tool: _dubio(data)[0] for tool, data in ways.items()} | _peers(clean)
+        found = _peers(clean) if peers else {tool: _dubio(data)[0] for tool, data in ways.items()}
         return [
             {"tool": tool, "junk": len({*junk}) / len(clean)} for tool, (_, junk) in found.items() if junk is not None
         ]
     table = pd.read_csv(folder / "labels.csv")
     table = table.assign(path=[str(folder / path) for path in table.path])
-    copies, groups = _dubio(table[["path", "label"]])
+    found = _peers(table) if peers else dict(zip(_OWN, _dubio(table[["path", "label"]]), strict=True))
     records, subject = [], table.get("tile", table.path)
     has_sibling, in_test = subject.duplicated(keep=False), table.split == "test"
-    for tool, (sets, junk) in ({"dubio": copies, "dubio's groups": groups} | _peers(table)).items():
+    for tool, (sets, junk) in found.items():
         group = _components(table.path, sets)
         repeats = group.duplicated()
         record = {"tool": tool, "repeats": repeats.mean(), "repeats in test": repeats[in_test].mean()}
@@ -110,7 +114,7 @@ def _shortcuts(labelme: Path) -> list[dict[str, object]]:
     return records
 
 
-def _planted(data: Path, name: str, seed: int) -> list[dict[str, object]]:
+def _planted(data: Path, name: str, seed: int, peers: bool) -> list[dict[str, object]]:
     random = np.random.default_rng(seed)
     photos = {each: planted.photos(data / each / "test") for each in ("clothing", "labelme")}
     with tempfile.TemporaryDirectory() as scratch:
@@ -121,9 +125,9 @@ def _planted(data: Path, name: str, seed: int) -> list[dict[str, object]]:
         else:
             table = planted.look_alikes(name, _LOOK_ALIKES, photos["labelme"], folder, random)
             table = planted.with_copies(table, 4, folder, random)
-        copies, groups = _dubio(table[["path", "label"]])
-        without_labels = [], _dubio(list(table.path))[0][1]
-        found = {"dubio": copies, "dubio's groups": groups, "dubio, no labels": without_labels} | _peers(table)
+        found = _peers(table) if peers else dict(zip(_OWN, _dubio(table[["path", "label"]]), strict=True))
+        if not peers and table.kind.isin(_JUNK).any():
+            found["dubio, no labels"] = [], _dubio(list(table.path))[0][1]
     return [{"tool": tool, **_scores(table, *each)} for tool, each in found.items()]
 
 

@@ -1,10 +1,7 @@
-"""What the audit adds to `train`, and how `dubio audit` grows with the number of images. Times are of the CPU."""
+"""What the audit adds to a first `train`. Times are of the CPU."""
 
-import io
 import multiprocessing
 import os
-import resource
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -17,18 +14,13 @@ from pkgutil import resolve_name
 from unittest.mock import patch
 
 import cyclopts
-import numpy as np
-import pandas as pd
-import planted
 from cells import Cells
-from PIL import Image, ImageOps
 
 import dubio
 
 # All that runs only for the audit. An image's statistics are taken in the threads that check the images.
 _PARTS = {
     "dubio._data.images.stats_of": time.thread_time,
-    "dubio._data.images.format_of": time.thread_time,
     "dubio._data.images.camera_of": time.thread_time,
     "dubio._run.auditing.audit_images": time.process_time,
     "dubio._run.auditing.unrelated_pictures": time.process_time,
@@ -36,55 +28,31 @@ _PARTS = {
     "dubio._commands.train.with_findings": time.process_time,
     "dubio._audit.training_index.TrainingIndex.tensors": time.process_time,
 }
-_SIZES, _COPIES = (10_000, 100_000), 0.01
 
 
-def main(*, clothing: Path | None = None, cifar: Path | None = None) -> None:
-    """Measure the missing cells whose data is given, then print all results."""
+def main(*, clothing: Path | None = None) -> None:
+    """Measure it if the data is given and no result is kept, then print the result."""
     cells = Cells("audit_cost")
     if clothing:
-        cells.fill({"command": "train, 2,021 photos"}, partial(_apart, _train, clothing))
-    for count in _SIZES if cifar else ():
-        cells.fill({"command": f"audit, {count:,} images"}, partial(_apart, _audit, cifar, count))
-    columns = {
-        "seconds": ".1f",
-        "image stats": ".1f",
-        "rest of the audit": ".1f",
-        "peak_gb": ".2f",
-        "copies found": ".1%",
-    }
-    print(cells.table(["command"], columns))
+        cells.fill({"command": "train, 2,021 photos"}, partial(_apart, clothing))
+    print(
+        cells.table(
+            ["command"], dict.fromkeys(["seconds", "image stats", "rest of the audit"], ".1f") | {"added": ".1%"}
+        )
+    )
 
 
-def _apart(measure: Callable[..., dict[str, float]], *arguments: object) -> list[dict[str, float]]:
-    """In a new process, with an empty feature cache."""
+def _apart(clothing: Path) -> list[dict[str, float]]:
+    """In a new process, with an empty cache."""
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, DUBIO_CACHE=f"{folder}/cache"):  # noqa: SIM117
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return [pool.submit(measure, Path(folder), *arguments).result()]
+            return [pool.submit(_train, Path(folder), clothing).result()]
 
 
 def _train(folder: Path, clothing: Path) -> dict[str, float]:
     with _timed() as record:
         dubio.train(clothing / "uniform20.csv", out=folder / "run")
     return record
-
-
-def _audit(folder: Path, cifar: Path, count: int) -> dict[str, float]:
-    """CIFAR-10's training images and then their negatives, at the thumbnails' size, with some resized copies."""
-    random, paths = np.random.default_rng(0), [cifar / path for path in pd.read_csv(cifar / "clean.csv").path]
-    originals, images = round((1 - _COPIES) * count), []
-    for number in range(count):
-        source = number % originals
-        image = Image.open(paths[source % len(paths)]).resize((96, 96), Image.Resampling.BICUBIC)
-        image = ImageOps.invert(image) if source >= len(paths) else image
-        (planted.resized(image, random) if number >= originals else image).save(
-            file := io.BytesIO(), "JPEG", quality=90
-        )
-        images.append(file.getvalue())
-    with _timed() as record:
-        found = dubio.audit(images, out=folder / "audit", model="resnet18.a1_in1k", image_size=64)
-    copies = found.path[found.issue == "near_duplicate"].astype(int)
-    return record | {"copies found": (copies >= originals).sum() / (count - originals)}
 
 
 @contextmanager
@@ -104,8 +72,8 @@ def _timed() -> Iterator[dict[str, float]]:
         for name in _PARTS:
             stack.enter_context(patch(name, timing(name, resolve_name(name))))
         yield record
-    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    record |= spent | {"seconds": time.process_time() - start, "peak_gb": peak_bytes / 1e9}
+    seconds = time.process_time() - start
+    record |= dict(spent) | {"seconds": seconds, "added": spent.total() / (seconds - spent.total())}
 
 
 if __name__ == "__main__":
