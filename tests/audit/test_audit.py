@@ -157,7 +157,8 @@ def test_leaks_are_given_by_class_and_copies_under_other_labels_are_named():
     images, labels = [*SCENES, *(SCENES[each].resize((80, 80)) for each in (0, 3, 1))], [*LABELS, "blue", "blue", "red"]
     split = ["train"] * 44 + ["test"] * 3 + ["train"]
     assert audited(images, [*range(45), 0, 3, 1], labels, split).notes.remarks == [
-        "2 of the 3 test images show what an earlier split does: blue 2 of 2. Without them, test has no 'blue'.",
+        "An earlier split has a copy or another shot of 2 of the 3 test images: blue 2 of 2. "
+        "Without them, test has no 'blue'.",
         "The labels disagree in 1 set of copies: (1 as green, 47 as red).",
     ]
 
@@ -188,6 +189,14 @@ def test_the_unusual_images_of_a_very_even_set_are_no_junk():
     features = 2 + np.where(np.arange(400) < 20, 1, 0.2)[:, None] * random.normal(size=(400, 64))
     features[0] = random.normal(size=64)
     assert np.flatnonzero(outliers(features, np.arange(400) % 2)).tolist() == [0]
+
+
+def test_images_under_the_limit_are_ranked_for_a_person_who_keeps_dropping():
+    random = np.random.default_rng(0)
+    features = 2 + np.where(np.arange(400) < 5, 0.26, 0.2)[:, None] * random.normal(size=(400, 256))
+    scores = outlier_scores(neighbour_graph(features, 64), np.arange(400) % 2, features, random.normal(size=(8, 256)))
+    assert set(np.argsort(-scores)[:5]) == set(range(5))
+    assert 0 < scores[:5].min() <= scores.max() < constants.OUTLIER
 
 
 @pytest.mark.parametrize("labelled", [True, False])

@@ -17,7 +17,7 @@ _DEVIATIONS_PER_MAD = 1.4826
 
 
 def outlier_scores(graph: Graph, labels: Array, features: Array, unrelated: Array) -> Array:
-    """0 for an image that is not unusual. Otherwise 0 at the usual distance, and 1 at that of the unrelated pictures.
+    """0 at the usual distance, and 1 at that of the unrelated pictures. Only an unusual image can pass the limit.
 
     The distance is to a late neighbour, which lies outside a clump of similar junk. Some classes are loose or lie
     apart, so what is usual comes from the image's class. Its label may be wrong, so its neighbours' classes count too.
@@ -38,7 +38,8 @@ def outlier_scores(graph: Graph, labels: Array, features: Array, unrelated: Arra
     unusual = far > _spread_out(usual) * (1 + max(constants.OUTLIER_DEVIATIONS * spread, constants.LEAST_EXCESS))
     farthest = np.median(nearest(directions(unrelated), directions(features), rank).distances[:, -1])
     scores = (distances - usual) / np.maximum(farthest - usual, TINY)
-    return np.where(unusual, scores.clip(0, 1), 0)
+    # The others keep their order under the limit, for a person who finds that the junk goes on.
+    return scores.clip(0, 1) * np.where(unusual, 1, constants.OUTLIER)
 
 
 def _spread_out(distances: Array) -> Array:

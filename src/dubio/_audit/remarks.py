@@ -51,7 +51,8 @@ def on_leaks(labels: Array, split: Array, groups: Array) -> Iterator[str]:
         sizes, leaks = (Counter(label for label in labels[each] if label) for each in (own, leaked))
         ranked = sorted(leaks, key=lambda label: -leaks[label] / sizes[label])
         by_class = some_of(f"{one_line(label)} {leaks[label]:,} of {sizes[label]:,}" for label in ranked)
-        line = f"{leaked.sum():,} of the {counted(int(own.sum()), f'{name} image')} show what an earlier split does"
+        count = f"{leaked.sum():,} of the {counted(int(own.sum()), f'{name} image')}"
+        line = f"An earlier split has a copy or another shot of {count}"
         emptied = [label for label in ranked if leaks[label] == sizes[label]]
         line += f": {by_class}." if by_class else "."
         yield line + (f" Without them, {name} has no {quoted(emptied)}." if emptied else "")
