@@ -33,6 +33,7 @@ def main(*, data: Path | None = None, peers: bool = True) -> None:
     """Measure the missing cells if the folder of the data sets is given, then print all results."""
     cells, real, shortcuts, bursts = map(Cells, ("audit", "audit_real", "audit_shortcuts", "audit_bursts"))
     if data:
+        shortcuts.fill({}, partial(_shortcuts, data / "labelme"))
         for of_peers in (False, True)[: 1 + peers]:
             for name in ("solar", "tiles", "clothing"):
                 real.fill({"images": name, "peers": of_peers}, partial(_real, data / name, of_peers))
@@ -40,7 +41,6 @@ def main(*, data: Path | None = None, peers: bool = True) -> None:
                 for seed, name in itertools.product(SEEDS, names):
                     key = {"images": name, "seed": seed, "peers": of_peers}
                     cells.fill(key, partial(_planted, data, name, seed, of_peers))
-        shortcuts.fill({}, partial(_shortcuts, data / "labelme"))
         for seed in SEEDS:
             bursts.fill({"seed": seed}, partial(_bursts, data / "clothing", seed))
     copies = {"recall": ".3f", "precision": ".3f", "padded": ".2f", "turned": ".2f", "natural pairs": ".0f"}
