@@ -52,7 +52,8 @@ def judge(
     if settings.noise_model:
         sizes = np.bincount(labels.commonest, minlength=logits.shape[1])
         evidence = noise.evidence(own := rows_of(logits, some), labels.take(some), beliefs.take(some))
-        evidence = evidence.trusting_unlearnt_classes(own, sizes)
+        if not held_out.head.names:  # A class can also be learnt from its name.
+            evidence = evidence.trusting_unlearnt_classes(own, sizes)
     else:
         evidence = Evidence.trusting(labels.take(some), logits.shape[1])
     estimate, views = fit_estimate(held_out.take(some), evidence, unlearnt[some], settings, tune=tune)
