@@ -47,6 +47,10 @@ class Case:
         answers = dubio.load(self.run).predict(tested.path.tolist()).label.astype(int)
         return record | {"accuracy": (answers == tested.true).mean(), "f1": f1_score(rows.label != rows.true, flagged)}
 
+    def train_untimed(self) -> dict[str, object]:
+        """Other work may run beside this one."""
+        return self.train() | {"seconds": None}
+
     def update(self) -> dict[str, object]:
         added = self._table(self.images(_FIRST_NEW + _TESTED, _ADDED), "added")
         return timed([*DUBIO, "update", self.run, added], self.cache)
@@ -80,11 +84,15 @@ def main(folder: Path, *only: str) -> None:
     """With `only`, such as `0 1`, it takes just those steps."""
     logging.getLogger("dubio").setLevel(logging.WARNING)
     small, large, wide = Case(folder, 100_000, 100), Case(folder, 1_000_000, 100), Case(folder, 200_000, 1_000)
-    steps = [small.train, small.update, large.train, large.update, large.review, wide.train, wide.logistic_regression]
+    steps = [small.train, small.update, large.train, large.update, large.review]
+    steps += [wide.train_untimed, wide.logistic_regression]
     cells = Cells("scale")
     for step in [steps[int(number)] for number in only] or steps:
         os.environ |= step.__self__.cache
-        cells.fill({"images": step.__self__.name, "step": step.__name__.replace("_", " ")}, lambda s=step: [s()])
+        cells.fill(
+            {"images": step.__self__.name, "step": step.__name__.removesuffix("_untimed").replace("_", " ")},
+            lambda s=step: [s()],
+        )
     print(cells.table(["images", "step"], {"seconds": ",.0f", "peak_gb": ".1f", "accuracy": ".1%", "f1": ".3f"}))
     print(cells.table(["images"], {"first card s": ".0f", "median ms": ".0f", "95% ms": ".0f", "slowest ms": ".0f"}))
 
