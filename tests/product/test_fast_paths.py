@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnxruntime
 import pandas as pd
 import pytest
 
@@ -46,6 +47,18 @@ def test_a_run_is_answered_in_the_precision_that_it_was_calibrated_in(certified)
     dubio.load(shutil.copytree(certified, "run"), device="cpu").calibrate(*CHECKED)
     assert dubio.load("run").evaluate(*NEW)["promise"] == "certified"
     pd.testing.assert_frame_equal(*(dubio.load("run", device=device).predict(IMAGES) for device in ("auto", "cpu")))
+
+
+def test_a_cpu_that_rounds_differently_loses_the_certificate(certified, monkeypatch, capsys):
+    monkeypatch.setattr("dubio._inference.onnx_network.thread_count", lambda: 3)
+    assert dubio.load(certified).evaluate(*NEW)["promise"] == "certified"
+
+    def one_bit_off(self, *given, run=onnxruntime.InferenceSession.run):
+        return [np.nextafter(each, np.inf) for each in run(self, *given)]
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", one_bit_off)
+    assert dubio.load(certified).evaluate(*NEW)["promise"] == "estimated"
+    assert "the same kind of CPU" in capsys.readouterr().err
 
 
 def test_an_answer_in_int8_does_not_depend_on_the_batch_or_the_threads(certified, monkeypatch):

@@ -92,7 +92,7 @@ def calibrate_run(run: Run, sample: Sample, device: str, max_error: float) -> Ru
     # The images that certified a promise before it broke cannot mend it.
     broken = run.broken if run.baseline and np.isin(run.baseline.keys, keys).mean() > 0.5 else None
     certificate = Certificate(
-        run.estimate.calibration, risk, sets, network.precision, measured, network.runtime, baseline, broken
+        run.estimate.calibration, risk, sets, network.precision, measured, network.runtime_here, baseline, broken
     )
     if isinstance(network, Int8Network) and run.backbone.int8_graph is None:  # Converting again might give another.
         run = replace(run, backbone=replace(run.backbone, int8_graph=network.graph))

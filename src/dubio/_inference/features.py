@@ -36,6 +36,11 @@ class Network(ABC):
     precision: str
     runtime: str | None = None  # The library and its version, if another version may give other answers.
 
+    @property
+    def runtime_here(self) -> str | None:
+        """`runtime`, then in brackets a digest of how it rounds on this CPU. A certificate records this."""
+        return self.runtime
+
     @abstractmethod
     def describe(self) -> str: ...
 

@@ -1,6 +1,7 @@
 """A backbone that ONNX Runtime runs on a CPU, without torch."""
 
 import hashlib
+import math
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -67,6 +68,14 @@ class Int8Network(OnnxNetwork):
 
     def fingerprint(self) -> str:
         return f"{self._digest}/{self.runtime}"
+
+    @cached_property
+    def runtime_here(self) -> str:
+        """The integer sums are exact everywhere, but the float32 between them has a kernel for each kind of CPU."""
+        shape = (1, 3, self.image_size, self.image_size)
+        levels = np.frombuffer(hashlib.shake_128().digest(math.prod(shape)), np.uint8).reshape(shape)
+        [features] = self._on_all_threads.run(None, {"views": levels / np.float32(255)})
+        return f"{self.runtime} (rounding {hashlib.sha256(features.tobytes()).hexdigest()[:8]})"
 
     @cached_property
     def _digest(self) -> str:

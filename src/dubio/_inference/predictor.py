@@ -59,11 +59,11 @@ def mismatches(
         )
     if certificate and certificate.precision != network.precision:
         found["precision"] = f"The certificate is for {certificate.precision}, so here the promise is only estimated."
-    elif certificate and certificate.runtime not in (None, network.runtime):
+    elif certificate and certificate.runtime and certificate.runtime not in (network.runtime, network.runtime_here):
         found["runtime"] = (
-            f"The certificate is for {certificate.runtime}, and {network.runtime} may answer differently in int8, so "
-            "here the promise is only estimated. Install that version, or run `dubio calibrate` again on the same "
-            "sample."
+            f"The certificate is for {certificate.runtime}, and {network.runtime_here} may answer differently in int8, "
+            "so here the promise is only estimated. Use that version on the same kind of CPU, or run `dubio calibrate` "
+            "again on the same sample."
         )
     return found
 

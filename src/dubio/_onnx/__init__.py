@@ -122,7 +122,7 @@ def _metadata(run: Run, predictor: Predictor, promise: str) -> dict[str, str]:
     if predictor.max_miss:
         metadata["max_miss"] = json.dumps(predictor.max_miss)
     if promise == CertifiedRisk.kind and run.certificate and run.certificate.runtime:
-        metadata["runtime"] = run.certificate.runtime
+        metadata["runtime"] = run.certificate.runtime.partition(" (")[0]  # Its readers can compare only versions.
     if scale := predictor.scale:
         metadata["pixel_scale"] = json.dumps([scale.black, scale.white])
     return metadata

@@ -28,7 +28,8 @@ def obstacles(run: Run, predictor: Predictor, *, static: bool) -> Iterator[str]:
                 cure = _cure_for_precision(run, certificate.precision, network.precision)
                 yield f"The certificate is for {certificate.precision}. {cure}"
             case "runtime":
-                yield f"The certificate is for {certificate.runtime}. Install that version, or {_CERTIFY.format('')}."
+                cure = f"Use that version on the same kind of CPU, or {_CERTIFY.format('')}."
+                yield f"The certificate is for {certificate.runtime}. {cure}"
             case _:
                 assert_never(mismatch)
 

@@ -127,7 +127,7 @@ class Certificate:
     sets: PredictionSets
     precision: str  # as `Runtime` names it
     measured: Measured | None  # None if it was not recorded
-    runtime: str | None  # as `Network` names it, if that is known
+    runtime: str | None  # as `Network.runtime_here` names it, if that is known
     baseline: Baseline | None = None  # None in runs of formats 1 and 2
     broken: Refutation | None = None
 
