@@ -205,6 +205,8 @@ def deciding(checks: Sequence[Check], images: Sequence[Identified]) -> list[Chec
         else:
             latest[check.image] = check
             dropped_files.pop((check.image, check.name), None)
+    if not (latest or dropped_files):
+        return [None] * len(images)
     own_keys = list(map(keys, images))
     as_copies = [
         next((dropped_files[key, image.name] for key in own if (key, image.name) in dropped_files), None)

@@ -19,7 +19,7 @@ def with_spot_checks(chosen: Array, random_order: Array, done: int, count: int) 
 
     Also returns which are spot checks. `done` cards came before, so that asking for one at a time gives the same mix.
     """
-    cards, lists = dict[int, bool](), (iter(chosen.tolist()), iter(random_order.tolist()))
+    cards, lists = dict[int, bool](), (iter(chosen[:count].tolist()), iter(random_order[:count].tolist()))
     for position in range(done + 1, done + 1 + min(count, len(chosen))):
         for is_spot_check in (True, False) if position % SPOT_CHECK_EVERY == 0 else (False,):
             if (card := next((each for each in lists[is_spot_check] if each not in cards), None)) is not None:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -85,9 +86,8 @@ def training_report(run: Run, gallery: Gallery) -> str:
     if run.zero_shot and kind == "estimated":
         headline = replace(headline, figure="Unknown", kind="")
     given, mix_ups = issues.given, np.column_stack([issues.given, issues.suggested])
-    on_cards = int(
-        np.isin(run.training_images.names, [card.path for card in gallery.cards]) @ issues.flagged.astype(int)
-    )
+    paths = {card.path for card in gallery.cards}
+    on_cards = sum(name in paths for name in compress(run.training_images.names, issues.flagged))
     mix_ups = mix_ups[issues.flagged & (issues.suggested != issues.given)]
     if isinstance(run, TagRun):
         headline, on_cards = replace(headline, figure=f"F1 {run.f1:.1%}"), sum(card.flagged for card in gallery.cards)

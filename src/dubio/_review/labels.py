@@ -1,7 +1,7 @@
 """A review of a run's own images: their labels, the audit's findings, and the classes."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -73,8 +73,8 @@ class LabelSession(Session):
     def progress(self) -> Plain:
         """Counting takes a while with many images, so it is done again only after a change."""
         if self._counted != (now := (len(self.log), self._edition)):
-            decks = ("sure", "unlabelled", "junk", "copies", "checks")
-            self._counts = {deck: len(self._files(deck)) for deck in decks}
+            self._counts = {deck: self._undecided_count(deck) for deck in ("sure", "unlabelled")}
+            self._counts |= {deck: len(self._files(deck)) for deck in ("junk", "copies", "checks")}
             self._counted = now
         fit, status = self._fit, "The model has learnt every check." if self.log else "Each choice is saved at once."
         if not learns_at_once(self._run):
@@ -176,7 +176,7 @@ class LabelSession(Session):
         if news.images != self._fit.images:
             self._load()
         else:
-            self._fit = news
+            self._fit, self._decks = news, {}
 
     def summary(self) -> str:
         images = counted(len({file.path for file in self._files("checks")}), "image")
@@ -199,6 +199,9 @@ class LabelSession(Session):
         self._sets = [[files[path] for path, _ in members] for members in sets]
         self._set_of = {file.id: number for number, members in enumerate(self._sets) for file in members}
         self._copy_kinds = {path: kind for members in sets for path, kind in members}
+        named = {path for each in [*issues, *run.audit_notes.next_junk] for path in (each.path, each.related)}
+        self._findings = [files[path] for path in named if path in files]
+        self._decks: dict[str, tuple[list[File], dict[str, list[File]]]] = {}
         self._junk_kinds: dict[str, str] = {}
         self._latest_at = -1
 
@@ -215,20 +218,12 @@ class LabelSession(Session):
 
     def _files(self, deck: str) -> list[File]:
         """All but the checks hold only what is still to be decided."""
-        fit, catalogue, latest = self._fit, self._catalogue, self._latest()
+        catalogue, latest = self._catalogue, self._latest()
         if deck == "checks":
             files = (catalogue.file_of(check) for check in reversed(self.standing) if check.verdict != "rename")
             return list({file.id: file for file in files}.values())
         if deck in ("sure", "unlabelled", "grid"):
-            rows = fit.sure if deck == "sure" else np.flatnonzero(fit.given < 0)
-            if deck == "grid":
-                rows = fit.queue.chosen[fit.given[fit.queue.chosen] >= 0]
-                rows = rows[np.argsort(-fit.score[rows], kind="stable")[:_MOST_IN_GRIDS]]
-            return [
-                file
-                for file in map(self._file_at, rows.tolist())
-                if file.subject not in latest and file.image not in latest
-            ]
+            return [file for file in self._offered(deck)[0] if file.subject not in latest and file.image not in latest]
         dropped = self._verdicts_on_findings()
         if deck == "junk":
             junk = [each for each in junk_findings(self._run, dropped) if each.path in catalogue.by_path]
@@ -238,6 +233,25 @@ class LabelSession(Session):
             return [file for files in self._sets if not _is_settled(files, dropped) for file in files]
         raise DubioError("This page has no such list. Reload it.")
 
+    def _undecided_count(self, deck: str) -> int:
+        """It follows each key press, so it goes through the checks and not through the images."""
+        files, by_key = self._offered(deck)
+        return len(files) - len({file.id for key in self._latest() for file in by_key.get(key, ())})
+
+    def _offered(self, deck: str) -> tuple[list[File], dict[str, list[File]]]:
+        """What the last fit puts in a deck, and those files by the keys under which a check decides them."""
+        if deck not in self._decks:
+            fit, by_key = self._fit, defaultdict[str, list[File]](list)
+            rows = fit.sure if deck == "sure" else np.flatnonzero(fit.given < 0)
+            if deck == "grid":
+                rows = fit.queue.chosen[fit.given[fit.queue.chosen] >= 0]
+                rows = rows[np.argsort(-fit.score[rows], kind="stable")[:_MOST_IN_GRIDS]]
+            for file in (files := list(map(self._file_at, rows.tolist()))):
+                for key in {file.subject, file.image}:
+                    by_key[key].append(file)
+            self._decks[deck] = files, by_key
+        return self._decks[deck]
+
     def _verdicts_on_findings(self) -> dict[str, bool]:
         """By path, whether a person has dropped the file. One whose label they have checked has been kept."""
         catalogue, by_image, by_path = self._catalogue, dict[str, bool](), dict[str, bool]()
@@ -246,7 +260,7 @@ class LabelSession(Session):
                 by_path[check.name] = True
             elif check.reason != "bulk" and check.image in catalogue.by_image:
                 by_image[catalogue.by_image[check.image].image] = check.verdict == "drop"
-        listed = {file.path: by_image[file.image] for file in catalogue.by_path.values() if file.image in by_image}
+        listed = {file.path: by_image[file.image] for file in self._findings if file.image in by_image}
         return listed | by_path
 
     def _filtered(

@@ -1,6 +1,5 @@
 """What has changed between a run and the one that it replaces."""
 
-from collections import defaultdict
 
 from dubio._run.run import Changes, Run
 
@@ -23,9 +22,11 @@ def changes_since(earlier: Run, run: Run) -> Changes | None:
     )
 
 
-def _labels(run: Run) -> tuple[dict[str, set[str]], set[str]]:
+def _labels(run: Run) -> tuple[dict[str, frozenset[str]], set[str]]:
     """Each image's labels by its digest, and the digests of those that are checked."""
-    images, labels = run.training_images, defaultdict(set)
-    for digest, label in zip(images.digests, images.labels, strict=True):
-        labels[digest].update([run.classes[label]] if label >= 0 else [])
+    # Most images have one label, and then share its set.
+    images, labels = run.training_images, dict[str, frozenset[str]]()
+    alone = [*(frozenset([name]) for name in run.classes), frozenset[str]()]
+    for digest, label in zip(images.digests, images.labels.tolist(), strict=True):
+        labels[digest] = labels[digest] | alone[max(label, -1)] if digest in labels else alone[max(label, -1)]
     return labels, {digest for digest, checked in zip(images.digests, images.checked, strict=True) if checked}
