@@ -2,8 +2,9 @@
 
 import contextlib
 import copy
-import itertools
+import json
 import logging
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,11 +23,12 @@ import dubio
 
 Part = Literal["misses", "no-class", "monitor"]
 Records = list[dict[str, object]]
-_MAX_MISS, _CERTIFIED_ON = 0.05, 500
+_MAX_MISS, _MAX_ERROR, _SCORED, _CHECKS = 0.05, 0.05, 500, 500
 _PAIRS = (("Shirt", "Skirt"), ("Outwear", "Shorts"))
+_NEW_CLASSES = (("Shirt", "Shorts"), ("Outwear", "Skirt"), ("Dress", "Longsleeve"))  # one at a time, two for each seed
 _EXAMPLES, _BATCH, _TRIES = 5, 300, 3
-_UNSHIFTED = {100: 8, 300: 3, 1000: 1}  # batches of each size
-_SHIFTED, _EDITED = 5, 360  # batches of each shift, and the photos that are edited
+_UNSHIFTED = {100: 10, 300: 3, 1000: 1}  # batches of each size
+_EDITED = 360  # photos
 _EDITS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(3)),
     "darkened": lambda image: ImageEnhance.Brightness(image).enhance(0.05),
@@ -48,7 +50,7 @@ def main(data: Path | None = None, *, only: Part | None = None, seeds: int = len
         for key, measure in _cases(data, seed):
             if only in (None, key["part"]):
                 cells.fill(key | {"seed": seed}, measure)
-    columns = dict.fromkeys(("answered", "missed", "wrong", "one_threshold"), ".1%")
+    columns = dict.fromkeys(("answered", "missed", "wrong", "one_threshold"), ".1%") | {"checks": ".0f"}
     print(cells.table(["case", "promise"], columns, {"part": "misses"}))
     columns = dict.fromkeys(("caught", "false_alarms", "caught_new_source", "false_alarms_new_source"), ".1%")
     print(cells.table(["case", "way"], columns, {"part": "no-class"}))
@@ -66,31 +68,47 @@ def _cases(data: Path, seed: int) -> Iterator[tuple[dict[str, object], Callable[
 
 
 def _misses(folder: Path, rate: float, seed: int) -> Records:
+    """Some training cells are held back, as the test cells are too few both to certify on and to score."""
     labels = label_sets.inspection(folder, rate, seed)
-    model = dubio.train(labels.train, seed=seed, tune=False, max_miss={"defective": _MAX_MISS})
-    for _ in range(3 if rate else 0):
-        cards = model.next_checks(50)
-        model.check(cards.path, cards.path.map(labels.truth))
-    test, records = labels.test.sample(frac=1, random_state=seed), []
-    for max_error in (0.05, 0.1):
-        rows = model.predict(test.path, max_error=max_error)
-        records.append({"promise": f"estimated, --max-error {max_error}", **_miss_scores(rows, test, max_error)})
-    for max_error in (0.05, 0.1):
-        rest, record = test[_CERTIFIED_ON:], {"answered": 0.0}
+    every = labels.train.sample(frac=1, random_state=seed)
+    held_back = every[:_SCORED].assign(label=every.path.map(labels.truth))
+    model = dubio.train(every[_SCORED:], seed=seed, tune=False, max_error=_MAX_ERROR, max_miss={"defective": _MAX_MISS})
+
+    def scores(promise: str, cells: pd.DataFrame) -> dict[str, object]:
+        return {"promise": promise, **_miss_scores(model.predict(cells.path), cells)}
+
+    records = [scores("estimated", labels.test)]
+    if rate:
+        for _ in range(3):
+            cards = model.next_checks(50)
+            model.check(cards.path, cards.path.map(labels.truth))
+        records.append(scores("estimated after 150 checks", labels.test))
+    sample = _drawn(model, labels.test, folder / "test")
+    checks = sample.label.ne("").cumsum()
+    for count in sorted({min(_CHECKS, checks.max()), checks.max()}):
         with contextlib.suppress(dubio.DubioError):
-            model.calibrate(test[:_CERTIFIED_ON], max_error=max_error)
-            record = _miss_scores(model.predict(rest.path), rest, max_error)
-        records.append({"promise": f"certified, --max-error {max_error}", **record})
-    return records
+            model.calibrate(sample[checks <= count])
+            return [*records, scores("certified", held_back) | {"checks": int(count)}]
+    return [*records, {"promise": "not certified", "checks": int(checks.max())}]
 
 
-def _miss_scores(rows: pd.DataFrame, test: pd.DataFrame, max_error: float) -> dict[str, object]:
+def _drawn(model: dubio.Model, cells: pd.DataFrame, root: Path) -> pd.DataFrame:
+    """The table that the review page would save, with a label wherever it asks for one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        model.review(cells.path, out=(page := Path(scratch, "sample.html")), count=len(cells))
+        data = re.findall(r'<script id="data"[^>]*>(.*?)</script>', page.read_text("utf-8"), re.DOTALL)[0]
+    drawn = pd.DataFrame(json.loads(data)["sample"]["drawn"], columns=["name", "asked"])
+    paths = drawn.name.map(lambda name: str(root / name))
+    return pd.DataFrame({"path": paths, "label": paths.map(cells.set_index("path").label).where(drawn.asked, "")})
+
+
+def _miss_scores(rows: pd.DataFrame, test: pd.DataFrame) -> dict[str, object]:
     """The single threshold is chosen with hindsight, as the lowest that misses no more of these very images."""
     ok, familiar = (rows.status == "ok").to_numpy(), (rows.status != "unfamiliar").to_numpy()
     wrong, defective = rows.label.to_numpy() != test.label.to_numpy(), (test.label == "defective").to_numpy()
     single = familiar & (rows.confidence.to_numpy() >= rows.confidence.to_numpy()[:, None])
     fair = (single @ (wrong & defective).astype(int) <= np.sum(ok & wrong & defective)) & (
-        single @ wrong.astype(int) <= max_error * single.sum(1)
+        single @ wrong.astype(int) <= _MAX_ERROR * single.sum(1)
     )
     return {
         "answered": ok.mean(),
@@ -104,29 +122,32 @@ def _no_class(folder: Path, pair: tuple[str, str], seed: int) -> Records:
     """The examples and batches are held-out training photos, and the test photos come from other contributors."""
     labels = label_sets.class_folders(folder, "clean")
     every, test = labels.train.sample(frac=1, random_state=seed), labels.test
-    known, unknown, new = every[~every.label.isin(pair)], every[every.label.isin(pair)].path, _BATCH // 5
-    usual, later = known.path[: _BATCH - new], known.path[_BATCH - new : 2 * _BATCH - new]
+    known, unknown, new = every[~every.label.isin(pair)], every[every.label.isin(pair)], _BATCH // 5
+    usual, lacking = known.path[: _BATCH - new], test.label.isin(pair)
     tried = {
-        "caught": unknown[_TRIES * new :],
-        "false_alarms": later,
-        "caught_new_source": test[test.label.isin(pair)].path,
-        "false_alarms_new_source": test[~test.label.isin(pair)].path,
+        "caught": unknown.path[_TRIES * new :][:120],
+        "false_alarms": known.path[_BATCH - new : 2 * (_BATCH - new)],
+        "caught_new_source": test.path[lacking],
+        "false_alarms_new_source": test.path[~lacking].sample(240, random_state=seed),
     }
-    trained, records = dubio.train(known[2 * _BATCH - new :], seed=seed, tune=False), []
+    trained, records = dubio.train(known[2 * (_BATCH - new) :], seed=seed, tune=False), []
 
-    def unfamiliar(way: str, model: dubio.Model) -> None:
+    def unfamiliar(way: str, model: dubio.Model, examples: pd.Series) -> None:
+        if len(examples):
+            model.check(examples, [dubio.NO_CLASS] * len(examples))
         shares = {name: model.predict(paths).status.eq("unfamiliar").mean() for name, paths in tried.items()}
         records.append({"way": way, **shares})
 
-    unfamiliar("no example", trained)
+    unfamiliar("no example", trained, unknown.path[:0])
     for attempt in range(_TRIES):
-        model, batch = copy.copy(trained), [*unknown[attempt * new :][:new], *usual]
-        model.check(batch[:_EXAMPLES], [dubio.NO_CLASS] * _EXAMPLES)
-        unfamiliar(f"{_EXAMPLES} examples alone", model)
-        novel = (model := copy.copy(trained)).monitor(batch, add=True).images.novel
+        own = unknown[attempt * new :][:new]
+        unfamiliar(f"{_EXAMPLES} examples in all", copy.copy(trained), own.path[:_EXAMPLES])
+        if not attempt:
+            unfamiliar(f"{_EXAMPLES} of each", copy.copy(trained), own.groupby("label").head(_EXAMPLES).path)
+        novel = (model := copy.copy(trained)).monitor([*own.path, *usual], add=not attempt).images.novel.to_numpy()
         records.append({"way": "monitor", "caught": novel[:new].mean(), "false_alarms": novel[new:].mean()})
-        model.check(np.array(batch[:new])[novel[:new]][:_EXAMPLES], [dubio.NO_CLASS] * _EXAMPLES)
-        unfamiliar(f"{_EXAMPLES} examples after monitor --add", model)
+        if not attempt:
+            unfamiliar(f"{_EXAMPLES} in all after monitor --add", model, own.path[novel[:new]][:_EXAMPLES])
     return records
 
 
@@ -145,8 +166,8 @@ class _Watch:
             if size * count <= len(self._usual)
         ]
 
-    def shifted(self, name: str, images: pd.DataFrame, share: float = 1) -> dict[str, object]:
-        count, seeds = round(share * _BATCH), range(_SHIFTED * self._seed, _SHIFTED * (self._seed + 1))
+    def shifted(self, name: str, images: pd.DataFrame, batches: int, share: float = 1) -> dict[str, object]:
+        count, seeds = round(share * _BATCH), range(batches * self._seed, batches * (self._seed + 1))
         parts = (
             (images.sample(count, random_state=s), self._usual.sample(_BATCH - count, random_state=s)) for s in seeds
         )
@@ -172,7 +193,7 @@ def _clothing(folder: Path, seed: int) -> Records:
     every = labels.train.sample(frac=1, random_state=seed)
     train, usual = every[1000:], every[:1000]
     watch = _Watch(train, usual, seed)
-    records = [*watch.unshifted(), watch.shifted("other contributors", labels.test)]
+    records = [*watch.unshifted(), watch.shifted("other contributors", labels.test, 4)]
     # The same photos serve every seed, so that they are embedded once. No model has trained on them.
     photos = labels.test.sample(_EDITED, random_state=0)
     with tempfile.TemporaryDirectory() as scratch:
@@ -180,10 +201,10 @@ def _clothing(folder: Path, seed: int) -> Records:
             paths = [f"{scratch}/{name}-{number}.jpg" for number in range(len(photos))]
             for original, path in zip(photos.path, paths, strict=True):
                 edit(Image.open(original).convert("RGB")).save(path, quality=90)
-            records.append(watch.shifted(f"other contributors, {name}", photos.assign(path=paths)))
-    for name in itertools.islice(itertools.chain(*_PAIRS), seed % 2, None, 2):
-        watch = _Watch(train[train.label != name], usual[usual.label != name], seed)
-        records.append(watch.shifted("a new class at 10%", every[every.label == name], 0.1) | {"class": name})
+            records.append(watch.shifted(f"other contributors, {name}", photos.assign(path=paths), 2))
+    for name in _NEW_CLASSES[seed]:
+        watch = _Watch(train[train.label != name], usual[usual.label != name][:600], seed)
+        records.append(watch.shifted(f"a tenth is {name}", every[every.label == name], 5, 0.1))
     return records
 
 
@@ -194,7 +215,7 @@ def _solar(folder: Path, seed: int) -> Records:
     records = _Watch(cells[1000:], cells[:1000], seed).unshifted()
     for own, other in (("mono", "poly"), ("poly", "mono")):
         watch = _Watch(cells[table.type == own][_BATCH:], cells[table.type == own][:_BATCH], seed)
-        records.append(watch.shifted(f"{other} after {own}", cells[table.type == other]))
+        records.append(watch.shifted(f"{other} after {own}", cells[table.type == other], 2))
     return records
 
 
