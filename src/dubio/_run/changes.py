@@ -1,6 +1,5 @@
 """What has changed between a run and the one that it replaces."""
 
-
 from dubio._run.run import Changes, Run
 
 
