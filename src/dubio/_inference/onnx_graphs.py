@@ -1,16 +1,21 @@
 """Any backbone as an ONNX graph, in float32 or int8. Only those other than DINOv2 need torch."""
 
+import math
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from dubio._arrays import Array
+from dubio._audit.unrelated import unrelated_pictures
 from dubio._errors import DubioError
-from dubio._inference.dinov2_graph import BATCH, OPSET, dinov2_graph
+from dubio._inference.dinov2_graph import BATCH, OPSET, dinov2_graph, int8_graph, linear_inputs_graph
+from dubio._inference.onnx_network import session_of, thread_count
 from dubio._inference.quiet import quiet
+from dubio._models.architecture import Architecture
 from dubio._models.hub import first_line
 from dubio._models.stored import StoredBackbone
 
@@ -18,6 +23,7 @@ __all__ = ["BATCH", "OPSET", "backbone_graph", "one_at_a_time", "static_graph"]
 
 # Weights take 7 bits, as the sums of 8-bit products overflow on a CPU without VNNI.
 _WEIGHTS = {"per_channel": True, "reduce_range": True}
+_SAMPLED_PATCHES = 256  # of each picture, to bound the memory for a large --image-size
 
 
 def backbone_graph(backbone: StoredBackbone, *, int8: bool) -> onnx.ModelProto:
@@ -29,12 +35,23 @@ def backbone_graph(backbone: StoredBackbone, *, int8: bool) -> onnx.ModelProto:
     if int8 and backbone.int8_graph:
         return onnx.load_from_string(backbone.int8_graph)
     if backbone.is_dinov2:
-        return dinov2_graph(backbone.architecture, backbone.dinov2_weights(), "int8" if int8 else "standard")
+        network = backbone.architecture, backbone.dinov2_weights()
+        return int8_graph(*network, _sample_of_inputs(*network)) if int8 else dinov2_graph(*network, "standard")
     module = backbone.module()
     from dubio._torch.export import exported_backbone
 
     graph = exported_backbone(module, any_batch=not int8)
     return _quantised("quantize_dynamic", graph, op_types_to_quantize=["MatMul"]) if int8 else graph
+
+
+def _sample_of_inputs(architecture: Architecture, weights: Mapping[str, Array]) -> Iterator[Array]:
+    """The pictures are generated, so that all data sets share one graph and its cached features."""
+    session, pictures = session_of(linear_inputs_graph(architecture, weights).SerializeToString(), thread_count()), []
+    for pixels in unrelated_pictures().load(architecture.image_size, 1):
+        inputs = session.run(None, {"views": pixels.transpose(2, 0, 1)[None] / np.float32(255)})
+        stride = math.ceil((inputs[0].shape[1] - 1) / _SAMPLED_PATCHES)  # The class token is first, and so is kept.
+        pictures.append([each[0, ::stride].copy() for each in inputs])
+    return map(np.stack, zip(*pictures, strict=True))
 
 
 def static_graph(

@@ -27,6 +27,8 @@ _COMPARED = 16
 # The features' error, as a share of how much the user's images differ. On clothing, 12% costs no accuracy, and 25%
 # costs a point or two. Very similar images leave less room, so they get a higher precision.
 _MOST_ERROR = 0.2
+# Raise this with any change to DINOv2's graph in int8 alone, as it keys the cache.
+_INT8_VERSION = 2
 
 
 def network_on(backbone: StoredBackbone, device: str, mixed: bool | None = None) -> Network:
@@ -75,13 +77,12 @@ def in_int8(backbone: StoredBackbone) -> Int8Network:
     def convert() -> bytes:
         from dubio._inference.onnx_graphs import backbone_graph  # It is slow to import.
 
-        if not backbone.is_dinov2:
-            note("Converting the network to int8, once.")
+        note("Converting the network to int8, once.")
         return backbone_graph(backbone, int8=True).SerializeToString()
 
     def cached() -> bytes:
         # Other networks go through ONNX Runtime's quantiser, so their graphs depend on its version.
-        converter = GRAPH_VERSION if backbone.is_dinov2 else Int8Network.runtime
+        converter = f"{GRAPH_VERSION}.{_INT8_VERSION}" if backbone.is_dinov2 else Int8Network.runtime
         key = hashlib.sha256(f"{backbone.fingerprint}/{converter}".encode()).hexdigest()
         return cached_bytes(f"int8-one-{key[:32]}.bin", convert)
 
