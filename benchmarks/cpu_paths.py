@@ -1,108 +1,136 @@
-"""Ways to run a frozen backbone on a CPU. Scored on training images, each by the head that did not learn it."""
+"""The default backbone on a CPU: how fast `predict` is, how exact int8 is, and what reading an image costs."""
 
+import json
+import os
+import shutil
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import cyclopts
+import label_sets
 import numpy as np
-import onnx
-import torch
-from cells import Cells
+from cells import SEEDS, Cells
+from PIL import Image
+from processes import DUBIO, timed
 
-import dubio
-from dubio._arrays import Array, unit
-from dubio._data.images import load_image
-from dubio._inference import onnx_graphs
-from dubio._inference.features import Network
-from dubio._inference.onnx_network import session_of, thread_count
-from dubio._inference.precision import network_on
-from dubio._models.stored import StoredBackbone
-from dubio._settings import INT8_DEVICE
+from dubio._cache import FeatureCache
+from dubio._data.checking import examine_all
+from dubio._data.images import has_image_suffix, load_image, load_images
+from dubio._inference.precision import network_on, relative_error
+from dubio._models.loading import load_backbone
+from dubio._settings import INT8_DEVICE, TrainSettings
+from dubio._tta.crops import view_of
+from dubio._tta.views import NO_CROPS
 
-_SCORED, _CALIBRATING, _BATCH_SIZE = 160, 16, 8
-_MERGED = 12  # tokens after each of the 12 blocks, of 256
-_COLUMNS = {"images_per_second": ".1f", "accuracy": ".1%", "same_answer": ".1%", "feature_error": ".1%"}
+_TRAINED_ON, _COMPARED, _READ, _LARGE = 300, 16, 512, 8
+_SETS = ("clothing", "fashion", "solar", "tiles")
+_TABLES = {
+    "predict": {"images_per_second": ".1f", "accuracy": ".1%"},
+    "errors": {"feature_error": ".1%"},
+    "parts": {"cpu_ms": ".2f"},
+}
+# It runs in a process of either release. The first images load the network, and are not timed.
+_PREDICT = """
+import json, sys, time, dubio
+model, paths = dubio.load(sys.argv[1]), json.load(sys.stdin)
+model.predict(paths[:8])
+start, labels = time.perf_counter(), model.predict(paths).label.tolist()
+print(json.dumps([time.perf_counter() - start, labels]))
+"""
+Record = dict[str, object]
 
 
-def main(*, run: Path | None = None) -> None:
-    """Measure on a run that was trained on true labels, unless that has been done, and print the results."""
+def main(
+    *,
+    data: Path | None = None,
+    works: tuple[str, ...] = tuple(_TABLES),
+    earlier: Path | None = None,
+    runs: Path = Path("runs/cpu_paths"),
+) -> None:
+    """Measure the missing groups if the data are given, then print all results. Run nothing beside it.
+
+    Args:
+        data: The folder of data sets.
+        works: Measure only these groups.
+        earlier: The src folder of release 0.2.0, to compare `predict` with.
+        runs: Where the runs and their caches are kept. Runs that are there are used again.
+    """
     cells = Cells("cpu_paths")
-    if run:
-        cells.fill({"images": _SCORED}, lambda: list(_measure(run)))
-    print(cells.table(["path"], _COLUMNS))
+    if data:
+        groups = {"predict": partial(_rates, runs.absolute(), earlier), "errors": _errors, "parts": _parts}
+        for work in works:
+            cells.fill({"work": work}, lambda work=work: list(groups[work](data)))
+    for work, columns in _TABLES.items():
+        print(cells.table(["of"], columns, {"work": work}), end="\n\n")
 
 
-@torch.no_grad()
-def _measure(folder: Path) -> Iterator[dict[str, object]]:
-    run = dubio.load(folder)._run
-    chosen = np.random.default_rng(0).permutation(len(run.training_images.names))
-    scored, size = chosen[:_SCORED], run.backbone.architecture.image_size
-
-    def batches(positions: Array) -> list[Array]:
-        pixels = np.stack([load_image(Path(run.training_images.names[each]), size) for each in positions])
-        return np.split(np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), "f4") / 255, len(pixels) // _BATCH_SIZE)
-
-    def answers(features: Array) -> Array:
-        outputs = run.head.outputs(features[:, None], run.training_images.folds[scored])
-        return run.calibration.logits(outputs.logits[:, 0]).argmax(1)
-
-    images, exact = batches(scored), None
-    for name, network in _paths(run.backbone, batches(chosen[-_CALIBRATING:])):
-        network(images[0])
-        start = time.perf_counter()
-        features = np.concatenate([network(batch) for batch in images])
-        seconds, exact = time.perf_counter() - start, features if exact is None else exact
-        print(name, f"{seconds:.1f} s", file=sys.stderr)
-        yield {
-            "path": name,
-            "images_per_second": _SCORED / seconds,
-            "accuracy": np.mean(answers(features) == run.training_images.issues.given[scored]),
-            "same_answer": np.mean(answers(features) == answers(exact)),
-            "feature_error": float(np.linalg.norm(features - exact) / np.linalg.norm(exact - exact.mean(0))),
-        }
+def _rates(runs: Path, earlier: Path | None, data: Path) -> Iterator[Record]:
+    """The releases take turns, on a third of the test photos at a time. Each looks at one view, in int8."""
+    photos = label_sets.class_folders(data / "clothing", "clean")
+    # They are copied, as 0.2.0 would also embed the photos that lie beside those of a table.
+    for photo in photos.train.sample(_TRAINED_ON, random_state=0).itertuples():
+        (folder := runs / "photos" / photo.label).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(photo.path, folder / Path(photo.path).name)
+    releases = ({"dubio 0.2.0": {"PYTHONPATH": str(earlier)}} if earlier else {}) | {"dubio": {}}
+    for name, variables in releases.items():
+        variables["DUBIO_CACHE"] = str(runs / f"cache of {name}")
+        if not (runs / name / "model.json").exists():
+            options = ["--out", runs / name, "--no-tune", "--device", INT8_DEVICE]
+            timed([*DUBIO, "train", runs / "photos", *options], variables)
+    for third in range(3):
+        test = photos.test[third::3]
+        for name, variables in releases.items():
+            command, paths = [sys.executable, "-c", _PREDICT, runs / name], json.dumps(test.path.tolist())
+            seconds, labels = json.loads(
+                subprocess.check_output(command, input=paths, env=os.environ | variables, text=True)
+            )
+            yield {"of": name, "images_per_second": len(test) / seconds, "accuracy": np.mean(test.label == labels)}
 
 
-def _paths(stored: StoredBackbone, calibrating: list[Array]) -> Iterator[tuple[str, Callable[[Array], Array]]]:
-    backbone, size = stored.module().eval(), stored.architecture.image_size
-    yield "torch", partial(_in_torch, backbone)
-    yield "torch, bfloat16", torch.autocast("cpu", torch.bfloat16)(partial(_in_torch, backbone))
-    hooks = [block.register_forward_hook(_merge_tokens) for block in backbone.network.encoder.layer]
-    yield "torch, merging tokens", partial(_in_torch, backbone)
-    for hook in hooks:
-        hook.remove()
-    shrink = partial(torch.nn.functional.interpolate, size=size * 7 // 8, mode="bicubic", antialias=True)
-    yield f"torch at {size * 7 // 8} px", partial(_in_torch, lambda images: backbone(shrink(images)))
-    yield "ONNX Runtime", _by_whole_images(network_on(stored, "cpu"))
-    yield "dynamic int8", _by_whole_images(network_on(stored, INT8_DEVICE))
-    dynamic = onnx_graphs.backbone_graph(stored, int8=True)
-    yield "dynamic int8, threads sharing each image", _in_onnx_runtime(onnx_graphs.one_at_a_time(dynamic))
-    yield "static int8", _in_onnx_runtime(onnx_graphs.static_graph(stored, calibrating, ["MatMul"]))
+def _errors(data: Path) -> Iterator[Record]:
+    """The test of `--device auto`, on other samples of each set."""
+    backbone = load_backbone(TrainSettings.model, None)
+    networks = [network_on(backbone, device) for device in (INT8_DEVICE, "cpu")]
+    for name in _SETS:
+        for seed in SEEDS:
+            pixels = np.stack([load_image(each, backbone.image_size) for each in _sample(data / name, _COMPARED, seed)])
+            found = (each(pixels, np.zeros(_COMPARED), partial(view_of, crops=NO_CROPS)) for each in networks)
+            yield {"of": name, "seed": seed, "feature_error": relative_error(*found)}
 
 
-def _merge_tokens(_block: object, _inputs: object, tokens: torch.Tensor) -> torch.Tensor:
-    """Bipartite matching (Bolya et al., 2023): of every other patch, the most redundant join their best match."""
-    first, movable, fixed = tokens[:, :1], tokens[:, 1::2], tokens[:, 2::2]
-    similarity, match = (unit(movable) @ unit(fixed).mT).max(2)
-    order = similarity.argsort(1, descending=True)[..., None]
-    merged, kept = (movable.take_along_dim(part, 1) for part in (order[:, :_MERGED], order[:, _MERGED:]))
-    targets = match[..., None].take_along_dim(order[:, :_MERGED], 1).expand_as(merged)
-    return torch.cat([first, kept, fixed.scatter_reduce(1, targets, merged, "mean")], 1)
+def _parts(data: Path) -> Iterator[Record]:
+    """The CPU time of each step of embedding but the backbone, for one image, with an empty cache."""
+    for seed in SEEDS:
+        small, random = _sample(data / "clothing", _READ, seed), np.random.default_rng(seed)
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["DUBIO_CACHE"] = folder
+            large = [Path(folder, f"{index}.jpg") for index in range(_LARGE)]
+            grain = random.normal(0, 5, (4000, 3000, 1)).astype(np.int16)  # It is then as hard to decode as a real one.
+            for source, target in zip(small, large, strict=False):
+                pixels = np.asarray(Image.open(source).convert("RGB").resize((3000, 4000))) + grain
+                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(target, quality=92)
+            for size, files in {"256 px": small, "12 megapixels": large}.items():
+                for step, results in {"scan": examine_all(files), "decode": load_images(files, 224, 64)}.items():
+                    yield {"of": f"{step}, {size}", "seed": seed, "cpu_ms": _cpu_ms(partial(list, results), len(files))}
+            keys, features = [random.bytes(32).hex() for _ in small], random.random((_READ, 768), np.float32)
+            write = partial(FeatureCache("any").write, keys, features)
+            yield {"of": "write to the cache", "seed": seed, "cpu_ms": _cpu_ms(write, _READ)}
 
 
-def _by_whole_images(network: Network) -> Callable[[Array], Array]:
-    return lambda images: network(images, np.zeros(len(images)), lambda own, _: own)
+def _sample(folder: Path, count: int, seed: int) -> list[Path]:
+    files = sorted(each for each in folder.rglob("*") if has_image_suffix(each.name) and "test" not in each.parts)
+    return [files[index] for index in np.random.default_rng(seed).permutation(len(files))[:count]]
 
 
-def _in_torch(network: Callable[[torch.Tensor], torch.Tensor], images: Array) -> Array:
-    return network(torch.from_numpy(images)).float().numpy()
-
-
-def _in_onnx_runtime(graph: onnx.ModelProto) -> Callable[[Array], Array]:
-    session = session_of(graph.SerializeToString(), thread_count())
-    return lambda images: session.run(None, {"views": images})[0]
+def _cpu_ms(work: Callable[[], object], images: int) -> float:
+    start = time.process_time()
+    work()
+    return 1000 * (time.process_time() - start) / images
 
 
 if __name__ == "__main__":
