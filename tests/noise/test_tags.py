@@ -1,12 +1,14 @@
 """The noise model for tags, through `NoiseModel`."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
 
 import dubio
-from dubio._head.tags import TagLoss
+from dubio._head.tags import tag_loss
 
 
 def simulated(images=1500, shares=(0.4, 0.3, 0.2, 0.1), missing=0.2, extra=0.02, seed=0):
@@ -39,6 +41,22 @@ def test_each_tag_has_its_own_rates_and_small_ones_borrow():
 def test_clean_tags_are_hardly_flagged():
     there, _, probabilities = simulated()
     assert flags_of(dubio.NoiseModel(there, probabilities, multi_label=True), there.shape).mean() < 0.002
+
+
+def test_scores_that_rise_like_a_regressions_do_not_pass_for_forgotten_tags():
+    random = np.random.default_rng(0)
+    latent = random.normal(size=(4000, 4))
+    there = random.random(latent.shape) < expit(5 * latent - 8)
+    given = there ^ (random.random(there.shape) < np.where(there, 0.2, 0.002))
+    noise = dubio.NoiseModel(given, expit(np.exp(latent) / 5), multi_label=True)
+    assert noise.wrong_share == pytest.approx(np.mean(there != given), rel=0.15)
+
+
+def test_a_blind_classifier_does_not_blame_tags_that_go_together():
+    random = np.random.default_rng(0)
+    there = random.random((600, 8)) < random.choice([0.03, 0.9], (6, 8), p=[0.7, 0.3])[random.integers(6, size=600)]
+    probabilities = expit(random.normal(-1, 0.3, there.shape))
+    assert flags_of(dubio.NoiseModel(there, probabilities, multi_label=True), there.shape).mean() < 0.03
 
 
 def test_tags_that_go_together_inform_each_other():
@@ -107,7 +125,7 @@ def test_bad_input_is_refused():
 @pytest.mark.parametrize("method", ["uanll", "ce", "mse"])
 def test_the_gradient_of_the_loss(method):
     random = np.random.default_rng(0)
-    loss, targets = TagLoss(method, *random.uniform(0, 0.3, (2, 3, 1))), random.random((3, 5))
+    loss, targets = partial(tag_loss, method), random.random((3, 5))
     outputs = random.uniform(-1, 1, (2, 3 + (method == "uanll"), 5))
     step = 1e-6 * random.normal(size=outputs.shape)
     change = (loss(outputs + step, targets)[0] - loss(outputs - step, targets)[0]) / 2

@@ -134,6 +134,22 @@ def test_checks_teach_and_outlast_training(trained, model):
         assert share["low"] <= (issues.given != cells(trained.truth, issues)).sum() / 900 <= share["high"] < 0.5
 
 
+def test_sure_mistakes_are_accepted_in_bulk(trained, model):
+    sure = model.sure_mistakes()
+    assert (sure.suggested == cells(trained.truth, sure)).mean() > 0.95
+    model.check(sure.path, sure.suggested, tags=sure.tag, bulk=True)
+    issues = model.label_issues().merge(sure, on=["path", "tag"])
+    assert issues.given_x.tolist() == issues.suggested_y.tolist() != []
+    assert not (issues.checked | issues.flagged).any()
+
+
+def test_without_the_noise_model_the_tags_are_learnt_as_given(trained, model):
+    trusting = dubio.train("train.csv", noise_model=False, method="mse", **trained.options)
+    paths = trained.new.index[trained.new.red].tolist()
+    assert trusting.predict(paths, probabilities=True).p_red.mean() == pytest.approx(0.85, abs=0.07)
+    assert model.predict(paths, probabilities=True).p_red.mean() > 0.93
+
+
 def test_clean_writes_the_answers_and_the_suggestions(trained, model):
     fixes = {
         "path": ["photos/0.png"] * 3 + ["photos/1.png"],

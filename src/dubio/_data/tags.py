@@ -49,7 +49,7 @@ def read_tags(
             entry.unmapped = label_of(entry.tags)
     manifest.multi_label = True
     labelled = {entry.name for entry in entries if entry.label or entry.left_out}
-    if empty := len({entry.name for entry in manifest.entries if entry.row} - labelled):
+    if known is None and (empty := len({entry.name for entry in manifest.entries if entry.row} - labelled)):
         manifest.notes.append(
             f"An empty cell says that nobody has tagged the image ({empty:,}). Where no tag applies, write "
             f"{NO_TAGS}. If that goes for them all, pass --label-map ={NO_TAGS}."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from dubio._arrays import Array
 from dubio._data.splits import content_folds, content_keys
@@ -23,7 +23,9 @@ from dubio._settings import MethodName, TrainSettings
 
 _FIRST_PENALTY = 1.0  # of the ridge regression, where the search starts
 _TRAINED_SHARE = 0.1  # of that penalty, for the trained head. On aerial photos, noisy or clean, both are best together.
-_SMALLEST = 1e-7
+# Training starts from the ridge regression, so with many images and tags a few passes will do.
+_PASSES, _CELLS_PASSED = (6, 40), 30_000_000
+_LARGEST_LOGIT = 60
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,6 @@ class TagFit:
 
 
 class _Tried(NamedTuple):
-    weights: Array  # of calibrated logits
     penalty: float
     score: float
     noise: TagNoise
@@ -54,13 +55,13 @@ def fit_tag_head(
     settings: TrainSettings,
     cache: HeadCache | None = None,
 ) -> TagFit:
-    """A first head learns the given tags through the noise model, and judges them. A second learns what it concludes.
+    """A first head learns the given tags, and judges them with the noise model. A second learns what they conclude.
 
     The second answers better. It judges worse, as each tag has come back to it through the posteriors of other images.
     """
     learnt, folds, given = ~validation, np.full(len(features), NO_FOLD), labels.as_given()
     inputs, own_digests = features[learnt] if validation.any() else features, np.asarray(digests)[learnt]
-    count, cache = fold_count(len(inputs), len(labels.keys)), cache or HeadCache()
+    count, cache = fold_count(max(len(inputs), int(given.shares.sum())), len(labels.keys)), cache or HeadCache()
     folds[learnt] = content_folds(own_digests, labels.voters.groups[learnt], count, settings.seed)
 
     def new_members() -> Members:
@@ -68,13 +69,13 @@ def fit_tag_head(
 
     members = cache.get("members", (features, folds), new_members)
     fitter = _Fitter(members, learnt, members.kernel(features[validation]), given, settings)
-    # The first head sees no check. So it serves all later checks, and they can be compared with what it expected.
+    # The first fit sees no check. So it serves all later checks, and they can be compared with what it expected.
     votes = given.voters.image, given.voters.annotator, given.given, given.checked
     logits, noise, tuning = cache.get("head", (features, folds, *votes), fitter.judge)
     posterior = taught_chances(logits, noise, labels, features)
     truth = posterior if settings.noise_model else labels.shares
     truth = np.where(labels.settled < 0, truth, labels.settled)
-    weights = fitter.blended(fitter.ridge(truth, tuning["final_penalty"], truth=truth), truth, truth)
+    weights = fitter.learn(truth, tuning["final_penalty"], noise)
     head = members.fitted_head(weights, Readout.of(settings, len(labels.keys)))
     return TagFit(head, folds, fitter.logits(weights), posterior, noise.posterior(logits, given), noise, tuning)
 
@@ -89,33 +90,31 @@ class _Fitter:
 
     def judge(self) -> tuple[Array, TagNoise, dict[str, float]]:
         """Each tag's log-odds by the image and its other tags, their noise model, and the chosen penalties."""
-        ridge = self._best_ridge(self.given.shares, _FIRST_PENALTY)
-        logits, noise = judge_tags(self.logits(self.blended(ridge, self.given.shares, None)), self.given, ridge.noise)
-        final = self._best_ridge(noise.posterior(logits, self.given), ridge.penalty)
-        return logits, noise, {"ridge_penalty": ridge.penalty, "final_penalty": final.penalty}
+        first = self._best_ridge(self.given.shares, _FIRST_PENALTY, None)
+        scores = self.logits(self.learn(self.given.shares, first.penalty, first.noise))
+        logits, noise = judge_tags(scores, self.given, first.noise)
+        final = self._best_ridge(noise.posterior(logits, self.given), first.penalty, noise)
+        return logits, noise, {"ridge_penalty": first.penalty, "final_penalty": final.penalty}
 
-    def ridge(
-        self, targets: Array, penalty: float, *, truth: Array | None = None, start: TagNoise | None = None
-    ) -> _Tried:
-        return self._calibrated(self.members.ridge(targets[self.learnt], penalty), penalty, truth, start)
-
-    def blended(self, ridge: _Tried, targets: Array, truth: Array | None) -> Array:
-        """The mean of the ridge regression and a trained head. Without `truth`, the targets are the given tags."""
-        settings, own = self.settings, targets[self.learnt].astype(np.float32)
-        rates = expit([ridge.noise.missing, ridge.noise.extra]).astype(np.float32)[..., None] * (truth is None)
-        loss, base = TagLoss(settings.method, *rates), (own.sum(0) + 0.5) / (len(own) + 1)
+    def learn(self, truth: Array, penalty: float, noise: TagNoise) -> Array:
+        """The weights of calibrated logits: a ridge regression's, blended with a trained head's if that helps."""
+        settings, own = self.settings, truth[self.learnt].astype(np.float32)
+        ridge, score, noise = self._calibrated(self.members.ridge(own, penalty), truth, noise)
+        base = (own.sum(0) + 0.5) / (len(own) + 1)
         bias, curvature = logit(base), self.members.squares(0.05 * own + 0.01 * base)
         if settings.method == "uanll":
             bias = np.append(bias, np.log(np.mean(base * (1 - base)) / 2))
             curvature = np.vstack([curvature, self.members.squares(np.full((len(own), 1), 0.25, np.float32))])
         start = np.zeros((self.members.count, *curvature.shape), np.float32)
-        start[..., -1], start[:, : len(base)] = bias, ridge.weights
+        start[..., -1], start[:, : len(base)] = bias, ridge
+        passes = settings.epochs or int(np.clip(_CELLS_PASSED // own.size, *_PASSES))
         weights = self.members.descend(
-            lambda outputs, images, _: loss(outputs, own[images].T),
-            *(bias, curvature, _TRAINED_SHARE * ridge.penalty, start, settings.epochs, settings.batch_size),
+            lambda outputs, images, _: tag_loss(settings.method, outputs, own[images].T),
+            *(bias, curvature, _TRAINED_SHARE * min(penalty, _FIRST_PENALTY), start, passes, settings.batch_size),
         )
-        trained = self._calibrated(weights[:, : len(base)], ridge.penalty, truth, ridge.noise)
-        weights[:, : len(base)] = (trained.weights + ridge.weights) / 2
+        trained = self._calibrated(weights[:, : len(base)], truth, noise)[0]
+        blend, blend_score, _ = self._calibrated((trained + ridge) / 2, truth, noise)
+        weights[:, : len(base)] = blend if blend_score >= score else ridge
         return weights
 
     def logits(self, weights: Array) -> Array:
@@ -125,44 +124,38 @@ class _Fitter:
         logits[~self.learnt] = self.held_out @ mean[:, :-1].T + mean[:, -1]
         return logits
 
-    def _best_ridge(self, targets: Array, first: float) -> _Tried:
-        return best_penalty(first, lambda each, near: self.ridge(targets, each, start=near.noise if near else None))
+    def _best_ridge(self, targets: Array, first: float, start: TagNoise | None) -> _Tried:
+        def tried(penalty: float, near: _Tried | None) -> _Tried:
+            scores = self.logits(self.members.ridge(targets[self.learnt], penalty))
+            noise = fit_tag_noise(scores, self.given, start=near.noise if near else start)
+            return _Tried(penalty, noise.score, noise)
 
-    def _calibrated(self, weights: Array, penalty: float, truth: Array | None, start: TagNoise | None) -> _Tried:
-        noise = fit_tag_noise(self.logits(weights), self.given, truth=truth, start=start)
-        weights = weights * noise.slopes.astype(np.float32)[:, None]
-        weights[..., -1] += noise.offsets
-        return _Tried(weights, penalty, noise.score, noise)
+        return best_penalty(first, tried)
+
+    def _calibrated(self, weights: Array, truth: Array, start: TagNoise) -> tuple[Array, float, TagNoise]:
+        fit = fit_tag_noise(self.logits(weights), self.given, truth=truth, start=start)
+        weights = weights * fit.slopes.astype(np.float32)[:, None]
+        weights[..., -1] += fit.offsets
+        return weights, fit.score, fit
 
 
-@dataclass(frozen=True)
-class TagLoss:
-    """The losses of `loss.py`, summed over the tags as questions of yes or no.
+def tag_loss(method: MethodName, outputs: Array, targets: Array) -> tuple[Array, Array]:
+    """The losses of `loss.py`, summed over the tags as questions of yes or no, and their gradients.
 
-    With p the sigmoid of a tag's logit, r = extra + (1 − missing − extra)·p is the chance that the tag is given.
+    They are [members, images], for `outputs` [members, outputs, images] and the chances `targets` [tags, images].
     """
-
-    method: MethodName
-    missing: Array  # [tags, 1]
-    extra: Array
-
-    def __call__(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        """The losses [members, images] of `outputs` [members, outputs, images] for `targets` [tags, images]."""
-        tags, gain, gradient = len(targets), 1 - self.missing - self.extra - 2 * _SMALLEST, np.empty_like(outputs)
-        chances = 1 / (1 + np.exp(-outputs[:, :tags].clip(-30, 30)))
-        given = self.extra + _SMALLEST + gain * chances
-        residuals, most_weight = given - targets, 1 / BRIER_AT_FULL_WEIGHT
-        errors = np.einsum("mki,mki->mi", residuals, residuals)
-        if self.method == "mse":
-            losses, slopes = most_weight * errors / 2, most_weight * residuals
-        else:
-            losses = -(targets * np.log(given) + (1 - targets) * np.log1p(-given)).sum(1) / 2
-            slopes = residuals / (2 * given * (1 - given))
-        if self.method == "uanll":
-            log_variance = outputs[:, tags].clip(-LOG_VARIANCE_BOUND, LOG_VARIANCE_BOUND)
-            weight = np.exp(-log_variance) / tags
-            losses += (weight * errors + log_variance) / 4
-            gradient[:, tags] = (1 - weight * errors) / 4 * (log_variance == outputs[:, tags])
-            slopes += residuals * np.minimum(weight, most_weight)[:, None] / 2
-        gradient[:, :tags] = slopes * gain * chances * (1 - chances)
-        return losses, gradient
+    tags, gradient, most_weight = len(targets), np.empty_like(outputs), 1 / BRIER_AT_FULL_WEIGHT
+    logits = outputs[:, :tags].clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+    chances = 1 / (1 + np.exp(-logits))
+    residuals = chances - targets
+    errors, of_errors = np.einsum("mki,mki->mi", residuals, residuals), 2 * residuals * chances * (1 - chances)
+    if method == "mse":
+        return most_weight * errors / 2, most_weight * of_errors / 2
+    losses, gradient[:, :tags] = ((1 - targets) * logits - np.log(chances)).sum(1) / 2, residuals / 2
+    if method == "uanll":
+        log_variance = outputs[:, tags].clip(-LOG_VARIANCE_BOUND, LOG_VARIANCE_BOUND)
+        weight = np.exp(-log_variance) / tags
+        losses += (weight * errors + log_variance) / 4
+        gradient[:, tags] = (1 - weight * errors) / 4 * (log_variance == outputs[:, tags])
+        gradient[:, :tags] += of_errors * np.minimum(weight, most_weight)[:, None] / 4
+    return losses, gradient

@@ -67,9 +67,9 @@ MOST_CELLS = 2_000_000
 # The fits that only rank heads or starting points see fewer, as there are dozens. All images count in a head's score.
 MOST_CELLS_TO_COMPARE = 250_000
 
-# Tags, as in `tags.py`. The priors of s₀, b₀, w, m₀, e₀ and g: about one tag in eight is forgotten, and for every dozen
-# that are given one is invented.
-TAG_PRIORS = ((0.5, 1.5), (0.0, 3.0), (1.0, 0.5), (-2.0, 1.5), (-2.5, 2.0), (0.5, 0.5))
+# Tags, as in `tags.py`. The priors of s₀, b₀, w, the bend, m₀, e₀ and g: about one tag in eight is forgotten, and for
+# every dozen that are given one is invented.
+TAG_PRIORS = ((0.5, 1.5), (0.0, 3.0), (1.0, 0.5), (0.5, 1.0), (-2.0, 1.5), (-2.5, 2.0), (0.5, 0.5))
 # The scales of Student's t for s, for b, and for the rates of each tag and annotator.
 TAG_SCALES = (0.3, 1.0, STUDENT_SCALE)
 # A pair of tags counts if it goes together by this many standard errors. Its weight then has a prior of this deviation.

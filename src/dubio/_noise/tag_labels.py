@@ -50,6 +50,8 @@ class TagLabels:
 
     def as_given(self) -> Self:
         """The tags before any review. A check stays only if it is all that tells of its image or of its tag."""
+        if (self.settled == UNCHECKED).all():
+            return self
         alone = ~(self.voted & self.given.any(0))
         checked = np.where(alone, self.settled, np.int8(UNCHECKED))
         return replace(self, checked=checked, accepted=np.full_like(checked, UNCHECKED))

@@ -1,5 +1,5 @@
 // With several tags for an image, a card either asks about one tag, or has all the image's tags to switch on and off.
-const NO_TAGS = "none", MOST_NUMBERED = 9;
+const NO_TAGS = "none", MOST_NUMBERED = 9, MOST_ALWAYS_LISTED = 20;
 const isAnswer = (check) => check.verdict === "present" || check.verdict === "absent";
 const answer = (card, there) => ({ verdict: there ? "present" : "absent", label: card.tag });
 const hasSwitches = (card) => Boolean(data.tags) && !card.tag && ["labels", "sample", "any"].includes(card.kind);
@@ -13,7 +13,8 @@ const spokenTags = (label) => tagsIn(label).map(printable).join(", ") || "No tag
 function switchesOf(card) {
   if (!card.switches) {
     const on = new Set(tagsIn((card.kind !== "any" && choices.of(card)?.label) || card.guess || choices.of(card)?.label || card.given));
-    card.switches = new Map([...on, ...tagsIn(card.guess), ...tagsIn(card.runnerUp)].map((tag) => [tag, on.has(tag)]));
+    const every = data.classes.length <= MOST_ALWAYS_LISTED ? data.classes.map(({ name }) => name) : [];
+    card.switches = new Map([...on, ...tagsIn(card.guess), ...tagsIn(card.runnerUp), ...every].map((tag) => [tag, on.has(tag)]));
   }
   return card.switches;
 }
