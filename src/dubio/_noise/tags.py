@@ -7,8 +7,8 @@ With out-of-fold scores z, what the image's other tags say of this one x, tag k,
     P(extra | not there, j) = sigmoid(e₀ + g·logit π + (1 − g)·mean logit π + e[k] + d[j])
 
 All that has an index follows Student's t around 0, so small tags and occasional annotators borrow from the rest.
-bent(z) lies between z and asinh z, in standard units. A regression's scores rise with the probability rather than with its
-log-odds, and without the bend a rare tag's slow rise at the top would pass for forgotten tags.
+bent(z) lies between z and asinh z, in standard units. A regression's scores rise with the probability rather than with
+its log-odds, and without the bend a rare tag's slow rise at the top would pass for forgotten tags.
 """
 
 from dataclasses import dataclass, replace
