@@ -46,7 +46,7 @@ def main(*, data: Path | None = None, simulate: bool = False, scale: bool = Fals
     for columns in (flags | {"micro_f1": ".3f"}, answers | {"mean_unsure": ".2f", "certifies": ".2f"}):
         print(cells.table(["labels", "method"], columns), end="\n\n")
     print(cells.table(["world"], {"certified": ".1%", "false": ".1%"}), end="\n\n")
-    print(cells.table(["size", "step"], {"seconds": ".0f", "peak_gb": ".2f", "flag_f1": ".2f"}))
+    print(cells.table(["size", "step"], {"seconds": ".0f", "peak_gb": ".2f"}))
 
 
 def _aerial(folder: Path, labels: str, seed: int) -> list[Record]:
@@ -170,7 +170,9 @@ def _scale() -> list[Record]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for number, own in enumerate(colours):
-            pixels = (128 + 45 * own.reshape(2, 2, 3)).clip(0, 255).astype(np.uint8)
+            quarters = own.reshape(2, 2, 3).repeat(4, 0).repeat(4, 1)
+            # A texture of its own keeps the audit from comparing each image with many others as a copy.
+            pixels = (128 + 40 * quarters + random.normal(0, 30, (8, 8, 1))).clip(0, 255).astype(np.uint8)
             Image.fromarray(pixels).resize((32, 32), Image.Resampling.NEAREST).save(folder / f"{number}.png")
         tags = [";".join(map(str, np.flatnonzero(row))) or "none" for row in given]
         pd.DataFrame({"path": [f"{number}.png" for number in range(_IMAGES)], "tags": tags}).to_csv(
@@ -178,13 +180,8 @@ def _scale() -> list[Record]:
         )
         options = "--out", "run", "--multi-label", "--no-tune", "--model", "resnet18.a1_in1k", "--image-size", "32"
         trained = timed([*DUBIO, "train", "tags.csv", *options], {"DUBIO_CACHE": str(folder / "cache")}, folder)
-        model, flags = dubio.load(folder / "run"), np.zeros_like(given)
-        issues = model.label_issues().query("flagged")
-        flags[issues.path.str.removesuffix(".png").astype(int), issues.tag.astype(int)] = True
-        records = [
-            {"step": "train", "flag_f1": _flag_scores(pd.DataFrame(flags), pd.DataFrame(given != there))["flag_f1"]}
-            | trained
-        ]
+        model = dubio.load(folder / "run")
+        records = [{"step": "train"} | trained]
         for step in ("the first 20 checks", "the next 20"):
             cards, start = model.next_checks(_CARDS), time.perf_counter()
             answers = there[cards.path.str.removesuffix(".png").astype(int), cards.tag.astype(int)]
