@@ -102,7 +102,8 @@ def _examine(source: ImageSource) -> Examined | str:
 
 def _digests(sources: Sequence[ImageSource]) -> list[str]:
     cache, stamps = Cache("files", "", optional=True), list(map(_stamp, sources))
-    known = [each.decode() if each else "" for each in cache.read_bytes(stamps)]
+    stored = dict(zip(wanted := list(filter(None, stamps)), cache.read_bytes(wanted), strict=True))
+    known = [(stored.get(stamp) or b"").decode() for stamp in stamps]
     fresh = map_ahead(_digest, [source for source, digest in zip(sources, known, strict=True) if not digest], _AHEAD)
     digests = [digest or next(fresh) for digest in known]
     rows = zip(stamps, digests, known, strict=True)
