@@ -314,9 +314,8 @@ def test_names_stay_text_in_the_page_and_come_back_whole(reader, backbone):
     file = reader.save()
     reader.press(Keys.ENTER, "r")
     assert reader.texts('#picker [role="option"]') == sorted(ODD_NAMES.values())
-    assert (
-        reader.all("b:not(h1 b, figcaption b, .quiet b, #outlook), i:not(.bar i, .unsaved), u, s, img[onerror]") == []
-    )
+    injected = reader.all("b:not(h1 b, figcaption b, .quiet b, #outlook), i:not(.bar i, .unsaved), u, s, img[onerror]")
+    assert [each.get_attribute("outerHTML") for each in injected] == []
     assert not pd.read_csv(file, keep_default_na=False).stack().str.startswith("=").any()
     corrected = read_dataset(table, corrections=file)
     labels = dict(zip(corrected.images.names, np.array(corrected.classes)[corrected.images.labels], strict=True))

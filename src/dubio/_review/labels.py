@@ -39,6 +39,7 @@ _STATES = {"drop": "Dropped", "drop copy": "Dropped", "no class": "No class", "k
 
 class LabelSession(Session):
     _fit: Fit
+    _decks: dict[str, tuple[list[File], dict[str, list[File]]]]
 
     def __init__(self, folder: Path, device: str) -> None:
         super().__init__(folder, CHECKS_FILE, Learner(folder.absolute(), device))
@@ -201,7 +202,7 @@ class LabelSession(Session):
         self._copy_kinds = {path: kind for members in sets for path, kind in members}
         named = {path for each in [*issues, *run.audit_notes.next_junk] for path in (each.path, each.related)}
         self._findings = [files[path] for path in named if path in files]
-        self._decks: dict[str, tuple[list[File], dict[str, list[File]]]] = {}
+        self._decks = {}
         self._junk_kinds: dict[str, str] = {}
         self._latest_at = -1
 

@@ -75,7 +75,8 @@ def _read(file: Path) -> pd.DataFrame:
 
 def _merged(rows: pd.DataFrame, promise: str, new: pd.DataFrame) -> pd.DataFrame:
     own, labels = rows.promise == promise, new[new.label != NO_LABEL].set_index("image")
-    relabelled = {name: rows.image.map(labels[name]).where(own).fillna(rows[name]) for name in ("label", "tags")}
+    again = own & rows.image.isin(labels.index)
+    relabelled = {name: rows[name].mask(again, rows.image.map(labels[name])) for name in ("label", "tags")}
     rows = rows.assign(**relabelled).astype(_COLUMNS)
     batch = int(rows.batch[own].to_numpy().max(initial=0)) + 1
     new = new[~new.image.isin(rows.image[own])].assign(promise=promise, batch=batch, date=today())
