@@ -1,4 +1,4 @@
-"""Limits on misses, examples of "no class", and the monitor, on real images. See docs/benchmarks-promises.md."""
+"""Limits on misses, examples of "no class", and the monitor, on real images. See docs/benchmarks/promises.md."""
 
 import contextlib
 import copy
