@@ -148,6 +148,9 @@ class Cache:
             _prepare(self._file)
             try:
                 with closing(sqlite3.connect(self._file, timeout=_WAIT_FOR_OTHER_RUNS)) as connection, connection:
+                    # Waiting for the disk would take most of the time with a million entries, whose index is written
+                    # at random places. Only a power cut can then damage the file, which is noticed.
+                    connection.execute("PRAGMA synchronous = OFF")
                     for statement in (_TABLE, *(_USES if self._max_bytes else ())):
                         connection.execute(statement)
                     work(connection)
