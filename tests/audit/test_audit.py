@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from sklearn.datasets import load_digits
 
-from dubio._audit import constants, matching
+from dubio._audit import constants, graph, matching
 from dubio._audit.audit import Audited, audit_images
 from dubio._audit.graph import neighbour_graph
 from dubio._audit.issues import COPIES, ImageIssue
@@ -254,3 +254,11 @@ def test_many_identical_vectors_do_not_trap_the_approximate_search(monkeypatch):
     distances = 1 - np.einsum("iw,inw->in", vectors, vectors[found.neighbours])
     assert np.mean(distances <= exact.distances[:, -1:] + 0.01) > 0.99
     assert all(len({row, *neighbours}) == 11 for row, neighbours in enumerate(found.neighbours))
+
+
+def test_the_approximate_search_has_no_huge_cell_among_many_images_of_few_kinds():
+    random = np.random.default_rng(0)
+    features = 1 + random.normal(0, 0.16, (3, 256))[np.arange(6000) % 3] + random.normal(size=(6000, 256))
+    vectors = graph.directions(features)
+    cells = graph._cells_of(vectors, *graph._centres(vectors, 60), 1)
+    assert np.bincount(cells.ravel()).max() < 250

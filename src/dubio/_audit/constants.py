@@ -7,7 +7,7 @@ NEIGHBOURS = LARGEST_GROUP[1] + RIVALS
 OUTLINE_NEIGHBOURS = 8
 EXACT_UP_TO = 20_000  # images, which take seconds to compare in all pairs
 CELL_SIZE = 1_000  # the usual number of images around one centre, in the approximate search
-CELLS_OF_AN_IMAGE = 3  # It is found from this many of the nearest centres.
+CELLS_OF_AN_IMAGE = 6  # It is found from this many of the nearest centres.
 
 # Pairs worth comparing
 CANDIDATE = 0.7  # of the last neighbour's distance

@@ -64,15 +64,15 @@ def _approximately(queries: Array, references: Array, count: int) -> Graph:
 
     Each reference belongs to several centres, so that two close images are not parted by the border between them.
     """
-    centres = _centres(references, len(references) // constants.CELL_SIZE + constants.CELLS_OF_AN_IMAGE)
-    of_references = _cells_of(references, centres, constants.CELLS_OF_AN_IMAGE)
-    of_queries = of_references[:, :1] if queries is references else _cells_of(queries, centres, 1)
+    mean, centres = _centres(references, len(references) // constants.CELL_SIZE + constants.CELLS_OF_AN_IMAGE)
+    of_references = _cells_of(references, mean, centres, constants.CELLS_OF_AN_IMAGE)
+    of_queries = of_references[:, :1] if queries is references else _cells_of(queries, mean, centres, 1)
     members, asking = _rows_by_cell(of_references, len(centres)), _rows_by_cell(of_queries, len(centres))
 
     def search(cell: int) -> Array:
         """[queries, 2, count]: the neighbours, and the bits of their distances."""
         rows = members[cell]
-        for other in _cells_of(centres[cell, None], centres, len(centres))[0] if len(rows) < count else ():
+        for other in np.argsort(-(centres @ centres[cell])) if len(rows) < count else ():
             if len(rows := np.union1d(rows, members[other])) >= count:
                 break
         found = _exactly(rows_of(queries, asking[cell]), rows_of(references, rows), count)
@@ -83,22 +83,24 @@ def _approximately(queries: Array, references: Array, count: int) -> Graph:
     return Graph(found[:, 0], found[:, 1].view(np.float32))
 
 
-def _centres(vectors: Array, count: int) -> Array:
-    """By k-means on a sample."""
+def _centres(vectors: Array, count: int) -> tuple[Array, Array]:
+    """The vectors' mean, and directions from it, by spherical k-means on a sample (Dhillon and Modha, 2001).
+
+    Plain k-means gives a few huge cells, as the mean of many images is nearer to every image than the mean of few is.
+    """
     sample = rows_of(vectors, np.random.default_rng(0).permutation(len(vectors))[: _SAMPLED_FOR_A_CENTRE * count])
-    centres = sample[:count].copy()
+    centres = unit(sample[:count] - (mean := sample.mean(0)))
     for _ in range(_ROUNDS):
-        for cell, rows in enumerate(_rows_by_cell(_cells_of(sample, centres, 1), count)):
-            centres[cell] = sample[rows].mean(0) if len(rows) else centres[cell]
-    return centres
+        for cell, rows in enumerate(_rows_by_cell(_cells_of(sample, mean, centres, 1), count)):
+            centres[cell] = unit(sample[rows].mean(0) - mean) if len(rows) else centres[cell]
+    return mean, centres
 
 
-def _cells_of(vectors: Array, centres: Array, count: int) -> Array:
+def _cells_of(vectors: Array, mean: Array, centres: Array, count: int) -> Array:
     """[vectors, count]: the nearest centres, nearest first."""
-    halves = np.square(centres).sum(1) / 2
 
     def of_rows(rows: Array) -> Array:
-        apart = halves - rows @ centres.T
+        apart = (mean - rows) @ centres.T
         best = np.argpartition(apart, count - 1, axis=1)[:, :count]
         return np.take_along_axis(best, np.argsort(np.take_along_axis(apart, best, 1)), 1)
 
