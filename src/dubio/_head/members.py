@@ -67,6 +67,12 @@ class Members:
         """[images, outputs], each from the member that has not learnt the image."""
         return self._in_order(lambda fold, block: block @ weights[fold].T, weights.shape[1])
 
+    def unlearnt_outputs(self, weights: Array, learnt: Array, held_out: Array) -> Array:
+        """Out of fold where `learnt` is true. The others have the coordinates `held_out`, and get the members' mean."""
+        mean = weights.mean(0)
+        sources = self.out_of_fold(weights).__getitem__, lambda part: held_out[part] @ mean[:, :-1].T + mean[:, -1]
+        return interleaved(~learnt, sources, weights.shape[1])
+
     def fitted_head(self, weights: Array, readout: Readout) -> FittedHead:
         return FittedHead(
             weights[..., :-1].transpose(2, 0, 1).copy(), weights[..., -1].copy(), readout, kernel=self.kernel

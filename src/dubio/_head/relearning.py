@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 from dubio._arrays import Array, log_softmax
 from dubio._head.loss import Loss
 from dubio._head.members import Members
-from dubio._large import by_rows, interleaved, likeliest_in, rows_of
+from dubio._large import by_rows, likeliest_in, rows_of
 from dubio._noise.calibration import Calibration
 from dubio._noise.constants import MOST_CELLS
 from dubio._noise.labels import Labels
@@ -81,12 +81,7 @@ class Relearner:
         return calibrated_weights(weights, calibration)
 
     def _logits(self, weights: Array) -> Array:
-        mean = weights.mean(0)
-        sources = (
-            self.members.out_of_fold(weights).__getitem__,
-            lambda part: self.held_out[part] @ mean[:, :-1].T + mean[:, -1],
-        )
-        return interleaved(~self.learnt, sources, weights.shape[1])
+        return self.members.unlearnt_outputs(weights, self.learnt, self.held_out)
 
 
 def _some(per_class: Array) -> Array:

@@ -118,11 +118,7 @@ class _Fitter:
         return weights
 
     def logits(self, weights: Array) -> Array:
-        weights = weights[:, : len(self.given.keys)]
-        logits, mean = np.empty(self.given.checked.shape, np.float32), weights.mean(0)
-        logits[self.learnt] = self.members.out_of_fold(weights)
-        logits[~self.learnt] = self.held_out @ mean[:, :-1].T + mean[:, -1]
-        return logits
+        return self.members.unlearnt_outputs(weights[:, : len(self.given.keys)], self.learnt, self.held_out)
 
     def _best_ridge(self, targets: Array, first: float, start: TagNoise | None) -> _Tried:
         def tried(penalty: float, near: _Tried | None) -> _Tried:
