@@ -15,10 +15,11 @@ from pictures import pictures, write_folders
 
 
 def table_of(folder, count, seed):
-    """Half of the red images are called crimson. Four images in a row are of one patient."""
+    """Half of the red images are called crimson. Four images in a row are of one patient, whom no other seed has."""
     images, true = pictures(count, seed=seed)
     labels = np.where((true == "red") & (np.arange(count) % 2 == 0), "crimson", true)
-    columns = {"path": write_folders(folder, images, true), "label": labels, "patient": np.arange(count) // 4}
+    patients = 100 * seed + np.arange(count) // 4
+    columns = {"path": write_folders(folder, images, true), "label": labels, "patient": patients}
     return pd.DataFrame(columns | {"worker": np.where(np.arange(count) % 3, "Ada", "Grace")})
 
 
@@ -50,7 +51,7 @@ def test_the_images_of_one_group_count_once_toward_a_certificate(clinic, model, 
     assert "Left out 30 images" in caplog.text
     model.review(clinic.new, out="sample.html")
     drawn = {image.file for image in model._draws()[0]}
-    assert sorted(clinic.new.patient[clinic.new.path.map(Path.as_posix).isin(drawn)]) == list(range(10))
+    assert sorted(clinic.new.patient[clinic.new.path.map(Path.as_posix).isin(drawn)]) == list(range(100, 110))
 
 
 def test_a_shipped_run_names_no_annotator_and_later_checks_still_reach_the_whole_run(model):
