@@ -41,7 +41,7 @@ from dubio._run.check_log import read_checks
 from dubio._run.folder import Saved
 from dubio._run.monitor_log import MonitorLog
 from dubio._run.run import Refutation, Run
-from dubio._run.samples import read_draws, with_draw
+from dubio._run.samples import list_to_sample, read_draws, with_draw
 from dubio._run.summary import describe_run, figures_of
 from dubio._run.tag_run import NO_CROPS_FOR_TAGS
 from dubio._settings import (
@@ -517,8 +517,7 @@ class Model:
         if (count := validated("count", count, int | None)) is not None and not 1 <= count <= MOST_ASKED:
             raise ArgumentError(f"--count must be between 1 and {MOST_ASKED:,}, not {count}.")
         check_replaceable(file := user_path("out", out), "review", "--out")
-        path_column, group = column_name("path_column", path_column), self._run.settings.group
-        listed = list_images(images, path_column=path_column, image_root=image_root, one_of_each=group)
+        listed = list_to_sample(self._run, images, column_name("path_column", path_column), image_root)
         earlier = self._draws()
         draw = review_run(self._run.limited(max_miss), listed, file, self._device, max_error, count)
         self._own_draws = with_draw(earlier, draw)

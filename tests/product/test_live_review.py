@@ -22,7 +22,6 @@ from selenium.webdriver import Keys
 import dubio
 from browsers import LAPTOP, PHONE
 from dubio._data.checks import kept_images, remembered
-from dubio._data.readers import list_images
 from dubio._review import worker
 from dubio._review.labels import LabelSession
 from dubio._review.learning import LEARN
@@ -305,7 +304,7 @@ def test_votes_many_classes_long_names_and_a_missing_original_fit_a_phone(reader
 
 def test_a_sample_certifies_when_it_suffices_and_no_check_withdraws_that_unasked(reader, here, serve):
     truth = {path.as_posix(): path.parent.name for path in write_folders("new", *pictures(40, seed=3, blur=6))}
-    served = serve(SampleSession(RUN, "auto", list_images("new"), 0.3, (), None))
+    served = serve(SampleSession(RUN, "auto", "new", 0.3, (), None))
     reader.open(served.address)
     assert reader.texts("#queue .end") == ["Drawing the sample…"]
     served.work()

@@ -54,9 +54,27 @@ def test_the_images_of_one_group_count_once_toward_a_certificate(clinic, model, 
     assert sorted(clinic.new.patient[clinic.new.path.map(Path.as_posix).isin(drawn)]) == list(range(100, 110))
 
 
+def test_other_images_of_a_training_group_are_not_new(clinic, model, caplog):
+    mixed = clinic.new.assign(patient=clinic.new.patient.where(clinic.new.patient < 106, clinic.new.patient - 100))
+    warning = "Training had the same 'patient' as 16 images here"
+    model.review(mixed, out="sample.html")
+    drawn = {image.file for image in model._draws()[0]}
+    assert sorted(mixed.patient[mixed.path.map(Path.as_posix).isin(drawn)]) == list(range(100, 106))
+    assert caplog.text.count(warning) == 1
+    model = dubio.load(clinic.run)
+    model.evaluate(mixed)
+    assert caplog.text.count(warning) == 2
+    with pytest.raises(dubio.DubioError, match="not certified by 6 checked images"):
+        model.calibrate(mixed, max_error=0.15)
+    assert caplog.text.count(warning) == 3
+    with pytest.raises(dubio.DubioError, match="Training had the same 'patient' as 16 images"):
+        model.review(mixed[mixed.patient < 100], out="sample.html")
+
+
 def test_a_shipped_run_names_no_annotator_and_later_checks_still_reach_the_whole_run(model):
     model.save("shipped")
     assert not any(b"Grace" in file.read_bytes() for file in Path("shipped").iterdir())
+    assert (len(model._run.training_groups), len(dubio.load("shipped")._run.training_groups)) == (24, 0)
     assert sorted(pd.read_csv("shipped/annotators.csv").annotator) == ["annotator-1", "annotator-2"]
     card = model.next_checks(1)
     model.check(card.path, card.given)

@@ -12,7 +12,6 @@ import pytest
 from PIL import Image
 
 import dubio
-from dubio._data.readers import list_images
 from dubio._review import worker
 from dubio._review.labels import LabelSession
 from dubio._review.sample import SampleSession
@@ -306,7 +305,7 @@ def test_a_sample_is_checked_in_whole_lists(trained, model, reader):
     reader.click('#sample [data-action="accept"]')
     assert set(pd.read_csv(reader.save()).label[0].split("|")) - {"none"} == set(shown) ^ {switched}
 
-    with serving(session := SampleSession(Path("run"), "auto", list_images("new"), 0.3, (), 60)) as address:
+    with serving(session := SampleSession(Path("run"), "auto", "new", 0.3, (), 60)) as address:
         work(session)
         reader.open(address)
         reader.press("1", "1", *"a" * 60)

@@ -65,15 +65,12 @@ def review(
             session = LabelSession(folder, device)
         _serve(session, port, browser)
     elif out is None:
-        from dubio._data.readers import list_images
         from dubio._review.sample import SampleSession
-        from dubio._run.folder import load_run
 
         if count is not None and count < 1:
             raise ArgumentError(f"--count must be at least 1, not {count}.")
-        group = load_run(folder)[0].settings.group
-        listed = list_images(one_or_all(images), path_column=path_column, image_root=image_root, one_of_each=group)
-        _serve(SampleSession(folder, device, listed, max_error, max_miss, count), port, browser)
+        sample = SampleSession(folder, device, one_or_all(images), max_error, max_miss, count, path_column, image_root)
+        _serve(sample, port, browser)
     else:
         dubio.load(run, device=device).review(
             one_or_all(images),

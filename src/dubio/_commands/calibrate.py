@@ -9,6 +9,7 @@ from dubio._arrays import Array
 from dubio._console import counted, note
 from dubio._data.dataset import LabelledImages
 from dubio._data.sample import Sample
+from dubio._data.splits import describe_known_groups
 from dubio._errors import DubioError
 from dubio._inference.held_out import HeldOut
 from dubio._inference.onnx_network import Int8Network
@@ -223,11 +224,13 @@ def _new_images(run: Run, predictor: Predictor, images: LabelledImages) -> HeldO
     for step, used in {"training": trained, "tuning": tuned}.items():
         if used.any():
             note(f"Left out {counted(int(used.sum()), 'image')} that took part in {step}.")
-    if (trained | tuned).all():
+    if (mates := run.shares_group_with(images) & ~trained & ~tuned).any():
+        note(describe_known_groups(int(mates.sum()), run.settings.group))
+    if (known := trained | tuned | mates).all():
         return None
     if run.index() is None:
         note("This run keeps no thumbnails of its training images, so only exact copies of them are left out.")
-    sample = predictor.look_at(images.take(~trained & ~tuned))
+    sample = predictor.look_at(images.take(~known))
     if (leaked := leaks_among(run, sample.images, sample.features[:, 0])).any():
         note(f"Left out {counted(int(leaked.sum()), 'image')} of which training had a copy or another shot.")
     new = sample.take(~leaked)

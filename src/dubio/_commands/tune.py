@@ -7,6 +7,7 @@ import numpy as np
 from dubio._console import counted, note
 from dubio._data.checks import Check
 from dubio._data.dataset import Dataset
+from dubio._data.splits import describe_known_groups
 from dubio._errors import DubioError
 from dubio._noise.fit import evidence_of
 from dubio._out_of_fold import LEARNT
@@ -29,8 +30,11 @@ def tune_run(run: Run, dataset: Dataset, checks: list[Check], device: str, views
     held_out = run.held_out(images.take(first), device)
     # A training image has a head that never learnt it, but a copy of it would be judged by them all.
     known = run.training_images.includes(held_out.images) | run.was_tuned_on(held_out.images)
-    if (leaked := leaks_among(run, held_out.images, held_out.features[:, 0]) & ~known).any():
-        note(f"Left out {counted(int(leaked.sum()), 'image')} of which training had a copy or another shot.")
+    leaked = leaks_among(run, held_out.images, held_out.features[:, 0]) & ~known
+    if (mates := leaked & run.shares_group_with(held_out.images)).any():
+        note(describe_known_groups(int(mates.sum()), run.settings.group))
+    if copies := int(np.sum(leaked & ~mates)):
+        note(f"Left out {counted(copies, 'image')} of which training had a copy or another shot.")
     held_out, images = held_out.take(~leaked), images.take(~leaked[image_of_row])
     _require_enough(len(held_out))
     labels, every = labels_of(images, run.classes, checks)[0], np.ones(len(held_out), bool)

@@ -31,6 +31,7 @@ class LabelledImages:
     sources: list[ImageSource]
     labels: np.ndarray  # int64, an index into the classes, or -1 among images that have none.
     groups: np.ndarray  # int64, equal for images that must stay in one split or fold.
+    group_names: list[str]  # The folded value in the --group column; empty if there is none.
     digests: list[str]  # Of the files.
     pixel_digests: list[str]  # Equal for one image, whether it comes as a file or in memory.
     checked: np.ndarray  # bool, true where a correction gave the label, or the data marks it as the truth.
@@ -51,6 +52,7 @@ class LabelledImages:
             sources=[entry.source for entry in entries],
             labels=np.array([numbers.get(entry.label, -1) for entry in entries], dtype=np.int64),
             groups=number_groups(list(entries)),
+            group_names=[entry.group for entry in entries],
             digests=[entry.digest for entry in entries],
             pixel_digests=[entry.pixel_digest for entry in entries],
             checked=np.array([entry.checked for entry in entries], dtype=bool),

@@ -60,6 +60,13 @@ def keep_groups_in_one_split(manifest: Manifest, groups: np.ndarray) -> list[str
     return [entry.name for entry in moved]
 
 
+def describe_known_groups(count: int, column: str | None) -> str:
+    return (
+        f"Training had the same '{column}' as {counted(count, 'image')} here, so those do not count as new. "
+        "If an equal value means another group here, give these groups other values."
+    )
+
+
 def find_conflicts(entries: list[Entry]) -> list[list[int]]:
     """The sets of identical images whose labels differ. Different annotators' votes are free to."""
     copies = defaultdict(list)

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from dubio._console import quoted
-from dubio._data.images import ImageSource
 from dubio._errors import DubioError
 from dubio._noise.queue import SPOT_CHECK
 from dubio._report.decks import card_id, plain_card
@@ -18,6 +17,7 @@ from dubio._review.session import Listing, Plain, Session
 from dubio._review.worker import WAKE
 from dubio._run.check_log import SAMPLE_CHECKS_FILE
 from dubio._run.folder import load_run
+from dubio._run.samples import list_to_sample
 from dubio._run.summary import describe_model
 from dubio._tag_sets import label_of, tags_in
 
@@ -27,15 +27,18 @@ class SampleSession(Session):
         self,
         folder: Path,
         device: str,
-        images: tuple[list[str], list[ImageSource]],
+        images: object,
         max_error: float | None,
         max_miss: tuple[str, ...],
         count: int | None,
+        path_column: str | None = None,
+        image_root: Path | None = None,
     ) -> None:
         run, saved = load_run(folder)
         max_error = max_error or run.settings.max_error
         run.limited(max_miss).pilot(max_error)  # A limit that cannot be certified is refused now.
-        job = Certifier(folder.absolute(), device, images, max_error, max_miss, count)
+        listed = list_to_sample(run, images, path_column, image_root)
+        job = Certifier(folder.absolute(), device, listed, max_error, max_miss, count)
         super().__init__(folder, SAMPLE_CHECKS_FILE, job)
         self._sampling, self._asked = Sampling(), dict[str, tuple[File, Asked]]()
         self._worker.tell(WAKE)  # There is no card before it has drawn one.

@@ -68,10 +68,10 @@ def with_weak_slices(notes: AuditNotes, data: TrainingSet, folds: Array, predict
 
 
 def leaks_among(run: Run, images: LabelledImages, features: Array) -> Array:
-    """Whether each image took part in training or tuning, or is a copy or another shot of a training image."""
+    """Whether each image took part in training or tuning, or is a copy, shot or group mate of a training image."""
 
     def find() -> Array:
-        leaked = run.training_images.includes(images) | run.was_tuned_on(images)
+        leaked = run.training_images.includes(images) | run.was_tuned_on(images) | run.shares_group_with(images)
         if not leaked.all() and (index := run.index()):
             leaked[~leaked] = find_leaks(index, Pictures.of(images.take(~leaked)), features[~leaked])
         return leaked

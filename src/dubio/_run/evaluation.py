@@ -10,6 +10,7 @@ from dubio._arrays import Array, pick
 from dubio._console import counted, note, some_of
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.sample import Sample
+from dubio._data.splits import describe_known_groups
 from dubio._data.tables import STATUSES
 from dubio._errors import DubioError
 from dubio._inference.held_out import HeldOut
@@ -78,7 +79,9 @@ class Evaluation:
                 f"{used.sum():,} of these {len(images):,} images took part in training or tuning, so the figures are "
                 "too kind."
             )
-        if near := images.take(leaked & ~used).names:
+        if (mates := self.run.shares_group_with(images) & ~used).any():
+            lines.append(describe_known_groups(int(mates.sum()), self.run.settings.group))
+        if near := images.take(leaked & ~used & ~mates).names:
             count = counted(len(near), "image")
             lines.append(f"Training had a copy or another shot of {count} here: {some_of(near, 3)}.")
         if leaked.any() and not leaked.all():

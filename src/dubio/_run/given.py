@@ -33,7 +33,7 @@ def votes_of(run: Run) -> list[Vote]:
     images, store = run.training_images, run.store()
     if store and store.votes:
         return store.votes
-    blank = Vote("", "", "", "", "", False, "train", 0, "", 0, 0)
+    blank = Vote("", "", "", "", "", False, "train", 0, "", "", 0, 0)
     rows = zip(images.names, images.digests, images.pixel_digests, images.issues.given, images.originals, strict=True)
     votes = [
         blank._replace(

@@ -278,6 +278,17 @@ class Run:
         commonest = np.array([votes.most_common(1)[0][0] for votes in labels.values()], np.int64)
         return replace(store.images.take(list(labels)), labels=commonest)
 
+    @cached_property
+    def training_groups(self) -> frozenset[str]:
+        """The values in the --group column of the images that it was trained on. A shipped run has none."""
+        if not (self.settings.group and (store := self.store())):
+            return frozenset()
+        trained = set(self.training_images.pixel_digests)
+        return frozenset(vote.group_name for vote in store.votes if vote.group_name and vote.pixel_digest in trained)
+
+    def shares_group_with(self, images: LabelledImages) -> Array:
+        return np.array([name in self.training_groups for name in images.group_names], bool)
+
     def history_of_checks(self) -> History:
         """What it takes to find the images that a person means, who has seen this run's paths."""
         images, store = self.training_images, self.store()

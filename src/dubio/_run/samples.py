@@ -1,16 +1,29 @@
-"""A run's record of the samples that `dubio review` drew with it."""
+"""What `dubio review` may draw a sample from, and a run's record of the samples that it drew."""
 
 import json
+import os
 from dataclasses import astuple
 from pathlib import Path
 
 from dubio._console import note
 from dubio._data.draws import DRAWS_FILE, Draw, DrawnImage
+from dubio._data.images import ImageSource
 from dubio._errors import DubioError
 from dubio._files import replacing_text
 from dubio._processes import from_main
+from dubio._run.run import Run
 
 _MOST_KEPT = 20
+
+
+def list_to_sample(
+    run: Run, images: object, path_column: str | None, image_root: str | os.PathLike[str] | None
+) -> tuple[list[str], list[ImageSource]]:
+    """One image of each group that is new to the run."""
+    from dubio._data.readers import list_images  # Loading a run does without all that this imports.
+
+    group, known = run.settings.group, run.training_groups
+    return list_images(images, path_column=path_column, image_root=image_root, one_of_each=group, known_groups=known)
 
 
 def read_draws(folder: Path) -> list[Draw]:

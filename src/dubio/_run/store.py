@@ -34,6 +34,7 @@ class Vote(NamedTuple):
     checked: bool
     split: str
     group: int
+    group_name: str
     annotator: str
     people: int  # how many gave this label if a table counts them, and otherwise 0
     tally: int  # equal for the counts that come from one row of a table
@@ -119,6 +120,7 @@ class Store:
             sources=[Path()] * len(column["name"]),
             labels=np.array([numbers[label] for label in column["label"]], np.int64),
             groups=np.array(column["group"], np.int64),
+            group_names=list(column["group_name"]),
             digests=list(column["digest"]),
             pixel_digests=list(column["pixel_digest"]),
             checked=np.array(column["checked"], bool),
@@ -162,7 +164,7 @@ class Store:
 def _votes(rows: LabelledImages, labels: list[str], checked: Array, splits: list[str]) -> list[Vote]:
     columns = (
         *(rows.names, rows.digests, rows.pixel_digests, labels, rows.originals),
-        *(checked.tolist(), splits, rows.groups.tolist(), rows.annotators),
+        *(checked.tolist(), splits, rows.groups.tolist(), rows.group_names, rows.annotators),
         *(rows.vote_counts.tolist(), rows.tallies.tolist()),
     )
     return list(map(Vote._make, zip(*columns, strict=True)))

@@ -29,12 +29,14 @@ from dubio._data.readers.sequences import (
 from dubio._data.readers.table_sources import TABLE_SUFFIXES, is_table_in_memory, open_tables
 from dubio._data.readers.tables import list_table_images, read_table_rows
 from dubio._data.split_names import SPLITS, unknown_split
+from dubio._data.splits import describe_known_groups
 from dubio._data.tables import Table, with_rows
 from dubio._data.unlabelled import UNLABELLED, random_key
 from dubio._errors import DubioError
 from dubio._settings import user_path
 
 _Images = list[tuple[str, ImageSource]]
+_KNOWN_GROUP = "in a group of the training images"
 
 
 def read_manifest(data: object, labels: object, options: ReadOptions) -> Manifest:
@@ -63,12 +65,15 @@ def list_images(
     path_column: str | None = None,
     image_root: str | os.PathLike[str] | None = None,
     one_of_each: str | None = None,
+    known_groups: frozenset[str] = frozenset(),
 ) -> tuple[list[str], list[ImageSource]]:
     """The name for each image's `path` cell, and its source. Among several inputs, a missing file is listed too.
 
-    If a table has the column `one_of_each`, one random image stands for those with the same value in it.
+    If a table has the column `one_of_each`, one random image stands for those with the same value in it, unless
+    that is one of the `known_groups`.
     """
-    options = ReadOptions(path_column=path_column, image_root=image_folder(image_root), default_group=one_of_each)
+    root = image_folder(image_root)
+    options = ReadOptions(path_column, image_root=root, default_group=one_of_each, known_groups=known_groups)
     single = is_path(inputs) or is_source(inputs) or (is_in_memory(inputs) and is_one_image(inputs))
     found: _Images = []
     for item in [inputs] if single else as_list(inputs, "`images` to be paths, a table, a data set or images"):
@@ -183,6 +188,12 @@ def _list_source(source: object, options: ReadOptions) -> _Images:
         manifest = read_torch_dataset(source, labelled=False)
     for text in manifest.notes:
         note(text)
+    manifest.skip(_KNOWN_GROUP, lambda entry: entry.group in options.known_groups)
+    if known := sum(reason == _KNOWN_GROUP for _, reason in manifest.skipped):
+        cause = describe_known_groups(known, options.default_group)
+        if not manifest.entries:
+            raise DubioError(cause)
+        note(cause)
     grouped = sorted((entry for entry in manifest.entries if entry.group), key=lambda entry: random_key(entry.name))
     chosen = {entry.group: entry for entry in grouped}
     if len(chosen) < len(grouped):

@@ -17,6 +17,7 @@ class ReadOptions:
     labels_optional: bool = False  # as when the class names can stand in for them
     default_annotator: str | None = None  # Unlike `annotator`, this column may be missing.
     default_group: str | None = None  # And so may this one.
+    known_groups: frozenset[str] = frozenset()  # A sample leaves out their images, as training has seen them.
     own_map: dict[str, str] = field(default_factory=dict)  # A saved run's new names for labels, under --label-map.
     multi_label: bool = False
     known_tags: list[str] | None = None  # a saved model's

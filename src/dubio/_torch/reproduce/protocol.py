@@ -110,6 +110,7 @@ def cell_dataset(cell: Cell, profile: Profile, cifar: Cifar) -> tuple[Dataset, A
         sources=list(cifar.pixels[chosen]),
         labels=labels[chosen],
         groups=np.arange(len(chosen)),
+        group_names=[""] * len(chosen),
         digests=digests,
         pixel_digests=digests,
         checked=np.zeros(len(chosen), bool),
