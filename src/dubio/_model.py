@@ -40,6 +40,7 @@ from dubio._report.notebook import model_html, with_pictures
 from dubio._run.check_log import read_checks
 from dubio._run.folder import Saved
 from dubio._run.monitor_log import MonitorLog
+from dubio._run.options import Reading
 from dubio._run.run import Refutation, Run
 from dubio._run.samples import list_to_sample, read_draws, with_draw
 from dubio._run.summary import describe_run, figures_of
@@ -605,7 +606,8 @@ class Model:
         """Write the data set with the run's checks applied. `data` itself is not changed.
 
         Args:
-            data: One folder, table or data set that the model was trained on.
+            data: One folder, table or data set that the model was trained on. If it is where it was then, training's
+                columns, `image_root` and `unlabelled` are the defaults.
             out: A .csv file, which gets all your columns and the original label, or a new folder for class folders.
             suggestions: Also apply the suggestions that nobody has checked.
             drop_copies: Leave out copies of one picture, and those in val or test that leak from an earlier split.
@@ -630,8 +632,12 @@ class Model:
         if isinstance(data, list | tuple):
             raise DubioError("`data` must be one folder, table or data set. Clean several in turn.")
         predictor = self._predictor(AnswerSettings()) if switch("suggestions", suggestions) else None
-        check_destination(target := user_path("out", out), user_path("data", data) if is_path(data) else None)
-        run, group = self._run, self._run.settings.group if arrangement else None
+        source = user_path("data", data) if is_path(data) else None
+        check_destination(target := user_path("out", out), source)
+        run, group, saved = self._run, self._run.settings.group if arrangement else None, self._home or self._saved
+        own = run.options.reading_of(source, saved.folder if saved else None) if run.options and source else Reading()
+        path_column, label_column = path_column or own.path_column, label_column or own.label_column
+        image_root, unlabelled = image_root or own.image_root, unlabelled or own.unlabelled
         manifest, _ = self._list(
             data, None, path_column, label_column, annotator, image_root, label_map, group, optional=bool(run.named)
         )

@@ -56,6 +56,32 @@ def test_a_clean_table_keeps_every_column_and_only_checked_changes(cli, reviewed
     pd.testing.assert_frame_equal(read("moved/clean.csv"), expected)
 
 
+def test_a_new_run_on_the_clean_table_knows_the_checks(reviewed, backbone):
+    dubio.load(reviewed.run).clean(reviewed.table, out="clean.csv")
+    issues = dubio.train("clean.csv", model=backbone, tune=False).label_issues()
+    checked = issues[issues.checked].sort_values("path")
+    assert [Path(path).stem for path in checked.path] == ["0", "1", "2", "92"]
+    assert (list(checked.given), list(checked.original)) == (["blue", "green", "red", "red"], ["red", "green", "", ""])
+
+    table = read("clean.csv")
+    table.insert(0, "number", table.original_label.map({"blue": "0", "green": "1", "red": "2"}))
+    table.to_csv("clean.csv", index=False)
+    for column in ("number", "original_label"):
+        assert not read_dataset("clean.csv", label_column=column).images.checked.any()
+
+
+def test_clean_reads_the_runs_own_table_as_training_did(backbone):
+    images, true = pictures(30, seed=0)
+    names = [path.name for path in write_folders("store", images, ["a"] * 30)]
+    table = pd.DataFrame({"path": "elsewhere.png", "photo": names, "label": "old", "colour": true})
+    table.to_csv("stock.csv", index=False)
+    options = {"path_column": "photo", "label_column": "colour", "image_root": "store"}
+    model = dubio.train("stock.csv", out="run", model=backbone, tune=False, **options)
+    model.check(names[:1], ["grey"])
+    model.clean("stock.csv", out="clean.csv")
+    assert (list(read("clean.csv").colour), set(read("clean.csv").label)) == (["grey", *true[1:]], {"old"})
+
+
 def test_every_form_of_it_reads_back_alike(cli, reviewed):
     images = dubio.load(reviewed.run)._run.training_images
     trained = sorted(zip(images.digests, np.array(["blue", "green", "red"])[images.issues.given], strict=True))

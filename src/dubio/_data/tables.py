@@ -125,6 +125,19 @@ class Table:
         sources = self.texts(len(self.columns) - 1) if self.is_cleaned else None
         return frozenset(row for row in rows if not (sources and sources[row]))
 
+    def checks_by_clean(self, column: int) -> dict[int, str]:
+        """The original label of each row that `dubio clean` marked as checked, if this is the column that it wrote.
+
+        That is the one which mostly has the original labels. Nobody has checked another, such as a class's number.
+        """
+        if not self.is_cleaned or column >= len(without_added(self.columns)):
+            return {}
+        originals, sources = (self.texts(len(self.columns) - each) for each in (2, 1))
+        same = [fold(new) == fold(old) for new, old in zip(self.texts(column), originals, strict=True) if old]
+        if 2 * sum(same) <= len(same):
+            return {}
+        return {row: originals[row] for row, source in enumerate(sources) if source == "checked"}
+
     def columns_found(self) -> str:
         return f"Its columns are {quoted(filter(None, self.columns), 20)}."
 

@@ -30,6 +30,16 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """How training read one of its sources."""
+
+    path_column: str | None = None
+    label_column: str | None = None
+    image_root: Path | None = None
+    unlabelled: Path | None = None
+
+
+@dataclass(frozen=True)
 class Options:
     data: list[Source]  # empty if any of it was passed in memory
     image_root: Source | None
@@ -37,3 +47,17 @@ class Options:
     model: Source | None  # if the backbone is a local folder
     label_map: dict[str, str]
     settings: TrainSettings  # as they were asked for, before training chose anything
+
+    def reading_of(self, data: Path, run: Path | None) -> Reading:
+        """Empty unless `data` is one of the sources. The unlabelled images go with the first of those."""
+
+        def find(source: Source | None) -> Path | None:
+            return found if source and exists(found := source.find(run)) else None
+
+        places = [source.find(run).resolve() for source in self.data]
+        if data.resolve() not in places:
+            return Reading()
+        unlabelled = find(self.unlabelled) if data.resolve() == places[0] else None
+        if len(places) > 1 and data.is_dir():  # The columns are then another source's.
+            return Reading(unlabelled=unlabelled)
+        return Reading(self.settings.path_column, self.settings.label_column, find(self.image_root), unlabelled)

@@ -62,12 +62,17 @@ def read_table_rows(table: Table, options: ReadOptions) -> Manifest:
         manifest.notes.append(f"The column '{table.columns[split_column[0]]}' is the split.")
     if table.annotators_in and options.annotator is None:
         manifest.notes.append(f"The column '{table.annotators_in}' says who gave each label.")
+    # For tags, `checked` does not say which of a row's tags a person has looked at.
+    one_label = found.form == "names" and found.columns and not options.multi_label
+    checks = table.checks_by_clean(found.columns[0]) if one_label else {}
     for row, (image, own) in enumerate(zip(images, votes, strict=True)):
         name, source = image or (table.where(row), _NO_FILE)
         place = TableRow(table, row, paths, found.columns, split_column[0] if split_column else None)
         entries = [vote.entry(name, source, splits[row], fold(groups[row])) for vote in own]
         for entry in entries:
             entry.row = place
+            if row in checks and tidy(entry.label):
+                entry.checked, entry.original = True, tidy(checks[row])
         if image is None:
             manifest.skipped.append((name, "no path"))
             manifest.unread += entries if any(cell_text(cell).strip() for cell in place.cells()) else []
