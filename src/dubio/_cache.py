@@ -14,6 +14,7 @@ import PIL
 from platformdirs import user_cache_path
 
 from dubio._arrays import Array
+from dubio._console import note
 from dubio._errors import DubioError
 
 # Raise this with any change to decoding, resizing, cropping or pooling. A test pins their results to it.
@@ -28,7 +29,8 @@ _USES = (
 _BYTES_IN_USE = (
     "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
 )
-_WAIT_FOR_OTHER_RUNS = 600  # seconds
+_WAIT_FOR_OTHER_RUNS = 10  # seconds; a transaction takes far less, unless its process has been paused
+_HELD: set[Path] = set()  # the files for which that was not enough. Nobody waits for them again until they are free.
 _CHECKSUM_BYTES = 32
 _EVICTED_AT_ONCE = 64
 _UNUSED_FOR = 30 * 24 * 3600  # seconds
@@ -72,8 +74,8 @@ def cached_bytes(name: str, make: Callable[[], bytes]) -> bytes:
 class Cache:
     """One SQLite file for each fingerprint, whose transactions keep a killed or parallel run from tearing an entry.
 
-    An entry that fails its checksum, and a file that SQLite finds damaged, count as missing. So does all of an
-    `optional` or `read_only` cache that is out of reach.
+    An entry that fails its checksum, and a file that SQLite finds damaged or that another process keeps locked, count
+    as missing. So does all of an `optional` or `read_only` cache that is out of reach.
 
     With `max_bytes`, the least recently used entries make room for new ones. Those that this object has used stay, or
     each pass over a data set that is larger than the cache would push out the entries that the next pass needs first.
@@ -146,18 +148,27 @@ class Cache:
     def _transact(self, work: Callable[[sqlite3.Connection], object]) -> None:
         with suppress(DubioError) if self._optional else nullcontext(), _explained(self._file):
             _prepare(self._file)
+            patience = 0 if self._file in _HELD else _WAIT_FOR_OTHER_RUNS
             try:
-                with closing(sqlite3.connect(self._file, timeout=_WAIT_FOR_OTHER_RUNS)) as connection, connection:
+                with closing(sqlite3.connect(self._file, timeout=patience)) as connection, connection:
                     # Waiting for the disk would take most of the time with a million entries, whose index is written
                     # at random places. Only a power cut can then damage the file, which is noticed.
                     connection.execute("PRAGMA synchronous = OFF")
                     for statement in (_TABLE, *(_USES if self._max_bytes else ())):
                         connection.execute(statement)
                     work(connection)
+                    changed = connection.total_changes  # Reading may succeed while another process is writing.
             except sqlite3.DatabaseError as error:
-                if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                if (code := error.sqlite_errorcode & 0xFF) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                    self._file.unlink(missing_ok=True)
+                elif code != sqlite3.SQLITE_BUSY:
                     raise
-                self._file.unlink(missing_ok=True)
+                elif patience:
+                    _HELD.add(self._file)
+                    note(f"Another dubio, perhaps a paused one, holds {self._file}. Going on without it meanwhile.")
+            else:
+                if changed:
+                    _HELD.discard(self._file)
 
 
 class FeatureCache(Cache):

@@ -61,6 +61,20 @@ def test_other_preprocessing_misses(filled, monkeypatch, owner, name, later):
     assert not any(found())
 
 
+@pytest.mark.parametrize(("lock", "readable"), [("EXCLUSIVE", False), ("IMMEDIATE", True)])
+def test_a_paused_process_is_waited_for_only_once(filled, monkeypatch, caplog, lock, readable):
+    monkeypatch.setattr(cache, "_WAIT_FOR_OTHER_RUNS", 0.01)
+    with closing(sqlite3.connect(filled)) as paused:
+        paused.execute(f"BEGIN {lock}")
+        for _ in range(3):
+            assert found() == [readable] * 3
+            FeatureCache("network").write(["d"], FEATURES[:1])
+    assert caplog.text.count("perhaps a paused one") == 1
+    assert found("ad") == [True, False]
+    FeatureCache("network").write(["d"], FEATURES[:1])
+    assert (found("ad"), filled.absolute() in cache._HELD) == ([True, True], False)
+
+
 def mode(path):
     return Path(path).stat().st_mode & 0o777
 
