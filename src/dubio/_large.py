@@ -9,6 +9,7 @@ import itertools
 import mmap
 import shutil
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ CELLS_AT_ONCE = 2**21
 # Reading one row from a file may bring megabytes around it into memory.
 _SCATTERED_AT_ONCE = 256
 _BLOBS_AT_ONCE = 4096
-_MAPS = weakref.WeakSet[mmap.mmap]()
+_MAPS, _MAPS_LOCK = weakref.WeakSet[mmap.mmap](), threading.Lock()
 
 Blob = bytes | Array  # Bytes, which may lie in a file. `bytes` reads them.
 
@@ -35,8 +36,13 @@ def parts(count: int, size: int) -> Iterator[slice]:
     for start in range(0, max(count, 1), size):
         yield slice(start, min(start + size, count))
         if hasattr(mmap, "MADV_DONTNEED"):  # Windows lacks it.
-            for each in list(_MAPS):
-                each.madvise(mmap.MADV_DONTNEED)
+            _release_pages()
+
+
+def _release_pages() -> None:
+    with _MAPS_LOCK:
+        for each in _MAPS:
+            each.madvise(mmap.MADV_DONTNEED)
 
 
 def parts_of(*arrays: Array) -> Iterator[slice]:
@@ -72,9 +78,14 @@ def stacked(*arrays: Array) -> Array:
     return joined(each[part] for each in arrays for part in parts_of(each))
 
 
+def bytes_of(blobs: Sequence[Blob]) -> Iterator[bytes]:
+    """End to end, in a few long pieces."""
+    return (b"".join(map(bytes, blobs[part])) for part in parts(len(blobs), _BLOBS_AT_ONCE))
+
+
 def packed(blobs: Sequence[Blob]) -> tuple[Array, Array]:
     """Their bytes in one array, and where each one ends."""
-    pieces = (np.frombuffer(b"".join(map(bytes, blobs[part])), np.uint8) for part in parts(len(blobs), _BLOBS_AT_ONCE))
+    pieces = (np.frombuffer(piece, np.uint8) for piece in bytes_of(blobs))
     return joined(pieces), np.cumsum(list(map(len, blobs)), dtype=np.int64)
 
 
@@ -128,7 +139,9 @@ def interleaved(owners: Array, sources: Sequence[Callable[[slice], Array]], widt
 
 def mapped(file: IO[bytes]) -> Array:
     """The file's bytes. They outlast its closing."""
-    _MAPS.add(content := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with _MAPS_LOCK:
+        _MAPS.add(content)
     return np.frombuffer(content, np.uint8)
 
 

@@ -12,7 +12,7 @@ from dubio._audit.graph import Graph, neighbour_graph
 from dubio._audit.matching import Matcher, Relation, cache_of_matches, candidates, largest_group, pair_keys
 from dubio._audit.pictures import Pictures
 from dubio._audit.thumbnails import area_of
-from dubio._large import cells_of, parts, parts_of
+from dubio._large import bytes_of, cells_of, parts_of
 
 
 class Relatives(NamedTuple):
@@ -29,8 +29,7 @@ def find_relatives(graph: Graph, pictures: Pictures, blank: Array) -> Relatives:
     cache, settings = cache_of_matches()
     key, arrays = hashlib.sha256(settings), (graph.neighbours, graph.distances, blank)
     numbers = (each[part].tobytes() for each in arrays for part in parts_of(each))
-    jpegs = (bytes(each) for part in parts(len(pictures), 4096) for each in pictures.thumbnails.jpegs[part])
-    for part in itertools.chain(numbers, map(str.encode, pictures.digests), jpegs):
+    for part in itertools.chain(numbers, map(str.encode, pictures.digests), bytes_of(pictures.thumbnails.jpegs)):
         key.update(part)
     if stored := cache.read_bytes([key.hexdigest()])[0]:
         groups, copies, *rest = np.frombuffer(stored, "<f8").reshape(len(Relatives._fields), -1)

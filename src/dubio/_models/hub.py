@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dubio._console import is_silent
+from dubio._console import is_silent, note
 from dubio._errors import DubioError
 from dubio._settings import user_path
 
@@ -22,6 +22,8 @@ def model_file(name: str, file: str) -> Path | None:
         return Path(found) if isinstance(found, str) else None  # The cache also records which files do not exist.
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
+    if file.endswith(".safetensors"):
+        note(f"Downloading {name}, once.")
     try:
         with bars_unless_silent():
             return Path(huggingface_hub.hf_hub_download(name, file))

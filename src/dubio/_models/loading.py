@@ -16,7 +16,7 @@ from dubio._models.architecture import UNNEEDED_KEYS, Architecture
 from dubio._models.hub import explained_failure, is_timm_name, model_file
 from dubio._models.stored import CAUSE, StoredBackbone
 from dubio._models.text_tower import MODEL_TYPES, NameVectors
-from dubio._settings import SCRATCH_MODELS, user_path
+from dubio._settings import SCRATCH_MODELS
 from dubio._torch_extra import has_torch, require_torch
 
 # These processors only resize, crop and scale. The value says whether one crops by default.
@@ -33,7 +33,7 @@ def check_model(name: str) -> None:
 def load_backbone(name: str, image_size: int | None, seed: int = 0) -> StoredBackbone:
     """`seed` draws the weights of a network that is trained from scratch."""
     if name not in SCRATCH_MODELS:
-        note(f"Loading {name}." + ("" if user_path("model", name).is_dir() else " It is downloaded on first use."))
+        note(f"Loading {name}.")
     if (architecture := _dinov2_architecture(name)) and (weights := _weights(name)):
         return _dinov2(name, replace(architecture, image_size=image_size or architecture.image_size), weights)
     require_torch(_needed_by(name))

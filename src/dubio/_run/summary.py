@@ -282,7 +282,7 @@ def describe_labels(run: Run) -> list[str]:
     sizes = np.bincount(issues.given, minlength=len(classes))
     if small := [name for name, size in zip(classes, sizes, strict=True) if size < FEWEST_TO_JUDGE]:
         lines.append(f"Hard to judge, with fewer than {FEWEST_TO_JUDGE} images: {quoted(small)}.")
-    if len(people := run.annotators()):
+    if len(people := run.annotators()) > 1:
         low, high = people.accuracy.iloc[[0, -1]]
         lines.append(f"{counted(len(people), 'annotator')}, from {low:.0%} to {high:.0%} accurate: see annotators.csv.")
     return lines
@@ -302,13 +302,14 @@ def checks_to_settle(run: Run, share: Interval, rows: Array) -> int | None:
 def _describe_checks_needed(run: Run, share: Interval) -> list[str]:
     sampled = run.label_quality.sampled if run.label_quality else 0
     lines = [f"The interval rests on a random sample of {counted(sampled, 'image')}."] if sampled else []
-    if (count := checks_to_settle(run, share, worst_rows(run))) is None:
+    if (count := checks_to_settle(run, share, rows := worst_rows(run))) is None:
         return lines
-    return [
-        *lines,
-        f"About {counted(count, 'more check' if sampled else 'check')}, in the report's order or from `next_checks`, "
-        f"would measure it to within {100 * SETTLED_WITHIN:g} points.",
-    ]
+    checks = (
+        f"About {counted(count, 'more check' if sampled else 'check')}, in the report's order or from `next_checks`,"
+        if count < np.sum(~run.training_images.checked[rows])
+        else "Checking every image"
+    )
+    return [*lines, f"{checks} would measure it to within {100 * SETTLED_WITHIN:g} points."]
 
 
 def describe_answers(run: Run, max_error: float) -> list[str]:

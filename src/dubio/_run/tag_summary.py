@@ -69,7 +69,7 @@ def describe_labels(run: TagRun) -> list[str]:
         lines.append(
             f"{quoted([run.classes[tag]])} looks {'extra on' if given else 'missing from'} {counted(count, 'image')}."
         )
-    if len(people := run.annotators()):
+    if len(people := run.annotators()) > 1:
         low, high = people.accuracy.iloc[[0, -1]]
         lines.append(
             f"{counted(len(people), 'annotator')}, with an F1 from {low:.0%} to {high:.0%}: see annotators.csv."
