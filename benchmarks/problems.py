@@ -26,12 +26,13 @@ class Problem:
         return dubio.train(self.labels.train, annotator=annotator, seed=self.seed, tune=False, **self.labels.options)
 
     def before_checks(self) -> Iterator[Record]:
-        sure = self.model.sure_mistakes()
+        # Scoring comes first, as it caches the test images' features for all that follows.
+        sure, scores = self.model.sure_mistakes(), self.model.evaluate(self.labels.test)
         yield {
             "checks": "0",
             **self._label_scores(self.model),
             **self._test_scores(self.model),
-            "ece": self.model.evaluate(self.labels.test)["ece"],
+            "ece": scores["ece"],
             "sure": len(sure) / self.labels.train.path.nunique(),
             "sure_right": np.mean(sure.suggested == sure.path.map(self.labels.truth)) if len(sure) else None,
         }

@@ -67,7 +67,8 @@ class Queue:
         checks, held = remembered(checks, answers=True), set(held)
         gone = [self._rows[image] for image in _looked_at(checks) | held if image in self._rows]
         dealt = held.union(subject_of(check) for check in checks if check.reason in ("model", "random"))
-        chosen, at_random = (rows[~np.isin(rows, gone)] for rows in (self.chosen, self.at_random))
+        enough = (rows[: count + len(gone)] for rows in (self.chosen, self.at_random))
+        chosen, at_random = (rows[~np.isin(rows, gone)] for rows in enough)
         return with_spot_checks(chosen, at_random, len(dealt), count)
 
     @cached_property
