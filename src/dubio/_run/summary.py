@@ -304,12 +304,13 @@ def _describe_checks_needed(run: Run, share: Interval) -> list[str]:
     lines = [f"The interval rests on a random sample of {counted(sampled, 'image')}."] if sampled else []
     if (count := checks_to_settle(run, share, rows := worst_rows(run))) is None:
         return lines
-    checks = (
-        f"About {counted(count, 'more check' if sampled else 'check')}, in the report's order or from `next_checks`,"
-        if count < np.sum(~run.training_images.checked[rows])
-        else "Checking every image"
-    )
-    return [*lines, f"{checks} would measure it to within {100 * SETTLED_WITHIN:g} points."]
+    some = count < np.sum(~run.training_images.checked[rows])
+    which = "in the report's order or from `next_checks`" if some else "one for each unchecked image"
+    return [
+        *lines,
+        f"About {counted(count, 'more check' if sampled else 'check')}, {which}, "
+        f"would measure it to within {100 * SETTLED_WITHIN:g} points.",
+    ]
 
 
 def describe_answers(run: Run, max_error: float) -> list[str]:
