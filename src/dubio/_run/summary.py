@@ -278,7 +278,8 @@ def describe_labels(run: Run) -> list[str]:
     if without_class := issues.flagged.sum() - len(flags):
         lines.append(f"{without_class:,} look like the images that were checked as fitting no class.")
     for true, given, count in commonest_pairs(flags, _PAIRS_SHOWN):
-        lines.append(f"{count:,} labelled {quoted([classes[given]])} look like {quoted([classes[true]])}.")
+        verb = "looks" if count == 1 else "look"
+        lines.append(f"{count:,} labelled {quoted([classes[given]])} {verb} like {quoted([classes[true]])}.")
     sizes = np.bincount(issues.given, minlength=len(classes))
     if small := [name for name, size in zip(classes, sizes, strict=True) if size < FEWEST_TO_JUDGE]:
         lines.append(f"Hard to judge, with fewer than {FEWEST_TO_JUDGE} images: {quoted(small)}.")
