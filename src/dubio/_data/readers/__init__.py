@@ -36,7 +36,6 @@ from dubio._errors import DubioError
 from dubio._settings import user_path
 
 _Images = list[tuple[str, ImageSource]]
-_KNOWN_GROUP = "in a group of the training images"
 
 
 def read_manifest(data: object, labels: object, options: ReadOptions) -> Manifest:
@@ -188,14 +187,14 @@ def _list_source(source: object, options: ReadOptions) -> _Images:
         manifest = read_torch_dataset(source, labelled=False)
     for text in manifest.notes:
         note(text)
-    manifest.skip(_KNOWN_GROUP, lambda entry: entry.group in options.known_groups)
-    if known := sum(reason == _KNOWN_GROUP for _, reason in manifest.skipped):
+    new = [entry for entry in manifest.entries if entry.group not in options.known_groups]
+    if known := len(manifest.entries) - len(new):
         cause = describe_known_groups(known, options.default_group)
-        if not manifest.entries:
+        if not new:
             raise DubioError(cause)
         note(cause)
-    grouped = sorted((entry for entry in manifest.entries if entry.group), key=lambda entry: random_key(entry.name))
+    grouped = sorted((entry for entry in new if entry.group), key=lambda entry: random_key(entry.name))
     chosen = {entry.group: entry for entry in grouped}
     if len(chosen) < len(grouped):
         note(f"Each '{options.default_group}' counts once, so {len(chosen):,} of {len(grouped):,} images are used.")
-    return [(entry.name, entry.source) for entry in manifest.entries if chosen.get(entry.group, entry) is entry]
+    return [(entry.name, entry.source) for entry in new if chosen.get(entry.group, entry) is entry]
