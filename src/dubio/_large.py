@@ -122,12 +122,14 @@ def mean_row(array: Array) -> Array:
     return (np.sum([array[part].sum(0, np.float64) for part in parts_of(array)], 0) / len(array)).astype(array.dtype)
 
 
-def interleaved(owners: Array, sources: Sequence[Callable[[slice], Array]], width: int) -> Array:
+def interleaved(
+    owners: Array, sources: Sequence[Callable[[slice], Array]], width: int, dtype: type = np.float32
+) -> Array:
     """Rows from several sources, which `owners` names by their numbers. Each gives a slice of its own rows."""
     positions = [np.flatnonzero(owners == number) for number in range(len(sources))]
 
     def rows_in(part: slice) -> Array:
-        rows = np.empty((part.stop - part.start, width), np.float32)
+        rows: Array = np.empty((part.stop - part.start, width), dtype)
         for source, own in zip(sources, positions, strict=True):
             if len(places := own[inside := slice(*np.searchsorted(own, (part.start, part.stop)))]):
                 rows[places - part.start] = source(inside)

@@ -4,15 +4,19 @@ import io
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from sklearn.datasets import load_digits
 
 from dubio._audit import constants, graph, matching
 from dubio._audit.audit import Audited, audit_images
-from dubio._audit.graph import neighbour_graph
+from dubio._audit.graph import extended_graph, neighbour_graph
 from dubio._audit.issues import COPIES, ImageIssue
 from dubio._audit.junk import junk_to_show
 from dubio._audit.outliers import outlier_scores
+from dubio._audit.searches import Searches
+from dubio._audit.thumbnails import Thumbnails
 from dubio._audit.training_index import TrainingIndex
 from dubio._data.readers.options import ReadOptions
 from dubio._data.reading import read_every_image
@@ -45,14 +49,16 @@ def audit(images, origins=None, labels=None, split=None):
     return {(int(each.path), each.issue, each.related and int(each.related)) for each in found.issues}
 
 
-def audited(images, origins=None, labels=None, split=None):
+def audited(images, origins=None, labels=None, split=None, searches=None):
     """Images of one origin get nearly the same features. Without origins there are no features."""
     dataset, random = read_every_image(images, labels, ReadOptions(), None), np.random.default_rng(0)
     rows, features = dataset.images, None
     if origins is not None:
         features = 3 + random.normal(size=(len(images), 64))[origins] + random.normal(0, 0.1, (len(images), 64))
         features = features[rows.distinct()[0]]
-    return audit_images(Audited(rows, np.array(split or ["train"] * len(images)), dataset.classes, features))
+    return audit_images(
+        Audited(rows, np.array(split or ["train"] * len(images)), dataset.classes, features), searches or Searches()
+    )
 
 
 def test_each_kind_of_copy_is_found_and_its_original_kept():
@@ -81,6 +87,43 @@ def test_an_audit_of_more_images_skips_the_pairs_that_were_unlike(monkeypatch, t
     at_first = sum(pairs)
     assert audit([*SCENES, ImageOps.mirror(SCENES[44])]) == {(45, "near_duplicate", 44)}
     assert sum(pairs) - at_first < at_first / 4
+
+
+def test_copies_are_compared_once_unless_their_rivals_change(monkeypatch, tmp_path):
+    monkeypatch.setenv("DUBIO_CACHE", str(tmp_path))
+    images, origins = [*SCENES, reencoded(SCENES[0])], [*range(45), 0]
+    first = audited(images, origins).issues
+    assert [each.issue for each in first] == ["near_duplicate"]
+    monkeypatch.setattr(matching.Matcher, "_match", lambda *_: pytest.fail("They were compared again."))
+    assert audited(images, origins).issues == first
+    with pytest.raises(pytest.fail.Exception):
+        audited([SCENES[0], *SCENES[20:], images[-1]], [*range(26), 0])
+
+
+def test_an_audit_that_extends_an_earlier_one_decodes_only_the_new_outlines_and_finds_the_same(monkeypatch):
+    audited([*SCENES[:40], reencoded(SCENES[9])], searches=(earlier := Searches()))
+    images = [ImageOps.mirror(SCENES[3]), *SCENES[:0:-1], reencoded(SCENES[9]), ImageOps.expand(SCENES[42], (0, 20))]
+    expected, outlined, outlines = audited(images), [], Thumbnails.outlines
+    assert len(expected.issues) == 3
+    monkeypatch.setattr(Thumbnails, "outlines", lambda own: outlined.append(len(own)) or outlines(own))
+    found = audited(images, searches=Searches("", earlier.tensors))
+    assert (found.issues, found.groups.tolist()) == (expected.issues, expected.groups.tolist())
+    assert outlined[-1] == 7
+    audited(images, searches=Searches("another network", earlier.tensors))
+    assert outlined[-1] == len(images)
+
+
+@given(st.integers(1, 60), st.integers(0, 9), st.integers(0, 9), st.booleans(), st.integers(0, 99))
+def test_an_extended_graph_equals_a_new_one(kept, added, removed, shuffled, seed):
+    random = np.random.default_rng(seed)
+    features, rows = random.normal(size=(removed + kept + added, 6)), np.arange(removed, removed + kept + added)
+    rows = random.permutation(rows) if shuffled else rows
+    earlier, expected = neighbour_graph(features[: removed + kept], 5), neighbour_graph(features[rows], 5)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(graph, "_SIMILARITIES_AT_ONCE", 150)
+        found = extended_graph(features[rows], 5, earlier, np.where(rows < removed + kept, rows, -1))
+    assert np.array_equal(found.neighbours, expected.neighbours)
+    assert found.distances == pytest.approx(expected.distances, abs=1e-5)
 
 
 def test_products_on_white_do_not_chain():

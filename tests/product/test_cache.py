@@ -13,10 +13,6 @@ from PIL import Image
 
 import dubio
 from dubio import _cache as cache
-from dubio._audit import relatives
-from dubio._audit.graph import neighbour_graph
-from dubio._audit.pictures import Pictures
-from dubio._audit.thumbnails import Thumbnails
 from dubio._cache import Cache, FeatureCache
 from dubio._data import checking
 from dubio._data.images import examine, load_image
@@ -167,19 +163,6 @@ def test_a_file_is_decoded_for_its_check_only_once(filled, monkeypatch):
     paths[0].write_bytes(paths[1].read_bytes())
     monkeypatch.setattr(checking, "examine", lambda _: pytest.fail("It was decoded again."))
     assert list(checking.examine_all(paths[:3])) == [first[1], *first[1:3]]
-
-
-def test_copies_are_searched_for_once(filled, monkeypatch):
-    pixels = np.random.default_rng(0).integers(256, size=(12, 8, 8, 3), dtype=np.uint8).repeat(6, 1).repeat(6, 2)
-    images = [*pixels, pixels[0][1:]]
-    thumbnails = Thumbnails.of([examine(each).stats for each in images])
-    given = neighbour_graph(thumbnails.outlines()[0], 8), Pictures(thumbnails, images, [""] * 13)
-    first = relatives.find_relatives(*given, np.zeros(13, bool))
-    monkeypatch.setattr(relatives, "_search", lambda *_: pytest.fail("It searched again."))
-    again = relatives.find_relatives(*given, np.zeros(13, bool))
-    assert np.array_equal(again, first)
-    with pytest.raises(pytest.fail.Exception):
-        relatives.find_relatives(*given, np.arange(13) == 0)
 
 
 def test_images_are_checked_without_a_cache(monkeypatch):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import dubio
 from dubio import _large
-from dubio._data import checking
+from dubio._data import checking, known_files
 from dubio._data.splits import content_keys
 from dubio._head import fit
 from dubio._noise.labels import Labels
@@ -128,10 +128,10 @@ def test_a_file_is_read_again_only_if_it_has_changed(monkeypatch):
         read.clear()
         return [each.digest for each in checking.examine_all(files)]
 
-    monkeypatch.setattr(checking, "_SETTLED_AFTER", 3600)
+    monkeypatch.setattr(known_files, "_SETTLED_AFTER", 3600)
     assert digests() == digests()
     assert set(read) == set(files), "A young file may still change within its clock's resolution."
-    monkeypatch.setattr(checking, "_SETTLED_AFTER", -3600)
+    monkeypatch.setattr(known_files, "_SETTLED_AFTER", -3600)
     before = digests()
     assert (digests(), read) == (before, [])
     times = files[0].stat()

@@ -8,12 +8,12 @@ import pandas as pd
 from dubio._arrays import Array
 from dubio._audit import constants, remarks
 from dubio._audit.copies import list_relatives
-from dubio._audit.graph import neighbour_graph
 from dubio._audit.issues import AuditNotes, ImageIssue, clearest_first
 from dubio._audit.outliers import outlier_scores
 from dubio._audit.pictures import Pictures
 from dubio._audit.quality import find_spoilt
 from dubio._audit.relatives import Relatives, find_relatives
+from dubio._audit.searches import Searches
 from dubio._audit.shift import differing_traits, separability
 from dubio._audit.shortcuts import find_shortcuts
 from dubio._audit.traits import Traits, independent
@@ -45,20 +45,21 @@ class Audit:
     notes: AuditNotes
 
 
-def audit_images(data: Audited) -> Audit:
+def audit_images(data: Audited, searches: Searches) -> Audit:
     rows, features = data.rows, data.features
     first, image_of_row = rows.distinct()
     images = replace(rows.take(first), labels=commonest_labels(rows, image_of_row))
     pictures, scores = Pictures.of(images), find_spoilt(images.stats, images.labels)
-    graph = neighbour_graph(pictures.thumbnails.outlines()[1] if features is None else features, constants.NEIGHBOURS)
-    relatives = find_relatives(graph, pictures, scores["blank"] > 0)
+    vectors = pictures.thumbnails.outlines()[1] if features is None else features
+    graph = searches.graph("features", keys := searches.keys_of(images), vectors, constants.NEIGHBOURS)
+    relatives = find_relatives(graph, pictures, scores["blank"] > 0, keys, searches)
 
     unusual = np.zeros(len(images))
     if features is not None and data.unrelated is not None:
         # Bursts would fill each other's lists of neighbours, so then one image stands for each group.
         _, chosen, place = np.unique(relatives.groups, return_index=True, return_inverse=True)
         if len(chosen) < (1 - _FEW_COPIES) * len(images):
-            graph = neighbour_graph(features := rows_of(features, chosen), constants.NEIGHBOURS)
+            graph = searches.graph("groups", keys[chosen], features := rows_of(features, chosen), constants.NEIGHBOURS)
         else:
             chosen = place = np.arange(len(images))
         unusual = outlier_scores(graph, images.labels[chosen], features, data.unrelated)[place]

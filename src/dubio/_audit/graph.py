@@ -22,13 +22,52 @@ class Graph:
 
 def neighbour_graph(features: Array, count: int) -> Graph:
     vectors = directions(features)
-    found = nearest(vectors, vectors, count + 1)
+    return _without_own(nearest(vectors, vectors, count + 1), np.arange(len(vectors)))
+
+
+def extended_graph(features: Array, count: int, earlier: Graph, before: Array) -> Graph:
+    """As `neighbour_graph`, from a graph of mostly the same images. `before` is each image's row there, or −1.
+
+    An image is searched for again only if it is new or has lost a neighbour. The rest are compared with the new ones.
+    """
+    if earlier.neighbours.shape[1] != min(count, len(features) - 1):
+        return neighbour_graph(features, count)
+    now, new = np.full(len(earlier.neighbours), -1, np.int32), np.flatnonzero(before < 0)
+    now[before[before >= 0]] = np.flatnonzero(before >= 0)
+    complete = by_rows(lambda rows: (now[rows] >= 0).all(1), earlier.neighbours)
+    searched = np.flatnonzero((before < 0) | ~complete[before])
+    if len(searched) > constants.EXACT_UP_TO:
+        return neighbour_graph(features, count)
+    if not len(searched) and np.array_equal(now, np.arange(len(features))):
+        return earlier
+    vectors, count = directions(features), earlier.neighbours.shape[1]
+    of_new, found = (
+        rows_of(vectors, new),
+        _without_own(_exactly(rows_of(vectors, searched), vectors, count + 1), searched),
+    )
+
+    def of_part(part: slice) -> Array:
+        neighbours, distances = now[earlier.neighbours[before[part]]], earlier.distances[before[part]]
+        if len(new):
+            similarities = vectors[part] @ of_new.T
+            rows = np.flatnonzero(1 - similarities.max(1) < distances[:, -1])
+            neighbours[rows], distances[rows] = _merged(
+                neighbours[rows], distances[rows], similarities[rows], new, count
+            )
+        if len(rows := searched[own := slice(*np.searchsorted(searched, (part.start, part.stop)))] - part.start):
+            neighbours[rows], distances[rows] = found.neighbours[own], found.distances[own]
+        return _packed(neighbours, distances.clip(0))
+
+    return _unpacked(joined(map(of_part, parts(len(features), _SIMILARITIES_AT_ONCE // max(len(new), 2 * count + 1)))))
+
+
+def _without_own(found: Graph, images: Array) -> Graph:
+    """An image is usually its own first neighbour, but need not be among copies with the same features."""
 
     def others(values: Array, neighbours: Array, own: Array) -> Array:
-        """An image is usually its own first neighbour, but need not be among copies with the same features."""
         return np.take_along_axis(values, np.argsort(neighbours == own[:, None], axis=1, kind="stable")[:, :-1], 1)
 
-    return Graph(*(by_rows(others, each, found.neighbours, np.arange(len(vectors))) for each in vars(found).values()))
+    return Graph(*(by_rows(others, each, found.neighbours, images) for each in vars(found).values()))
 
 
 def directions(features: Array) -> Array:
@@ -48,15 +87,30 @@ def nearest(queries: Array, references: Array, count: int) -> Graph:
 def _exactly(queries: Array, references: Array, count: int) -> Graph:
     neighbours, distances = np.zeros((len(queries), 0), np.int64), np.zeros((len(queries), 0), np.float32)
     for block in parts(len(references), _REFERENCES_AT_ONCE):
-        found, size = [], block.stop - block.start
-        for part in parts(len(queries), _SIMILARITIES_AT_ONCE // size):
-            similarities = queries[part] @ references[block].T
-            best = np.argpartition(similarities, -min(count, size), axis=1)[:, -count:]
-            near = np.hstack([distances[part], 1 - np.take_along_axis(similarities, best, 1)])
-            order = np.lexsort((best := np.hstack([neighbours[part], block.start + best]), near))[:, :count]
-            found.append((np.take_along_axis(best, order, 1), np.take_along_axis(near, order, 1)))
+        numbers = np.arange(block.start, block.stop)
+        found = [
+            _merged(neighbours[part], distances[part], queries[part] @ references[block].T, numbers, count)
+            for part in parts(len(queries), _SIMILARITIES_AT_ONCE // max(1, len(numbers)))
+        ]
         neighbours, distances = map(np.concatenate, zip(*found, strict=True))
     return Graph(neighbours, distances.clip(0))
+
+
+def _merged(neighbours: Array, distances: Array, similarities: Array, others: Array, count: int) -> tuple[Array, Array]:
+    """The nearest among each image's neighbours so far and these `others`, to which it has the `similarities`."""
+    best = np.argpartition(similarities, -min(count, len(others)), axis=1)[:, -count:]
+    distances = np.hstack([distances, 1 - np.take_along_axis(similarities, best, 1)])
+    order = np.lexsort((neighbours := np.hstack([neighbours, others[best]]), distances))[:, :count]
+    return np.take_along_axis(neighbours, order, 1), np.take_along_axis(distances, order, 1)
+
+
+def _packed(neighbours: Array, distances: Array) -> Array:
+    """[images, 2, count]: the neighbours, and the bits of their distances."""
+    return np.stack([neighbours.astype(np.int32), distances.view(np.int32)], 1)
+
+
+def _unpacked(packed: Array) -> Graph:
+    return Graph(packed[:, 0], packed[:, 1].view(np.float32))
 
 
 def _approximately(queries: Array, references: Array, count: int) -> Graph:
@@ -70,17 +124,15 @@ def _approximately(queries: Array, references: Array, count: int) -> Graph:
     members, asking = _rows_by_cell(of_references, len(centres)), _rows_by_cell(of_queries, len(centres))
 
     def search(cell: int) -> Array:
-        """[queries, 2, count]: the neighbours, and the bits of their distances."""
         rows = members[cell]
         for other in np.argsort(-(centres @ centres[cell])) if len(rows) < count else ():
             if len(rows := np.union1d(rows, members[other])) >= count:
                 break
         found = _exactly(rows_of(queries, asking[cell]), rows_of(references, rows), count)
-        return np.stack([rows[found.neighbours].astype(np.int32), found.distances.view(np.int32)], 1)
+        return _packed(rows[found.neighbours], found.distances)
 
     by_cell = joined(search(cell) for cell in range(len(centres)) if len(asking[cell]))
-    found = rows_of(by_cell, np.argsort(np.concatenate(asking)))
-    return Graph(found[:, 0], found[:, 1].view(np.float32))
+    return _unpacked(rows_of(by_cell, np.argsort(np.concatenate(asking))))
 
 
 def _centres(vectors: Array, count: int) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ Neighbours are only candidates. A first look at their thumbnails rules out most,
 
 import functools
 import hashlib
+import json
 from collections.abc import Iterator
 from enum import IntEnum
 from importlib.metadata import version
@@ -29,6 +30,7 @@ Pair = tuple[int, int]
 _PAIRS_AT_ONCE, _LOOKED_UP_AT_ONCE = 64, 4096
 _KEPT_THUMBNAILS, _KEPT_ORIGINALS = 4096, 32
 _COMPARED = np.dtype([("key", np.int64), ("relation", np.int8), ("similarity", np.float32)])
+_ALIKE, _UNLIKE = b"alike", b"unlike"
 _OTHER_SCALE = 1.2
 _WHOLLY_INSIDE = 0.9  # Two pieces of a larger picture that merely overlap are no copies.
 
@@ -77,8 +79,9 @@ class Matcher:
     def __init__(self, neighbours: Array, pictures: Pictures, largest: int) -> None:
         self._rivals = neighbours[:, largest : largest + constants.RIVALS]
         self._thumbnails, self._known = pictures.thumbnails, np.zeros(0, _COMPARED)
-        self._cache, settings = cache_of_matches()
-        self._settings = settings + bytes([pictures.thumbnails.side])
+        self._cache, self._identity = Cache("copies", version("dubio"), optional=True), pictures.identity
+        settings = [item for item in vars(constants).items() if item[0].isupper()], pictures.thumbnails.side
+        self._settings = hashlib.sha256(repr(settings).encode()).digest()
         self._original = functools.lru_cache(_KEPT_ORIGINALS)(pictures.original)
         self._pixels = pixels = functools.lru_cache(_KEPT_THUMBNAILS)(pictures.thumbnails.pixels)
         self._detail = functools.lru_cache(_KEPT_THUMBNAILS)(
@@ -100,23 +103,39 @@ class Matcher:
     def _compare(self, keys: Array) -> Array:
         found, pairs = np.zeros(len(keys), _COMPARED), np.array(np.divmod(keys, len(self._thumbnails)))
         found["key"] = keys
-        # Most pairs fail a test that no other image has a part in, so a later audit of more images can skip them.
-        names = [self._name(pair) for pair in pairs.T.tolist()]
-        tried = np.flatnonzero([not stored for stored in self._cache.read_bytes(names)])
-        unlike = {names[each]: b"unlike" for each in tried}
+        # Most pairs fail a test that no other image has a part in. The rest are cached together with their rivals.
+        listed, new = pairs.T.tolist(), dict[str, bytes]()
+        stored = self._cache.read_bytes(names := list(map(self._name, listed)))
+        alike = [each for each, value in enumerate(stored) if value == _ALIKE]
+        verdicts = self._cache.read_bytes([self._name_with_rivals(listed[each]) for each in alike])
+        for each, verdict in zip(alike, verdicts, strict=True):
+            stored[each] = verdict
+            if verdict:
+                found[each] = keys[each], *json.loads(verdict)
+        tried = np.flatnonzero([not value for value in stored])
         for batch in (tried[at : at + _PAIRS_AT_ONCE] for at in range(0, len(tried), _PAIRS_AT_ONCE)):
+            new |= {names[each]: _UNLIKE for each in batch}
             colours = np.array([list(map(self._pixels, side)) for side in pairs[:, batch].tolist()], np.float32)
             kept, orders, warps = aligned(grey_of(colours))
             for place, order, warp in zip(kept.tolist(), orders.T, warps, strict=True):
                 if _alike(both := colours[order, place], warp):
-                    unlike.pop(names[each := batch[place]], None)
-                    found[each] = keys[each], *self._match(tuple(pairs[order, each].tolist()), grey_of(both), warp)
-        self._cache.write_bytes(unlike)
+                    match = self._match(tuple(pairs[order, each := batch[place]].tolist()), grey_of(both), warp)
+                    found[each], new[names[each]] = (keys[each], *match), _ALIKE
+                    new[self._name_with_rivals(listed[each])] = json.dumps(match).encode()
+        self._cache.write_bytes(new)
         return found
 
-    def _name(self, pair: list[int]) -> str:
-        jpegs = (bytes(self._thumbnails.jpegs[each]) for each in pair)
-        return hashlib.sha256(b"".join([self._settings, *jpegs])).hexdigest()[:32]
+    def _name(self, images: list[int], context: object = "") -> str:
+        jpegs = (bytes(self._thumbnails.jpegs[each]) for each in images)
+        return hashlib.sha256(b"".join([self._settings, *jpegs, str(context).encode()])).hexdigest()[:32]
+
+    def _name_with_rivals(self, pair: list[int]) -> str:
+        first, second = self._rivals_of(*pair), self._rivals_of(*pair[::-1])
+        return self._name([*pair, *first, *second], [len(first), *map(self._identity, pair)])
+
+    def _rivals_of(self, image: int, partner: int) -> list[int]:
+        listed = self._rivals[image if image < len(self._rivals) else partner].tolist()
+        return [each for each in listed if each not in (image, partner)]
 
     def _match(self, pair: Pair, grey: Array, warp: Array) -> Match:
         """The first of the pair is the scene, in which the warp finds the second."""
@@ -124,8 +143,7 @@ class Matcher:
         shared, template = 1.0, 0.0
         for other, way in enumerate((warp, inverted(warp))):
             image, (both, inside) = pair[1 - other], shared_detail(grey[other], way, grey[1 - other])
-            listed = self._rivals[image if image < len(self._rivals) else pair[other]].tolist()
-            rivals = np.array([self._detail(each) for each in listed if each not in pair], np.float32)
+            rivals = np.array(list(map(self._detail, self._rivals_of(image, pair[other]))), np.float32)
             own, explained = own_detail(both, rivals.reshape(-1, *inside.shape)[:, inside])
             shared, template = min(shared, own), max(template, explained)
             if shared < constants.OWN_DETAIL_OF_A_PERFECT_COPY:
@@ -181,12 +199,6 @@ def _alike(colours: Array, warp: Array) -> bool:
     if correlation(shared_detail(scene, warp, part)[0]) < constants.LEAST_DETAIL:
         return False
     return colour_mismatch(colours[0], warp, colours[1]) <= constants.SAME_COLOUR
-
-
-def cache_of_matches() -> tuple[Cache, bytes]:
-    """The cache, and the constants that every key must include."""
-    settings = repr([item for item in vars(constants).items() if item[0].isupper()]).encode()
-    return Cache("copies", version("dubio"), optional=True), hashlib.sha256(settings).digest()
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from PIL import Image
@@ -12,6 +13,7 @@ from dubio._audit.thumbnails import Thumbnails
 from dubio._data.dataset import LabelledImages
 from dubio._data.faults import UnreadableImageError
 from dubio._data.images import ImageSource, with_image
+from dubio._data.paths import is_file
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Pictures:
     def __add__(self, others: Self) -> Self:
         sources, digests = [*self.sources, *others.sources], [*self.digests, *others.digests]
         return type(self)(self.thumbnails + others.thumbnails, sources, digests)
+
+    def identity(self, position: int) -> str:
+        """Equal for two pictures only if a closer look sees the same."""
+        source = self.sources[position]
+        is_gone = source is None or (isinstance(source, Path) and not is_file(source))
+        return "" if is_gone else self.digests[position]
 
     def original(self, position: int) -> Image.Image:
         """The thumbnail stands in for a file that is gone or has changed."""

@@ -1,18 +1,17 @@
 """Groups of images that show one thing, and within them the sets that are copies of one picture."""
 
-import hashlib
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from dubio._arrays import Array
 from dubio._audit import constants
-from dubio._audit.graph import Graph, neighbour_graph
-from dubio._audit.matching import Matcher, Relation, cache_of_matches, candidates, largest_group, pair_keys
+from dubio._audit.graph import Graph
+from dubio._audit.matching import Matcher, Relation, candidates, largest_group, pair_keys
 from dubio._audit.pictures import Pictures
+from dubio._audit.searches import Searches
 from dubio._audit.thumbnails import area_of
-from dubio._large import bytes_of, cells_of, parts_of
+from dubio._large import cells_of
 
 
 class Relatives(NamedTuple):
@@ -24,22 +23,7 @@ class Relatives(NamedTuple):
     area: Array  # the share of the image that is no margin; 1 for an image that is in no group
 
 
-def find_relatives(graph: Graph, pictures: Pictures, blank: Array) -> Relatives:
-    """The result is cached by all that it depends on, as training again with corrections would find the same."""
-    cache, settings = cache_of_matches()
-    key, arrays = hashlib.sha256(settings), (graph.neighbours, graph.distances, blank)
-    numbers = (each[part].tobytes() for each in arrays for part in parts_of(each))
-    for part in itertools.chain(numbers, map(str.encode, pictures.digests), bytes_of(pictures.thumbnails.jpegs)):
-        key.update(part)
-    if stored := cache.read_bytes([key.hexdigest()])[0]:
-        groups, copies, *rest = np.frombuffer(stored, "<f8").reshape(len(Relatives._fields), -1)
-        return Relatives(groups.astype(np.int64), copies.astype(np.int64), *rest)
-    found = _search(graph, pictures, blank)
-    cache.write_bytes({key.hexdigest(): np.array(found, "<f8").tobytes()})
-    return found
-
-
-def _search(graph: Graph, pictures: Pictures, blank: Array) -> Relatives:
+def find_relatives(graph: Graph, pictures: Pictures, blank: Array, keys: Array, searches: Searches) -> Relatives:
     """Each image follows its neighbours, nearest first, until a few are no relatives. A group's size is capped."""
     count, thumbnails = len(blank), pictures.thumbnails
     groups, copies, similarity, area = _Sets(count), _Sets(count), np.zeros(count), np.ones(count)
@@ -47,7 +31,7 @@ def _search(graph: Graph, pictures: Pictures, blank: Array) -> Relatives:
         return Relatives(groups.numbers, copies.numbers, similarity, area)
     matcher = Matcher(graph.neighbours, pictures, largest := largest_group(count))
     # Some backbones see a turned, padded or compressed copy as a stranger, which its outline does not.
-    by_outline = [neighbour_graph(each, constants.OUTLINE_NEIGHBOURS) for each in thumbnails.outlines()]
+    by_outline = searches.outline_graphs(keys, thumbnails)
     for ranks, searched in zip(candidates(graph, by_outline), (graph, *by_outline), strict=True):
         misses = np.where(blank, constants.MISSES, 0)
         for rank, others in enumerate(ranks):

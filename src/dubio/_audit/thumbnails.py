@@ -35,6 +35,9 @@ class Thumbnails:
     def __add__(self, others: Self) -> Self:
         return type(self)(self.jpegs + others.jpegs, np.concatenate([self.sizes, others.sizes]))
 
+    def take(self, rows: Array) -> Self:
+        return type(self)([self.jpegs[row] for row in rows.tolist()], self.sizes[rows])
+
     @cached_property
     def side(self) -> int:
         """The size at which they are compared."""

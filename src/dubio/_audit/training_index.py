@@ -34,10 +34,9 @@ class TrainingIndex:
 
     def take(self, rows: list[int]) -> Self:
         names, files, digests = ([column[row] for row in rows] for column in (self.names, self.files, self.digests))
-        thumbnails = Thumbnails([self.thumbnails.jpegs[row] for row in rows], self.thumbnails.sizes[rows])
-        return type(self)(
-            names, files, digests, self.labels[rows], rows_of(self.features, np.array(rows, np.int64)), thumbnails
-        )
+        chosen = np.array(rows, np.int64)
+        features, thumbnails = rows_of(self.features, chosen), self.thumbnails.take(chosen)
+        return type(self)(names, files, digests, self.labels[chosen], features, thumbnails)
 
     def pictures(self) -> Pictures:
         return Pictures(self.thumbnails, [Path(file) if file else None for file in self.files], self.digests)

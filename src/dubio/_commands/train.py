@@ -105,6 +105,7 @@ def _read(request: Request, folder: Path | None, earlier: Run | None) -> Dataset
         added=added_entries(folder) if folder and not request.forget_checks else (),
         out=folder,
         multi_label=settings.multi_label,
+        known=store.known_files() if earlier and (store := earlier.store()) else None,
     )
     if request.gone and earlier:
         before = set(earlier.training_images.pixel_digests)
@@ -172,7 +173,9 @@ def train_in_memory(
             features = stacked(features, suggestions.features)
         else:
             audited = replace(audited, unlabelled=LabelledImages.of())
-        run = replace(run, kept_store=Store.of(audited, features, details.encoder) + details.without_class)
+        run = replace(
+            run, kept_store=Store.of(audited, features, details.encoder, details.searches) + details.without_class
+        )
         run = with_test_f1(run, dataset) if isinstance(run, TagRun) else with_test_scores(run, dataset)
 
     def gallery() -> Gallery:

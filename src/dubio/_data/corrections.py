@@ -70,7 +70,7 @@ def _gather(manifest: Manifest, corrections: object, history: History, named: It
         _rename_classes(manifest, new_class_names(checks))
     if table is None and not remembered(checks, answers=True):
         return checks
-    identify(manifest.entries)
+    identify(manifest.entries, manifest.known)
     bases = [Path(), *manifest.folders, *([table.file.parent] if table and table.file else [])]
     matcher = Matcher(manifest.entries, history, bases)
     labels = {entry.label for entry in manifest.entries if entry.label}.union(named)

@@ -28,6 +28,7 @@ class ImageStats(NamedTuple):
     mode: str = ""  # the colour mode that it came in
     format: str = ""
     camera: str = ""
+    stamp: str = ""  # of a plain 8-bit file. While it has this stamp, it need not be checked again.
 
 
 NO_STATS = ImageStats(b"", 0, 0, np.nan, np.nan, np.nan)

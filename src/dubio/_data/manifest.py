@@ -12,6 +12,7 @@ from dubio._console import counted, quoted, some_of
 from dubio._data.faults import describe_faults
 from dubio._data.image_stats import NO_STATS, ImageStats
 from dubio._data.images import Examined, ImageSource
+from dubio._data.known_files import KnownFiles
 from dubio._data.tables import Table
 from dubio._data.text import as_number, class_key, natural_key, tidy
 from dubio._errors import DubioError
@@ -75,6 +76,7 @@ class Manifest:
     suspects: dict[str, set[str]] = field(default_factory=dict)
     label_map: dict[str, str] = field(default_factory=dict)  # The --label-map that has been applied.
     multi_label: bool = False  # Each label is a set of tags, as `_tag_sets.py` writes it.
+    known: KnownFiles | None = None  # those of an earlier run
 
     def skip(self, reason: str, condition: Callable[[Entry], bool]) -> None:
         self.skipped += [(entry.name, reason) for entry in self.entries if condition(entry)]

@@ -18,6 +18,7 @@ from dubio._data.destinations import refuse_among_images
 from dubio._data.faults import describe_faults
 from dubio._data.image_stats import SIDE, stats_of
 from dubio._data.images import Examined, map_ahead, on_scale, with_image
+from dubio._data.known_files import KnownFiles
 from dubio._data.labels import map_labels, refuse_doubtful, refuse_several
 from dubio._data.manifest import LOOSE, Entry, Manifest, compare_splits, training_classes, unify_spellings
 from dubio._data.masks import note_on_masks
@@ -62,6 +63,7 @@ def read_dataset(
     added: Sequence[Entry] = (),
     out: Path | None = None,
     multi_label: bool = False,
+    known: KnownFiles | None = None,
 ) -> Dataset:
     """Read and check any source of labelled images, to train on.
 
@@ -72,6 +74,7 @@ def read_dataset(
         path_column, label_column, group, annotator, image_folder(image_root), labels_optional=bool(named)
     )
     manifest = mapped_manifest(data, labels, replace(options, multi_label=multi_label), label_map)
+    manifest.known = known
     add_unlabelled(manifest, unlabelled_in, added)
     if len(manifest.entries) > MAX_LABELS:
         found = f"{len(manifest.entries):,} images or labels in {manifest.origin}"
@@ -106,10 +109,10 @@ def read_dataset(
         )
         compare_splits(manifest, classes)
     scale = _put_on_one_scale(manifest, deep)
-    known = {entry.pixel_digest for entry in manifest.entries}
-    others = read_unlabelled(unlabelled, scale, manifest.skipped, known)
+    labelled = {entry.pixel_digest for entry in manifest.entries}
+    others = read_unlabelled(unlabelled, scale, manifest.skipped, labelled)
     count = len(others) + beyond if len(others) else 0
-    without_class = read_unlabelled(checked_as_no_class(listed, checks), scale, [], known)
+    without_class = read_unlabelled(checked_as_no_class(listed, checks), scale, [], labelled)
     dataset = replace(
         assemble(manifest, classes, scale), without_class=without_class, columns=other_columns(manifest.entries)
     )
@@ -212,7 +215,7 @@ def no_labelled_images(manifest: Manifest, cure: str) -> DubioError:
 
 def check_images(manifest: Manifest) -> list[tuple[Entry, Levels]]:
     """Fill in the digests, and skip what cannot be read. Returns the images with more than 8 bits."""
-    identify(manifest.entries)
+    identify(manifest.entries, manifest.known)
     deep, partly_read = [], []
     for name, found in {entry.name: entry.examined for entry in manifest.entries}.items():
         manifest.skipped += [(name, found)] if isinstance(found, str) else []

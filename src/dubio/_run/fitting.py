@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dubio._audit.searches import Searches
 from dubio._console import note
 from dubio._data.blank import blank_threshold
 from dubio._data.dataset import Dataset, LabelledImages
@@ -46,7 +47,7 @@ def train_run(
     """
     if settings.multi_label:
         return _train_tags(dataset, settings, earlier)
-    data, audit = TrainingSet.of(dataset), None
+    data, audit, searches = TrainingSet.of(dataset), None, Searches()
     given, backbone = (
         backbone is not None,
         backbone or load_backbone(settings.model, settings.image_size, settings.seed),
@@ -55,7 +56,7 @@ def train_run(
     pretrained = pretrained_extractor(backbone, settings, data.images)
     kept = _reuse_features(earlier, pretrained)
     if not given:
-        dataset, audit = audit_for_training(dataset, None if settings.from_scratch else pretrained)
+        dataset, audit, searches = audit_for_training(dataset, None if settings.from_scratch else pretrained, kept)
         data = TrainingSet.of(dataset)
         settings = _without_harmful_mirroring(settings, pretrained, data.images)
     if settings.frozen:
@@ -93,7 +94,9 @@ def train_run(
         notes = with_weak_slices(audit.notes, data, record.folds, beliefs.predicted)
         run = replace(run, image_issues=audit.issues, audit_notes=notes)
     encoder = training.extractor.fingerprint
-    return run, TrainingDetails(dataset, record, data.image_of_row, judged.views, encoder, without_class)
+    return run, TrainingDetails(
+        dataset, record, data.image_of_row, judged.views, encoder, without_class, searches.tensors
+    )
 
 
 def _reuse_features(earlier: Run | None, extractor: FeatureExtractor) -> Store | None:
@@ -108,8 +111,7 @@ def _reuse_features(earlier: Run | None, extractor: FeatureExtractor) -> Store |
 def _train_tags(dataset: Dataset, settings: TrainSettings, earlier: Run | None) -> tuple[Run, TrainingDetails]:
     images, backbone = TagSet.of(dataset).images, load_backbone(settings.model, settings.image_size, settings.seed)
     extractor = pretrained_extractor(backbone, settings, images)
-    _reuse_features(earlier, extractor)
-    dataset, audit = audit_for_training(dataset, extractor)
+    dataset, audit, searches = audit_for_training(dataset, extractor, _reuse_features(earlier, extractor))
     note(f"Training on {extractor.network.describe()}.")
     fields, record, image_of_row = fit_tags(TagSet.of(dataset), extractor.of(images)[:, 0], settings)
     run = TagRun(
@@ -123,7 +125,7 @@ def _train_tags(dataset: Dataset, settings: TrainSettings, earlier: Run | None) 
         audit_notes=audit.notes,
     )
     nothing = _without_class(dataset, extractor, None)
-    return run, TrainingDetails(dataset, record, image_of_row, None, extractor.fingerprint, nothing)
+    return run, TrainingDetails(dataset, record, image_of_row, None, extractor.fingerprint, nothing, searches.tensors)
 
 
 def _without_class(dataset: Dataset, extractor: FeatureExtractor, earlier: Store | None) -> Store:

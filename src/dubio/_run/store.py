@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -15,12 +15,15 @@ from dubio._console import quoted
 from dubio._data.checks import Check, deciding
 from dubio._data.dataset import Dataset, LabelledImages
 from dubio._data.image_stats import NO_STATS
+from dubio._data.known_files import KnownFiles
 from dubio._data.manifest import ClassFinder
 from dubio._data.text import natural_key
 from dubio._errors import DubioError
 from dubio._large import stacked
 from dubio._ood import Examples
 from dubio._run.tensor_files import Content, content_of, read_content, tensors_in
+
+_KEPT = ("scans", "searches")
 
 
 class Vote(NamedTuple):
@@ -45,9 +48,12 @@ class Store:
     images: TrainingIndex  # each distinct image outside the test split, with or without a label
     votes: list[Vote]  # empty if it was not trained on labels, or is of an earlier format
     encoder: str = ""  # the fingerprint of the network that gave the features
+    # These only save time in the next training.
+    scans: dict[str, Array] = field(default_factory=dict)  # what checking found in the files of the first `images`
+    searches: dict[str, Array] = field(default_factory=dict)  # the audit's
 
     @classmethod
-    def of(cls, dataset: Dataset, features: Array, encoder: str) -> Self:
+    def of(cls, dataset: Dataset, features: Array, encoder: str, searches: dict[str, Array]) -> Self:
         """`features` are those of the distinct train and val images, followed by the distinct unlabelled ones."""
         rows, splits = (
             dataset.images + dataset.unlabelled,
@@ -55,7 +61,9 @@ class Store:
         )
         votes = _votes(rows, np.array([*dataset.classes, ""], object)[rows.labels].tolist(), rows.checked, splits)
         learnt = dataset.images.take(dataset.split != "test") + dataset.unlabelled
-        return cls(TrainingIndex.of(learnt.take(learnt.distinct()[0]), features), votes, encoder)
+        images = learnt.take(learnt.distinct()[0])
+        scans = KnownFiles.tensors_of(images.pixel_digests, images.stats)
+        return cls(TrainingIndex.of(images, features), votes, encoder, scans, searches)
 
     @classmethod
     def of_rows(cls, rows: LabelledImages, features: Array, encoder: str) -> Self:
@@ -81,7 +89,7 @@ class Store:
             own.thumbnails + more.thumbnails,
         )
         votes = [vote._replace(group=groups + 1 + vote.group) for vote in new.votes]
-        return Store(images, self.votes + votes, self.encoder)
+        return replace(self, images=images, votes=self.votes + votes)
 
     def without_class(self, checks: list[Check]) -> "Store":
         """The part that the checks say fits no class."""
@@ -143,8 +151,12 @@ class Store:
     def thumbnail(self, digest: str) -> bytes:
         return bytes(self.images.thumbnails.jpegs[self.positions[digest]]) if digest in self.positions else b""
 
+    def known_files(self) -> KnownFiles | None:
+        return KnownFiles(self.scans, self.images.digests, self.images.thumbnails.jpegs) if self.scans else None
+
     def content(self) -> Content:
-        return content_of(self.images.tensors() | {"votes": json_array([self.votes, self.encoder])})
+        kept = {f"{part}.{name}": array for part in _KEPT for name, array in getattr(self, part).items()}
+        return content_of(self.images.tensors() | kept | {"votes": json_array([self.votes, self.encoder])})
 
     @classmethod
     def from_file(cls, file: Path) -> Self:
@@ -158,7 +170,11 @@ class Store:
         one = {text: text for text in (*images.names, *images.digests)}.setdefault
         for place, vote in enumerate(votes):
             votes[place] = Vote._make([one(each, each) if type(each) is str else each for each in vote])
-        return cls(images, votes, encoder)
+        kept = (
+            {name.removeprefix(f"{part}."): array for name, array in tensors.items() if name.startswith(f"{part}.")}
+            for part in _KEPT
+        )
+        return cls(images, votes, encoder, *kept)
 
 
 def _votes(rows: LabelledImages, labels: list[str], checked: Array, splits: list[str]) -> list[Vote]:

@@ -17,3 +17,4 @@ class TrainingDetails:
     views: ViewSample | None  # None for tags, which have no crops
     encoder: str  # the fingerprint of what gave the features
     without_class: Store  # the images that the checks say fit no class
+    searches: dict[str, Array]  # what the audit keeps for the next one
