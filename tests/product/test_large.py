@@ -13,9 +13,11 @@ import pytest
 import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import ImageOps
 
 import dubio
 from dubio import _large
+from dubio._audit.thumbnails import Thumbnails
 from dubio._data import checking, known_files
 from dubio._data.splits import content_keys
 from dubio._head import fit
@@ -23,7 +25,7 @@ from dubio._noise.labels import Labels
 from dubio._noise.synthetic import symmetric_noise
 from dubio._run.tensor_files import content_of, read_content, tensors_in, write_content
 from dubio._settings import TrainSettings
-from pictures import mislabel, pictures, write_folders
+from pictures import mislabel, pictures, scenes, write_folders
 
 
 def lower_limits(patch):
@@ -94,6 +96,31 @@ def test_a_run_on_files_equals_one_in_memory(dinov2, monkeypatch):
     assert list(map(bytes, index.thumbnails.jpegs)) == thumbnails
     for tables in zip(found, expected, strict=True):
         pd.testing.assert_frame_equal(*tables, atol=0.01)
+
+
+@pytest.mark.parametrize("on_files", [False, True])
+def test_an_update_needs_no_cache_to_open_only_changed_files_and_equals_a_new_training(dinov2, monkeypatch, on_files):
+    if on_files:
+        lower_limits(monkeypatch)
+    monkeypatch.setattr(known_files, "_SETTLED_AFTER", -3600)
+    images, true = scenes(64, seed=0, side=48)
+    files = write_folders(Path("photos"), map(np.asarray, images[:60]), true[:60])
+    dubio.train("photos", out="run", model=dinov2, tune=False)
+    added = write_folders(
+        Path("more"), map(np.asarray, [*images[60:63], ImageOps.mirror(images[7])]), true[[60, 61, 62, 7]]
+    )
+    files[0].unlink()
+    images[63].save(files[1])
+    monkeypatch.setenv("DUBIO_CACHE", "another cache")
+    read, outlined, outlines = [], [], Thumbnails.outlines
+    monkeypatch.setattr(checking, "_digest", lambda file, digest=checking._digest: read.append(file) or digest(file))
+    monkeypatch.setattr(Thumbnails, "outlines", lambda own: outlined.append(len(own)) or outlines(own))
+    dubio.update("run", "more")
+    assert (set(read), outlined) == ({files[1], *added}, [5])
+    updated, new = dubio.load("run"), dubio.train(["photos", "more"], model=dinov2, tune=False)
+    assert added[-1].as_posix() in {name for each in updated._run.image_issues for name in (each.path, each.related)}
+    pd.testing.assert_frame_equal(updated.image_issues(), new.image_issues(), atol=1e-3)
+    pd.testing.assert_frame_equal(updated.label_issues(), new.label_issues(), atol=1e-3)
 
 
 def test_images_beyond_the_sample_that_chose_the_penalty_are_learnt(monkeypatch):

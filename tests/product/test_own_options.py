@@ -56,7 +56,7 @@ def test_the_images_of_one_group_count_once_toward_a_certificate(clinic, model, 
 
 def test_other_images_of_a_training_group_are_not_new(clinic, model, caplog):
     mixed = clinic.new.assign(patient=clinic.new.patient.where(clinic.new.patient < 106, clinic.new.patient - 100))
-    warning = "Training had the same 'patient' as 16 images here"
+    warning = "Training or tuning had the same 'patient' as 16 images here"
     model.review(mixed, out="sample.html")
     drawn = {image.file for image in model._draws()[0]}
     assert sorted(mixed.patient[mixed.path.map(Path.as_posix).isin(drawn)]) == list(range(100, 106))
@@ -67,14 +67,31 @@ def test_other_images_of_a_training_group_are_not_new(clinic, model, caplog):
     with pytest.raises(dubio.DubioError, match="not certified by 6 checked images"):
         model.calibrate(mixed, max_error=0.15)
     assert caplog.text.count(warning) == 3
-    with pytest.raises(dubio.DubioError, match="Training had the same 'patient' as 16 images"):
+    with pytest.raises(dubio.DubioError, match="Training or tuning had the same 'patient' as 16 images"):
         model.review(mixed[mixed.patient < 100], out="sample.html")
+
+
+def test_other_images_of_a_group_that_tuned_the_run_are_not_new(clinic, model, caplog):
+    tuning = table_of(Path("tuning"), 60, 2)
+    model.tune(tuning.assign(patient=tuning.patient.where(tuning.patient < 214, 0)), views=1)
+    assert "had the same 'patient' as 4 images" in caplog.text
+    with pytest.raises(dubio.DubioError, match="not certified by 7 checked images"):
+        dubio.load("run").calibrate(clinic.new.replace({"patient": {100: 200, 101: 201, 102: 202}}), max_error=0.15)
+    model.save("shipped")
+    assert not dubio.load("shipped")._run.known_groups
+
+
+def test_monitoring_counts_a_group_once_in_all_batches_and_no_training_group(clinic, model):
+    new = clinic.new.replace({"patient": {100: 0}})
+    model.monitor(new[:24:2])
+    dubio.load("run").monitor(new[1::2])
+    assert pd.read_csv("run/monitored.csv").batch.value_counts().to_dict() == {1: 5, 2: 4}
 
 
 def test_a_shipped_run_names_no_annotator_and_later_checks_still_reach_the_whole_run(model):
     model.save("shipped")
     assert not any(b"Grace" in file.read_bytes() for file in Path("shipped").iterdir())
-    assert (len(model._run.training_groups), len(dubio.load("shipped")._run.training_groups)) == (24, 0)
+    assert (len(model._run.known_groups), len(dubio.load("shipped")._run.known_groups)) == (24, 0)
     assert sorted(pd.read_csv("shipped/annotators.csv").annotator) == ["annotator-1", "annotator-2"]
     card = model.next_checks(1)
     model.check(card.path, card.given)

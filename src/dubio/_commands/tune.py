@@ -45,7 +45,8 @@ def tune_run(run: Run, dataset: Dataset, checks: list[Check], device: str, views
     estimate, _ = fit_estimate(held_out, evidence, every, run.settings, tune=True, views=views, thorough=True)
     if run.certificate:
         note("The certificate held for the earlier settings only. Run `dubio calibrate` again to renew it.")
-    return replace(run, estimate=estimate, certificate=None, tuned_on=run.tuned_on.union(images.pixel_digests))
+    digests, groups = run.tuned_on.union(images.pixel_digests), run.tuned_groups.union(filter(None, images.group_names))
+    return replace(run, estimate=estimate, certificate=None, tuned_on=digests, tuned_groups=groups)
 
 
 def _require_enough(count: int) -> None:

@@ -58,7 +58,8 @@ class FileFinder:
 
     def candidates(self, written: str) -> list[Path]:
         """The different files that match exactly or, failing that, as Windows or macOS would match them."""
-        found = [path for base in self.bases if is_file(path := base / written)]
+        bases = self.bases[:1] if written.startswith("/") else self.bases  # Such a path is the same under every base.
+        found = [path for base in bases if is_file(path := base / written)]
         if not found and "\0" not in written:
             portable = expanded(spelled(written))
             found = [path for base in self.bases if is_file(path := base / portable)]

@@ -16,14 +16,18 @@ _PHOTO_FOLDER = re.compile(r"(?:.*[ _-])?(?:jpeg)?(?:images?|imgs?|photos?)")
 def masks_among(entries: Sequence[Entry]) -> list[str]:
     """`x_mask.png` counts beside `x.png`, and `masks/` beside `images/`. Alone, they may show people in masks."""
     files = {entry.name: entry.source for entry in entries if isinstance(entry.source, Path)}
-    stems = {(file.parent, file.stem.lower()) for file in files.values()}
-    folders = {folder for parent in {parent for parent, _ in stems} for folder in (parent, *parent.parents)}
+    # There may be millions of files, and making a path for each one's parent is slow.
+    stems = {(file.parts[:-1], file.stem.lower()) for file in files.values()}
+    parents = (Path(*parts) for parts in {parts for parts, _ in stems})
+    folders = {folder for parent in parents for folder in (parent, *parent.parents)}
     with_photos = {folder.parent for folder in folders if _PHOTO_FOLDER.fullmatch(folder.name.lower())}
     of_masks = {each for each in folders if each.parent in with_photos and _FOLDER.fullmatch(each.name.lower())}
 
     def is_mask(file: Path) -> bool:
         bare, found = _IN_NAME.subn("", file.stem.lower())
-        return bool(found and (file.parent, bare) in stems) or bool(of_masks and of_masks.intersection(file.parents))
+        return bool(found and (file.parts[:-1], bare) in stems) or bool(
+            of_masks and of_masks.intersection(file.parents)
+        )
 
     return [name for name, file in files.items() if is_mask(file)]
 

@@ -62,7 +62,7 @@ def keep_groups_in_one_split(manifest: Manifest, groups: np.ndarray) -> list[str
 
 def describe_known_groups(count: int, column: str | None) -> str:
     return (
-        f"Training had the same '{column}' as {counted(count, 'image')} here, so those do not count as new. "
+        f"Training or tuning had the same '{column}' as {counted(count, 'image')} here, so those do not count as new. "
         "If an equal value means another group here, give these groups other values."
     )
 

@@ -81,6 +81,7 @@ def _from_format_2(content: _Content, tensors: _Tensors) -> None:
         scenarios = [{"parameters": each["parameters"], "outlier_share": each["blind"]} for each in noise["scenarios"]]
         noise["scenarios"], noise["unpenalised"] = scenarios[:2], scenarios[-1]["parameters"]
         del noise["unseen"]
+    tensors["tuning.groups"] = json_array([])
     tensors["images.doubt"] = np.minimum(tensors["images.score"], 1 - tensors["images.score"])
     content["checks"] = _checks_of_format_2(content["classes"], tensors)
 

@@ -13,11 +13,13 @@ from dubio._files import replacing_file
 from dubio._noise.truth import NO_LABEL
 
 LOG_FILE = "monitored.csv"
-# A row is an image under one promise. `answer` and `label` are positions in the classes. With several tags for an
-# image, `tags` has a letter for each: p, a or u for present, absent or unsure, and a capital if the tag is there.
+# A row is an image under one promise. `group` is a digest of its value in the --group column, if it has one. `answer`
+# and `label` are positions in the classes. With several tags for an image, `tags` has a letter for each: p, a or u for
+# present, absent or unsure, and a capital if the tag is there.
 _COLUMNS = {
     "promise": str,
     "image": str,
+    "group": str,
     "batch": int,
     "date": str,
     "answer": int,
@@ -38,7 +40,7 @@ class MonitorLog:
         return (rows := self._all(folder))[rows.promise == promise]
 
     def add(self, folder: Path | None, promise: str, new: pd.DataFrame) -> pd.DataFrame:
-        """`new` has image, answer, ok, label and tags. Returns all the rows of this promise.
+        """`new` has image, group, answer, ok, label and tags. Returns all the rows of this promise.
 
         An image that is there already stays in its batch, and takes the new label if it has one.
         """

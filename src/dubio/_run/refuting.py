@@ -38,7 +38,7 @@ class Checked:
     """The answers to some images, beside their labels."""
 
     seen: HeldOut
-    rows: pd.DataFrame  # image, answer, ok, label and tags, as in the log
+    rows: pd.DataFrame  # image, group, answer, ok, label and tags, as in the log
     absent: int = 0  # the images that belong with them and cannot be looked at
 
     @classmethod
@@ -56,6 +56,7 @@ class Checked:
         images, ok = seen.images, predictor.status(answers, ~familiar) == STATUSES.index("ok")
         columns = {
             "image": images.pixel_digests,
+            "group": [name and hashlib.sha256(ascii(name).encode()).hexdigest() for name in images.group_names],
             "answer": answers.labels,
             "ok": ok,
             "label": images.labels,
@@ -82,7 +83,7 @@ def with_labels(
         log, folder = MonitorLog(), None
     promise, absent = _promise_key(run, predictor), checked.absent
     earlier = from_main(lambda: log.rows(folder, promise))
-    own = _independent(run, checked, groups, checked.rows.image.isin(earlier.image).to_numpy())
+    own = _independent(run, checked, groups, earlier)
     rows = from_main(lambda: log.add(folder, promise, own))
     finding, dates = _judged(run, predictor, rows, absent)
     alone, mark = _tallies(run, predictor, own, absent), run.broken
@@ -111,7 +112,7 @@ def refutation_by(run: Run, sample: Sample, device: str) -> Refutation | None:
         return None
     _, answers, familiar = predictor.judge(seen := predictor.look_at(sample.images))
     checked = Checked.of(run, predictor, seen, answers, familiar, sample.tags)
-    rows = _independent(run, checked, groups_with_copies(seen.images, seen.features[:, 0]), np.zeros(len(seen), bool))
+    rows = _independent(run, checked, groups_with_copies(seen.images, seen.features[:, 0]), checked.rows[:0])
     broken = first_broken(_tallies(run, predictor, rows, sample.absent), _without_label(rows) + sample.absent)
     return _refutation(broken, sample.images.pixel_digests) if broken else None
 
@@ -167,13 +168,15 @@ def _promise_key(run: Run, predictor: Predictor) -> str:
     return hashlib.sha256(b"".join(each.tobytes() for each in parts)).hexdigest()[:16]
 
 
-def _independent(run: Run, checked: Checked, groups: Array, logged: Array) -> pd.DataFrame:
-    """The rows that count. A group that has an image in the log gets no second one."""
+def _independent(run: Run, checked: Checked, groups: Array, earlier: pd.DataFrame) -> pd.DataFrame:
+    """The rows that count. A group that has an image among the `earlier` rows gets no second one."""
     images = checked.seen.images
     used = leaks_among(run, images, checked.seen.features[:, 0])
     if run.certificate and run.certificate.baseline:
         used |= np.isin(spot_check_places(images.pixel_digests), run.certificate.baseline.keys)
-    kept = logged | (first_of_each(groups) & ~used & ~np.isin(groups, groups[logged]))
+    logged = checked.rows.image.isin(earlier.image).to_numpy()
+    counted_before = logged | checked.rows.group.isin(set(earlier.group) - {""}).to_numpy()
+    kept = logged | (first_of_each(groups) & ~used & ~np.isin(groups, groups[counted_before]))
     if left_out := int(np.sum(~kept)):
         note(f"The test leaves out {counted(left_out, 'image')} that the run has seen, or that repeat another.")
     return checked.rows[kept]

@@ -224,6 +224,7 @@ class Run:
     estimate: Estimate
     certificate: Certificate | None = None
     tuned_on: frozenset[str] = frozenset()  # the pixel digests of every image that `tune` has been given
+    tuned_groups: frozenset[str] = frozenset()  # their values in the --group column
     pixel_scale: PixelScale | None = None  # Without one, each image of more than 8 bits has its own.
     changes: Changes | None = None
     names: NameFindings | None = None  # None unless the model has a text tower
@@ -279,15 +280,15 @@ class Run:
         return replace(store.images.take(list(labels)), labels=commonest)
 
     @cached_property
-    def training_groups(self) -> frozenset[str]:
-        """The values in the --group column of the images that it was trained on. A shipped run has none."""
+    def known_groups(self) -> frozenset[str]:
+        """The values in the --group column of the images that it was trained or tuned on. Shipping leaves them out."""
         if not (self.settings.group and (store := self.store())):
-            return frozenset()
+            return self.tuned_groups
         trained = set(self.training_images.pixel_digests)
-        return frozenset(vote.group_name for vote in store.votes if vote.group_name and vote.pixel_digest in trained)
+        return self.tuned_groups.union(vote.group_name for vote in store.votes if vote.pixel_digest in trained) - {""}
 
     def shares_group_with(self, images: LabelledImages) -> Array:
-        return np.array([name in self.training_groups for name in images.group_names], bool)
+        return np.array([name in self.known_groups for name in images.group_names], bool)
 
     def history_of_checks(self) -> History:
         """What it takes to find the images that a person means, who has seen this run's paths."""

@@ -22,7 +22,7 @@ def list_to_sample(
     """One image of each group that is new to the run."""
     from dubio._data.readers import list_images  # Loading a run does without all that this imports.
 
-    group, known = run.settings.group, run.training_groups
+    group, known = run.settings.group, run.known_groups
     return list_images(images, path_column=path_column, image_root=image_root, one_of_each=group, known_groups=known)
 
 

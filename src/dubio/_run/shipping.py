@@ -32,7 +32,7 @@ def for_shipping(run: Run) -> Run:
     if quality := run.label_quality:
         people = [replace(each, name=f"annotator-{number}") for number, each in enumerate(quality.annotators, 1)]
         quality = replace(quality, annotators=people)
-    run = replace(run, audit_notes=AuditNotes(), label_quality=quality)
+    run = replace(run, audit_notes=AuditNotes(), label_quality=quality, tuned_groups=frozenset())
     checks = without_paths(run.checks)
     return replace(
         with_model_name(run), training_images=images, image_issues=issues, kept_store=None, checks=checks, options=None

@@ -70,6 +70,7 @@ def tensors_of(run: Run) -> dict[str, Array]:
         "images.digests": _packed(images.digests),
         "images.pixel_digests": _packed(images.pixel_digests),
         "tuning.pixel_digests": _packed(sorted(run.tuned_on)),
+        "tuning.groups": json_array(sorted(run.tuned_groups)),
     }
     if run.settings.multi_label:
         tensors |= {f"images.{name}": getattr(images, name) for name in _TAG_TENSORS}
@@ -141,6 +142,7 @@ def assembled(record: Record, tensors: dict[str, Array], failure: str) -> Run:
         estimate=record.estimate,
         certificate=record.certificate,
         tuned_on=frozenset(_unpacked(tensors["tuning.pixel_digests"])),
+        tuned_groups=frozenset(json.loads(tensors["tuning.groups"].tobytes())),
         pixel_scale=record.pixel_scale,
         changes=record.changes,
         names=record.names,
