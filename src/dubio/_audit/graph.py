@@ -34,7 +34,7 @@ def extended_graph(features: Array, count: int, earlier: Graph, before: Array) -
         return neighbour_graph(features, count)
     now, new = np.full(len(earlier.neighbours), -1, np.int32), np.flatnonzero(before < 0)
     now[before[before >= 0]] = np.flatnonzero(before >= 0)
-    complete = by_rows(lambda rows: (now[rows] >= 0).all(1), earlier.neighbours)
+    complete = by_rows(lambda rows: now[rows].min(1, initial=0), earlier.neighbours) >= 0
     searched = np.flatnonzero((before < 0) | ~complete[before])
     if len(searched) > constants.EXACT_UP_TO:
         return neighbour_graph(features, count)

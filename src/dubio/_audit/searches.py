@@ -52,7 +52,7 @@ class Searches:
     def _rows_before(self, name: str, keys: Array) -> Array:
         """Where the earlier search of this name has each image, or −1."""
         self.tensors[f"{name}.keys"] = keys
-        return np.asarray(pd.Index(self._earlier.get(f"{name}.keys", keys[:0])).get_indexer(keys))
+        return np.asarray(pd.Index(self._earlier.get(f"{name}.keys", keys[:0])).get_indexer(pd.Index(keys)))
 
 
 def _rows_in(array: Array, rows: Array) -> Callable[[slice], Array]:

@@ -43,7 +43,8 @@ def _through_cache(sources: list[ImageSource], stamps: list[str], cache: Cache) 
     fresh = map_ahead(_examine, [each for each, key in zip(sources, keys, strict=True) if not stored.get(key)], _AHEAD)
     for key, stamp in zip(keys, stamps, strict=True):
         if value := stored.get(key):
-            yield examined_from(key, *value.split(b"\n", 1), stamp)
+            measures, _, thumbnail = value.partition(b"\n")
+            yield examined_from(key, measures, thumbnail, stamp)
             continue
         # Only plain 8-bit images are kept, and only if the file has not changed meanwhile.
         if isinstance(found := next(fresh), Examined) and found.digest == key and not (found.levels or found.left_out):

@@ -159,10 +159,11 @@ def _telling_pairs(logits: Array, labels: Labels, columns: int) -> Array:
         share = 1 - ((labels.weight[order].cumsum() - total // 2) / labels.weight[order]).clip(0, 1)
         anchors[index] = np.bincount(labels.label[order], share * weights[order], classes)
     lead, variance = anchors.diagonal() - anchors.T, anchors.diagonal() + anchors.T
-    # Classes that swap many labels have small leads, which are then added up. With one pair alone, a fit merges them.
-    mixed = (constants.LEAST_SWAPPED * variance < anchors.T) & (lead > 0)
-    mutual = mixed & mixed.T & (lead + lead.T > _Z * np.sqrt(variance + variance.T))
-    telling = (seen > 1.5) & (mutual | (lead > _Z * np.sqrt(variance)))
+    # Two classes that swap many labels are judged together. If only one direction had an affinity, the fit would take
+    # all their images for that one class. Each of their leads is small, so those are added up.
+    swapped = constants.LEAST_SWAPPED * variance < anchors.T
+    together = lead + lead.T > _Z * np.sqrt(variance + variance.T)
+    telling = (seen > 1.5) & np.where(swapped & swapped.T, together, lead > _Z * np.sqrt(variance))
     if columns < classes:
         np.put_along_axis(telling, np.argsort(-seen * telling, kind="stable")[:, MOST_PARTNERS:], False, 1)
     return np.array(np.nonzero(telling))

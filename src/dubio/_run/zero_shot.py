@@ -44,7 +44,7 @@ def zero_shot_run(dataset: Dataset, settings: TrainSettings) -> Run:
     names = read_names(dataset, settings, backbone)
     assert names is not None
     extractor = pretrained_extractor(backbone, replace(settings, tune=False), dataset.unlabelled)
-    dataset, audit = audit_for_training(dataset, extractor)
+    dataset, audit, _ = audit_for_training(dataset, extractor, None)
     images, rows = dataset.unlabelled, dataset.images.take(dataset.split != "test")
     features, identity = extractor.of(images)[:, 0], Calibration.identity(len(dataset.classes))
     head = zero_shot_head(names, features, settings)
