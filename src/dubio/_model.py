@@ -709,9 +709,11 @@ class Model:
             raise DubioError(f"{folder} holds checks, which are never deleted, and their paths. Choose another --out.")
         if shipped and added_entries(folder):
             raise DubioError(f"{folder} holds copies of images that were added to its run. Choose another --out.")
+        if shipped and self._home and self._home.folder.resolve() == folder.resolve():
+            raise DubioError(f"{folder} holds the whole run. Pass images=True, or choose another --out.")
         with destination(folder, overwrite=switch("overwrite", overwrite)):
             if saved and not shipped:
-                copy_added(saved.folder, folder)
+                copy_added((self._home or saved).folder, folder)
             self._saved = save_with_report(self._run, self._gallery, folder, shipped=shipped)
             # A shipped run cannot be reviewed or updated, so later checks must reach the whole one too.
             self._home = (saved if saved and not saved.shipped else self._home) if shipped else None
@@ -804,7 +806,7 @@ class Model:
         from dubio._report.training import claimed_for_updating
         from dubio._run.added import new_files, with_added
 
-        saved = None if self._saved and self._saved.shipped else self._saved
+        saved = self._home if self._saved and self._saved.shipped else self._saved
         with _CHECKING:
             if entries := new_files(self._run, files):
                 with claimed_for_updating(saved):

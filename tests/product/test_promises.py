@@ -178,6 +178,15 @@ def test_new_files_can_start_a_class_that_update_keeps(model):
     assert dubio.update("run").label_issues().given.eq("purple").sum() == 12
 
 
+def test_shipping_a_copy_takes_nothing_from_the_whole_run(model):
+    model.save("shipped")
+    with pytest.raises(dubio.DubioError, match="holds the whole run"):
+        model.save("run", overwrite=True)
+    model.check(write_folders("inbox", purple(6, 4), ["new"] * 6), ["purple"] * 6)
+    model.save("whole", images=True)
+    assert [len(list(Path(each).glob("added/*"))) for each in ("run", "whole", "shipped")] == [6, 6, 0]
+
+
 def test_training_images_like_those_without_a_class_are_flagged(dinov2):
     (images, true), labels = pictures(300, seed=0, blur=12), np.resize(["red", "blue"], 35)
     paths = np.array(write_folders("photos", [*images, *purple(35, 5)], [*true, *labels]))
