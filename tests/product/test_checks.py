@@ -370,3 +370,10 @@ def test_a_shipped_run_keeps_its_checks_without_their_paths(own):
     )
     with pytest.raises(dubio.DubioError, match="holds checks"):
         model.save("run", overwrite=True)
+
+
+def test_a_correction_with_the_time_and_label_of_another_images_check_is_new(own):
+    for path in own.paths[1:3]:
+        row = pd.DataFrame({"path": [path], "label": "hat", "time": "2026-01-01T00:00:00+00:00"})
+        model = dubio.update("run", corrections=row)
+    assert checked(model) == by_content(dict.fromkeys(own.paths[1:3], "hat"))

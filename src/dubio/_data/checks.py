@@ -225,7 +225,7 @@ def deciding_rows(
     return deciding(checks, list(map(_Row, names, digests, pixel_digests)))
 
 
-def apply_checks(manifest: Manifest, checks: Sequence[Check], named: Iterable[str] = ()) -> dict[str, str]:
+def apply_checks(manifest: Manifest, checks: Sequence[Check], named: Iterable[str]) -> dict[str, str]:
     """Lay the checks over entries that have been examined. Returns the digest of each dropped image, by its name."""
     known = ClassFinder({entry.label for entry in manifest.entries if entry.label}.union(named))
     outcomes: Counter[str] = Counter()

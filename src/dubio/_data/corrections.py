@@ -63,7 +63,7 @@ def lay_checks_over(
     return checks, apply_checks(manifest, checks, named) if remembered(checks) else {}
 
 
-def _gather(manifest: Manifest, corrections: object, history: History, named: Iterable[str] = ()) -> list[Check]:
+def _gather(manifest: Manifest, corrections: object, history: History, named: Iterable[str]) -> list[Check]:
     """The run's checks, followed by any new ones. The entries are examined if there are any."""
     checks, table = list(history.checks), None if corrections is None else open_corrections(corrections)
     if not manifest.multi_label:
@@ -157,9 +157,13 @@ def checks_in(
         if not check.label and verdict in ("drop", "no class"):
             check = replace(check, verdict="drop" if verdict == "drop" else "no class")
         (timed if time else untimed).append(replace(check, time=time or check.time))
-    # A row with a time is one particular check. It is new only once, unless its label has been edited.
-    logged = {(each.time, label_key(new_names.get(each.label, each.label))) for each in earlier}
-    timed = [each for each in [*first, *timed] if (each.time, label_key(each.label)) not in logged]
+
+    # A row with a time is one particular check of its image. It is new only once, unless its label has been edited.
+    def marks(check: Check, label: str) -> set[tuple[str, str, str]]:
+        return {(check.time, label_key(label), image) for image in (check.image, check.written or check.name)}
+
+    logged = {mark for each in earlier for mark in marks(each, new_names.get(each.label, each.label))}
+    timed = [each for each in [*first, *timed] if logged.isdisjoint(marks(each, each.label))]
     timed.sort(key=lambda each: datetime.fromisoformat(each.time))
     return timed + _news([*earlier, *timed], untimed)
 

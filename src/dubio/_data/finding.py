@@ -119,7 +119,7 @@ class Locator:
         self.notes: list[str] = []
         self._taken = TakenFiles()
 
-    def find(self, written: Sequence[str], split: str | None = None) -> list[Path]:
+    def find(self, written: Sequence[str], split: str | None) -> list[Path]:
         """The file for each cell. A cell that matches no file gives a path that does not exist."""
         found = _find_all(written, self._tree or FileFinder([Path(), self.home]))
         searched = self._tree is not None

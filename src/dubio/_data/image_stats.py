@@ -34,7 +34,7 @@ class ImageStats(NamedTuple):
 NO_STATS = ImageStats(b"", 0, 0, np.nan, np.nan, np.nan)
 
 
-def stats_of(image: Image.Image, mode: str = "", format: str = "", camera: str = "") -> ImageStats:
+def stats_of(image: Image.Image, mode: str, format: str, camera: str) -> ImageStats:
     """The last three are as the image came, before it was made RGB."""
     side, jpeg = int(np.clip(max(image.size), _SMALLEST_SIDE, SIDE)), io.BytesIO()
     square = image.resize((side, side), Image.Resampling.HAMMING, reducing_gap=2)

@@ -64,7 +64,7 @@ def measures_of(pixel_digest: str, stats: ImageStats) -> bytes:
     return json.dumps([pixel_digest, *stats[1:-1]]).encode()
 
 
-def examined_from(digest: str, measures: bytes, thumbnail: Blob, stamp: str = "") -> Examined:
+def examined_from(digest: str, measures: bytes, thumbnail: Blob, stamp: str) -> Examined:
     # Most of the words are the same for every image, and are then kept once.
     pixel_digest, *values = json.loads(measures.decode())
     values = [sys.intern(each) if isinstance(each, str) else each for each in values]

@@ -53,7 +53,7 @@ def clear_minus_one(manifest: Manifest, mapped: Collection[str]) -> None:
         manifest.advice = f"{manifest.advice} {text}".strip()
 
 
-def map_labels(manifest: Manifest, label_map: Mapping[str, str], optional: Container[str] = ()) -> None:
+def map_labels(manifest: Manifest, label_map: Mapping[str, str], optional: Container[str]) -> None:
     """Rename each label once, in all its spellings. An empty new name leaves the image without a label."""
     key = spelling_key(manifest)
     exact, loose = ({way(old): old for old in label_map} for way in (tidy, key))

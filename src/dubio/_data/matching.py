@@ -37,7 +37,7 @@ class Target(NamedTuple):
 class Matcher:
     """The person saw the earlier run's paths, so those come first. Then come the data's own, and the files on disk."""
 
-    def __init__(self, entries: list[Entry], history: History, bases: Iterable[Path] = ()) -> None:
+    def __init__(self, entries: list[Entry], history: History, bases: Iterable[Path]) -> None:
         self._entries, self._history, self._finder = entries, history, FileFinder(bases)
         self._by_name = _indexed(entries, lambda entry: [entry.name])
         self._by_key = _indexed(entries, keys)

@@ -148,7 +148,7 @@ def mapped_manifest(
 ) -> Manifest:
     """`with_unread` adds the images that the readers left out, such as those outside the class folders.
 
-    That is for certifying, so of data with a certify split it takes only that.
+    That is for certifying and monitoring, so of data with a certify split it takes only that.
     """
     asked = checked_map(label_map)
     new_names = {old: new for old, new in options.own_map.items() if fold(old) not in map(fold, asked)} | asked
@@ -244,7 +244,8 @@ def put_on_scale(manifest: Manifest, deep: list[tuple[Entry, Levels]], scale: Pi
 
     if deep and scale:
         list(map_ahead(rescale, (entry for entry, _ in deep), ahead=64))
-        manifest.notes.append(f"In the {counted(len(deep), 'image')} with more than 8 bits, {scale}.")
+        count = counted(len({entry.name for entry, _ in deep}), "image")
+        manifest.notes.append(f"In the {count} with more than 8 bits, {scale}.")
 
 
 def assemble(manifest: Manifest, classes: list[str], scale: PixelScale | None) -> Dataset:

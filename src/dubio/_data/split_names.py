@@ -6,7 +6,7 @@ from dubio._console import quoted
 from dubio._data.text import class_key, fold
 
 SPLITS = ("train", "val", "test")
-CERTIFY = "certify"  # `dubio clean` draws this split, and only `dubio calibrate` reads it.
+CERTIFY = "certify"  # `dubio clean` draws this split for `dubio calibrate`. Training leaves it out.
 SPARE = "spare"  # the other images of its groups, which nothing may learn from and a certificate cannot count
 _WORDS = {
     **dict.fromkeys(["train", "training"], "train"),

@@ -9,6 +9,7 @@ import scipy  # It loads each part on first use.
 
 from dubio._console import counted, some_of
 from dubio._data.manifest import Entry, Manifest
+from dubio._data.text import fold
 
 
 def number_groups(entries: list[Entry]) -> np.ndarray:
@@ -47,12 +48,14 @@ def keep_groups_in_one_split(manifest: Manifest, groups: np.ndarray) -> list[str
     moved = [entry for entry, group in grouped if entry.split == "val" and group in in_train]
     for entry in moved:
         entry.split = "train"
-    if moved:
+    if names := list(dict.fromkeys(entry.name for entry in moved)):
         manifest.notes.append(
-            f"Moved {counted(len(moved), 'image')} from val to train, which has the same content or group: "
-            f"{some_of((entry.name for entry in moved), 3)}."
+            f"Moved {counted(len(names), 'image')} from val to train, which has the same content or group: "
+            f"{some_of(names, 3)}."
         )
-    if leaked := [entry.name for entry, group in grouped if entry.split == "test" and group in in_train]:
+    if leaked := list(
+        dict.fromkeys(each.name for each, group in grouped if each.split == "test" and group in in_train)
+    ):
         manifest.notes.append(
             f"Test scores will look too good, as train has copies of {counted(len(leaked), 'test image')}: "
             f"{some_of(leaked, 3)}."
@@ -71,7 +74,7 @@ def find_conflicts(entries: list[Entry]) -> list[list[int]]:
     """The sets of identical images whose labels differ. Different annotators' votes are free to."""
     copies = defaultdict(list)
     for index, entry in enumerate(entries):
-        copies[entry.pixel_digest, entry.annotator].append(index)
+        copies[entry.pixel_digest, fold(entry.annotator)].append(index)
     return [indices for indices in copies.values() if len({entries[index].label for index in indices}) > 1]
 
 

@@ -134,7 +134,8 @@ class Table:
             return {}
         originals, sources = (self.texts(len(self.columns) - each) for each in (2, 1))
         same = [fold(new) == fold(old) for new, old in zip(self.texts(column), originals, strict=True) if old]
-        if 2 * sum(same) <= len(same):
+        # A run that began with class names alone has no original labels.
+        if not (2 * sum(same) > len(same) if same else self.columns[column] in ("label", CLEAN_LABEL)):
             return {}
         return {row: originals[row] for row, source in enumerate(sources) if source == "checked"}
 

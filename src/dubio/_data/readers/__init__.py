@@ -1,4 +1,4 @@
-"""Choosing the reader for a source. Readers list images, and decode none."""
+"""Choosing the reader for a source. Readers list images, and leave checking them to a later step."""
 
 import os
 from contextlib import suppress

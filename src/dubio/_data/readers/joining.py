@@ -7,7 +7,7 @@ from pathlib import Path
 from dubio._console import counted, some_of
 from dubio._data.manifest import Entry, Manifest, label_key
 from dubio._data.split_names import splits_among
-from dubio._data.text import class_key
+from dubio._data.text import class_key, fold
 
 
 def join_splits(parts: list[Manifest], origin: str) -> Manifest:
@@ -62,8 +62,10 @@ def _drop_repeats(parts: list[Manifest]) -> int:
     seen: set[object] = set()
     repeats = 0
     for part in parts:
-        keys = [(_file(e), label_key(e.label), e.annotator, e.split) for e in part.entries]
-        kept = [entry for entry, key in zip(part.entries, keys, strict=True) if not key[0] or key not in seen]
+        keys = [(_file(e), label_key(e.label), fold(e.annotator), e.split, e.checked) for e in part.entries]
+        rows = zip(part.entries, keys, strict=True)
+        # Counts of votes are all kept, and `LabelledImages.people` averages those of one image.
+        kept = [entry for entry, key in rows if not key[0] or entry.vote_count or key not in seen]
         repeats, part.entries = repeats + len(part.entries) - len(kept), kept
         seen.update(keys)
     return repeats

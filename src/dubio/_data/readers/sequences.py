@@ -3,6 +3,7 @@
 import io
 import threading
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -12,6 +13,7 @@ from PIL import Image
 
 from dubio._console import counted, progress
 from dubio._data.decoding import array_problem
+from dubio._data.faults import UnreadableImageError
 from dubio._data.images import ImageSource, PlainSource, Stored, digests_of, has_image_suffix
 from dubio._data.labels import labels_in
 from dubio._data.manifest import Entry, Manifest
@@ -154,6 +156,11 @@ def _stored_pairs(dataset: Any, labelled: bool) -> list[tuple[Stored, object]]:
     def fetch(row: int) -> PlainSource:
         return Path(image) if is_path(image := item(row)[0]) else in_memory_image(image, row)
 
+    def varies(row: int) -> bool:
+        with suppress(UnreadableImageError):  # It is reported when the images are checked.
+            return digests_of(fetch(row)) != digests_of(fetch(row))
+        return False
+
     if not labelled:
         return [(Stored(fetch, row), None) for row in range(len(dataset))]
     pairs = []
@@ -161,7 +168,7 @@ def _stored_pairs(dataset: Any, labelled: bool) -> list[tuple[Stored, object]]:
         for row in range(len(dataset)):
             pairs.append((Stored(fetch, row), item(row)[1]))
             advance(1)
-    if any(digests_of(fetch(row)) != digests_of(fetch(row)) for row in range(min(len(dataset), _TRIED_TWICE))):
+    if any(map(varies, range(min(len(dataset), _TRIED_TWICE)))):
         raise DubioError(
             "The data set gives another image each time. Leave out its random transforms: dubio has its own."
         )
