@@ -151,6 +151,15 @@ def test_classes_that_swap_two_fifths_of_their_labels_are_not_merged(seed):
     assert min(np.mean(answers[true == each] == each) for each in range(8)) > 0.6
 
 
+@pytest.mark.parametrize(("kept", "expected"), [((92, 70), []), ((100, 90), [[0, 1], [1, 0]])])
+def test_two_classes_that_swap_labels_get_an_affinity_in_both_directions_or_in_neither(kept, expected):
+    """With the first counts, one class's label clearly leads among its surest images, and the other's does not."""
+    answers, surest = np.repeat([0, 1], 300), np.tile(np.arange(300), 2)
+    own = np.where(surest < 150, surest < np.repeat(kept, 300), surest < 320 - np.repeat(kept, 300))
+    logits = np.eye(2)[answers] * (4 - surest / 100)[:, None]
+    assert fit_noise(logits, Labels.single(np.where(own, answers, 1 - answers))).pairs.T.tolist() == expected
+
+
 def test_a_rare_class_is_neither_condemned_nor_spared():
     probabilities, true = calibrated_probabilities(3000, 4, 3.5, seed=0, shares=[0.8, 0.15, 0.04, 0.01])
     labels = symmetric_noise(true, 4, 0.1, seed=0)
