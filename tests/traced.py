@@ -2,7 +2,7 @@
 
 import onnx
 
-from dubio._inference.onnx_graphs import OPSET
+from dubio._inference.dinov2_graph import OPSET
 from dubio._inference.onnx_network import session_of
 from dubio._onnx.tracing import trace
 

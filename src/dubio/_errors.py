@@ -16,6 +16,10 @@ class DubioError(Exception):
     """
 
 
+class DivergedError(DubioError):
+    """A network's loss or output is not finite."""
+
+
 class ArgumentError(DubioError):
     """A wrong value for an argument. The message is written with flags, and Python's callers read keywords."""
 

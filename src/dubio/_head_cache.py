@@ -13,7 +13,7 @@ _Result = TypeVar("_Result")
 
 
 class HeadCache:
-    """Work that does not depend on the labels, held in memory. Pass the same one to each fit."""
+    """Work that a refit after new checks can reuse, held in memory. Pass the same one to each fit."""
 
     def __init__(self) -> None:
         self._kept: dict[str, tuple[object, Any]] = {}

@@ -1,4 +1,4 @@
-"""Ridge regression, with its exact leave-one-out and leave-a-fold-out predictions."""
+"""Ridge regression, with its exact leave-one-out predictions."""
 
 from functools import cached_property
 

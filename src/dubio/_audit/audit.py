@@ -1,4 +1,4 @@
-"""Every finding, from one neighbour graph and from what was measured while the images were checked."""
+"""Every finding, from the images' neighbours and from what was measured while the images were checked."""
 
 from dataclasses import dataclass, field, replace
 

@@ -1,4 +1,4 @@
-"""The neighbour graph that every kind of issue shares."""
+"""Neighbour graphs, for finding copies and outliers."""
 
 from dataclasses import dataclass
 
@@ -36,7 +36,8 @@ def extended_graph(features: Array, count: int, earlier: Graph, before: Array) -
     now[before[before >= 0]] = np.flatnonzero(before >= 0)
     complete = by_rows(lambda rows: now[rows].min(1, initial=0), earlier.neighbours) >= 0
     searched = np.flatnonzero((before < 0) | ~complete[before])
-    if len(searched) > constants.EXACT_UP_TO:
+    # A new search compares each image with the members of one cell, which may be fewer.
+    if len(searched) + len(new) > constants.CELL_SIZE * constants.CELLS_OF_AN_IMAGE:
         return neighbour_graph(features, count)
     if not len(searched) and np.array_equal(now, np.arange(len(features))):
         return earlier

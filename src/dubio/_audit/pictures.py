@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +21,7 @@ class Pictures:
     thumbnails: Thumbnails
     sources: Sequence[ImageSource | None]
     digests: Sequence[str]
+    _unread: set[int] = field(default_factory=set)  # those for which a thumbnail has stood in
 
     @classmethod
     def of(cls, images: LabelledImages) -> Self:
@@ -37,7 +38,7 @@ class Pictures:
         """Equal for two pictures only if a closer look sees the same."""
         source = self.sources[position]
         is_gone = source is None or (isinstance(source, Path) and not is_file(source))
-        return "" if is_gone else self.digests[position]
+        return "" if is_gone or position in self._unread else self.digests[position]
 
     def original(self, position: int) -> Image.Image:
         """The thumbnail stands in for a file that is gone or has changed."""
@@ -49,4 +50,5 @@ class Pictures:
         if (source := self.sources[position]) is not None:
             with suppress(UnreadableImageError):
                 return with_image(source, side, reduced, self.digests[position])
+        self._unread.add(position)
         return self.thumbnails.square(position).convert("RGB")

@@ -16,6 +16,7 @@ from dubio._inference.onnx_network import Int8Network
 from dubio._inference.predictor import Predictor
 from dubio._noise.truth import NO_LABEL
 from dubio._run.auditing import groups_with_copies, leaks_among
+from dubio._run.refuting import first_of_each
 from dubio._run.run import Certificate, Measured, Run
 from dubio._run.summary import describe_sample_misses
 from dubio._run.tag_evaluation import outcome_of
@@ -235,7 +236,7 @@ def _new_images(run: Run, predictor: Predictor, images: LabelledImages) -> HeldO
         note(f"Left out {counted(int(leaked.sum()), 'image')} of which training had a copy or another shot.")
     new = sample.take(~leaked)
     # Only a group's first image counts, as the others are not independent. The order does not depend on labels.
-    kept = np.unique(groups_with_copies(new.images, new.features[:, 0]), return_index=True)[1]
-    if len(kept) < len(new):
-        note(f"Left out {counted(len(new) - len(kept), 'image')}, as copies and groups count once.")
-    return new.take(np.sort(kept)) if len(kept) else None
+    kept = first_of_each(groups_with_copies(new.images, new.features[:, 0]))
+    if repeats := int(np.sum(~kept)):
+        note(f"Left out {counted(repeats, 'image')}, as copies and groups count once.")
+    return new.take(kept) if kept.any() else None

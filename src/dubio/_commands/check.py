@@ -12,7 +12,6 @@ from dubio._data.corrections import answer_check, as_checks, checks_in, open_cor
 from dubio._data.labels import labels_in
 from dubio._data.manifest import ClassFinder, Manifest, label_key
 from dubio._data.matching import Matcher, Target
-from dubio._data.paths import is_path
 from dubio._data.readers.sequences import as_list
 from dubio._data.tags import spelt_label
 from dubio._data.text import cell_text
@@ -25,12 +24,10 @@ from dubio._tag_sets import tags_in
 
 
 def checks_of(
-    run: Run, paths: object, labels: object, shown: Mapping[tuple[str, str], str], *, bulk: bool
+    run: Run, paths: Iterable[object], labels: object, shown: Mapping[tuple[str, str], str], *, bulk: bool
 ) -> list[Check]:
     """`shown` has the reason of each card that this model has offered."""
-    if is_path(paths):
-        paths, labels = [paths], [labels]
-    names = list(map(_name, _list(paths, "paths")))
+    names = list(map(_name, paths))
     if len(names) != len(verdicts := _list(labels, "labels")):
         raise DubioError(f"There are {counted(len(names), 'path')} but {counted(len(verdicts), 'label')}.")
     matcher, known = Matcher(entries_of(run), run.history_of_checks(), [Path()]), ClassFinder(run.classes)

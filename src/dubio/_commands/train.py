@@ -151,9 +151,9 @@ def _history(request: Request, out: Path | None, earlier: Run | None) -> History
     return history
 
 
-def _run_in(folder: Path | None) -> Run | None:
+def _run_in(folder: Path) -> Run | None:
     with suppress(DubioError):
-        return load_run(folder)[0] if folder else None
+        return load_run(folder)[0]
     return None
 
 

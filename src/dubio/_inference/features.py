@@ -12,7 +12,7 @@ from dubio._cache import PREPROCESSING_VERSION, FeatureCache
 from dubio._console import progress
 from dubio._data.blank import contrast
 from dubio._data.dataset import LabelledImages
-from dubio._errors import DubioError
+from dubio._errors import DivergedError
 from dubio._large import joined, rows_of
 from dubio._models.fitted_head import FittedHead
 from dubio._processes import keeps_cache_for_machine, shared
@@ -172,7 +172,7 @@ def _keys(images: LabelledImages, mirrored: bool) -> list[str]:
 def require_finite(outputs: Array, precision: str) -> None:
     if not np.isfinite(outputs).all():
         # Only float16 overflows sooner than float32 does.
-        raise DubioError(
+        raise DivergedError(
             "The network's output is not finite, as happens when training diverges. Train again with a lower "
             f"--learning-rate{', or with --no-mixed-precision' if precision == 'float16' else ''}."
         )

@@ -12,14 +12,12 @@ import onnx
 from dubio._arrays import Array
 from dubio._audit.unrelated import unrelated_pictures
 from dubio._errors import DubioError
-from dubio._inference.dinov2_graph import BATCH, OPSET, dinov2_graph, int8_graph, linear_inputs_graph
+from dubio._inference.dinov2_graph import BATCH, dinov2_graph, int8_graph, linear_inputs_graph
 from dubio._inference.onnx_network import session_of, thread_count
 from dubio._inference.quiet import quiet
 from dubio._models.architecture import Architecture
 from dubio._models.hub import first_line
 from dubio._models.stored import StoredBackbone
-
-__all__ = ["BATCH", "OPSET", "backbone_graph", "one_at_a_time", "static_graph"]
 
 # Weights take 7 bits, as the sums of 8-bit products overflow on a CPU without VNNI.
 _WEIGHTS = {"per_channel": True, "reduce_range": True}
@@ -32,8 +30,6 @@ def backbone_graph(backbone: StoredBackbone, *, int8: bool) -> onnx.ModelProto:
     In float32 it takes any batch, and has only standard operators. In int8 it is the graph that `predict` runs: it
     takes one image, as the activations' scales are found as it runs, and may have ONNX Runtime's own operators.
     """
-    if int8 and backbone.int8_graph:
-        return onnx.load_from_string(backbone.int8_graph)
     if backbone.is_dinov2:
         network = backbone.architecture, backbone.dinov2_weights()
         return int8_graph(*network, _sample_of_inputs(*network)) if int8 else dinov2_graph(*network, "standard")
@@ -54,9 +50,7 @@ def _sample_of_inputs(architecture: Architecture, weights: Mapping[str, Array]) 
     return map(np.stack, zip(*pictures, strict=True))
 
 
-def static_graph(
-    backbone: StoredBackbone, batches: Iterable[Array], operators: list[str] | None = None
-) -> onnx.ModelProto:
+def static_graph(backbone: StoredBackbone, batches: Iterable[Array]) -> onnx.ModelProto:
     """All in int8, with scales that are fixed on these images. It suits convolutions, and ruins transformers."""
     from onnxruntime.quantization import QuantType
 
@@ -65,7 +59,6 @@ def static_graph(
         backbone_graph(backbone, int8=False),
         calibration_data_reader=_Reader(batches),
         activation_type=QuantType.QUInt8,
-        op_types_to_quantize=operators,
     )
 
 

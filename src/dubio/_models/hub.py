@@ -73,5 +73,5 @@ def bars_unless_silent() -> Iterator[None]:
             enable_progress_bars()
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]

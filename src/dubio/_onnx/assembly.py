@@ -3,7 +3,7 @@
 import onnx
 import onnx.parser
 
-from dubio._inference.onnx_graphs import BATCH, OPSET
+from dubio._inference.dinov2_graph import BATCH, OPSET
 from dubio._onnx.steps import Steps
 
 # This is ONNX's own text format. View, Backbone, Row, Doubtful and Decide stand for the graphs of those names.

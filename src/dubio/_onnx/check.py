@@ -17,7 +17,7 @@ from dubio._tta.views import NO_CROPS
 MOST_COMPARED = 32
 _BATCH_SIZES = (1, 2, 7)
 _ROUNDING = 1e-3  # in a probability
-# For a file without a certificate, by whether it is in int8: the limit on the median image's largest difference in a
+# For every file, by whether it is in int8: the limit on the median image's largest difference in a
 # probability, and the share of labels and statuses that must agree.
 _TOLERANCES = {False: (_ROUNDING, 0.9), True: (0.1, 0.75)}
 

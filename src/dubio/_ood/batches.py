@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from dubio._arrays import Array, unit
-from dubio._ood.neighbours import SHARPNESS
+from dubio._ood.neighbours import class_residuals, kernel_of
 from dubio._ridge import Ridge
 
 # These were chosen on clothing photos, by leaving out single classes and whole contributors from the training images.
@@ -43,7 +43,7 @@ class Reference:
         centre = (units := unit(features.astype(np.float32))).mean(0)
         directions, numbers = unit(units - centre), np.unique(groups, return_inverse=True)[1]
         folds = (numbers if numbers.max() >= _FOLDS else np.arange(len(numbers))) % _FOLDS
-        kernel = np.exp(SHARPNESS * (directions @ directions.T - 1))
+        kernel = kernel_of(directions @ directions.T)
         weights, outputs = np.zeros((_FOLDS, *truth.shape), np.float32), np.empty(truth.shape, np.float32)
         for fold, own in enumerate(folds == np.arange(_FOLDS)[:, None]):
             weights[fold, ~own] = Ridge(kernel[~own][:, ~own], _SUPPORT_PENALTY).solve(truth[~own])
@@ -54,7 +54,7 @@ class Reference:
         """Each new image gets one fold's outputs, as the baseline's did."""
         new, outputs = unit(unit(features) - self.centre), np.empty((len(features), self.outputs.shape[1]), np.float32)
         for fold, weights in enumerate(self.weights):
-            outputs[fold::_FOLDS] = np.exp(SHARPNESS * (new[fold::_FOLDS] @ self.directions.T - 1)) @ weights
+            outputs[fold::_FOLDS] = kernel_of(new[fold::_FOLDS] @ self.directions.T) @ weights
         directions, outputs = np.vstack([self.directions, new]), np.vstack([self.outputs, outputs])
         in_batch = np.arange(len(directions)) >= len(self.directions)
         ranks = np.searchsorted(np.sort(self.outputs.max(1)), outputs.max(1)) / len(self.outputs)
@@ -125,8 +125,7 @@ def _separation(directions: Array, in_batch: Array) -> float:
 def _against_style(directions: Array, classes: Array, in_batch: Array, supported: Array) -> Array:
     """It whitens the variation within a class among the `supported` images, of which each set gives half."""
     points, classes, in_batch = directions[supported], classes[supported], in_batch[supported]
-    members = (classes[:, None] == np.unique(classes)).astype(np.float32)
-    residuals = points - members @ (members.T @ points / members.sum(0)[:, None])
+    residuals = class_residuals(points, classes)
     # A few images of the batch must not outweigh the baseline.
     shares = np.where(in_batch, 1 / max(in_batch.sum(), 30), 1 / max(np.sum(~in_batch), 1)).astype(np.float32)
     variances, axes = np.linalg.eigh((residuals * shares[:, None]).T @ residuals)

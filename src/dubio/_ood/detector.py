@@ -20,7 +20,7 @@ class OodDetector(ABC):
         return np.concatenate([self.is_unfamiliar(chunk) for chunk in _chunks(features)])
 
     def is_unfamiliar(self, features: Array) -> Array:
-        """As `unfamiliar`, for a batch, which may be a tensor."""
+        """As `unfamiliar`, for one batch. Export traces it."""
         if self.threshold is None:
             return namespace(features).zeros_like(features[:, 0], dtype=bool)
         return self._scores(features) < self.threshold

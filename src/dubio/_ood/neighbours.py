@@ -70,7 +70,7 @@ class ClassSupport(OodDetector):
     def _tests(self, features: Array) -> Array:
         offsets = unit(features) - like(features, self.centre)
         cosines, radii = unit(offsets) @ like(features, self._wide_references.T), like(features, self.radii)
-        outputs = _kernel(cosines) @ like(cosines, self.weights)
+        outputs = kernel_of(cosines) @ like(cosines, self.weights)
         return _tests(_nearness(offsets, cosines, radii), outputs, self.has_examples)
 
     def like_examples(self, features: Array) -> Array:
@@ -112,7 +112,7 @@ class References:
         self.centre = (units := unit(rows_of(features, self.rows))).mean(0)
         self.directions, self.radii = unit(units - self.centre).astype(np.float16), lengths(units - self.centre)[:, 0]
         wide = self.directions.astype(np.float32)
-        kernel = _kernel(wide @ wide.T)
+        kernel = kernel_of(wide @ wide.T)
         self.ridge, self.folds = Ridge(kernel, _RIDGE), list[_Fold]()
 
         numbers = np.unique(groups, return_inverse=True)[1]
@@ -123,7 +123,7 @@ class References:
                 offsets = unit(rows_of(features, own := tried[folds[tried] == fold])) - self.centre
                 cosines, ridge = unit(offsets) @ wide[others].T, Ridge(kernel[others].take(others, 1), _RIDGE)
                 nearness = _nearness(offsets, cosines, self.radii[others])
-                self.folds.append(_Fold(own, others, ridge, _kernel(cosines), nearness))
+                self.folds.append(_Fold(own, others, ridge, kernel_of(cosines), nearness))
 
     @classmethod
     def cached(
@@ -162,7 +162,7 @@ class References:
         outputs, weights = np.empty(len(features)), self.ridge.solve(own)[:, 0]
         outputs[self.rows], others = self.ridge.left_out(own)[:, 0], np.setdiff1d(np.arange(len(features)), self.rows)
         for part in np.array_split(others, 1 + len(others) // MAX_REFERENCES):
-            outputs[part] = _kernel(unit(unit(features[part]) - self.centre) @ wide.T) @ weights
+            outputs[part] = kernel_of(unit(unit(features[part]) - self.centre) @ wide.T) @ weights
         return outputs
 
 
@@ -201,7 +201,13 @@ def _tests(nearness: Array, outputs: Array, has_examples: bool) -> Array:
     return xp.stack([nearness, support, *([support - _EXAMPLES_WEIGHT * outputs[:, -1]] if has_examples else [])], 1)
 
 
-def _kernel(cosines: Array) -> Array:
+def class_residuals(points: Array, labels: Array) -> Array:
+    """Each point, less the mean of its class."""
+    members = (labels[:, None] == np.unique(labels)).astype(np.float32)
+    return points - members @ (members.T @ points / members.sum(0)[:, None])
+
+
+def kernel_of(cosines: Array) -> Array:
     return namespace(cosines).exp(SHARPNESS * (cosines - 1))
 
 

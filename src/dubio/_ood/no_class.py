@@ -8,7 +8,7 @@ from scipy.special import expit
 from dubio._arrays import TINY, Array, like, unit
 from dubio._head_cache import HeadCache
 from dubio._large import by_rows, rows_of, stacked
-from dubio._ood.neighbours import MAX_REFERENCES, ClassSupport, References
+from dubio._ood.neighbours import MAX_REFERENCES, ClassSupport, References, class_residuals
 
 # A training image is a suspect from this many robust deviations above the median, or from halfway to the examples.
 _FEWEST_DEVIATIONS, _STEEPNESS = 4.0, 2.0
@@ -115,8 +115,7 @@ def _style(points: Array, labels: Array) -> Array:
     """The main axes of the variation within classes, scaled so that `_damped` partly whitens them."""
     from sklearn.utils.extmath import randomized_svd  # Slow to import, and predicting has no need of it.
 
-    members = (labels[:, None] == np.unique(labels)).astype(np.float32)
-    residuals = points - members @ (members.T @ points / members.sum(0)[:, None])
+    residuals = class_residuals(points, labels)
     _, sizes, axes = randomized_svd(residuals, _STYLE_AXES, random_state=0)
     usual = _SHRINKAGE * np.square(residuals).sum() / points.shape[1] + TINY
     return (axes.T * np.sqrt(1 - 1 / np.sqrt(1 + sizes**2 / usual))).astype(np.float32)

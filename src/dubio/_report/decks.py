@@ -90,7 +90,7 @@ def script_data(key: str, classes: list[str], decks: list[Deck], typical: Mappin
     """For a page without a server. Text that may go into its saved table is written as CSV cells here."""
 
     def plain(card: Card, deck: Deck, number: int) -> dict[str, Any]:
-        own = {name: getattr(card, name) for name in ("score", "flagged", "sure", "picture", "file")}
+        own = {name: getattr(card, name) for name in ("flagged", "sure", "picture", "file")}
         return plain_card(card, deck.describe(card), number) | own | {"cell": csv_cell(card.path)}
 
     return {

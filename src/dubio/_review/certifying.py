@@ -94,10 +94,11 @@ class Certifier:
 
     def _draw_more(self, model: "Model", draw: "Iterator[Drawn]") -> None:
         asked = sum(each.asked for each in self._drawn)
+        batch: list[Drawn] = []
         try:
-            batch = list(islice(draw, _AT_ONCE))
+            batch.extend(islice(draw, _AT_ONCE))
         except DubioError as error:  # The draw cannot go on, and what it has given still counts.
-            batch, self._refusal = [], str(error)
+            self._refusal = str(error)
         for each in batch:
             if asked != self.most_asked:
                 self._drawn.append(each)

@@ -51,7 +51,7 @@ def fit_estimate(
     """Unless it is `thorough`, the search gives up early on crops that a frozen backbone gains nothing from."""
     # The spot checks come first in this order, so a sample of the images holds them all.
     chosen = np.flatnonzero(unlearnt)[np.argsort(evidence.labels.review.places[unlearnt])]
-    estimated, tried = np.sort(chosen[: _most_estimated(images.head.readout.classes)]), chosen[:_MOST_TUNED]
+    estimated, tried = np.sort(chosen[: most_estimated(images.head.readout.classes)]), chosen[:_MOST_TUNED]
     # Where all images are used, their outputs are computed once, and the samples below take theirs from those.
     seen = images if len(estimated) == len(images) else images.take(estimated)
     fit = _Fit(seen, DrawnViews.whole_only(seen.whole), evidence.take(estimated), settings)
@@ -77,10 +77,10 @@ def fit_estimate(
 
 def enough_to_estimate(labels: Labels, unlearnt: Array, classes: int) -> Array:
     """The positions of all images, or of very many those that `fit_estimate` would take."""
-    return np.sort(np.lexsort((labels.review.places, ~unlearnt))[: max(_most_estimated(classes), _MOST_TUNED)])
+    return np.sort(np.lexsort((labels.review.places, ~unlearnt))[: max(most_estimated(classes), _MOST_TUNED)])
 
 
-def _most_estimated(classes: int) -> int:
+def most_estimated(classes: int) -> int:
     return min(_MOST_ESTIMATED, _MOST_ESTIMATED_CELLS // classes)
 
 

@@ -16,7 +16,7 @@ from dubio._run import tag_summary
 from dubio._run.queue import worst_rows
 from dubio._run.run import BROKEN, Measured, Run, RunMetrics
 from dubio._run.tag_run import TagRun
-from dubio._run.wording import aligned, describe_interval, percent, share_or_dash
+from dubio._run.wording import aligned, describe_interval, describe_promise, percent, share_or_dash
 from dubio._selective.certification import checks_expected, refutes
 from dubio._selective.risk import CertifiedRisk, RiskBound, lowest_rate
 from dubio._settings import CAPTIONED_MODEL, TrainSettings
@@ -167,8 +167,7 @@ def _score_lines(scores: dict[str, Any], bins: int) -> str:
 
     def promised(rate: float, name: str) -> str:
         refuted = scores["classes"][name]["refuted"] if name else scores["error_refuted"]
-        claim = "promised: at most" if scores["promise"] == "certified" else "the aim:"
-        return f" ({claim} {percent(rate)}, {scores['promise']}{', and refuted here' if refuted else ''})"
+        return describe_promise(scores["promise"], rate, refuted=refuted)
 
     rows = {
         "Images": f"{scores['images']:,}" + (f", and {others:,} of classes that the model lacks" if others else ""),

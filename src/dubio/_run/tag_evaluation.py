@@ -131,7 +131,8 @@ def with_test_f1(run: TagRun, dataset: Dataset) -> TagRun:
     except DubioError as error:  # A file that moved during training is no reason to lose the run.
         note(f"The test split is not scored. {error}")
         return run
-    truth = marks_of(list(map(tag_consensus, votes.values())), run.classes)[~scored.leaked]
+    labels = list(map(tag_consensus, votes.values()))
+    truth = marks_of(labels, run.classes, new_class_names(run.checks))[~scored.leaked]
     named = scored.answers.labels[~scored.leaked]
     counts = len(truth), (named & truth).sum(), named.sum(), (truth & ~named).sum(), scored.leaked.sum()
     return replace(run, estimate=replace(run.estimate, test=agreed(SplitScores(*map(int, counts)))))

@@ -19,6 +19,7 @@ from dubio._noise.tag_labels import TagLabels
 from dubio._ood import OOD_DETECTORS
 from dubio._out_of_fold import OutOfFold
 from dubio._processes import from_main
+from dubio._run.estimating import most_estimated
 from dubio._run.run import Annotator, Estimate, LabelQuality, Run, TrainingImages
 from dubio._run.tag_run import NO, YES
 from dubio._run.training_set import SHOWN, spot_check_places
@@ -30,8 +31,6 @@ from dubio._settings import TrainSettings
 from dubio._tag_sets import NO_TAGS, marks_of, rarest_tags, tags_in
 from dubio._training import require_enough
 from dubio._tta.views import NO_CROPS, ViewPlan
-
-_MOST_ESTIMATED, _MOST_ESTIMATED_CELLS = 20_000, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -149,7 +148,7 @@ def _training_images(data: TagSet, fit: TagFit) -> tuple[TrainingImages, Array]:
 
 def _estimate(data: TagSet, fit: TagFit, features: Array, truth: Array, accuracy: Interval) -> Estimate:
     keys = data.labels.voters.review.places
-    some = np.argsort(keys)[: min(_MOST_ESTIMATED, _MOST_ESTIMATED_CELLS // len(data.tags))]
+    some = np.argsort(keys)[: most_estimated(len(data.tags))]
     answers, truth, groups = TagAnswers.of(fit.logits[some]), truth[some], data.images.groups[some]
     risk, misses = estimate_tag_risk(
         answers.probabilities, truth, design_effect(np.abs(answers.labels - truth).sum(1), groups)

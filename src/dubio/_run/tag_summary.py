@@ -1,5 +1,6 @@
 """The parts of a run's summary that differ for tags."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from dubio._console import counted, quoted, some_of
 from dubio._noise.issues import commonest_pairs
 from dubio._run.tag_evaluation import PROMISES
 from dubio._run.tag_run import TagRun
-from dubio._run.wording import aligned, describe_interval, percent, share_or_dash
+from dubio._run.wording import aligned, describe_interval, describe_promise, percent, share_or_dash
 from dubio._selective.tags import f1_score
 
 _PAIRS_SHOWN, _TAGS_SHOWN, _MOST_ROWS = 3, 10, 30
@@ -102,10 +103,7 @@ def describe_answers(run: TagRun, max_error: float) -> list[str]:
 
 
 def score_lines(scores: dict[str, Any], bins: int) -> str:
-    def promised(rate: float, *, refuted: bool) -> str:
-        claim = "promised: at most" if scores["promise"] == "certified" else "the aim:"
-        return f" ({claim} {percent(rate)}, {scores['promise']}{', and refuted here' * refuted})"
-
+    promised = partial(describe_promise, scores["promise"])
     limited = {name: each for name, each in scores["classes"].items() if each["max_miss"]}
     rows = {
         "Images": f"{scores['images']:,}",

@@ -16,6 +16,11 @@ def describe_interval(interval: Interval) -> str:
     return "" if interval.low is None else f" (95% interval {interval.low:.1%} to {interval.high:.1%})"
 
 
+def describe_promise(promise: str, rate: float, *, refuted: bool) -> str:
+    claim = "promised: at most" if promise == "certified" else "the aim:"
+    return f" ({claim} {percent(rate)}, {promise}{', and refuted here' if refuted else ''})"
+
+
 def aligned(rows: list[list[str]]) -> list[str]:
     """A table whose first column holds names, and the others figures."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

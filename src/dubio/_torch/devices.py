@@ -10,6 +10,7 @@ import torch
 
 from dubio._console import note
 from dubio._errors import ArgumentError, DubioError
+from dubio._models.hub import first_line
 from dubio._processes import process_count
 from dubio._settings import INT8_DEVICE, validated
 from dubio._torch.processes import join
@@ -124,7 +125,7 @@ def _fault_of(device: torch.device) -> str | None:
     try:
         (torch.ones(1, device=device) + 1).item()
     except (RuntimeError, AssertionError) as error:
-        return str(error).strip().partition("\n")[0] or type(error).__name__
+        return first_line(error)
     return None
 
 

@@ -7,6 +7,7 @@ from onnxscript import rewriter
 from dubio._errors import DubioError
 from dubio._inference.dinov2_graph import BATCH, OPSET
 from dubio._inference.quiet import quiet
+from dubio._models.hub import first_line
 from dubio._torch.models.backbones import Backbone
 
 _MOST_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the rest of a graph
@@ -44,7 +45,7 @@ def exported_backbone(module: Backbone, *, any_batch: bool = True) -> onnx.Model
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        cause = first_line(error.__cause__ or error)
         raise DubioError(f"Torch cannot convert this network to ONNX: {cause}\nChoose another --model.") from error
     assert program is not None
     for rule in _SHORTCUTS:

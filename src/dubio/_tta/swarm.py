@@ -20,6 +20,7 @@ from dubio._tta.voting import Ballots, needs_variance
 _FOLDS = 5
 _FEWEST_IMAGES = 2 * _FOLDS
 # Clerc and Kennedy's constriction values.
+PARTICLES, ROUNDS = 10, 10
 INERTIA = 0.729
 ATTRACTION = 1.494
 MAX_SPEED = 0.2  # In few rounds, faster particles only overshoot into the walls.
@@ -128,19 +129,17 @@ def _thresholds(sorted_scores: dict[str, Array], quantile: float) -> dict[str, f
     }
 
 
-def minimise(
-    cost: Callable[[Array], float], dimensions: int, *, seed: int, particles: int = 10, rounds: int = 10
-) -> Array:
-    """The point of lowest cost among the `particles * rounds` that were tried."""
+def minimise(cost: Callable[[Array], float], dimensions: int, *, seed: int) -> Array:
+    """The point of lowest cost among those that the particles tried."""
     random = np.random.default_rng(seed)
-    position = random.random((particles, dimensions))
+    position = random.random((PARTICLES, dimensions))
     velocity = np.zeros_like(position)
-    own_best, own_cost = position.copy(), np.full(particles, np.inf)
-    for _ in range(rounds):
+    own_best, own_cost = position.copy(), np.full(PARTICLES, np.inf)
+    for _ in range(ROUNDS):
         costs = np.array([cost(point) for point in position])
         improved = costs < own_cost
         own_best[improved], own_cost[improved] = position[improved], costs[improved]
-        to_own, to_swarm = ATTRACTION * random.random((2, particles, dimensions))
+        to_own, to_swarm = ATTRACTION * random.random((2, PARTICLES, dimensions))
         swarm_best = own_best[own_cost.argmin()]
         velocity = INERTIA * velocity + to_own * (own_best - position) + to_swarm * (swarm_best - position)
         velocity = np.clip(velocity, -MAX_SPEED, MAX_SPEED)

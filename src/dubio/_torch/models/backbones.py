@@ -134,7 +134,7 @@ def _untrained(architecture: Architecture) -> nn.Module:
     return timm.models.model_entrypoint(config["name"])(pretrained=False, num_classes=0, **size, **config["args"])
 
 
-def cnn9(width: int = PAPER_WIDTH, dropout: float = PAPER_DROPOUT) -> nn.Sequential:
+def cnn9(width: int, dropout: float) -> nn.Sequential:
     """The 9-layer CNN of Han et al. (2018), which the paper uses. It needs images of at least 28 pixels."""
     return nn.Sequential(
         *_convolutions([3, width, width, width], padding=1),

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from dubio._arrays import Array
 from dubio._console import note
-from dubio._errors import DubioError
+from dubio._errors import DivergedError, DubioError
 from dubio._noise.targets import Targets
 from dubio._torch.devices import is_out_of_memory
 from dubio._torch.models.backbones import Backbone
 from dubio._torch.models.heads import Head
-from dubio._torch.training.loop import DivergedError
 from dubio._torch.training.methods import classifier_for, method_for
 from dubio._torch.training.recipe import NetworkTask, Recipe
 from dubio._torch.training.trainer import Trained, Trainer, mixed_seed, seed_torch

@@ -8,16 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dubio._errors import DubioError
+from dubio._errors import DivergedError
 from dubio._torch.devices import Runtime
 from dubio._torch.training.methods.base import Method
 
 _WARM_UP_SHARE = 0.05
 _MAX_SKIPPED_IN_A_ROW, _STEPS_BETWEEN_CHECKS = 30, 100
-
-
-class DivergedError(DubioError):
-    pass
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from dubio._training.checkpoint import Checkpoint
 from dubio._training.frozen import train_frozen
 from dubio._training.task import Task, Training
 
-# Fine-tuning holds out a fifth of the images and training from scratch a sixth, up to about this many.
+# Fine-tuning holds out one of the probe's folds, and training from scratch a sixth, up to about this many images.
 _VALIDATION_FOLDS, _FEWEST_FOLDS, _ENOUGH_TO_VALIDATE = 5, 6, 5000
 
 _PATCH_IMAGES = 500

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dubio._head.loss import Loss
 from dubio._settings import TrainSettings
 from dubio._torch.training.methods.base import Batch, Method
 
@@ -11,11 +12,9 @@ from dubio._torch.training.methods.base import Batch, Method
 class ForwardCorrected(Method):
     """Without a transition matrix, the labels are taken as true."""
 
-    default_smoothing = 0.4
-
     def __init__(self, classes: int, settings: TrainSettings) -> None:
         super().__init__(classes, settings)
-        self.smoothing = self.default_smoothing if settings.smoothing is None else settings.smoothing
+        self.smoothing = Loss.of(settings, classes).smoothing
 
     def validation_losses(self, batch: Batch) -> Tensor:
         return self.losses(batch)
@@ -34,8 +33,6 @@ class ForwardCorrected(Method):
 
 
 class CrossEntropy(ForwardCorrected):
-    default_smoothing = 0.0
-
     def losses(self, batch: Batch) -> Tensor:
         predictions, targets = self.predictions_and_targets(batch)
         if self.transition is None:
