@@ -19,9 +19,11 @@ class Cells:
 
     def fill(self, key: dict[str, object], measure: Callable[[], list[dict[str, object]]]) -> None:
         """Stores the records that `measure` returns under `key`, unless they are there already."""
-        if any(key.items() <= record.items() for record in self._records()):
+        if self._has(key):
             return
         records = [key | record | _machine() for record in measure()]
+        if self._has(key):  # Another process has measured it meanwhile, and a cell must not count twice.
+            return
         with self._file.open("a", encoding="utf-8") as file:
             file.write("".join(json.dumps(record) + "\n" for record in records))
 
@@ -40,6 +42,9 @@ class Cells:
             figures = [_mean_and_spread(group[name].dropna(), style) for name, style in columns.items()]
             rows.append([*names, *figures, str(group.seed.nunique() if "seed" in group else len(group))])
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+    def _has(self, key: dict[str, object]) -> bool:
+        return any(key.items() <= record.items() for record in self._records())
 
     def _records(self) -> list[dict[str, object]]:
         lines = self._file.read_text("utf-8").splitlines() if self._file.exists() else []
