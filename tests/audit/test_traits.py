@@ -128,7 +128,7 @@ def test_a_file_says_where_it_came_from():
 
     def facts(image, format, **options):
         image.save(file := io.BytesIO(), format, **options)
-        return examine(file.getvalue()).stats[-4:]
+        return examine(file.getvalue()).stats[-5:-1]
 
     assert facts(scene, "JPEG", exif=exif) == ("", "RGB", "JPEG", "Acme X1")
     assert facts(ImageOps.expand(scene, (0, 5)).convert("L"), "JPEG") == ("black bars", "grey", "JPEG", "")

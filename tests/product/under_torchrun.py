@@ -38,9 +38,9 @@ try_images, loss, save, save_checkpoint = predictor.try_images, Trainer._loss, f
 FROZEN = ["train", data, "--out", "frozen", "--model", convolutional, "--no-tune", "--no-flip"]
 
 
-def recorded_scan(sources, examine_all=checking.examine_all):
+def recorded_scan(sources, known, examine_all=checking.examine_all):
     record["scanned"] += map(str, sources)
-    return examine_all(sources)
+    return examine_all(sources, known)
 
 
 def recorded_images(sources, *sizes):
