@@ -16,6 +16,7 @@ from dubio import _cache as cache
 from dubio._cache import Cache, FeatureCache
 from dubio._data import checking
 from dubio._data.images import examine, load_image
+from dubio._data.known_files import stamp_of
 from dubio._run import fitting
 from dubio._tta.crops import crop, view_boxes
 from pictures import pictures, write_folders
@@ -156,19 +157,24 @@ def test_a_change_to_preprocessing_raises_its_version():
     assert crop(images, view_boxes(images, 2, 0.4, True, 0)[:, 1]).sum().item() == pytest.approx(797.954, abs=0.01)
 
 
+def afresh(path):
+    found = examine(path)
+    return found._replace(stats=found.stats._replace(stamp=stamp_of(path)))
+
+
 def test_a_file_is_decoded_for_its_check_only_once(filled, monkeypatch):
     paths = [*write_folders("photos", *pictures(3, seed=0)), Path("absent.png")]
     first = list(checking.examine_all(paths))
-    assert (first[0], first[3]) == (examine(paths[0]), "file not found")
+    assert (first[0], first[3]) == (afresh(paths[0]), "file not found")
     paths[0].write_bytes(paths[1].read_bytes())
     monkeypatch.setattr(checking, "examine", lambda _: pytest.fail("It was decoded again."))
-    assert list(checking.examine_all(paths[:3])) == [first[1], *first[1:3]]
+    assert list(checking.examine_all(paths[:3])) == [afresh(paths[0]), *first[1:3]]
 
 
 def test_images_are_checked_without_a_cache(monkeypatch):
     [path] = write_folders("photos", *pictures(1, seed=0))
     monkeypatch.setenv("DUBIO_CACHE", str(path / "no folder"))
-    assert list(checking.examine_all([path])) == [examine(path)]
+    assert list(checking.examine_all([path])) == [afresh(path)]
 
 
 def test_a_file_that_changes_after_its_check_does_not_spoil_the_cache(filled, backbone, monkeypatch):

@@ -102,7 +102,6 @@ def test_a_run_on_files_equals_one_in_memory(dinov2, monkeypatch):
 def test_an_update_needs_no_cache_to_open_only_changed_files_and_equals_a_new_training(dinov2, monkeypatch, on_files):
     if on_files:
         lower_limits(monkeypatch)
-    monkeypatch.setattr(known_files, "_SETTLED_AFTER", -3600)
     images, true = scenes(64, seed=0, side=48)
     files = write_folders(Path("photos"), map(np.asarray, images[:60]), true[:60])
     dubio.train("photos", out="run", model=dinov2, tune=False)
@@ -155,13 +154,21 @@ def test_a_file_is_read_again_only_if_it_has_changed(monkeypatch):
         read.clear()
         return [each.digest for each in checking.examine_all(files)]
 
-    monkeypatch.setattr(known_files, "_SETTLED_AFTER", 3600)
-    assert digests() == digests()
-    assert set(read) == set(files), "A young file may still change within its clock's resolution."
-    monkeypatch.setattr(known_files, "_SETTLED_AFTER", -3600)
     before = digests()
     assert (digests(), read) == (before, [])
     times = files[0].stat()
     files[0].write_bytes(files[1].read_bytes() + b" ")
     os.utime(files[0], ns=(times.st_atime_ns, times.st_mtime_ns))
     assert (digests()[0], read) == (hashlib.sha256(files[0].read_bytes()).hexdigest(), files[:1])
+
+
+@pytest.mark.parametrize(
+    ("changed", "waits", "known"), [(-5, [], True), (0, [1.5], True), (0.49, [0.01], True), (9, [], False)]
+)
+def test_a_file_is_read_only_once_its_times_could_show_a_change(monkeypatch, changed, waits, known):
+    (file := Path("photo.png")).touch()
+    second, slept = int(file.stat().st_ctime) + 100, []
+    os.utime(file, ns=(0, second * 10**9 + round(changed * 1e9)))
+    monkeypatch.setattr(known_files, "time", SimpleNamespace(time=lambda: second + 0.5, sleep=slept.append))
+    assert bool(known_files.stamp_of(file)) == known
+    assert slept == pytest.approx(waits, abs=1e-4)

@@ -16,8 +16,8 @@ from dubio._data.image_stats import VERSION, ImageStats
 from dubio._data.images import Examined, ImageSource
 from dubio._large import Blob, joined, parts
 
-# Some file systems keep times only to 2 seconds, so a file that is younger could change again without a sign.
-_SETTLED_AFTER = 2
+# A file's times advance in ticks: of 2 seconds on some file systems, and of at most 16 milliseconds on the rest.
+_COARSE_TICK, _FINE_TICK = 2, 0.02
 _AT_ONCE = 4096
 
 
@@ -48,15 +48,24 @@ class KnownFiles:
 
 
 def stamp_of(source: ImageSource) -> str:
-    """It changes whenever the file does, even if its time is set back. It is empty if that cannot be relied on."""
+    """It changes whenever the file does, even if its time is set back. It is empty if that cannot be relied on.
+
+    A file could change again without a sign until the tick of its last change is over, so this waits for that.
+    """
     with suppress(OSError, ValueError):
-        if (
-            isinstance(source, Path)
-            and max((found := source.stat()).st_mtime, found.st_ctime) < time.time() - _SETTLED_AFTER
-        ):
+        if isinstance(source, Path) and (wait := _seconds_to_settle(found := source.stat())) <= _COARSE_TICK:
+            if wait > 0:
+                time.sleep(wait)
             facts = os.path.abspath(source), found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns  # noqa: PTH100 (quicker)
             return hashlib.blake2b(ascii((VERSION, *facts)).encode(), digest_size=16).hexdigest()
     return ""
+
+
+def _seconds_to_settle(found: os.stat_result) -> float:
+    ends = (
+        each / 1e9 + (_FINE_TICK if each % 10**9 else _COARSE_TICK) for each in (found.st_mtime_ns, found.st_ctime_ns)
+    )
+    return max(ends) - time.time()
 
 
 def measures_of(pixel_digest: str, stats: ImageStats) -> bytes:
