@@ -40,7 +40,7 @@ class Cells:
             if group[list(columns)].isna().all(axis=None):
                 continue
             figures = [_mean_and_spread(group[name].dropna(), style) for name, style in columns.items()]
-            rows.append([*names, *figures, str(group.seed.nunique() if "seed" in group else len(group))])
+            rows.append([*map(str, names), *figures, str(group.seed.nunique() if "seed" in group else len(group))])
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
     def _has(self, key: dict[str, object]) -> bool:

@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests python benchmarks/scale.py FOLDER
 
-FOLDER keeps the generated images, the runs and their caches, and needs 40 GB.
+FOLDER keeps the generated images, the runs and their caches, and needs 50 GB.
 """
 
 import logging

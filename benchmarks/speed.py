@@ -63,7 +63,7 @@ def main(
         }
         for work in works:
             cells.fill({"work": work, "image_size": image_size}, partial(_with_ratios, groups[work]))
-    print(cells.table(["work", "way"], _COLUMNS))
+    print(cells.table(["work", "image_size", "way"], _COLUMNS))
 
 
 def _with_ratios(measure: Callable[[], Iterator[Record]]) -> list[Record]:
