@@ -15,7 +15,8 @@ from dubio._inference.held_out import HeldOut
 from dubio._inference.onnx_network import Int8Network
 from dubio._inference.predictor import Predictor
 from dubio._noise.truth import NO_LABEL
-from dubio._run.auditing import groups_with_copies, leaks_among
+from dubio._run.auditing import groups_with_copies
+from dubio._run.leaks import Leak, leaks_among, recorded_leaks
 from dubio._run.refuting import first_of_each
 from dubio._run.run import Certificate, Measured, Run
 from dubio._run.summary import describe_sample_misses
@@ -220,19 +221,18 @@ def _failure(run: Run, outcome: _Outcome, rule: Rule, max_error: float) -> str:
 
 def _new_images(run: Run, predictor: Predictor, images: LabelledImages) -> HeldOut | None:
     """The bound counts each image as a fresh draw, so none may have chosen anything about the run."""
-    trained = run.training_images.includes(images)
-    tuned = run.was_tuned_on(images) & ~trained
-    for step, used in {"training": trained, "tuning": tuned}.items():
-        if used.any():
-            note(f"Left out {counted(int(used.sum()), 'image')} that took part in {step}.")
-    if (mates := run.shares_group_with(images) & ~trained & ~tuned).any():
-        note(describe_known_groups(int(mates.sum()), run.settings.group))
-    if (known := trained | tuned | mates).all():
+    leaks = recorded_leaks(run, images)
+    for step, leak in {"training": Leak.TRAINED, "tuning": Leak.TUNED}.items():
+        if used := int(np.sum(leaks == leak)):
+            note(f"Left out {counted(used, 'image')} that took part in {step}.")
+    if mates := int(np.sum(leaks == Leak.GROUP)):
+        note(describe_known_groups(mates, run.settings.group))
+    if (known := leaks != Leak.NONE).all():
         return None
     if run.index() is None:
         note("This run keeps no thumbnails of its training images, so only exact copies of them are left out.")
     sample = predictor.look_at(images.take(~known))
-    if (leaked := leaks_among(run, sample.images, sample.features[:, 0])).any():
+    if (leaked := leaks_among(run, sample.images, sample.features[:, 0]) != Leak.NONE).any():
         note(f"Left out {counted(int(leaked.sum()), 'image')} of which training had a copy or another shot.")
     new = sample.take(~leaked)
     # Only a group's first image counts, as the others are not independent. The order does not depend on labels.

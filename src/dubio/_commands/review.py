@@ -19,7 +19,7 @@ from dubio._noise.truth import NO_LABEL, OTHER_CLASS
 from dubio._processes import require_same_input
 from dubio._report.cards import guess_cards
 from dubio._report.sample import Drawn, write_sample_page
-from dubio._run.auditing import leaks_among
+from dubio._run.leaks import TOOK_PART, Leak, leaks_among, recorded_leaks
 from dubio._run.run import Run
 from dubio._run.tag_run import TagRun
 from dubio._selective.certification import certify, checks_expected, checks_needed, worth_checking
@@ -130,12 +130,12 @@ def draw_sample(
         images = read_unlabelled(entries[start : start + at_once], run.pixel_scale, skipped, seen)
         images = images.take(images.distinct()[0])
         seen.update(images.pixel_digests)
-        used = run.training_images.includes(images) | run.was_tuned_on(images)
+        used = np.isin(recorded_leaks(run, images), TOOK_PART)
         skipped += [(name, "took part in training or tuning") for name in itertools.compress(images.names, used)]
         if used.all():
             continue
         sample = predictor.look_at(images.take(~used))
-        leaked = leaks_among(run, sample.images, sample.features[:, 0])
+        leaked = leaks_among(run, sample.images, sample.features[:, 0]) != Leak.NONE
         skipped += [(name, "training had a copy or another shot") for name in sample.images.take(leaked).names]
         if len(sample := sample.take(~leaked)):
             images, (_, answers, familiar) = sample.images, predictor.judge(sample)

@@ -12,8 +12,9 @@ from dubio._errors import DubioError
 from dubio._noise.fit import evidence_of
 from dubio._out_of_fold import LEARNT
 from dubio._processes import from_main
-from dubio._run.auditing import groups_with_copies, leaks_among
+from dubio._run.auditing import groups_with_copies
 from dubio._run.estimating import fit_estimate
+from dubio._run.leaks import Leak, leaks_among
 from dubio._run.run import Run
 from dubio._run.training_set import labels_of
 
@@ -29,11 +30,11 @@ def tune_run(run: Run, dataset: Dataset, checks: list[Check], device: str, views
     _require_enough(len(first))
     held_out = run.held_out(images.take(first), device)
     # A training image has a head that never learnt it, but a copy of it would be judged by them all.
-    known = run.training_images.includes(held_out.images) | run.was_tuned_on(held_out.images)
-    leaked = leaks_among(run, held_out.images, held_out.features[:, 0]) & ~known
-    if (mates := leaked & run.shares_group_with(held_out.images)).any():
-        note(describe_known_groups(int(mates.sum()), run.settings.group))
-    if copies := int(np.sum(leaked & ~mates)):
+    leaks = leaks_among(run, held_out.images, held_out.features[:, 0])
+    leaked = np.isin(leaks, (Leak.GROUP, Leak.COPY))
+    if mates := int(np.sum(leaks == Leak.GROUP)):
+        note(describe_known_groups(mates, run.settings.group))
+    if copies := int(np.sum(leaks == Leak.COPY)):
         note(f"Left out {counted(copies, 'image')} of which training had a copy or another shot.")
     held_out, images = held_out.take(~leaked), images.take(~leaked[image_of_row])
     _require_enough(len(held_out))

@@ -1,4 +1,4 @@
-"""The audit's part in a run: groups before the folds are drawn, and copies of training images among new ones."""
+"""The audit's part in a run: groups before the folds are drawn, and groups among new images."""
 
 from dataclasses import replace
 
@@ -9,7 +9,6 @@ from dubio._audit import constants
 from dubio._audit.audit import Audit, Audited, audit_images
 from dubio._audit.graph import neighbour_graph
 from dubio._audit.issues import AuditNotes
-from dubio._audit.leaks import find_leaks
 from dubio._audit.pictures import Pictures
 from dubio._audit.relatives import find_relatives
 from dubio._audit.remarks import on_slices
@@ -24,7 +23,6 @@ from dubio._inference.features import FeatureExtractor
 from dubio._large import rows_of
 from dubio._out_of_fold import LEARNT
 from dubio._processes import from_main
-from dubio._run.run import Run
 from dubio._run.store import Store
 from dubio._run.training_set import TrainingSet
 
@@ -72,18 +70,6 @@ def with_weak_slices(notes: AuditNotes, data: TrainingSet, folds: Array, predict
     traits = Traits.of(images, dataset.columns, quality=True)
     slices = list(find_weak_slices(traits, images.labels, images.groups, predicted[held_out] != images.labels))
     return notes._replace(remarks=[*notes.remarks, *on_slices(slices, dataset.classes)])
-
-
-def leaks_among(run: Run, images: LabelledImages, features: Array) -> Array:
-    """Whether each image took part in training or tuning, or is a copy, shot or group mate of a training image."""
-
-    def find() -> Array:
-        leaked = run.training_images.includes(images) | run.was_tuned_on(images) | run.shares_group_with(images)
-        if not leaked.all() and (index := run.index()):
-            leaked[~leaked] = find_leaks(index, Pictures.of(images.take(~leaked)), features[~leaked])
-        return leaked
-
-    return from_main(find)
 
 
 def groups_with_copies(images: LabelledImages, features: Array) -> Array:

@@ -17,7 +17,7 @@ from dubio._inference.held_out import HeldOut
 from dubio._inference.predictor import Predictor
 from dubio._noise.truth import OTHER_CLASS
 from dubio._processes import agreed
-from dubio._run.auditing import leaks_among
+from dubio._run.leaks import TOOK_PART, Leak, leaks_among
 from dubio._run.run import Run, SplitScores
 from dubio._selective.certification import refutes
 from dubio._selective.metrics import brier_score, expected_calibration_error, negative_log_likelihood
@@ -34,13 +34,17 @@ class Scored:
     drawn: DrawnViews
     answers: Answers
     status: Array
-    leaked: Array  # true for an image that took part in training or tuning, and for copies and other shots of one
+    leaks: Array  # each image's `Leak`
 
     @classmethod
     def of(cls, run: Run, predictor: Predictor, images: LabelledImages) -> Self:
         drawn, answers, familiar = predictor.judge(seen := predictor.look_at(images))
         status = np.array(STATUSES)[predictor.status(answers, ~familiar)]
         return cls(seen, drawn, answers, status, leaks_among(run, images, seen.features[:, 0]))
+
+    @property
+    def leaked(self) -> Array:
+        return np.asarray(self.leaks != Leak.NONE)
 
     @property
     def right(self) -> Array:
@@ -72,16 +76,15 @@ class Evaluation:
         return np.concatenate([values(part) for part in (self.known, self.others) if part])
 
     def warnings(self) -> list[str]:
-        images, leaked, lines = self.known.seen.images, self.known.leaked, []
-        used = self.run.training_images.includes(images) | self.run.was_tuned_on(images)
-        if used.any():
+        images, leaks, leaked, lines = self.known.seen.images, self.known.leaks, self.known.leaked, []
+        if (used := np.isin(leaks, TOOK_PART)).any():
             lines.append(
                 f"{used.sum():,} of these {len(images):,} images took part in training or tuning, so the figures are "
                 "too kind."
             )
-        if (mates := self.run.shares_group_with(images) & ~used).any():
-            lines.append(describe_known_groups(int(mates.sum()), self.run.settings.group))
-        if near := images.take(leaked & ~used & ~mates).names:
+        if mates := int(np.sum(leaks == Leak.GROUP)):
+            lines.append(describe_known_groups(mates, self.run.settings.group))
+        if near := images.take(leaks == Leak.COPY).names:
             count = counted(len(near), "image")
             lines.append(f"Training had a copy or another shot of {count} here: {some_of(near, 3)}.")
         if leaked.any() and not leaked.all():

@@ -17,8 +17,9 @@ from dubio._inference.held_out import HeldOut
 from dubio._inference.predictor import Predictor, mismatches
 from dubio._noise.truth import NO_LABEL
 from dubio._processes import from_main
-from dubio._run.auditing import groups_with_copies, leaks_among
+from dubio._run.auditing import groups_with_copies
 from dubio._run.evaluation import Evaluation, Scored
+from dubio._run.leaks import Leak, leaks_among
 from dubio._run.monitor_log import MonitorLog, today
 from dubio._run.monitoring import Monitoring
 from dubio._run.run import Refutation, Run
@@ -171,7 +172,7 @@ def _promise_key(run: Run, predictor: Predictor) -> str:
 def _independent(run: Run, checked: Checked, groups: Array, earlier: pd.DataFrame) -> pd.DataFrame:
     """The rows that count. A group that has an image among the `earlier` rows gets no second one."""
     images = checked.seen.images
-    used = leaks_among(run, images, checked.seen.features[:, 0])
+    used = leaks_among(run, images, checked.seen.features[:, 0]) != Leak.NONE
     if run.certificate and run.certificate.baseline:
         used |= np.isin(spot_check_places(images.pixel_digests), run.certificate.baseline.keys)
     logged = checked.rows.image.isin(earlier.image).to_numpy()

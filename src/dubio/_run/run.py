@@ -287,9 +287,6 @@ class Run:
         trained = set(self.training_images.pixel_digests)
         return self.tuned_groups.union(vote.group_name for vote in store.votes if vote.pixel_digest in trained) - {""}
 
-    def shares_group_with(self, images: LabelledImages) -> Array:
-        return np.array([name in self.known_groups for name in images.group_names], bool)
-
     def history_of_checks(self) -> History:
         """What it takes to find the images that a person means, who has seen this run's paths."""
         images, store = self.training_images, self.store()
@@ -382,9 +379,6 @@ class Run:
         max_error, wrong = self.settings.max_error, float(self.training_images.issues.score.sum())
         accuracy = self.estimate.accuracy.estimate
         return RunMetrics(wrong, accuracy, self.answered(max_error), max_error, self.certificate is not None)
-
-    def was_tuned_on(self, images: LabelledImages) -> Array:
-        return np.array([digest in self.tuned_on for digest in images.pixel_digests], bool)
 
     def network(self, device: str) -> Network:
         return answering_network(self.backbone, device, self.precision, self.settings.mixed_precision)
