@@ -78,15 +78,22 @@ def stacked(*arrays: Array) -> Array:
     return joined(each[part] for each in arrays for part in parts_of(each))
 
 
-def bytes_of(blobs: Sequence[Blob]) -> Iterator[bytes]:
-    """End to end, in a few long pieces."""
-    return (b"".join(map(bytes, blobs[part])) for part in parts(len(blobs), _BLOBS_AT_ONCE))
-
-
 def packed(blobs: Sequence[Blob]) -> tuple[Array, Array]:
     """Their bytes in one array, and where each one ends."""
-    pieces = (np.frombuffer(piece, np.uint8) for piece in bytes_of(blobs))
-    return joined(pieces), np.cumsum(list(map(len, blobs)), dtype=np.int64)
+    return packed_by_parts(len(blobs), lambda part: blobs[part])
+
+
+def packed_by_parts(count: int, blobs_in: Callable[[slice], Iterable[Blob]]) -> tuple[Array, Array]:
+    """As `packed`, for blobs that are made a part at a time."""
+    lengths = list[int]()
+
+    def of_part(part: slice) -> Array:
+        blobs = list(map(bytes, blobs_in(part)))
+        lengths.extend(map(len, blobs))
+        return np.frombuffer(b"".join(blobs), np.uint8)
+
+    content = joined(map(of_part, parts(count, _BLOBS_AT_ONCE)))
+    return content, np.cumsum(lengths, dtype=np.int64)
 
 
 def unpacked(content: Array, ends: Array) -> list[Blob]:

@@ -14,11 +14,10 @@ import numpy as np
 from dubio._arrays import Array, json_array
 from dubio._data.image_stats import VERSION, ImageStats
 from dubio._data.images import Examined, ImageSource
-from dubio._large import Blob, joined, parts
+from dubio._large import Blob, packed_by_parts
 
 # A file's times advance in ticks: of 2 seconds on some file systems, and of at most 16 milliseconds on the rest.
 _COARSE_TICK, _FINE_TICK = 2, 0.02
-_AT_ONCE = 4096
 
 
 class KnownFiles:
@@ -30,15 +29,8 @@ class KnownFiles:
 
     @staticmethod
     def tensors_of(pixel_digests: Sequence[str], stats: Sequence[ImageStats]) -> dict[str, Array]:
-        lengths = list[int]()
-
-        def of_part(part: slice) -> Array:
-            measures = list(map(measures_of, pixel_digests[part], stats[part]))
-            lengths.extend(map(len, measures))
-            return np.frombuffer(b"".join(measures), np.uint8)
-
-        measures, stamps = joined(map(of_part, parts(len(stats), _AT_ONCE))), [each.stamp for each in stats]
-        return {"stamps": json_array(stamps), "measures": measures, "ends": np.cumsum(lengths, dtype=np.int64)}
+        measures, ends = packed_by_parts(len(stats), lambda part: map(measures_of, pixel_digests[part], stats[part]))
+        return {"stamps": json_array([each.stamp for each in stats]), "measures": measures, "ends": ends}
 
     def find(self, stamp: str) -> Examined | None:
         if (row := self._rows.get(stamp)) is None:
