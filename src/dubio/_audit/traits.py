@@ -12,6 +12,7 @@ import pandas as pd
 
 from dubio._arrays import Array
 from dubio._data.dataset import LabelledImages
+from dubio._data.splits import first_of_each
 
 _FEWEST_IMAGES, _MOST_VALUES = 5, 100
 _CUTS = np.arange(1, 20) / 20  # the quantiles at which an ordered value is cut in two
@@ -90,9 +91,7 @@ def _attributes(
 
 def independent(groups: Array, labels: Array) -> Array:
     """True for a group's first image of each class. The others are no further evidence, and would mislead a test."""
-    chosen = np.zeros(len(groups), bool)
-    chosen[np.unique(groups * (labels.max(initial=0) + 2) + labels, return_index=True)[1]] = True
-    return chosen
+    return first_of_each(groups * (labels.max(initial=0) + 2) + labels)
 
 
 def _column(name: str, texts: list[str]) -> Iterator[_Trait]:

@@ -9,7 +9,7 @@ from dubio._arrays import Array
 from dubio._console import counted, note
 from dubio._data.dataset import LabelledImages
 from dubio._data.sample import Sample
-from dubio._data.splits import describe_known_groups
+from dubio._data.splits import describe_known_groups, first_of_each
 from dubio._errors import DubioError
 from dubio._inference.held_out import HeldOut
 from dubio._inference.onnx_network import Int8Network
@@ -17,7 +17,6 @@ from dubio._inference.predictor import Predictor
 from dubio._noise.truth import NO_LABEL
 from dubio._run.auditing import groups_with_copies
 from dubio._run.leaks import Leak, leaks_among, recorded_leaks
-from dubio._run.refuting import first_of_each
 from dubio._run.run import Certificate, Measured, Run
 from dubio._run.summary import describe_sample_misses
 from dubio._run.tag_evaluation import outcome_of

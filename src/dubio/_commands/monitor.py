@@ -17,6 +17,7 @@ from dubio._data.images import ImageSource, Scaled
 from dubio._data.manifest import ClassFinder, Entry, Manifest
 from dubio._data.reading import read_unlabelled
 from dubio._data.sample import SavedModel, read_to_certify
+from dubio._data.splits import first_of_each
 from dubio._data.tables import STATUSES, UNREADABLE, text_column
 from dubio._errors import DubioError
 from dubio._head_cache import HeadCache
@@ -27,7 +28,7 @@ from dubio._processes import from_main, require_same_input
 from dubio._run.auditing import groups_with_copies
 from dubio._run.monitor_log import MonitorLog
 from dubio._run.monitoring import Monitoring, Verdict
-from dubio._run.refuting import Checked, first_of_each, with_labels
+from dubio._run.refuting import Checked, with_labels
 from dubio._run.run import Refutation, Run
 from dubio._run.training_set import spot_check_places
 from dubio._selective.drift import Change

@@ -41,6 +41,11 @@ def joined_groups(groups: np.ndarray, others: np.ndarray) -> np.ndarray:
     return _components(len(groups), [groups, others])
 
 
+def first_of_each(groups: np.ndarray) -> np.ndarray:
+    """Copies and the images of a group are not independent, so the first of each stands for them."""
+    return np.isin(np.arange(len(groups)), np.unique(groups, return_index=True)[1])
+
+
 def keep_groups_in_one_split(manifest: Manifest, groups: np.ndarray) -> list[str]:
     """Move and name the val images that overlap train. Test is the user's yardstick, so it is only reported."""
     grouped = list(zip(manifest.entries, groups.tolist(), strict=True))

@@ -12,6 +12,7 @@ import pandas as pd
 from dubio._arrays import Array
 from dubio._console import counted, note
 from dubio._data.sample import Sample
+from dubio._data.splits import first_of_each
 from dubio._data.tables import STATUSES
 from dubio._inference.held_out import HeldOut
 from dubio._inference.predictor import Predictor, mismatches
@@ -147,11 +148,6 @@ def mark_by_scores(evaluation: Evaluation) -> Refutation | None:
         note("The certificate stands, as these images no longer refute it when copies count once.")
         return None
     return _refutation(broken, rows.image.tolist())
-
-
-def first_of_each(groups: Array) -> Array:
-    """Copies and the images of a group are not independent, so the first of each stands for them."""
-    return np.isin(np.arange(len(groups)), np.unique(groups, return_index=True)[1])
 
 
 def _answers_as_promised(run: Run, predictor: Predictor) -> bool:
