@@ -19,8 +19,8 @@ from dubio._tta.voting import Ballots, needs_variance
 
 _FOLDS = 5
 _FEWEST_IMAGES = 2 * _FOLDS
-# Clerc and Kennedy's constriction values.
 PARTICLES, ROUNDS = 10, 10
+# Clerc and Kennedy's constriction values.
 INERTIA = 0.729
 ATTRACTION = 1.494
 MAX_SPEED = 0.2  # In few rounds, faster particles only overshoot into the walls.
