@@ -138,7 +138,7 @@ def test_clearing_the_cache_leaves_other_files(cli, backbone, monkeypatch, tmp_p
     (tmp_path / "mine.txt").write_text("mine")
     dubio.train(*pictures(12, seed=0), model=backbone, epochs=1)
     assert str(tmp_path) in cli("cache").out
-    assert len(list(tmp_path.glob("features-*"))) == 1
+    assert sorted(file.name.partition("-")[0] for file in tmp_path.iterdir()) == ["features", "mine.txt"]
     cli("cache", "--clear")
     assert [file.name for file in tmp_path.iterdir()] == ["mine.txt"]
 
